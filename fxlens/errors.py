@@ -1,0 +1,15 @@
+"""The error that bad input raises."""
+
+
+class Unreadable(Exception):
+    """Input that cannot be used. Its text is one plain message that names the input and the cause."""
+
+    def __init__(self, source: str, cause: str, line: int | None = None) -> None:
+        super().__init__(source, cause, line)
+        self.source = source
+        self.cause = cause
+        self.line = line
+
+    def __str__(self) -> str:
+        place = self.source if self.line is None else f"{self.source}, line {self.line}"
+        return f"{place}: {self.cause}"

@@ -1,0 +1,168 @@
+"""Nodes, values, edges, graphs and bundles. These classes are also the schema of an .fxl file."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from functools import cached_property
+from typing import Literal
+
+from msgspec import Struct, field
+
+from fxlens.model.arguments import Arg
+from fxlens.model.declarations import Declarations
+from fxlens.model.index import GraphIndex
+from fxlens.model.modules import ModuleRecord
+from fxlens.model.scheduler import BufferFacts
+from fxlens.model.sharding import Mesh, ShardingFacts
+from fxlens.model.wrapper import WrapperStep
+from fxlens.sizes import Dim
+
+
+class EdgeKind(StrEnum):
+    DATA = "data"
+    MUTATION = "mutation"
+    WEAK = "weak"
+    STREAM = "stream"
+
+
+class ValueKind(StrEnum):
+    TENSOR = "tensor"
+    TUPLE = "tuple"
+    SCALAR = "scalar"
+    OTHER = "other"
+    UNKNOWN = "unknown"
+
+
+class Value(Struct, omit_defaults=True, gc=False):
+    """What a node produces: an FX node's one result, named as the node, or a scheduler buffer."""
+
+    name: str
+    kind: ValueKind = ValueKind.UNKNOWN
+    dtype: str | None = None
+    """As `print_readable` spells it: f32, bf16, i64, b8."""
+    shape: tuple[Dim, ...] | None = None
+    """Global, for a DTensor."""
+    stride: tuple[Dim, ...] | None = None
+    device: str | None = None
+    placements: tuple[str, ...] | None = None
+    """One for each mesh dimension, as `print_readable` spells it: R, S(0), P(sum), _S(0, 2), S(0)[1]."""
+    mesh: Mesh | None = None
+    """Where it is recorded for this value; otherwise the graph's applies."""
+    storage: str | None = None
+    """Recorded identity: values with the same one share memory. Without it, sharing follows from the op."""
+    storage_bytes: Dim | None = None
+    scalar: Dim | None = None
+    """The value of a symbolic integer."""
+    items: list[Value] = []
+    """The parts of a tuple, named `sort[0]`, `sort[1]`."""
+    buffer: BufferFacts | None = None
+
+
+class Edge(Struct, omit_defaults=True, gc=False):
+    """A node's dependency on a value. The value's producer, if there is one, is the other end."""
+
+    value: str
+    kind: EdgeKind = EdgeKind.DATA
+    keeps_alive: bool = True
+    """False for an edge that only orders, such as a fake WeakDep."""
+    met: bool = False
+    """Inductor lists it as met, by a graph input or inside the fused node, so it orders nothing."""
+    elements: Dim | None = None
+    """How many elements the access touches, where that is not the whole value."""
+
+
+class SourceLine(Struct, omit_defaults=True, frozen=True, gc=False):
+    file: str
+    line: int | None = None
+    function: str | None = None
+    code: str | None = None
+
+    def __str__(self) -> str:
+        return self.file if self.line is None else f"{self.file}:{self.line}"
+
+
+class Node(Struct, omit_defaults=True, gc=False):
+    name: str
+    op: str
+    """FX's opcode (placeholder, get_attr, call_function, call_method, call_module, output) or Inductor's class."""
+    target: str = ""
+    """A function's dotted name with `torch.ops.` left off (`aten.mm.default`, `operator.getitem`, `torch.relu`,
+    `torch._C._nn.linear`), a method's name, the path of a module or attribute, or a scheduler node's kernel."""
+    args: list[Arg] = []
+    kwargs: dict[str, Arg] = {}
+    reads: list[Edge] = []
+    """In an FX graph, one edge for each distinct value in the arguments."""
+    outputs: list[Value] = []
+    """In an FX graph, exactly one, except that the output node has none."""
+    module: str | None = None
+    """The dotted path of the module that ran it: `layers.0.attn`."""
+    source: SourceLine | None = None
+    members: list[Node] = []
+    """The nodes that were fused into this one."""
+    origins: list[str] = []
+    """The nodes of the post-grad FX graph that a scheduler node came from."""
+    stream: int | None = None
+    role: Literal["parameter", "buffer", "constant", "argument", "saved", "tangent"] | None = None
+    """What an FX input is, where the file says so."""
+    sharding: ShardingFacts | None = None
+
+
+class Graph(Struct, omit_defaults=True, dict=True):
+    """Nodes in their recorded order. Treat a graph as frozen once it is built: `index` is cached."""
+
+    name: str
+    kind: Literal["fx", "scheduler"]
+    nodes: list[Node]
+    stage: str | None = None
+    """One of `STAGES` where it is known."""
+    phase: Literal["forward", "backward", "joint", "inference"] | None = None
+    rank: int | None = None
+    compile_id: str | None = None
+    """Dynamo's, such as 0/0. The stages of one compile share rank and compile id."""
+    after_pass: str | None = None
+    """The FX pass or fusion round that had just run, for a graph recorded between two stages."""
+    file: str | None = None
+    inputs: list[Value] = []
+    """Values that no node produces: a scheduler graph's inputs and constants."""
+    outputs: list[str] = []
+    """A scheduler graph's results. An FX graph has its output node."""
+    subgraphs: dict[str, Graph] = {}
+    """The bodies of higher-order ops, by the target of the node that names them."""
+    modules: dict[str, ModuleRecord] = {}
+    """The targets of call_module nodes."""
+    dims: dict[str, int] = {}
+    """The values of symbolic sizes."""
+    mesh: Mesh | None = None
+    declarations: Declarations = field(default_factory=Declarations)
+    wrapper: list[WrapperStep] = []
+    """What the generated code allocates and frees, in its order."""
+    from_inductor: bool = False
+    """Inductor compiles this graph, and so adds syncs of its own."""
+    notes: list[str] = []
+    """What the reader must tell the user, such as lines that it did not understand."""
+
+    @cached_property
+    def index(self) -> GraphIndex:
+        return GraphIndex(self)
+
+
+STAGES = (
+    "export",
+    "dynamo",
+    "pre_grad",
+    "aot_joint",
+    "aot",
+    "before_post_grad",
+    "post_grad",
+    "pre_fusion",
+    "post_fusion",
+)
+"""In compile order. From `aot` on, the forward and the backward graph each pass through them."""
+
+
+class Bundle(Struct, omit_defaults=True):
+    """The graphs of one upload."""
+
+    graphs: list[Graph]
+    name: str = ""
+    notes: list[str] = []

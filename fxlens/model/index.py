@@ -1,0 +1,52 @@
+"""Look-ups over a graph's nodes, each built when it is first needed."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fxlens.model.graph import Graph, Node, Value
+
+
+class GraphIndex:
+    """Nodes are known by their position in the order."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._nodes = graph.nodes
+        self._inputs = graph.inputs
+
+    def node(self, name: str) -> Node:
+        return self._nodes[self.position[name]]
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        return {node.name: at for at, node in enumerate(self._nodes)}
+
+    @cached_property
+    def producer(self) -> dict[str, int]:
+        """By value name. Graph inputs and dangling names are absent."""
+        return {value.name: at for at, node in enumerate(self._nodes) for value in node.outputs}
+
+    @cached_property
+    def values(self) -> dict[str, Value]:
+        produced = {value.name: value for node in self._nodes for value in node.outputs}
+        return {value.name: value for value in self._inputs} | produced
+
+    @cached_property
+    def predecessors(self) -> list[list[int]]:
+        """The distinct nodes that each node waits for, over edges of every kind; itself, on a self-loop."""
+        producer = self.producer
+        found = []
+        for node in self._nodes:
+            needed = [producer[edge.value] for edge in node.reads if not edge.met and edge.value in producer]
+            found.append(needed if len(needed) < 2 else list(dict.fromkeys(needed)))
+        return found
+
+    @cached_property
+    def successors(self) -> list[list[int]]:
+        users: list[list[int]] = [[] for _ in self._nodes]
+        for at, needed in enumerate(self.predecessors):
+            for producer in needed:
+                users[producer].append(at)
+        return users

@@ -1,0 +1,8 @@
+"""The allocations of Inductor's generated wrapper."""
+
+from msgspec import Struct
+
+
+class WrapperStep(Struct, omit_defaults=True, gc=False):
+    action: str
+    name: str

@@ -1,0 +1,1 @@
+"""The passes: a graph goes in, findings and figures come out."""

@@ -1,0 +1,8 @@
+"""The streams pass."""
+
+from fxlens.model import Graph
+from planners.findings import NotChecked, PassResult
+
+
+def check(graph: Graph) -> PassResult:
+    return PassResult(not_checked=[NotChecked("streams", "This pass is not built yet.")])

@@ -1,0 +1,58 @@
+"""Starts the dashboard and Chromium, both on this machine."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+FXLENS = [str(Path(sys.executable).with_name("fxlens"))]
+DRAWN = '[data-testid="graph-canvas"][data-state="drawn"]'
+PATIENCE_MS = 90_000
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def dashboard(*arguments, port=None, env=None, cwd=None):
+    """Runs `fxlens view ARGUMENTS`, and yields the URL that it prints."""
+    command = [*FXLENS, "view", *map(str, arguments), "--no-browser", "--port", str(port or free_port())]
+    server = subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=os.environ | (env or {}), cwd=cwd, start_new_session=True
+    )
+    try:
+        yield next(found[0] for line in server.stdout if (found := re.search(r"http://\S+", line)))
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+        server.stdout.close()
+
+
+@contextlib.contextmanager
+def chromium():
+    """The system's Chromium, or the one named by $CHROMIUM, or else Playwright's own."""
+    path = os.environ.get("CHROMIUM") or next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+        yield browser
+        browser.close()
+
+
+def new_page(browser, width=1366, height=768, dark=False):
+    """A page in a browser context of its own."""
+    context = browser.new_context(viewport={"width": width, "height": height}, color_scheme="dark" if dark else "light")
+    context.set_default_timeout(PATIENCE_MS)
+    return context.new_page()

@@ -1,0 +1,17 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+# Tests run side by side, and small tensors gain nothing from threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_data_folder(tmp_path_factory):
+    """No test touches the user's own share database."""
+    os.environ["FXLENS_DATA_DIR"] = str(tmp_path_factory.mktemp("data"))

@@ -1,0 +1,45 @@
+"""The `fxlens` command."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from fxlens.errors import Unreadable
+
+COMMANDS = {
+    "view": "open the dashboard",
+    "check": "run every pass and print the findings",
+    "run": "run a script and record the graphs that it compiles",
+    "order": "search for the node order with the lowest peak",
+    "diff": "show what changed between two graphs",
+    "repro": "cut a graph down to the smallest that shows a finding",
+    "report": "write one HTML file that works offline",
+    "share": "upload, and print the link",
+    "serve": "run the team server",
+}
+"""Modules of this package, each with `add_arguments(parser)` and `run(arguments) -> int`."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="fxlens", description="Debug PyTorch FX and Inductor scheduler graphs.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if words[:1] == [name]:  # Only the chosen command's imports are paid for.
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+    arguments = parser.parse_args(words)
+    try:
+        return int(module.run(arguments))
+    except Unreadable as error:
+        print(f"fxlens: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # Python flushes stdout once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

@@ -1,0 +1,67 @@
+"""The flags that every command with a PATH takes."""
+
+import argparse
+import codecs
+from collections.abc import Sequence
+from pathlib import Path
+
+from fxlens.errors import Unreadable
+from fxlens.settings import Settings
+from viewer.document import Document
+
+_LARGEST_DECLARATION = 1 << 20
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("facts that the file lacks")
+    group.add_argument("--inputs", metavar="SHAPES", help="the inputs' shapes in order, such as 'f32[8,32],i64[8]'")
+    group.add_argument("--dim", action="append", default=[], metavar="NAME=N", help="a symbolic size; repeatable")
+    group.add_argument("--mesh", metavar="NAME=N,...", help="the device mesh, such as dp=2,tp=4")
+    group.add_argument(
+        "--placement", action="append", default=[], metavar="INPUT=P", help="such as 'x=S(0)R'; repeatable"
+    )
+    group.add_argument("--declare", type=Path, metavar="FILE.toml", help="streams, devices and workspaces")
+
+
+def settings_from(arguments: argparse.Namespace) -> Settings:
+    dims = _pairs("--dim", arguments.dim, "s0=128")
+    for name, size in dims.items():
+        if not (size.isascii() and size.isdigit() and len(size) < 19):
+            raise Unreadable("--dim", f"the size of {name} must be a whole number, not {size!r}.")
+    declared = arguments.declare
+    return Settings(
+        inputs=arguments.inputs,
+        dims={name: int(size) for name, size in dims.items()},
+        mesh=arguments.mesh,
+        placements=_pairs("--placement", arguments.placement, "x=S(0)"),
+        declare=_read_text(declared) if declared else None,
+        declare_name=declared.name if declared else Settings().declare_name,
+    )
+
+
+def open_document(paths: Sequence[Path], arguments: argparse.Namespace) -> Document:
+    from fxlens.readers import read_paths
+
+    return Document.analysed(read_paths(paths), settings_from(arguments))
+
+
+def _pairs(flag: str, words: list[str], example: str) -> dict[str, str]:
+    pairs = {}
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not equals or not name.strip():
+            raise Unreadable(flag, f"{word!r} is not of the form {example}.")
+        pairs[name.strip()] = text.strip()
+    return pairs
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(_LARGEST_DECLARATION + 1)
+    except OSError as error:
+        raise Unreadable(str(path), f"{error.strerror}.") from error
+    if len(data) > _LARGEST_DECLARATION:
+        raise Unreadable(str(path), "a declaration file may hold 1 MiB at most.")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")

@@ -1,0 +1,57 @@
+"""The analysis as `fxlens check --json` prints it."""
+
+from typing import Any
+
+from fxlens.model import Bundle, Graph
+from planners.analysis import Analysis, GraphAnalysis
+from planners.findings import Finding
+
+
+def report_json(bundle: Bundle, analysis: Analysis) -> dict[str, Any]:
+    return {
+        "graphs": [_graph(graph, result) for graph, result in zip(bundle.graphs, analysis.graphs, strict=True)],
+        "findings": [_finding(finding) for finding in analysis.spanning.findings],
+        "not_checked": _not_checked(analysis.spanning),
+        "notes": bundle.notes,
+    }
+
+
+def _graph(graph: Graph, result: GraphAnalysis) -> dict[str, Any]:
+    memory = result.memory
+    return {
+        "name": graph.name,
+        "kind": graph.kind,
+        "stage": graph.stage,
+        "phase": graph.phase,
+        "rank": graph.rank,
+        "compile_id": graph.compile_id,
+        "nodes": len(graph.nodes),
+        "findings": [_finding(finding) for finding in result.findings],
+        "not_checked": _not_checked(result),
+        "memory": memory
+        and {
+            "peak_bytes": memory.peak_bytes,
+            "peak_node": graph.nodes[memory.peak_position].name,
+            "resident_bytes": memory.resident_bytes,
+            "inductor_peak_bytes": memory.inductor_peak_bytes,
+            "unknown_sizes": memory.unknown_sizes,
+        },
+        "notes": graph.notes,
+    }
+
+
+def _not_checked(result: GraphAnalysis) -> list[dict[str, str]]:
+    return [{"pass": entry.pass_name, "reason": entry.reason} for entry in result.not_checked]
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity.value,
+        "nodes": finding.nodes,
+        "message": finding.message,
+        "evidence": finding.evidence,
+        "fix": finding.fix,
+        "subgraph": list(finding.subgraph),
+        "graphs": finding.graphs,
+    }

@@ -1,0 +1,34 @@
+"""Keeps users' text as text in Markdown and in spreadsheets."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+_PUNCTUATION = re.compile(r"([!-/:-@\[-`{-~])")
+# Streamlit turns addresses into links and `:name:` into icons even when their signs are escaped.
+_ACTIVE_SIGNS = re.compile(r"(:(?=\S)|@|(?<=www)\.|-(?=[->])|[<>](?=[-=]))", re.IGNORECASE)
+_WORD_JOINER = "\u2060"
+
+
+def plain(text: str) -> str:
+    """For any Streamlit call that reads Markdown: labels, captions, alerts, help."""
+    inert = _ACTIVE_SIGNS.sub(rf"\1{_WORD_JOINER}", " ".join(text.split()))
+    return _PUNCTUATION.sub(r"\\\1", inert)
+
+
+def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """CSV in which no cell is a formula."""
+    out = io.StringIO()
+    writer = csv.writer(out)
+    for row in (header, *rows):
+        writer.writerow(f"'{cell}" if _looks_like_formula(cell) else cell for cell in row)
+    return out.getvalue()
+
+
+def _looks_like_formula(cell: object) -> bool:
+    return isinstance(cell, str) and (cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@")))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

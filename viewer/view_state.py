@@ -1,0 +1,26 @@
+"""What one visitor is looking at. It lives in the URL, and a share stores it."""
+
+from msgspec import Struct
+
+
+class ViewState(Struct, omit_defaults=True):
+    graph: int = 0
+    """Its place in the bundle."""
+    subgraph: tuple[str, ...] = ()
+    node: str | None = None
+    finding: str | None = None
+    """A key from `viewer.finding_keys`."""
+    mode: str = "overview"
+    """What the canvas shows: overview, focus, ancestors, descendants or path."""
+    anchor: str | None = None
+    """The node that the canvas's mode is about, where that is not the finding."""
+    path_end: str | None = None
+    depth: int = 2
+    open_groups: tuple[str, ...] | None = None
+    """None leaves the choice to the canvas."""
+    colour: str = "kind"
+    search: str = ""
+    panel: str | None = None
+    plot_range: tuple[int, int] | None = None
+    options: dict[str, str] = {}
+    """The panels' own choices, such as a budget or the graph to compare with."""
