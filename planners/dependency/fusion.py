@@ -1,0 +1,90 @@
+"""Whether a loop exists among the members of its fused nodes, or only because they were fused."""
+
+from collections.abc import Collection
+
+from msgspec import Struct
+
+from fxlens.model import Graph, Node
+from planners.dependency.steps import listed, members_of
+from planners.dependency.structure import Link
+
+_MOST_SUSPECTS = 8
+
+
+class FusionVerdict(Struct):
+    among_members: bool
+    closed_by: list[str]
+    """The fused nodes that closed the loop."""
+    text: str
+
+
+def judge_cycle(graph: Graph, component: list[int], loop: list[Link]) -> FusionVerdict | None:
+    """None where no node of the component lists members."""
+    nodes = [graph.nodes[at] for at in component]
+    fused = {node.name for node in nodes if node.members}
+    if not fused:
+        return None
+    if survivor := _loop_when_opened(nodes, fused):
+        text = f"The loop exists among the members too ({listed(survivor)}), so undoing the fusions would not break it."
+        return FusionVerdict(True, [], text)
+    on_loop = [graph.nodes[at] for at, _ in loop if graph.nodes[at].members]
+    only = "The members alone are acyclic: the loop exists only through"
+    culprits = [node for node in on_loop[:_MOST_SUSPECTS] if not _loop_when_opened(nodes, {node.name})]
+    if not culprits:
+        names = [node.name for node in on_loop]
+        return FusionVerdict(False, names, f"{only} fusion. Its shortest loop runs through the fused {listed(names)}.")
+    fusions = " together with ".join(_fusion_words(node) for node in culprits[:3])
+    text = f"{only} {fusions}." + (" Undoing any one of them breaks it." if len(culprits) > 1 else "")
+    return FusionVerdict(False, [node.name for node in culprits], text + _squeezed(graph, loop, culprits[0]))
+
+
+def judge_self_loop(node: Node) -> FusionVerdict | None:
+    if not node.members:
+        return None
+    members = list(members_of(node))
+    looped = [
+        member.name
+        for member in members
+        if {value.name for value in member.outputs} & {edge.value for edge in member.reads if not edge.met}
+    ]
+    if survivor := looped or _loop_when_opened(members, ()):
+        return FusionVerdict(True, [], f"The loop exists among the members too ({listed(survivor)}).")
+    text = f"The members alone are acyclic: the loop exists only through {_fusion_words(node)}."
+    return FusionVerdict(False, [node.name], text)
+
+
+def _fusion_words(node: Node) -> str:
+    return f"the fusion of {listed([member.name for member in members_of(node)])} into {node.name}"
+
+
+def _squeezed(graph: Graph, loop: list[Link], fused: Node) -> str:
+    """Names what has to run between two members."""
+    start = next(number for number, (at, _) in enumerate(loop) if graph.nodes[at] is fused)
+    between = [graph.nodes[user] for _, user in loop[start:] + loop[:start]][:-1]
+    needed = {edge.value for edge in between[0].reads}
+    given = {value.name for value in between[-1].outputs}
+    first = next((m for m in members_of(fused) if any(value.name in needed for value in m.outputs)), None)
+    last = next((m for m in members_of(fused) if any(edge.value in given for edge in m.reads)), None)
+    if first is None or last is None or first is last:
+        return ""
+    return f" {listed([node.name for node in between])} must run after {first.name} and before {last.name}."
+
+
+def _loop_when_opened(nodes: list[Node], opened: Collection[str]) -> list[str]:
+    """The nodes that still lie on a cycle once the `opened` ones are replaced by their members."""
+    import networkx as nx
+
+    parts = {node.name: list(members_of(node)) if node.name in opened else [node] for node in nodes}
+    producer = {value.name: part.name for group in parts.values() for part in group for value in part.outputs}
+    digraph = nx.DiGraph()
+    for node in nodes:
+        group = parts[node.name]
+        accounted = {edge.value for part in group for edge in part.reads}
+        accounted |= {value.name for value in node.outputs}
+        # A dependency that was put on the fused node itself holds back every member.
+        shared = [edge for edge in node.reads if edge.value not in accounted]
+        for part in group:
+            needed = [producer.get(edge.value) for edge in (*part.reads, *shared) if not edge.met]
+            digraph.add_edges_from((name, part.name) for name in needed if name not in (None, part.name))
+    looped = next((found for found in nx.strongly_connected_components(digraph) if len(found) > 1), set())
+    return [part.name for group in parts.values() for part in group if part.name in looped]

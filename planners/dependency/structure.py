@@ -1,0 +1,102 @@
+"""One scan of a graph's order, shared by the rules."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from fxlens.model import Graph
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+Link = tuple[int, int]
+"""The positions of a producer and of a node that waits for it, over one value or several."""
+
+
+class Structure:
+    """Every fault is a read of a value that no earlier node produced, so a healthy graph costs one linear scan."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.dangling: dict[int, list[str]] = {}
+        self.self_loops: list[int] = []
+        self.backward: list[Link] = []
+        for user, values in _early_reads(graph).items():
+            producers = [graph.index.producer.get(value) for value in values]
+            if None in producers:
+                self.dangling[user] = [value for value, at in zip(values, producers, strict=True) if at is None]
+            if user in producers:
+                self.self_loops.append(user)
+            self.backward += [(at, user) for at in dict.fromkeys(producers) if at is not None and at > user]
+
+    @cached_property
+    def digraph(self) -> nx.DiGraph:
+        """The only links that can lie on a cycle: those inside a stretch of the order that backward links span."""
+        import networkx as nx
+
+        nodes, producer = self.graph.nodes, self.graph.index.producer
+        digraph = nx.DiGraph()
+        for first, last in _stretches(self.backward):
+            digraph.add_edges_from(
+                (at, user)
+                for user in range(first, last + 1)
+                for edge in nodes[user].reads
+                if not edge.met and first <= (at := producer.get(edge.value, -1)) <= last and at != user
+            )
+        return digraph
+
+    @cached_property
+    def components(self) -> list[list[int]]:
+        """The strongly connected components of two or more nodes, in order."""
+        if not self.backward:
+            return []
+        import networkx as nx
+
+        return sorted(sorted(found) for found in nx.strongly_connected_components(self.digraph) if len(found) > 1)
+
+    @cached_property
+    def component_of(self) -> dict[int, int]:
+        return {at: number for number, component in enumerate(self.components) for at in component}
+
+    def on_cycle(self, link: Link) -> bool:
+        return self.component_of.get(link[0], -1) == self.component_of.get(link[1], -2)
+
+
+def with_subgraphs(graph: Graph) -> Iterator[tuple[tuple[str, ...], Graph]]:
+    """The graph and every body inside it, each with the keys that lead to it."""
+    waiting: list[tuple[tuple[str, ...], Graph]] = [((), graph)]
+    while waiting:
+        path, body = waiting.pop()
+        yield path, body
+        waiting += [((*path, key), inner) for key, inner in reversed(body.subgraphs.items())]
+
+
+def subgraph_at(graph: Graph, path: Iterable[str]) -> Graph:
+    for key in path:
+        graph = graph.subgraphs[key]
+    return graph
+
+
+def _early_reads(graph: Graph) -> dict[int, list[str]]:
+    defined = {value.name for value in graph.inputs}
+    early: dict[int, dict[str, None]] = {}
+    for at, node in enumerate(graph.nodes):
+        for edge in node.reads:
+            if edge.value not in defined and not edge.met:
+                early.setdefault(at, {})[edge.value] = None
+        for value in node.outputs:
+            defined.add(value.name)
+    return {at: list(values) for at, values in early.items()}
+
+
+def _stretches(backward: list[Link]) -> list[list[int]]:
+    """`backward` is sorted by user."""
+    merged: list[list[int]] = []
+    for producer, user in backward:
+        if merged and user <= merged[-1][1]:
+            merged[-1][1] = max(merged[-1][1], producer)
+        else:
+            merged.append([user, producer])
+    return merged

@@ -1,0 +1,94 @@
+"""Why a cycle or a self-loop is there: its shortest loop, what to cut, and the fusion that closed it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+from msgspec import Struct
+
+from fxlens.model import Graph
+from planners.dependency.fusion import FusionVerdict, judge_cycle, judge_self_loop
+from planners.dependency.loops import LoopSearch
+from planners.dependency.steps import Step, listed, step_of
+from planners.dependency.structure import Link, Structure, subgraph_at
+from planners.findings import Finding
+
+MOST_STEPS = 1000
+_STEPS_IN_EVIDENCE = 12
+_Item = TypeVar("_Item")
+
+
+class Why(Struct):
+    length: int
+    loop: list[Step]
+    """Its last step runs against the order. Of a loop longer than `MOST_STEPS`, the two ends."""
+    is_shortest: bool
+    cut_size: int
+    cut: list[Step]
+    least_cut: int
+    """No smaller set of edges breaks every loop."""
+    fusion: FusionVerdict | None
+
+    @property
+    def heading(self) -> str:
+        edges = "1 edge" if self.length == 1 else f"{self.length:,} edges"
+        return f"The shortest loop{'' if self.is_shortest else ' found'} has {edges}"
+
+    @property
+    def advice(self) -> str:
+        edges = listed([f"{step.producer} → {step.user} ({step.label})" for step in self.cut])
+        proof = (
+            "proven minimal" if self.cut_size == self.least_cut else f"not proven minimal; at least {self.least_cut}"
+        )
+        amount = "1 edge" if self.cut_size == 1 else f"{self.cut_size:,} edges"
+        return f"Removing {amount} breaks every loop here ({proof}): {edges}."
+
+    def evidence(self) -> list[str]:
+        lines = [str(step) for step in _ends(self.loop, _STEPS_IN_EVIDENCE)]
+        if self.length > len(lines):
+            lines.insert(len(lines) // 2, f"… {self.length - len(lines):,} more edges …")
+        if self.length > 1:
+            lines = [f"{self.heading}:", *lines, self.advice]
+        return [*lines, self.fusion.text] if self.fusion else lines
+
+
+def explain_cycles(structure: Structure) -> Iterator[tuple[list[int], Why]]:
+    if not structure.components:
+        return
+    graph, digraph, component_of = structure.graph, structure.digraph, structure.component_of
+    # No search may wander out of its component.
+    digraph.remove_nodes_from([at for at in digraph if at not in component_of])
+    if len(structure.components) > 1:
+        digraph.remove_edges_from([link for link in digraph.edges if not structure.on_cycle(link)])
+    backward: list[list[Link]] = [[] for _ in structure.components]
+    for link in filter(structure.on_cycle, structure.backward):
+        backward[component_of[link[0]]].append(link)
+    for component, links in zip(structure.components, backward, strict=True):
+        search = LoopSearch(digraph, len(component), links, share=len(component) / len(component_of))
+        loop, is_shortest = search.shortest()
+        cut, least = search.fewest_links(loop)
+        steps = [step_of(graph, link) for link in _ends(loop, MOST_STEPS)]
+        cut_steps = [step_of(graph, link) for link in cut[:MOST_STEPS]]
+        fusion = judge_cycle(graph, component, loop)
+        yield component, Why(len(loop), steps, is_shortest, len(cut), cut_steps, least, fusion)
+
+
+def explain_self_loop(graph: Graph, position: int) -> Why:
+    step = step_of(graph, (position, position))
+    return Why(1, [step], True, 1, [step], 1, judge_self_loop(graph.nodes[position]))
+
+
+def explain(graph: Graph, finding: Finding) -> Why | None:
+    """For a cycle or a self-loop of the outer `graph`; None for any other finding."""
+    if finding.rule not in ("cycle", "self-loop"):
+        return None
+    body = subgraph_at(graph, finding.subgraph)
+    position = body.index.position[finding.nodes[0]]
+    if finding.rule == "self-loop":
+        return explain_self_loop(body, position)
+    return next((why for component, why in explain_cycles(Structure(body)) if position in component), None)
+
+
+def _ends(items: list[_Item], most: int) -> list[_Item]:
+    return items if len(items) <= most else items[: most // 2] + items[-(most // 2) :]
