@@ -1,0 +1,77 @@
+"""How this process is set up to serve: one value, fixed before the first request."""
+
+import ipaddress
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from fxlens.errors import Unreadable
+
+DEFAULT_PORT = 8501
+
+
+@dataclass(frozen=True)
+class SignIn:
+    """An OpenID Connect client."""
+
+    metadata_url: str
+    client_id: str
+    client_secret: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Deployment:
+    team: bool = False
+    public_url: str | None = None
+    """Without a final slash."""
+    database_url: str | None = field(default=None, repr=False)
+    """None is the user's default store."""
+    sign_in: SignIn | None = None
+    secret: str = field(default="", repr=False)
+    """Signs the sign-in cookie. Replicas need the same one."""
+    api_tokens: tuple[str, ...] = field(default=(), repr=False)
+    max_upload_bytes: int = 8 << 30
+    requests_per_minute: int = 30
+
+    @property
+    def prefix(self) -> str:
+        """The path under which everything is served: empty, or such as `/fxlens`."""
+        return urlsplit(self.public_url or "").path
+
+
+_current = Deployment()
+
+
+def current() -> Deployment:
+    return _current
+
+
+def deploy(deployment: Deployment) -> None:
+    global _current
+    _current = deployment
+
+
+def checked_url(text: str, flag: str) -> str:
+    """`text` as the base of links, without a final slash."""
+    try:
+        parts = urlsplit(text.strip())
+        sound = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound or parts.query or parts.fragment or parts.username or any(sign in text.strip() for sign in ' ;"{}'):
+        raise Unreadable(flag, f"{text!r} is not of the form https://HOST[:PORT][/PATH].")
+    return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+def is_every_interface(host: str) -> bool:
+    return host in ("", "0.0.0.0", "::")
+
+
+def http_url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

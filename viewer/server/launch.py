@@ -1,0 +1,95 @@
+"""Starts the server in this process."""
+
+import errno
+import os
+import socket
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from fxlens.errors import Unreadable
+from viewer.server.deployment import DEFAULT_PORT, Deployment, checked_url, deploy, http_url, is_every_interface
+from viewer.server.options import streamlit_options
+
+_PORTS_TO_TRY = 100
+
+
+def serve(
+    host: str | None = None,
+    port: int | None = None,
+    public_url: str | None = None,
+    on_ready: Callable[[str], object] | None = None,
+    deployment: Deployment | None = None,
+) -> None:
+    """Serves until the process is interrupted. With no `port` it takes the first free one from 8501.
+
+    `on_ready` gets the page's URL, which ends in a slash, on a thread of its own. The port accepts connections
+    by then, so a browser can start while Streamlit is still being imported.
+    """
+    host = host or "127.0.0.1"
+    deployment = deployment or Deployment()
+    if public_url:
+        deployment = replace(deployment, public_url=checked_url(public_url, "--public-url"))
+    deploy(deployment)
+    with _listen(host, port) as listener:
+        port = listener.getsockname()[1]
+        if on_ready:
+            url = deployment.public_url or http_url("127.0.0.1" if is_every_interface(host) else host, port)
+            threading.Thread(target=on_ready, args=(f"{url}/",), daemon=True).start()
+        _run(listener, deployment, host, port)
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    if port is not None and not 0 <= port <= 65535:
+        raise Unreadable("--port", f"{port} is not between 0 and 65535.")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for candidate in range(DEFAULT_PORT, DEFAULT_PORT + _PORTS_TO_TRY) if port is None else [port]:
+        try:
+            listener = socket.create_server((host, candidate), family=family, backlog=2048)
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                continue
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "No such host"
+            raise Unreadable(f"{host}:{candidate}", f"cannot listen there. {cause}.") from error
+        # Connections inherit this; without it a small reply can wait 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
+    raise Unreadable(f"port {candidate}", "another program is using it. Choose a different one with --port.")
+
+
+def _run(listener: socket.socket, deployment: Deployment, host: str, port: int) -> None:
+    import streamlit as st
+    import uvicorn
+    from streamlit.web.bootstrap import load_config_options
+
+    from viewer.server.application import draw, middleware, routes
+
+    # Not `App.run`, which puts the launcher's folder on sys.path and polls for configuration files.
+    load_config_options(streamlit_options(deployment, host, port))
+    app = st.App(draw, routes=routes(), middleware=middleware(), secrets=_secrets(deployment))
+    config = uvicorn.Config(
+        app,
+        log_level="warning",
+        access_log=False,  # URLs hold share tokens.
+        ws_max_size=st.get_option("server.maxWidgetStateSize") << 20,
+        ws_per_message_deflate=False,
+        ws_ping_interval=30,
+        ws_ping_timeout=120,
+        timeout_graceful_shutdown=3,
+    )
+    uvicorn.Server(config).run(sockets=[listener])
+
+
+def _secrets(deployment: Deployment) -> dict[str, Any] | None:
+    if not (client := deployment.sign_in):
+        return None
+    return {
+        "auth": {
+            "redirect_uri": f"{deployment.public_url}/oauth2callback",
+            "cookie_secret": deployment.secret,
+            "client_id": client.client_id,
+            "client_secret": client.client_secret,
+            "server_metadata_url": client.metadata_url,
+        }
+    }

@@ -1,0 +1,1 @@
+"""Links, comments and revisions, as the page shows them."""
