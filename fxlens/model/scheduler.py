@@ -1,15 +1,41 @@
 """What only Inductor's scheduler knows about a buffer."""
 
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
 from msgspec import Struct
+
+if TYPE_CHECKING:
+    from fxlens.model.graph import Value
 
 
 class BufferFacts(Struct, omit_defaults=True, gc=False):
     type: str | None = None
-    """The IR class: ComputedBuffer, FallbackKernel, MultiOutput, ConcatKernel."""
+    """The IR class: ComputedBuffer, FallbackKernel, MultiOutput, ConcatKernel; InputBuffer or ConstantBuffer."""
     layout: str | None = None
     """The layout class: FixedLayout, MultiOutputLayout, NonOwningLayout, NoneLayout."""
     aliases: list[str] = []
+    """The buffers whose memory it may share: the whole of a concatenation, or the base of a view."""
     mutates: list[str] = []
+    """The buffer that it overwrites, and is from then on the name of."""
+    users: list[str] | None = None
+    """For a MultiOutputLayout: the unfused nodes that Inductor lists as users, those of its aliases included."""
     alloc_bytes: int | None = None
     """As the simulator JSON records it, which has no shapes."""
     free_bytes: int | None = None
+
+
+def first_names(values: Iterable[Value]) -> dict[str, str]:
+    """For each buffer that overwrites another: the name that the storage had first."""
+    earlier = {value.name: value.buffer.mutates[0] for value in values if value.buffer and value.buffer.mutates}
+    first: dict[str, str] = {}
+    for start in earlier:
+        chain: dict[str, None] = {}
+        name = start
+        while name in earlier and name not in first and name not in chain:
+            chain[name] = None
+            name = earlier[name]
+        first.update(dict.fromkeys(chain, first.get(name, name)))
+    return first

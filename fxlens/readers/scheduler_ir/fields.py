@@ -1,0 +1,92 @@
+"""The values inside a scheduler dump: dependencies and layouts."""
+
+import math
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from fxlens.model import Dim, Edge, EdgeKind
+from fxlens.sizes import dtype_abbreviation
+
+_DEPENDENCY = re.compile(r"\b(Memory|Star|Weak)Dep\(\s*(?:name=)?'([^']*)'")
+_WORD = re.compile(r"[A-Za-z_]\w*")
+_LAYOUT_CLASS = re.compile(r"(?:<[\w.]*\.)?(\w+)")
+_STRIDED = re.compile(r"\('([\w:]+)', (torch\.\w+), size=")
+_DEVICE = re.compile(r"type='(\w+)'(?:, index=(\d+))?")
+_INTEGER = re.compile(r"-?[0-9]{1,30}")
+
+
+class Layout(NamedTuple):
+    name: str
+    device: str | None = None
+    dtype: str | None = None
+    shape: tuple[Dim, ...] | None = None
+    stride: tuple[Dim, ...] | None = None
+
+
+@lru_cache(maxsize=4096)
+def parse_layout(text: str) -> Layout | None:
+    if not (named := _LAYOUT_CLASS.match(text)):
+        return None
+    if strided := _STRIDED.match(text, named.end()):
+        shape, _, rest = text[strided.end() :].partition(", stride=")
+        stride = rest.removesuffix(")").partition(", offset=")[0].partition(", is_pinned=")[0]
+        if not rest.endswith(")"):
+            return None
+        return Layout(named[1], strided[1], dtype_abbreviation(strided[2]), _sizes(shape), _sizes(stride))
+    device = _DEVICE.search(text)
+    return Layout(named[1], ":".join(filter(None, device.groups())) if device else None)
+
+
+def parse_dependencies(text: str, met: bool, overwritten: bool) -> list[Edge]:
+    """With `overwritten`, whole-buffer dependencies come back as MUTATION, for the caller to confirm."""
+    parts = _DEPENDENCY.split(text)
+    edges = []
+    for at in range(1, len(parts), 3):
+        kind, name, rest = parts[at : at + 3]
+        if kind == "Weak":
+            edges.append(Edge(name, EdgeKind.WEAK, keeps_alive="is_fake=True" not in rest, met=met))
+        elif kind == "Star":
+            edges.append(Edge(name, EdgeKind.MUTATION if overwritten else EdgeKind.DATA, met=met))
+        else:
+            edges.append(Edge(name, met=met, elements=_elements(rest) if met else None))
+    return edges
+
+
+@lru_cache(maxsize=4096)
+def _elements(access: str) -> Dim | None:
+    """The product of the ranges that the index uses, from `, 64*c0 + c1, {c0: 8, c1: 64})`."""
+    index, brace, rest = access.partition("{")
+    if not brace or "tmp" in index or "indirect" in index:
+        return None
+    used = set(_WORD.findall(index))
+    ranges = (item.partition(":") for item in _split(rest.partition("}")[0]))
+    sizes = [_size(size.strip()) for variable, _, size in ranges if variable in used]
+    numbers = [size for size in sizes if isinstance(size, int)]
+    if len(sizes) > 64 or (len(numbers) == len(sizes) and abs(math.prod(numbers)) >= 2**63):
+        return None
+    return math.prod(numbers) if len(numbers) == len(sizes) else "*".join(f"({size})" for size in sizes)
+
+
+def _sizes(text: str) -> tuple[Dim, ...]:
+    if text.startswith("torch.Size("):
+        text = text[len("torch.Size(") : -1]
+    return tuple(map(_size, _split(text[1:-1])))
+
+
+def _size(text: str) -> Dim:
+    return int(text) if _INTEGER.fullmatch(text) and abs(int(text)) < 2**63 else text
+
+
+def _split(text: str) -> list[str]:
+    """At the commas outside brackets: `Max(1, s0), 8` holds two sizes."""
+    items: list[str] = []
+    pieces: list[str] = []
+    depth = 0
+    for piece in text.split(","):
+        pieces.append(piece)
+        depth += piece.count("(") - piece.count(")")
+        if depth <= 0:
+            items.append(",".join(pieces).strip())
+            pieces, depth = [], 0
+    return [item for item in items if item]

@@ -1,0 +1,90 @@
+"""Turns one entry of a scheduler dump into a node."""
+
+import re
+
+from fxlens.model import Edge, Node, Value, ValueKind
+from fxlens.model.scheduler import BufferFacts
+from fxlens.readers.scheduler_ir.entries import Entry
+from fxlens.readers.scheduler_ir.fields import parse_dependencies, parse_layout
+
+QUOTED = re.compile(r"'([^']*)'")
+_KINDS = {"MultiOutputLayout": ValueKind.TUPLE, "NoneLayout": ValueKind.OTHER}
+_PLUMBING = {"constant", "index_expr", "store", "store_reduction", "check_bounds", "masked"}
+_MINOR = {"to_dtype", "add", "sub", "mul", "truediv", "neg", "where", "and_", "eq", "ne", "lt", "le", "gt", "ge"}
+_NAMED_OPERATIONS = 3
+
+
+def node_of(entry: Entry, layouts: dict[str, str]) -> Node:
+    members = [node_of(member, layouts) for member in entry.members]
+    if members:
+        outputs = [value for member in members for value in member.outputs]
+    else:
+        outputs = [_output(entry, name, ir_class, layouts) for name, ir_class in buffers_of(entry).items()]
+    overwrites = any(value.buffer and value.buffer.mutates for value in outputs)
+    reads = [
+        *parse_dependencies(entry.fields.get((entry.name, "unmet_dependencies"), ""), False, overwrites),
+        *parse_dependencies(entry.fields.get((entry.name, "met_dependencies"), ""), True, overwrites),
+    ]
+    if members:
+        _take_last_accesses(reads, members)
+    return Node(entry.name, entry.node_class, _target(entry), reads=reads, outputs=outputs, members=members)
+
+
+def buffers_of(entry: Entry) -> dict[str, str]:
+    return {entry.name: entry.inner_classes[0]} if entry.outputs_closed is None else entry.buffers
+
+
+def value_of(name: str, layout_text: str | None, facts: BufferFacts) -> Value:
+    if (layout := parse_layout(layout_text) if layout_text else None) is None:
+        return Value(name, buffer=facts)
+    facts.layout = layout.name
+    kind = _KINDS.get(layout.name, ValueKind.TENSOR)
+    return Value(name, kind, layout.dtype, layout.shape, layout.stride, layout.device, buffer=facts)
+
+
+def _output(entry: Entry, name: str, ir_class: str, layouts: dict[str, str]) -> Value:
+    fields = entry.fields
+    facts = BufferFacts(ir_class)
+    if aliases := fields.get((name, "aliases")):
+        facts.aliases = QUOTED.findall(aliases)
+    if mutations := fields.get((name, "mutations")):
+        facts.mutates = QUOTED.findall(mutations)
+    value = value_of(name, fields.get((name, "layout")) or layouts.get(name), facts)
+    if value.kind is ValueKind.TUPLE and (name, "users") in fields:
+        facts.users = QUOTED.findall(fields[name, "users"])
+    return value
+
+
+def _take_last_accesses(reads: list[Edge], members: list[Node]) -> None:
+    """The dump sorts a fused node's accesses, but Inductor sizes an input by the last one, in its members' order."""
+    first_seen: dict[tuple[str, object], int] = {}
+    for at, member in enumerate(members):
+        for edge in member.reads:
+            first_seen.setdefault((edge.value, edge.elements), at)
+    reads.sort(key=lambda edge: first_seen.get((edge.value, edge.elements), 0) + 1 if edge.met else 0)
+
+
+def _target(entry: Entry) -> str:
+    """The kernel's name, or the operators that say most about the loop."""
+    parts = entry.members or [entry]
+    names = dict.fromkeys(name for part in parts for name in _operators(part))
+    telling = sorted(names, key=lambda name: name in _MINOR)
+    if not telling:
+        return "copy" if any(part.layouts.keys() - buffers_of(part).keys() for part in parts) else "fill"
+    return ", ".join(telling[:_NAMED_OPERATIONS]) + (", …" if len(telling) > _NAMED_OPERATIONS else "")
+
+
+def _operators(entry: Entry) -> list[str]:
+    kernel = entry.fields.get((entry.name, "node.kernel"), "None")
+    if kernel != "None":
+        return [kernel.removeprefix("torch.ops.")]
+    if entry.inner_classes[0] != "ComputedBuffer":
+        return [entry.inner_classes[0] if entry.inner_classes[0] != "NoneType" else entry.node_class]
+    reductions, others = [], []
+    for call in entry.operations:
+        name = call.partition("(")[0]
+        if name == "reduction":
+            reductions.extend(QUOTED.findall(call)[:1])
+        elif name not in _PLUMBING:
+            others.append(name)
+    return reductions + others
