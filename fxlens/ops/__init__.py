@@ -1,0 +1,110 @@
+"""Which ops alias or write their arguments. It needs no torch."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from fxlens.model import Arg, Node, Ref, Seq, references
+from fxlens.model.modules import ModuleRecord
+from fxlens.ops import spellings
+from fxlens.ops.table import Place, Signature
+
+__all__ = ["Effects", "argument", "effects", "op_name"]
+
+
+class Effects(Struct, frozen=True, gc=False):
+    """What a node does to memory. Arguments are known by the names of their values."""
+
+    aliases: tuple[str | None, ...] = ()
+    """For each result, the value whose memory it shares, or None if it is new. Empty if all are new."""
+    writes: tuple[str, ...] = ()
+    condition: str | None = None
+    """Set where the result is an alias only sometimes: viewable, contiguous, same type or basic index.
+
+    `planners.storages` decides it from the types and strides.
+    """
+    results: str = "T"
+    """A letter for each result: T is a tensor, L a list of tensors, - neither; ? if the overload decides."""
+    pointwise: bool = False
+
+    def alias_of(self, item: int) -> str | None:
+        """The value that result number `item` shares memory with. All parts of a split share one."""
+        if len(self.aliases) == 1 and len(self.results) == 1:
+            return self.aliases[0]
+        return self.aliases[item] if 0 <= item < len(self.aliases) else None
+
+
+def effects(node: Node, modules: Mapping[str, ModuleRecord] | None = None) -> Effects | None:
+    """None for an op that is not known. A call_module node is known only with the graph's `modules`."""
+    record = modules.get(node.target) if modules and node.op == "call_module" else None
+    found = _signature(node, record)
+    if found is None:
+        return None
+    if found.condition == "not training":
+        if not _drops(node, record):
+            return Effects(_aliases(node, found))
+        found = spellings.POINTWISE
+    if _is_inplace(node, record):
+        found = spellings.IN_PLACE
+    elif not found.writes and "out" in node.kwargs and (outs := tuple(references([node.kwargs["out"]]))):
+        return Effects(outs, outs, results="T" * len(outs))
+    if found.condition == "never" or not (found.writes or any(found.aliases)):
+        return Effects(results=found.results, pointwise=found.pointwise)
+    writes = tuple(references([_at(node, place) for place in found.writes])) if found.writes else ()
+    return Effects(_aliases(node, found), writes, found.condition, found.results)
+
+
+def op_name(node: Node) -> str:
+    """`transpose` for `aten.transpose.int`, `torch.transpose` and the method alike."""
+    parts = node.target.split(".")
+    return parts[1] if len(parts) == 3 and parts[0] in ("aten", "prims") else parts[-1]
+
+
+def argument(node: Node, position: int, name: str, default: Arg = None) -> Arg:
+    return node.args[position] if position < len(node.args) else node.kwargs.get(name, default)
+
+
+def _signature(node: Node, record: ModuleRecord | None) -> Signature | None:
+    if node.op == "call_function":
+        if node.target in ("getattr", "builtins.getattr"):
+            name = argument(node, 1, "name")
+            return spellings.of_attribute(name) if isinstance(name, str) else None
+        return spellings.of_function(node.target)
+    if node.op == "call_method":
+        return spellings.of_method(node.target)
+    return spellings.of_module(record.type) if record else None
+
+
+def _at(node: Node, place: Place) -> Arg:
+    position, name = place
+    if position is not None and position < len(node.args):
+        return node.args[position]
+    return node.kwargs.get(name, node.kwargs.get("input") if position == 0 else None)
+
+
+def _aliases(node: Node, found: Signature) -> tuple[str | None, ...]:
+    shared = [place and _at(node, place) for place in found.aliases]
+    if found.results == "L" and len(shared) == 1:
+        # List in, list out: each item shares memory with its own argument.
+        if isinstance(shared[0], Seq):
+            shared = list(shared[0].items)
+        elif op_name(node) in ("broadcast_tensors", "meshgrid"):
+            shared = list(node.args)
+    return tuple(arg.name if isinstance(arg, Ref) else None for arg in shared)
+
+
+def _is_inplace(node: Node, record: ModuleRecord | None) -> bool:
+    if record:
+        return record.attributes.get("inplace") is True
+    if not node.target.startswith("torch.nn.functional."):
+        return False
+    position = spellings.INPLACE_POSITIONS.get(op_name(node))
+    return position is not None and argument(node, position, "inplace") is True
+
+
+def _drops(node: Node, record: ModuleRecord | None) -> bool:
+    """Dropout returns its input, unless it is training with a rate above zero."""
+    if record:
+        return record.attributes.get("training") is not False and record.attributes.get("p") != 0
+    training = argument(node, 2, "training", node.kwargs.get("train", "alpha" not in node.target))
+    return training is not False and argument(node, 1, "p") != 0

@@ -1,0 +1,62 @@
+"""Writes schemas.json from the installed torch: `python -m fxlens.ops.generate`.
+
+An overload's entry is its results, then `!` and the arguments that it writes. A result is `T` (a tensor),
+`L` (a list of tensors) or `-` (neither), with `=POSITION:NAME` if it shares that argument's memory.
+A leading `~` marks a pointwise op. A keyword-only argument has no position.
+"""
+
+import json
+from typing import Any
+
+from fxlens.ops.table import TABLE_PATH
+
+NAMESPACES = ("aten", "prims", "c10d", "_c10d_functional", "_c10d_functional_autograd", "_dtensor", "inductor")
+
+
+def describe(overload: Any) -> str:
+    import torch
+
+    schema = overload._schema
+    places = [f"{'' if arg.kwarg_only else at}:{arg.name}" for at, arg in enumerate(schema.arguments)]
+    marked = [(place, arg.alias_info) for place, arg in zip(places, schema.arguments, strict=True) if arg.alias_info]
+
+    def result(returned: Any) -> str:
+        spelled = str(returned.type)
+        kind = "-" if "Tensor" not in spelled else "L" if "List" in spelled else "T"
+        if returned.alias_info is None or kind == "-":
+            return kind
+        # The mark of a list's items is not exposed; it is the one that the argument passes on with `a -> *`.
+        sets = returned.alias_info.before_set
+        shared = [place for place, info in marked if info.before_set & sets or not sets]
+        return f"{kind}={shared[0]}" if shared else kind
+
+    written = " ".join(place for place, info in marked if info.is_write)
+    pointwise = "~" if torch.Tag.pointwise in overload.tags else ""
+    return pointwise + " ".join(map(result, schema.returns)) + (f"!{written}" if written else "")
+
+
+def build_table() -> dict[str, dict[str, str]]:
+    import torch
+    import torch._inductor.inductor_prims
+    import torch.distributed.tensor
+
+    table: dict[str, dict[str, str]] = {}
+    for qualified in sorted(torch._C._dispatch_get_all_op_names()):
+        namespace, _, name = qualified.partition("::")
+        name, _, overload = name.partition(".")
+        if namespace in NAMESPACES:
+            found = getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
+            table.setdefault(f"{namespace}.{name}", {})[overload or "default"] = describe(found)
+    # Size queries are registered with TorchScript alone.
+    for name in ("sym_size", "sym_stride", "sym_numel", "sym_storage_offset", "size", "stride", "numel", "dim"):
+        table.setdefault(f"aten.{name}", {}).setdefault("default", "-")
+    return table
+
+
+def main() -> None:
+    lines = [f"{json.dumps(op)}: {json.dumps(overloads)}" for op, overloads in sorted(build_table().items())]
+    TABLE_PATH.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()
