@@ -1,0 +1,266 @@
+"""Placements and meshes as text, and the shapes of shards. None of it needs torch."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from fxlens.errors import Unreadable
+from fxlens.model import Bundle, Graph, Mesh, Node, Value, ValueKind
+from fxlens.model.sharding import Placements, ShardingFacts
+from fxlens.sizes import evaluate
+
+MOST_RANKS = 1 << 20
+MOST_MESH_DIMS = 8
+REDUCTIONS = ("sum", "avg", "max", "min", "product", "band", "bor", "bxor")
+
+_NUMBER = r"-?[0-9]{1,9}"
+_PLACEMENT = re.compile(
+    rf"""(?: (?P<replicate> Replicate(?:\(\))? | R )
+           | (?: Shard | S ) \( (?:dim=)? (?P<dim>{_NUMBER}) \)
+           | (?: _StridedShard | _S ) \( (?:dim=)? (?P<strided>{_NUMBER}) ,\ ?
+                 (?:sf=|split_factor=)? (?P<factor>[0-9]{{1,9}}) \)
+           | (?P<mask> _?MaskP(?:artial)? ) \( (?: [^()] | \([^()]*\) )* \)
+           | _NormP(?:artial)? \( (?P<norm> -?(?:[0-9]{{1,9}}(?:\.[0-9]+)?|inf) ) \)
+           | (?: Partial | P ) (?: \( (?:reduce_op=)? ['"]? (?P<reduction>[a-z]*) ['"]? \) )?
+        ) (?: \[ (?P<order>[0-9]) \] )?""",
+    re.VERBOSE,
+)
+_SEPARATORS = re.compile(r"[\s,]*")
+
+
+class Placement(NamedTuple):
+    kind: Literal["replicate", "shard", "strided", "partial", "mask", "norm"]
+    dim: int | None = None
+    """The tensor dimension of a shard."""
+    split_factor: int = 1
+    reduction: str | None = None
+    """Of a partial; of a norm's partial, the norm's order."""
+    order: int | None = None
+    """Its turn, where several mesh dimensions shard one tensor dimension."""
+
+    @property
+    def is_partial(self) -> bool:
+        return self.reduction is not None
+
+    def __str__(self) -> str:
+        """The short spelling, without the turn and without a mask's details."""
+        return {
+            "replicate": "R",
+            "shard": f"S({self.dim})",
+            "strided": f"_S({self.dim}, {self.split_factor})",
+            "partial": f"P({self.reduction})",
+            "mask": "MaskP(sum)",
+            "norm": f"_NormP({self.reduction})",
+        }[self.kind]
+
+
+@lru_cache(maxsize=4096)
+def parse_placement(word: str) -> Placement | None:
+    """None for a placement that is not one of PyTorch's, such as a user's own subclass."""
+    if (found := _PLACEMENT.fullmatch(word)) is None:
+        return None
+    order = int(found["order"]) if found["order"] else None
+    if found["replicate"]:
+        return Placement("replicate")
+    if found["dim"]:
+        return Placement("shard", int(found["dim"]), order=order)
+    if found["strided"]:
+        return Placement("strided", int(found["strided"]), int(found["factor"]), order=order)
+    if found["mask"]:
+        return Placement("mask", reduction="sum")
+    if found["norm"]:
+        return Placement("norm", reduction=f"{float(found['norm']):g}")
+    return Placement("partial", reduction=found["reduction"] or "sum")
+
+
+@lru_cache(maxsize=4096)
+def split_placements(text: str) -> Placements | None:
+    """`S(0)P(sum)` or `[Shard(0), Partial()]` as one word for each mesh dimension; None if it is neither."""
+    text = text.strip()
+    if text[:1] + text[-1:] in ("()", "[]"):
+        text = text[1:-1].strip()
+    words, at = [], 0
+    while found := _PLACEMENT.match(text, at):
+        placement = parse_placement(found[0])
+        assert placement is not None
+        turn = "" if placement.order is None else f"[{placement.order}]"
+        words.append(found[0] if found["mask"] == "MaskP" else f"{placement}{turn}")
+        gap = _SEPARATORS.match(text, found.end())
+        at = gap.end() if gap else found.end()
+    return tuple(words) if words and at == len(text) else None
+
+
+@lru_cache(maxsize=4096)
+def normalised(placements: Placements, ndim: int | None = None) -> Placements:
+    """A spelling in which equal placements are equal: no negative dimension, turn or mask details."""
+    words = []
+    for word in placements:
+        placement = parse_placement(word)
+        if placement and placement.dim is not None and ndim and -ndim <= placement.dim < 0:
+            placement = placement._replace(dim=placement.dim + ndim)
+        words.append(str(placement or word))
+    return tuple(words)
+
+
+def parse_mesh(text: str) -> Mesh:
+    """`dp=2,tp=4`, or without names `2,4` or `2x4`."""
+    entries = [entry.strip() for entry in re.split(r",|(?<=[0-9])\s*[x×]\s*(?=[0-9])", text.strip().strip("()[],"))]
+    names, sizes = [], []
+    for entry in entries:
+        name, _, size = (part.strip() for part in entry.rpartition("="))
+        if not re.fullmatch(r"[0-9]{1,9}", size) or not re.fullmatch(r"[\w.-]*", name):
+            raise Unreadable("--mesh", f"{entry!r} is not of the form tp=4.")
+        names.append(name)
+        sizes.append(int(size))
+    if any(names) and (not all(names) or len(set(names)) < len(names)):
+        raise Unreadable("--mesh", "give each dimension a name of its own, as in dp=2,tp=4.")
+    mesh = Mesh(tuple(sizes), tuple(names) if any(names) else None)
+    if fault := mesh_fault(mesh):
+        raise Unreadable("--mesh", fault)
+    return mesh
+
+
+def mesh_fault(mesh: Mesh) -> str | None:
+    if not 1 <= len(mesh.shape) <= MOST_MESH_DIMS:
+        return f"a mesh has 1 to {MOST_MESH_DIMS} dimensions, not {len(mesh.shape)}."
+    if min(mesh.shape) < 1 or mesh.size > MOST_RANKS:
+        return f"a mesh has 1 to {MOST_RANKS:,} ranks, and at least one in each dimension."
+    if mesh.dim_names is not None and len(mesh.dim_names) != len(mesh.shape):
+        return f"the mesh has {len(mesh.shape)} dimensions but {len(mesh.dim_names)} names."
+    return None
+
+
+@lru_cache(maxsize=4096)
+def placement_fault(placements: Placements, ndim: int | None, mesh_ndim: int | None) -> str | None:
+    """Why these placements cannot be those of a tensor with `ndim` dimensions; None if they can."""
+    if mesh_ndim is not None and len(placements) != mesh_ndim:
+        return f"it takes one placement for each mesh dimension, {mesh_ndim} in all, and has {len(placements)}"
+    for placement in filter(None, map(parse_placement, placements)):
+        if placement.dim is not None and ndim is not None and not -ndim <= placement.dim < ndim:
+            return f"a {ndim}-dimensional tensor has no dimension {placement.dim}"
+        if placement.split_factor < 1:
+            return "a split factor is at least 1"
+        if placement.kind == "partial" and placement.reduction not in REDUCTIONS:
+            return f"{placement.reduction} is not one of the reductions {', '.join(REDUCTIONS)}"
+    return None
+
+
+def largest_shard(shape: Sequence[int], placements: Placements, mesh_shape: Sequence[int]) -> tuple[int, ...] | None:
+    """Shards are cut as `torch.chunk` cuts, so the first rank's is the largest."""
+    if placement_fault(placements, len(shape), len(mesh_shape)):
+        return None
+    local = list(shape)
+    for placement, ranks in zip(map(parse_placement, placements), mesh_shape, strict=True):
+        if placement is None:
+            return None
+        if placement.dim is not None:
+            size = local[placement.dim]
+            piece = -(-size // placement.split_factor)
+            whole_pieces, rest = divmod(size, piece) if piece else (0, 0)
+            local[placement.dim] = whole_pieces * -(-piece // ranks) + -(-rest // ranks)
+    return tuple(local)
+
+
+def concrete_shape(value: Value, dims: Mapping[str, int]) -> tuple[int, ...] | None:
+    if value.shape is None:
+        return None
+    sizes = [evaluate(size, dims) for size in value.shape]
+    known = tuple(size for size in sizes if size is not None and size >= 0)
+    return known if len(known) == len(sizes) else None
+
+
+def local_shape(value: Value, mesh: Mesh | None, dims: Mapping[str, int]) -> tuple[int, ...] | None:
+    """The largest shard of `value`, on its own mesh or else on `mesh`; None where that is unknown."""
+    shape = concrete_shape(value, dims)
+    if shape is None or not value.placements:
+        return shape
+    if mesh := value.mesh or mesh:
+        return largest_shard(shape, value.placements, mesh.shape)
+    parsed = map(parse_placement, value.placements)
+    return shape if all(placement and placement.dim is None for placement in parsed) else None
+
+
+def tensor_inputs(graph: Graph) -> list[Node]:
+    """The nodes whose placements a user may set."""
+    return [
+        node
+        for node in graph.nodes
+        if node.op in ("placeholder", "get_attr")
+        and node.outputs
+        and node.outputs[0].kind in (ValueKind.TENSOR, ValueKind.UNKNOWN)
+        and node.target not in graph.subgraphs
+    ]
+
+
+def records_placements(graph: Graph) -> bool:
+    """Whether the file itself says how the graph is sharded."""
+    return any(
+        not (node.sharding and node.sharding.assumed)
+        and (node.sharding or any(value.placements for value in node.outputs))
+        for node in graph.nodes
+    )
+
+
+def with_sharding(bundle: Bundle, mesh_text: str | None, placements: Mapping[str, str]) -> Bundle:
+    """Gives a mesh to the graphs that have none, and placements to the inputs of graphs that record none.
+
+    A key of `placements` is an input's name, its attribute path, or a pattern with `*`. The last match wins.
+    """
+    graphs = bundle.graphs
+    if mesh_text and mesh_text.strip():
+        mesh = parse_mesh(mesh_text)
+        graphs = [_with_mesh(graph, mesh) for graph in graphs]
+    if placements:
+        used: set[str] = set()
+        graphs = [graph if records_placements(graph) else _with_inputs(graph, placements, used) for graph in graphs]
+        for pattern in placements:
+            if pattern not in used:
+                raise Unreadable("--placement", _why_unused(pattern, bundle))
+    return replace(bundle, graphs=graphs)
+
+
+def _with_mesh(graph: Graph, mesh: Mesh) -> Graph:
+    mesh = graph.mesh or mesh
+    return replace(graph, mesh=mesh, subgraphs={key: _with_mesh(body, mesh) for key, body in graph.subgraphs.items()})
+
+
+def _matches(node: Node, pattern: str) -> bool:
+    # Dynamo calls one input both L_x_ and l_x_.
+    return any(fnmatchcase(name.lower(), pattern.lower()) for name in (node.name, node.target) if name)
+
+
+def _with_inputs(graph: Graph, placements: Mapping[str, str], used: set[str]) -> Graph:
+    changed = {}
+    for node in tensor_inputs(graph):
+        if patterns := [pattern for pattern in placements if _matches(node, pattern)]:
+            used.update(patterns)
+            value = replace(node.outputs[0], placements=_checked(node, placements[patterns[-1]], graph.mesh))
+            changed[node.name] = replace(node, outputs=[value], sharding=ShardingFacts(assumed=True))
+    return replace(graph, nodes=[changed.get(node.name, node) for node in graph.nodes]) if changed else graph
+
+
+def _checked(node: Node, text: str, mesh: Mesh | None) -> Placements:
+    if mesh is None:
+        raise Unreadable("--placement", "placements need a mesh. Give one, such as --mesh tp=4.")
+    if (words := split_placements(text)) is None:
+        raise Unreadable("--placement", f"{text!r} is no list of placements such as S(0), R or S(1)P(sum).")
+    shape = node.outputs[0].shape
+    ndim = None if shape is None else len(shape)
+    if fault := placement_fault(words, ndim, len(mesh.shape)):
+        raise Unreadable("--placement", f"{node.name} cannot be {text}: {fault}.")
+    return normalised(words, ndim)
+
+
+def _why_unused(pattern: str, bundle: Bundle) -> str:
+    inputs = [node for graph in bundle.graphs for node in tensor_inputs(graph)]
+    if any(_matches(node, pattern) for node in inputs):
+        return f"{pattern} is an input of a graph that records its own placements, which cannot be changed."
+    names = list(dict.fromkeys(node.name for node in inputs))
+    listed = ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
+    return f"no input is named {pattern}." + (f" The inputs are {listed}." if names else "")
