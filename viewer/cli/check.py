@@ -1,21 +1,98 @@
 """`fxlens check`."""
 
 import argparse
+import difflib
 import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
-from planners.findings import Severity
+import msgspec
+
+from fxlens.errors import Unreadable
+from planners.analysis import all_rules
 from viewer.cli.options import add_settings, open_document
 from viewer.json_report import report_json
+from viewer.report.baseline import baseline_text, read_baseline
+from viewer.report.budget import parse_size
+from viewer.report.markdown import as_markdown
+from viewer.report.outcome import Outcome
+from viewer.report.output import write_output
+from viewer.report.terminal import as_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", type=Path, metavar="PATH")
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    output = parser.add_argument_group("output")
+    output.add_argument("--format", choices=["text", "json", "markdown", "sarif"], default="text")
+    output.add_argument("--json", dest="format", action="store_const", const="json", help="the same as --format json")
+    output.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the format there, and print the text")
+    output.add_argument("--all", action="store_true", help="shorten no list in text and Markdown")
+    gate = parser.add_argument_group("what fails the check")
+    gate.add_argument("--select", action="append", default=[], metavar="RULE,...", help="report only these rules")
+    gate.add_argument("--ignore", action="append", default=[], metavar="RULE,...", help="leave these rules out")
+    baseline = gate.add_mutually_exclusive_group()
+    baseline.add_argument("--baseline", type=Path, metavar="FILE", help="leave out the findings recorded there")
+    baseline.add_argument("--write-baseline", type=Path, metavar="FILE", help="record the findings as known")
+    gate.add_argument("--max-peak", metavar="SIZE", help="the budget for resident inputs plus peak, such as 20GiB")
     add_settings(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    wanted = _rule_filter(arguments.select, arguments.ignore)
+    budget = None if arguments.max_peak is None else parse_size(arguments.max_peak, "--max-peak")
+    baseline = read_baseline(arguments.baseline) if arguments.baseline else None
     document = open_document(arguments.paths, arguments)
-    print(json.dumps(report_json(document.bundle, document.analysis), indent=2))
-    return int(any(finding.severity is Severity.ERROR for finding in document.analysis.all_findings()))
+    if arguments.write_baseline:
+        found = Outcome.of(document, wanted)
+        known = [found.as_known(position, finding) for position, finding in found.placed_findings()]
+        write_output(arguments.write_baseline, baseline_text(known), arguments.paths)
+        baseline = Counter(known)
+    outcome = Outcome.of(document, wanted, baseline, budget)
+
+    if arguments.output:
+        write_output(arguments.output, _formatted(outcome, arguments), arguments.paths)
+    if arguments.output or arguments.format == "text":
+        text = as_text(outcome, arguments.all, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
+    else:
+        text = _formatted(outcome, arguments)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+    return int(outcome.failed)
+
+
+def _formatted(outcome: Outcome, arguments: argparse.Namespace) -> str:
+    match arguments.format:
+        case "text":
+            return as_text(outcome, arguments.all)
+        case "markdown":
+            return as_markdown(outcome, arguments.all)
+        case "sarif":
+            from viewer.report.sarif import as_sarif
+
+            data = as_sarif(outcome, arguments.paths[0])
+        case _:
+            data = report_json(outcome.document.bundle, outcome.analysis)
+            if outcome.budget is not None:
+                data["budget"] = {"bytes": outcome.budget, "graphs": msgspec.to_builtins(outcome.verdicts)}
+            if outcome.ignored or outcome.known:
+                data["left_out"] = {"ignored": outcome.ignored, "baseline": outcome.known}
+    return json.dumps(data, indent=2) + "\n"
+
+
+def _rule_filter(select: list[str], ignore: list[str]) -> Callable[[str], bool]:
+    selected, ignored = _rule_names("--select", select), _rule_names("--ignore", ignore)
+    return lambda rule: (not selected or rule in selected) and rule not in ignored
+
+
+def _rule_names(flag: str, words: list[str]) -> set[str]:
+    """A misspelt name is an error: under --select it would pass every graph."""
+    names = {name.strip() for word in words for name in word.split(",")} - {""}
+    rules = sorted(all_rules()) if names else []
+    for name in sorted(names.difference(rules)):
+        close = difflib.get_close_matches(name, rules, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"The rules are {', '.join(rules)}."
+        raise Unreadable(flag, f"there is no rule {name!r}. {hint}")
+    return names

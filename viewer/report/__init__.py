@@ -1,0 +1,1 @@
+"""The analysis as text, Markdown, SARIF and one HTML file."""

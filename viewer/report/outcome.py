@@ -1,0 +1,175 @@
+"""What a report shows: an analysis, less the findings that the user left out, and grouped across graphs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from fxlens.model import Graph
+from planners.analysis import PASSES, Analysis
+from planners.findings import Finding, Severity
+from viewer.document import Document
+from viewer.report.baseline import Known
+from viewer.report.budget import Verdict, final_stages, judge
+from viewer.report.wording import graph_labels, some, tally
+from viewer.text import count
+
+
+@dataclass
+class Entry:
+    """A finding, and every graph that has the very same one."""
+
+    finding: Finding
+    graphs: list[int]
+
+
+@dataclass
+class Outcome:
+    document: Document
+    analysis: Analysis
+    ignored: int = 0
+    known: int = 0
+    stale: int = 0
+    """Baseline entries that no finding matched."""
+    budget: int | None = None
+    verdicts: list[Verdict] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls,
+        document: Document,
+        wanted: Callable[[str], bool] = lambda rule: True,
+        baseline: Counter[Known] | None = None,
+        budget: int | None = None,
+    ) -> "Outcome":
+        outcome = cls(document, document.analysis, budget=budget)
+        unmatched = Counter(baseline)
+
+        def kept(position: int, finding: Finding) -> bool:
+            if not wanted(finding.rule):
+                outcome.ignored += 1
+            elif unmatched[known := outcome.as_known(position, finding)] > 0:
+                unmatched[known] -= 1
+                outcome.known += 1
+            else:
+                return True
+            return False
+
+        parts = [*enumerate(document.analysis.graphs), (0, document.analysis.spanning)]
+        *graphs, spanning = (replace(part, findings=[f for f in part.findings if kept(at, f)]) for at, part in parts)
+        outcome.analysis = Analysis(graphs, spanning)
+        outcome.stale = sum(times for known, times in unmatched.items() if wanted(known.rule))
+        outcome.verdicts = [] if budget is None else judge(document, budget)
+        return outcome
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return self.document.bundle.graphs
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return graph_labels(self.document.bundle)
+
+    @property
+    def failed(self) -> bool:
+        errors = any(finding.severity is Severity.ERROR for finding in self.analysis.all_findings())
+        return errors or any(verdict.status != "within" for verdict in self.verdicts)
+
+    def as_known(self, position: int, finding: Finding) -> Known:
+        return Known.of(self.graphs[finding.graphs[0] if finding.graphs else position], finding)
+
+    def placed_findings(self) -> Iterator[tuple[int, Finding]]:
+        """Each with the place of the graph that holds its nodes."""
+        for at, part in [*enumerate(self.analysis.graphs), (0, self.analysis.spanning)]:
+            for finding in part.findings:
+                yield finding.graphs[0] if finding.graphs else at, finding
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """The worst first."""
+        alike: dict[tuple[object, ...], Entry] = {}
+        for at, finding in self.placed_findings():
+            key = (finding.rule, tuple(finding.nodes), finding.subgraph, finding.message, tuple(finding.graphs))
+            alike.setdefault(key, Entry(finding, [])).graphs += finding.graphs or [at]
+        return sorted(alike.values(), key=lambda entry: entry.finding.severity.order)
+
+    def leading_entries(self, per_rule: int | None) -> tuple[list[Entry], Counter[str]]:
+        """The first entries of each rule, and how many more each rule has."""
+        seen: Counter[str] = Counter()
+        shown = []
+        for entry in self.entries:
+            seen[entry.finding.rule] += 1
+            if per_rule is None or seen[entry.finding.rule] <= per_rule:
+                shown.append(entry)
+        return shown, seen - Counter(entry.finding.rule for entry in shown)
+
+    def where(self, positions: list[int]) -> str:
+        distinct = list(dict.fromkeys(positions))
+        if len(distinct) == len(self.graphs) > 2:
+            return f"all {len(distinct):,} graphs"
+        return some([self.labels[at] for at in distinct], limit=2)
+
+    def checked(self) -> list[str]:
+        """The passes that ran in full on some graph, such as `memory (3 of 5 graphs)`."""
+        names = []
+        for name in PASSES:
+            ran = sum(all(gap.pass_name != name for gap in part.not_checked) for part in self.analysis.graphs)
+            if ran:
+                names.append(name if ran == len(self.graphs) else f"{name} ({ran} of {len(self.graphs)} graphs)")
+        return names
+
+    def not_checked(self) -> list[str]:
+        gaps: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for at, part in enumerate(self.analysis.graphs):
+            for gap in part.not_checked:
+                gaps[gap.pass_name, gap.reason].append(at)
+        lines = [f"{name}{self._within(positions)}: {reason}" for (name, reason), positions in gaps.items()]
+        return lines + [f"{gap.pass_name}, across graphs: {gap.reason}" for gap in self.analysis.spanning.not_checked]
+
+    def notes(self) -> list[str]:
+        places: dict[str, list[int]] = defaultdict(list)
+        for at, (graph, part) in enumerate(zip(self.graphs, self.analysis.graphs, strict=True)):
+            for note in (*graph.notes, *(part.memory.notes if part.memory else ())):
+                places[note].append(at)
+        return [*self.document.bundle.notes, *(f"{note}{self._within(at)}" for note, at in places.items())]
+
+    def _within(self, positions: list[int]) -> str:
+        return "" if len(set(positions)) == len(self.graphs) else f" [{self.where(positions)}]"
+
+    def memory_graphs(self, limit: int | None) -> tuple[list[int], int]:
+        """The graphs whose memory is worth showing, and how many more have a profile.
+
+        Past `limit`, those are the final stages with the highest peaks.
+        """
+        peaks = {at: part.memory.peak_bytes for at, part in enumerate(self.analysis.graphs) if part.memory}
+        if limit is None or len(peaks) <= limit:
+            return list(peaks), 0
+        final = [at for at in final_stages(self.document.bundle) if at in peaks] or list(peaks)
+        shown = sorted(sorted(final, key=lambda at: -peaks[at])[:limit])
+        return shown, len(peaks) - len(shown)
+
+    def size(self) -> str:
+        nodes = count(sum(len(graph.nodes) for graph in self.graphs), "node")
+        return f"{self.labels[0]}, {nodes}" if len(self.graphs) == 1 else f"{count(len(self.graphs), 'graph')}, {nodes}"
+
+    def summary(self) -> str:
+        statuses = {verdict.status for verdict in self.verdicts}
+        nothing = "No new findings" if self.known else "No findings"
+        sentences = [
+            tally(entry.finding for entry in self.entries) or f"{nothing} in what was checked",
+            "over" in statuses and "Over the memory budget",
+            "unknown" in statuses and "over" not in statuses and "The memory budget could not be confirmed",
+            self.known and f"{self.known:,} in the baseline",
+            self.stale and f"{self.stale:,} of the baseline no longer found",
+            self.ignored and f"{self.ignored:,} ignored",
+        ]
+        return " ".join(f"{sentence}." for sentence in sentences if sentence)
+
+    def budget_lines(self) -> list[str]:
+        """The graphs that fail the budget, or else the one that comes closest to it."""
+        failing = [verdict for verdict in self.verdicts if verdict.status != "within"]
+        shown = failing or sorted(self.verdicts, key=lambda verdict: -(verdict.needed_bytes or 0))[:1]
+        words = {"within": "within", "over": "over", "unknown": "not confirmed"}
+        return [f"{words[verdict.status]}: {self.labels[verdict.graph]}: {verdict.message}" for verdict in shown]

@@ -1,0 +1,91 @@
+"""The analysis as SARIF 2.1.0, which code scanning services read."""
+
+import hashlib
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from fxlens.model import Graph
+from planners.analysis import all_rules
+from planners.findings import Finding, Rule, Severity
+from viewer.report.outcome import Outcome
+from viewer.report.wording import printable, source_line
+
+_LEVELS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.INFO: "note"}
+_MOST_NODES = 50
+_BUDGET = Rule("max-peak", Severity.ERROR, "A graph needs more memory than --max-peak allows, or its need is unknown.")
+
+
+def as_sarif(outcome: Outcome, upload: Path) -> dict[str, Any]:
+    """`upload` is the location of a result for which neither a source line nor a graph's own file is known."""
+    results = [_result(outcome, at, finding, upload) for at, finding in outcome.placed_findings()]
+    for verdict in outcome.verdicts:
+        if verdict.status != "within":
+            message = f"Budget of {outcome.budget:,} bytes: {verdict.message}"
+            results.append(_result(outcome, verdict.graph, Finding(_BUDGET.name, Severity.ERROR, [], message), upload))
+    rules = all_rules() | {_BUDGET.name: _BUDGET}
+    notices = [("warning", f"Not checked: {line}") for line in outcome.not_checked()]
+    notices += [("note", line) for line in outcome.notes()]
+    driver = {"name": "fxlens", "version": version("fxlens"), "rules": [_rule(rule) for rule in rules.values()]}
+    invocation = {
+        "executionSuccessful": True,
+        "toolExecutionNotifications": [{"level": level, "message": _message([text])} for level, text in notices],
+    }
+    return {
+        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
+        "version": "2.1.0",
+        "runs": [{"tool": {"driver": driver}, "invocations": [invocation], "results": results}],
+    }
+
+
+def _rule(rule: Rule) -> dict[str, Any]:
+    summary = " ".join(rule.help.partition("\n\n")[0].split())
+    return {
+        "id": rule.name,
+        "shortDescription": {"text": summary},
+        "fullDescription": {"text": summary},
+        "help": {"text": rule.help},
+        "defaultConfiguration": {"level": _LEVELS[rule.severity]},
+    }
+
+
+def _result(outcome: Outcome, position: int, finding: Finding, upload: Path) -> dict[str, Any]:
+    label = outcome.labels[position]
+    known = msgspec.json.encode(outcome.as_known(position, finding))
+    location: dict[str, Any] = {"physicalLocation": _physical_location(outcome.graphs[position], finding, upload)}
+    if finding.nodes:
+        location["logicalLocations"] = [
+            {"name": name, "fullyQualifiedName": "/".join([label, *finding.subgraph, name])}
+            for name in dict.fromkeys(finding.nodes[:_MOST_NODES])
+        ]
+    lines = [finding.message, f"Graph: {label}", *finding.evidence, finding.fix and f"Fix: {finding.fix}"]
+    return {
+        "ruleId": finding.rule,
+        "level": _LEVELS[finding.severity],
+        "message": _message(lines),
+        "locations": [location],
+        "partialFingerprints": {"fxlens/v1": hashlib.sha256(known).hexdigest()[:32]},
+    }
+
+
+def _physical_location(graph: Graph, finding: Finding, upload: Path) -> dict[str, Any]:
+    if (source := source_line(graph, finding)) and source.file:
+        return {"artifactLocation": {"uri": _uri(source.file)}, "region": {"startLine": max(1, source.line or 1)}}
+    return {"artifactLocation": {"uri": _uri(graph.file or str(upload))}, "region": {"startLine": 1}}
+
+
+def _uri(file: str) -> str:
+    """Relative to the working folder where it lies inside it, which lets a forge annotate the line."""
+    path = Path(printable(file))
+    if path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    return path.as_uri() if path.is_absolute() else quote(path.as_posix())
+
+
+def _message(lines: list[str]) -> dict[str, str]:
+    """SARIF reads `[a](b)` as a link even in plain text, and some services read tags. A word joiner stops both."""
+    text = "\n".join(printable(line) for line in lines if line)
+    return {"text": text.replace("](", "]\u2060(").replace("<", "<\u2060")}

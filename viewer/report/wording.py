@@ -1,0 +1,74 @@
+"""Phrases that every form of report shares."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from fxlens.model import Bundle, Graph, SourceLine
+from fxlens.sizes import format_bytes
+from planners.findings import Finding, Severity
+from planners.memory.profile import MemoryProfile
+from viewer.text import count
+
+# Control characters, the marks that reorder text, and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """One line in which nothing can move a terminal's cursor or change its state."""
+    return _UNPRINTABLE.sub(lambda found: " " if found[0] in "\n\t" else ascii(found[0])[1:-1], text)
+
+
+def graph_labels(bundle: Bundle) -> list[str]:
+    """A distinct label for each graph."""
+    labels = [_label(graph) for graph in bundle.graphs]
+    uses = Counter(labels)
+    return [label if uses[label] == 1 else f"{label} #{at + 1}" for at, label in enumerate(labels)]
+
+
+def _label(graph: Graph) -> str:
+    details = [
+        graph.phase if graph.phase != graph.name else None,
+        graph.stage,
+        graph.after_pass and f"after {graph.after_pass}",
+        graph.compile_id and f"compile {graph.compile_id}",
+        None if graph.rank is None else f"rank {graph.rank}",
+    ]
+    return f"{graph.name} ({', '.join(filter(None, details))})" if any(details) else graph.name
+
+
+def some(names: Sequence[str], limit: int = 4) -> str:
+    rest = len(names) - limit
+    return ", ".join(names) if rest <= 1 else f"{', '.join(names[:limit])} and {rest:,} more"
+
+
+def tally(findings: Iterable[Finding]) -> str:
+    """Such as `2 errors, 1 warning`."""
+    counts = Counter(finding.severity for finding in findings)
+    nouns = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.INFO: "remark"}
+    return ", ".join(count(counts[severity], nouns[severity]) for severity in Severity if counts[severity])
+
+
+def memory_summary(graph: Graph, profile: MemoryProfile) -> str:
+    floor = "at least " if profile.unknown_sizes else ""
+    text = f"peak {floor}{format_bytes(profile.peak_bytes)} at {graph.nodes[profile.peak_position].name}"
+    text += f", on top of {format_bytes(profile.resident_bytes)} resident"
+    if profile.inductor_peak_bytes is not None:
+        text += f"; Inductor estimates {format_bytes(profile.inductor_peak_bytes)}"
+    if profile.unknown_sizes:
+        text += f"; a floor, with {count(profile.unknown_sizes, 'tensor')} of unknown size"
+    return text
+
+
+def holder(graph: Graph, finding: Finding) -> Graph:
+    """The graph or subgraph that holds a finding's nodes."""
+    for key in finding.subgraph:
+        graph = graph.subgraphs.get(key, graph)
+    return graph
+
+
+def source_line(graph: Graph, finding: Finding) -> SourceLine | None:
+    """That of the first of the finding's nodes that has one."""
+    graph = holder(graph, finding)
+    nodes = (graph.index.node(name) for name in finding.nodes if name in graph.index.position)
+    return next((part.source for node in nodes for part in (node, *node.members) if part.source), None)
