@@ -1,0 +1,1 @@
+"""Shares, their revisions and their comments, in SQLite or PostgreSQL."""
