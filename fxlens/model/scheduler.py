@@ -22,6 +22,11 @@ class BufferFacts(Struct, omit_defaults=True, gc=False):
     """The buffer that it overwrites, and is from then on the name of."""
     users: list[str] | None = None
     """For a MultiOutputLayout: the unfused nodes that Inductor lists as users, those of its aliases included."""
+    reduction: bool = False
+    """Its loop has reduction ranges."""
+    overwritable: list[str] = []
+    """In read order, the buffers that its loop, and every loop fused with it, reads just as this one is written."""
+    unaligned: bool = False
     alloc_bytes: int | None = None
     """As the simulator JSON records it, which has no shapes."""
     free_bytes: int | None = None

@@ -12,8 +12,8 @@ _BUFFER = re.compile(r"(\w+): (\w+)$")
 _LOOP_LINE = re.compile(r"\w+ = |def \w+\(self|return\b")
 _BANNERS = {"BEFORE FUSION": "pre_fusion", "AFTER FUSION": "post_fusion"}
 _LISTS = {"writes", "unmet_dependencies", "met_dependencies", "users", "aliases", "mutations"}
-_KEPT = {*_LISTS, "layout", "node.kernel"}
-_PASSED_OVER = {"min_input_distance", "max_input_distance", "group.device", "group.iteration", "sizes"}
+_KEPT = {*_LISTS, "layout", "sizes", "node.kernel"}
+_PASSED_OVER = {"min_input_distance", "max_input_distance", "group.device", "group.iteration"}
 
 
 @dataclass(slots=True)

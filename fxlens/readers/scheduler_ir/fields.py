@@ -53,6 +53,16 @@ def parse_dependencies(text: str, met: bool, overwritten: bool) -> list[Edge]:
     return edges
 
 
+def parse_accesses(text: str) -> list[tuple[str, str]]:
+    """Each dependency's buffer, with its index and ranges as text; empty text if it has none."""
+    parts = _DEPENDENCY.split(text)
+    return [
+        (parts[at + 1], parts[at + 2].partition("}")[0] if parts[at] == "Memory" else "")
+        for at in range(1, len(parts), 3)
+        if parts[at] != "Weak"
+    ]
+
+
 @lru_cache(maxsize=4096)
 def _elements(access: str) -> Dim | None:
     """The product of the ranges that the index uses, from `, 64*c0 + c1, {c0: 8, c1: 64})`."""

@@ -5,7 +5,7 @@ import re
 from fxlens.model import Edge, Node, Value, ValueKind
 from fxlens.model.scheduler import BufferFacts
 from fxlens.readers.scheduler_ir.entries import Entry
-from fxlens.readers.scheduler_ir.fields import parse_dependencies, parse_layout
+from fxlens.readers.scheduler_ir.fields import parse_accesses, parse_dependencies, parse_layout
 
 QUOTED = re.compile(r"'([^']*)'")
 _KINDS = {"MultiOutputLayout": ValueKind.TUPLE, "NoneLayout": ValueKind.OTHER}
@@ -15,7 +15,31 @@ _NAMED_OPERATIONS = 3
 
 
 def node_of(entry: Entry, layouts: dict[str, str]) -> Node:
-    members = [node_of(member, layouts) for member in entry.members]
+    node = _node(entry, layouts)
+    loops = zip(entry.members or [entry], node.members or [node], strict=True)
+    _describe_loops([(part, made) for part, made in loops if part.inner_classes == ["ComputedBuffer"]])
+    return node
+
+
+def _describe_loops(loops: list[tuple[Entry, Node]]) -> None:
+    """Adds the facts that decide whether a loop may write over one of its inputs."""
+    ways: dict[str, set[str]] = {}
+    reads = []
+    for part, _ in loops:
+        listed = (part.fields.get((part.name, key), "") for key in ("unmet_dependencies", "met_dependencies"))
+        reads.append(dict(accesses := parse_accesses("".join(listed))))
+        for name, way in accesses:
+            ways.setdefault(name, set()).add(way)
+    for (part, node), own in zip(loops, reads, strict=True):
+        writes = parse_accesses(part.fields.get((part.name, "writes"), ""))
+        if len(node.outputs) == 1 and (facts := node.outputs[0].buffer):
+            facts.reduction = not part.fields.get((part.name, "sizes"), "[])").endswith(("[])", "())"))
+            if len(writes) == 1 and (written := writes[0][1]):
+                facts.overwritable = [name for name in part.layouts | own if name in own and ways[name] == {written}]
+
+
+def _node(entry: Entry, layouts: dict[str, str]) -> Node:
+    members = [_node(member, layouts) for member in entry.members]
     if members:
         outputs = [value for member in members for value in member.outputs]
     else:
