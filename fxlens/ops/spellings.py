@@ -23,8 +23,17 @@ _OPERATORS = {
     "setitem": Signature("-", writes=(FIRST,)),
 }
 CAST_METHODS = {
-    "float": "f32", "double": "f64", "half": "f16", "bfloat16": "bf16", "bool": "b8",
-    "long": "i64", "int": "i32", "short": "i16", "char": "i8", "byte": "u8", "cfloat": "c64",
+    "float": "f32",
+    "double": "f64",
+    "half": "f16",
+    "bfloat16": "bf16",
+    "bool": "b8",
+    "long": "i64",
+    "int": "i32",
+    "short": "i16",
+    "char": "i8",
+    "byte": "u8",
+    "cfloat": "c64",
 }
 _METHODS = {
     **dict.fromkeys([*CAST_METHODS, "type", "cpu", "cuda", "xpu"], CAST),

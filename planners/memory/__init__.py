@@ -1,8 +1,18 @@
-"""The memory pass."""
+"""The memory pass: the bytes alive at every node."""
 
-from fxlens.model import Graph
+from fxlens.model import Bundle, Graph
 from planners.findings import NotChecked, PassResult
+from planners.memory.model import memory_profile, profile_or_reason, reordered
+from planners.memory.training import mark_saved
+
+__all__ = ["check", "check_bundle", "memory_profile", "reordered"]
 
 
 def check(graph: Graph) -> PassResult:
-    return PassResult(not_checked=[NotChecked("memory", "This pass is not built yet.")])
+    profile, reason = profile_or_reason(graph)
+    return PassResult(figures=profile) if profile else PassResult(not_checked=[NotChecked("memory", reason)])
+
+
+def check_bundle(bundle: Bundle, results: list[PassResult]) -> PassResult:
+    mark_saved(bundle.graphs, [result.figures for result in results])
+    return PassResult()

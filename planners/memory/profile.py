@@ -1,22 +1,33 @@
 """The result of the memory pass."""
 
+from collections.abc import Iterable
+from itertools import accumulate
+
 from msgspec import Struct
+
+CATEGORIES = ("saved", "temporary", "communication", "output")
 
 
 class Block(Struct, gc=False):
-    """One storage, and the stretch of the order in which it is alive. Nodes are known by position."""
+    """One storage, and the stretch of the order in which it is alive. Nodes are known by position.
+
+    Where compiled code hands a storage on from one buffer to the next, each of them has a block.
+    """
 
     name: str
     size: int
     first: int
-    """Its producer; -1 if it is alive when the graph starts."""
+    """Its producer, or the first node that shares a C++ call with that; -1 if it is alive when the graph starts."""
     last: int
     users: list[int] = []
     """Every node that keeps it alive, directly or through a view."""
     kept: bool = False
     """It outlives the graph, whatever the order."""
     category: str = "temporary"
+    """One of `CATEGORIES`."""
     device: str | None = None
+    reuses: str | None = None
+    """The buffer whose storage it took over."""
 
 
 class MemoryProfile(Struct):
@@ -30,3 +41,16 @@ class MemoryProfile(Struct):
     inductor_curve: list[int] | None = None
     inductor_peak_bytes: int | None = None
     notes: list[str] = []
+    basis: str = "eager"
+    """eager: node by node; wrapper: a replay of the generated code; predicted: what Inductor would generate;
+    inductor: Inductor's own estimate, for a file that holds nothing more."""
+    resident_by_device: dict[str | None, int] = {}
+
+
+def curve_of(blocks: Iterable[Block], length: int) -> list[int]:
+    change = [0] * (length + 1)
+    for block in blocks:
+        change[block.first if block.first > 0 else 0] += block.size
+        change[block.last + 1] -= block.size
+    change.pop()
+    return list(accumulate(change))

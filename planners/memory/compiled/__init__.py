@@ -1,0 +1,1 @@
+"""The memory of the code that Inductor generates for a scheduler graph."""

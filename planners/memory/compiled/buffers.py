@@ -1,0 +1,160 @@
+"""The facts about a scheduler graph's storages that hold in every order."""
+
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from fxlens.model import Graph, Node, Value, ValueKind
+from fxlens.ops.spellings import of_function
+from planners.memory.compiled.calls import is_pick
+from planners.memory.ledger import Ledger, communicating_targets, is_backward, is_resident_name
+from planners.memory.profile import Block
+from planners.memory.unread import unread_result
+from planners.storages import storages
+
+_NO_STORAGE = ("NoneLayout", "MultiOutputLayout")
+
+
+class Buffer(Struct, gc=False):
+    """A storage, before any of it is reused."""
+
+    value: Value
+    size: int | None
+    first: int
+    """The node that needs it first; -1 for an input."""
+    users: list[int]
+    """In ascending order."""
+    kept: bool = False
+    category: str = "temporary"
+    internal: bool = False
+    """Only its own fused node uses it, so it needs no memory."""
+
+    def block(self, name: str, first: int, last: int, reuses: str | None = None) -> Block:
+        return Block(name, self.size or 0, first, last, self.users, self.kept, self.category, self.value.device, reuses)
+
+
+@dataclass
+class BufferPlan:
+    of: dict[str, str]
+    """For each name, the storage."""
+    buffers: dict[str, Buffer] = field(default_factory=dict)
+    """By storage. The resident inputs are left out."""
+    results: dict[str, list[str]] = field(default_factory=dict)
+    """For each tuple, the storages that its kernel allocates, those that nothing reads included."""
+    shared_inputs: set[str] = field(default_factory=set)
+    """The storages that several inputs are views of."""
+
+
+def buffer_plan(graph: Graph, ledger: Ledger) -> BufferPlan:
+    """It also enters the resident inputs in `ledger`."""
+    plan = BufferPlan(storages(graph).of)
+    of, buffers, size_of = plan.of, plan.buffers, ledger.sizer.of
+    _add_inputs(graph, plan, ledger)
+    users: dict[str, list[int]] = {name: buffer.users for name, buffer in buffers.items()}
+    earliest: dict[str, int] = {}
+    tuples: list[tuple[int, Value]] = []
+    for at, node in enumerate(graph.nodes):
+        for value in node.outputs:
+            name = value.name
+            if of[name] != name:
+                earliest.setdefault(of[name], at)
+                users.setdefault(of[name], []).append(at)
+            elif value.shape is None and (
+                value.kind != "unknown" or (value.buffer and value.buffer.layout in _NO_STORAGE)
+            ):
+                if value.kind is ValueKind.TUPLE:
+                    tuples.append((at, value))
+            else:
+                buffers[name] = Buffer(value, size_of(value), earliest.get(name, at), users.setdefault(name, []))
+        for edge in node.reads:
+            if edge.keeps_alive:
+                if (readers := users.get(storage := of.get(edge.value, ""))) is None:
+                    users[storage] = [at]
+                elif not readers or readers[-1] != at:
+                    readers.append(at)
+    for at, value in reversed(tuples):
+        _add_results(graph, plan, ledger, at, value, users.get(value.name, []))
+    for name in graph.outputs:
+        if buffer := buffers.get(of.get(name, "")):
+            buffer.kept, buffer.category = True, "output"
+    communicating = communicating_targets(graph)
+    for at, node in enumerate(graph.nodes):
+        if node.members or (node.outputs and not users.get(node.outputs[0].name, True)):
+            _mark_internal(node, at, buffers)
+        elif communicating and node.target in communicating:
+            for name in (name for value in node.outputs for name in plan.results.get(value.name, [of[value.name]])):
+                if (buffer := buffers.get(name)) and not buffer.kept:
+                    buffer.category = "communication"
+    return plan
+
+
+def _add_inputs(graph: Graph, plan: BufferPlan, ledger: Ledger) -> None:
+    backward = is_backward(graph)
+    resident = {
+        plan.of[value.name]
+        for value in graph.inputs
+        if not backward
+        or is_resident_name(value.name)
+        or is_resident_name(value.storage or "")
+        or (value.buffer and value.buffer.type == "ConstantBuffer")
+    }
+    for value in graph.inputs:
+        name = value.name
+        if plan.of[name] != name:
+            plan.shared_inputs.add(plan.of[name])
+            continue
+        if value.kind in (ValueKind.SCALAR, ValueKind.OTHER):
+            continue
+        size = ledger.sizer.of(value)
+        if name in resident:
+            ledger.add_resident(size, value.device)
+            continue
+        if value.storage is None and size:
+            # Saved slices of one tensor each span all of it; by their elements they add up to it once.
+            size = min(size, ledger.sizer.of_layout(value.dtype, value.shape, None) or size)
+        plan.buffers[name] = Buffer(value, size, -1, [], category="temporary" if "tangents_" in name else "saved")
+
+
+def _add_results(graph: Graph, plan: BufferPlan, ledger: Ledger, at: int, whole: Value, takers: list[int]) -> None:
+    """A kernel allocates all of its results at once, and its tuple holds them until the last is taken out."""
+    picked = [graph.nodes[taker].outputs[0] for taker in takers if is_pick(graph.nodes[taker])]
+    names = [name for part in picked for name in plan.results.get(part.name, [part.name]) if name in plan.buffers]
+    for item, part in _unread(graph.nodes[at], whole, picked):
+        names.append(name := f"{whole.name}[{item}]")
+        plan.buffers[name] = Buffer(part, ledger.sizer.of(part), at, [])
+    for name in names:
+        buffer = plan.buffers[name]
+        buffer.first = at
+        # With very many results, the last taker stands for all, or the lists would grow quadratically.
+        buffer.users[:] = sorted({*buffer.users, *(takers if len(takers) < 32 else takers[-1:])})
+    plan.results[whole.name] = names
+
+
+def _unread(kernel: Node, whole: Value, picked: list[Value]) -> list[tuple[int, Value]]:
+    if whole.items:
+        left = [(part.dtype, part.shape) for part in picked]
+        unread = []
+        for item, part in enumerate(whole.items):
+            if (part.dtype, part.shape) in left:
+                left.remove((part.dtype, part.shape))
+            elif part.shape is not None and not any(other.kind is ValueKind.TUPLE for other in picked):
+                unread.append((item, part))
+        return unread
+    known = of_function(kernel.target)
+    if known is None or len(picked) != 1 or known.results[:2] != "TT":
+        return []
+    item = 0 if picked[0].dtype == "i64" else 1
+    part = unread_result(kernel, item, {1 - item: picked[0]})
+    return [(item, part)] if part and part.kind is ValueKind.TENSOR else []
+
+
+def _mark_internal(node: Node, at: int, buffers: dict[str, Buffer]) -> None:
+    if "Extern" in node.op:
+        return
+    overwritten = {name for value in node.outputs if value.buffer for name in value.buffer.mutates}
+    for value in node.outputs:
+        buffer = buffers.get(value.name)
+        if buffer and not buffer.kept and buffer.first == at and (not buffer.users or buffer.users[-1] == at):
+            # A C++ loop stores a reduction's result even if only the same loop reads it.
+            stored = value.device == "cpu" and value.buffer is not None and value.buffer.reduction
+            buffer.internal = not stored and value.name not in overwritten

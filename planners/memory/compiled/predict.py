@@ -1,0 +1,110 @@
+"""What Inductor would allocate, overwrite and reuse for a scheduler graph in its order."""
+
+from collections.abc import Hashable
+
+from fxlens.model import Graph, Node, Value
+from planners.memory.compiled.buffers import Buffer, BufferPlan
+from planners.memory.compiled.calls import call_spans, is_nop
+from planners.memory.compiled.headroom import Headroom
+from planners.memory.ledger import Ledger
+from planners.memory.profile import Block
+
+_FILLS_A_BUFFER = {"ExternKernelOut", "RandomSeeds", "DeviceCopy"}
+"""The extern kernels that the wrapper allocates for. The others allocate for themselves."""
+_SMALLEST_SHARE = 0.95
+"""A result may overwrite an input that is a little larger."""
+
+
+def predict(graph: Graph, plan: BufferPlan, ledger: Ledger, estimate: list[int]) -> None:
+    """`estimate` is Inductor's own curve, by which it decides what to reuse."""
+    nodes, buffers, of = graph.nodes, plan.buffers, plan.of
+    starts, ends = call_spans(graph)
+    headroom = Headroom(estimate)
+    end = len(nodes) - 1
+    born: list[list[tuple[str, Buffer]]] = [[] for _ in range(len(nodes) + 1)]
+    for entry in buffers.items():
+        born[entry[1].first].append(entry)
+    alive: dict[str, Block] = {}
+    dying: dict[int, list[str]] = {}
+    pools: dict[Hashable, list[Block]] = {}
+    blocks = ledger.blocks
+
+    for name, buffer in born.pop():
+        last = end if buffer.kept or not buffer.users else ends[buffer.users[-1]]
+        alive[name] = block = buffer.block(name, -1, last)
+        blocks.append(block)
+    for at, node in enumerate(nodes):
+        first, extern = starts[at], "Extern" in node.op
+        for name, buffer in born[at]:
+            facts, users = buffer.value.buffer, buffer.users
+            old = None
+            if facts and facts.overwritable and not extern:
+                old = _overwritten(graph, plan, at, buffer, facts.overwritable, alive)
+            if old is None:
+                if buffer.internal:
+                    continue
+                if not extern or (facts and (facts.type in _FILLS_A_BUFFER or facts.type == "ConcatKernel")):
+                    pool = pools.get(_reuse_key(buffer))
+                    if pool and headroom.hold(buffer.size or 0, pool[-1].last + 1, at - 1):
+                        old = pool.pop()
+            last = end if buffer.kept else ends[users[-1] if users and users[-1] > at else at]
+            alive[name] = block = buffer.block(name, first, last)
+            if old is not None:
+                old.last = first - 1
+                block.size, block.reuses = old.size, old.reuses if old.first >= first else old.name
+            blocks.append(block)
+            if not buffer.kept:
+                dying.setdefault(last, []).append(name)
+        if at in dying:
+            for name in sorted(dying.pop(at)):
+                if (dead := alive.pop(name, None)) and name in of:
+                    pools.setdefault(_reuse_key(buffers[name]), []).append(dead)
+    ledger.unknown += [name for name, buffer in buffers.items() if buffer.size is None and not buffer.internal]
+    ledger.blocks = [block for block in blocks if block.last >= block.first and block.last >= 0]
+
+
+def _reuse_key(buffer: Buffer) -> Hashable:
+    value = buffer.value
+    return buffer.size, value.dtype, value.device, _symbolic_part(value), value.buffer and value.buffer.unaligned
+
+
+def _symbolic_part(value: Value) -> Hashable:
+    """Two sizes that are equal only for today's values of the symbols are not the same size."""
+    if value.shape is None or str not in map(type, value.shape):
+        return None
+    factors = (factor for size in value.shape if isinstance(size, str) for factor in size.split("*"))
+    return tuple(sorted(factor for factor in factors if not factor.strip().isdigit()))
+
+
+def _overwritten(
+    graph: Graph, plan: BufferPlan, at: int, result: Buffer, candidates: list[str], alive: dict[str, Block]
+) -> Block | None:
+    """The input that dies as `result` is written, and whose storage it takes."""
+    new = result.value
+    for name in candidates:
+        old = plan.buffers.get(name)
+        if old is None or name not in alive or old.kept or not old.users or old.users[-1] != at:
+            continue
+        value = old.value
+        if (value.dtype, value.device) != (new.dtype, new.device) or old.size is None or result.size is None:
+            continue
+        if not _SMALLEST_SHARE * old.size <= result.size <= old.size or _symbolic_part(value) != _symbolic_part(new):
+            continue
+        if old.first < 0 and (old.category != "saved" or name in plan.shared_inputs):
+            continue  # Of the inputs, only saved tensors with a storage of their own are donated.
+        if old.first >= 0 and is_nop(graph.nodes[graph.index.producer[name]]):
+            continue
+        if _reads_last(graph.nodes[at], new.name, name):
+            return alive.pop(name)
+    return None
+
+
+def _reads_last(node: Node, result: str, name: str) -> bool:
+    """Whether every other member of a fused node that reads `name` is an ancestor of the one that writes `result`."""
+    needed = {result}
+    for member in reversed(node.members):
+        if any(value.name in needed for value in member.outputs):
+            needed.update(edge.value for edge in member.reads)
+        elif any(edge.value == name for edge in member.reads):
+            return False
+    return True

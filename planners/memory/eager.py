@@ -1,0 +1,114 @@
+"""The memory of an FX graph that runs node by node and drops each value after its last use."""
+
+import re
+
+from fxlens.model import Graph, Node, Value, ValueKind
+from planners.memory.ledger import Ledger, communicating_targets, is_backward, is_resident_name
+from planners.memory.profile import Block, curve_of
+from planners.memory.sizing import Sizer
+from planners.memory.unread import unread_result
+from planners.storages import Storages, storages
+
+_TENSOR_TYPE = re.compile(r"(\w+)\[([\d, ]{0,200})\]")
+_INPUTS = ("placeholder", "get_attr")
+
+
+def eager_ledger(graph: Graph, is_body: bool = False) -> Ledger:
+    """The inputs of a higher-order op's body are the outer graph's to count."""
+    nodes, found = graph.nodes, storages(graph)
+    ledger = Ledger(Sizer(graph))
+    users = _users(graph, found)
+    frees_inputs = not is_body and is_backward(graph)
+    resident = {found.of[node.name] for node in nodes if node.op in _INPUTS and _stays(node, frees_inputs)}
+    start = next((at for at, node in enumerate(nodes) if node.op != "placeholder"), 0)
+    communicating = communicating_targets(graph)
+    end = len(nodes) - 1
+    for name, (at, value) in found.owners.items():
+        node = nodes[at]
+        if value.shape is None and node.name in found.parts:
+            value = _unannotated_part(node, name, value, found)
+            if value.kind is ValueKind.OTHER:
+                continue
+        size = ledger.sizer.of(value)
+        if name in resident or (node.op in _INPUTS and _stays(node, frees_inputs)):
+            ledger.add_resident(size, value.device)
+            continue
+        if size is None:
+            ledger.unknown.append(name)
+            continue
+        readers = users.get(name) or []
+        first = -1 if node.op == "placeholder" else at
+        last = max(readers[-1] if readers else 0, at, start if first < 0 else 0)
+        block = Block(name, size, first, last, readers, device=value.device)
+        if nodes[last].op == "output" and readers:
+            block.kept, block.category, block.last = True, "output", end
+        elif first < 0 and not name.startswith("tangents_"):
+            block.category = "saved"
+        elif node.target in communicating:
+            block.category = "communication"
+        ledger.blocks.append(block)
+    _add_module_tensors(graph, ledger)
+    if graph.subgraphs:
+        _add_bodies(graph, ledger)
+    return ledger
+
+
+def _stays(node: Node, frees_inputs: bool) -> bool:
+    if node.op == "get_attr" or not frees_inputs:
+        return True
+    return node.role not in ("saved", "tangent") if node.role else is_resident_name(node.name)
+
+
+def _users(graph: Graph, found: Storages) -> dict[str, list[int]]:
+    """By storage, in ascending order. A tuple keeps all of its parts alive."""
+    users: dict[str, list[int]] = {}
+    of, parts = found.of, found.parts
+    distinct = {name: set(held.values()) for name, held in parts.items()}
+    for at, node in enumerate(graph.nodes):
+        for edge in node.reads:
+            if not edge.keeps_alive:
+                continue
+            for storage in distinct[edge.value] if edge.value in parts else (of.get(edge.value, ""),):
+                if (readers := users.get(storage)) is None:
+                    users[storage] = [at]
+                elif readers[-1] != at:
+                    readers.append(at)
+    return users
+
+
+def _unannotated_part(node: Node, name: str, value: Value, found: Storages) -> Value:
+    parts = found.parts[node.name]
+    item = next((item for item, storage in parts.items() if storage == name), 0)
+    siblings = {item: found.owners[storage][1] for item, storage in parts.items() if storage in found.owners}
+    if all(sibling.shape is None for sibling in siblings.values()):
+        return value
+    return unread_result(node, item, siblings) or value
+
+
+def _add_module_tensors(graph: Graph, ledger: Ledger) -> None:
+    fetched = {node.target for node in graph.nodes if node.op == "get_attr"} if graph.modules else set()
+    for path, record in graph.modules.items():
+        for name, spelled in record.tensors.items():
+            if f"{path}.{name}" not in fetched and (parsed := _TENSOR_TYPE.fullmatch(spelled)):
+                shape = tuple(map(int, re.findall(r"\d+", parsed[2])))
+                ledger.add_resident(ledger.sizer.of_layout(parsed[1], shape, None), None)
+
+
+def _add_bodies(graph: Graph, ledger: Ledger) -> None:
+    """What the body of a higher-order op needs beyond its results is alive during that one node."""
+    named = {node.name: node.target for node in graph.nodes if node.op == "get_attr" and node.target in graph.subgraphs}
+    needs: dict[str, int] = {}
+    for target in dict.fromkeys(named.values()):
+        body = graph.subgraphs[target]
+        inner = eager_ledger(body, is_body=True)
+        needs[target] = max(curve_of(inner.blocks, len(body.nodes)), default=0)
+        ledger.unknown += [f"{target}.{name}" for name in inner.unknown]
+        ledger.sizer.missing_symbols |= inner.sizer.missing_symbols
+    made: dict[int, int] = {}
+    for block in ledger.blocks:
+        made[block.first] = made.get(block.first, 0) + block.size
+    for at, node in enumerate(graph.nodes):
+        bodies = [needs[named[edge.value]] for edge in node.reads if edge.value in named]
+        # A mask or score function runs inside the attention kernel, on single elements.
+        if bodies and "flex_attention" not in node.target and (extra := max(bodies) - made.get(at, 0)) > 0:
+            ledger.blocks.append(Block(f"{node.name} (inside)", extra, at, at))

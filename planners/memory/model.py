@@ -1,0 +1,123 @@
+"""Chooses the model of memory that fits a graph, and sums up what it finds."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from fxlens.model import Graph
+from planners.memory.compiled.buffers import buffer_plan
+from planners.memory.compiled.predict import predict
+from planners.memory.compiled.replay import fits, replay
+from planners.memory.eager import eager_ledger
+from planners.memory.inductor import InductorEstimate, inductor_estimate
+from planners.memory.ledger import Ledger
+from planners.memory.profile import MemoryProfile, curve_of
+from planners.memory.sizing import Sizer
+
+_NAMES_SHOWN = 4
+
+
+def memory_profile(graph: Graph) -> MemoryProfile | None:
+    """None if the graph has no sizes."""
+    return profile_or_reason(graph)[0]
+
+
+def reordered(graph: Graph, positions: Sequence[int]) -> Graph:
+    """The graph with its nodes in a new order. No code was generated for that, so its profile is a prediction."""
+    return replace(graph, nodes=[graph.nodes[at] for at in positions], wrapper=[])
+
+
+def profile_or_reason(graph: Graph) -> tuple[MemoryProfile | None, str]:
+    """The profile, or else what to type in or upload to get one."""
+    if not graph.nodes:
+        return None, "The graph has no nodes."
+    estimate = inductor_estimate(graph) if graph.kind == "scheduler" else None
+    ledger = eager_ledger(graph) if estimate is None else _compiled_ledger(graph, estimate)
+    if not any(block.size for block in ledger.blocks) and (ledger.unknown or not ledger.resident):
+        return None, _remedy(graph, ledger)
+    curve = curve_of(ledger.blocks, len(graph.nodes))
+    peak = max(curve)
+    position = curve.index(peak)
+    while graph.nodes[position].op == "placeholder" and curve[position + 1 : position + 2] == [peak]:
+        position += 1
+    profile = MemoryProfile(
+        curve,
+        peak,
+        position,
+        sum(ledger.resident.values()),
+        len(ledger.unknown),
+        ledger.blocks,
+        notes=_notes(graph, ledger),
+        basis=ledger.basis,
+        resident_by_device=dict(ledger.resident),
+    )
+    if estimate:
+        profile.inductor_curve, profile.inductor_peak_bytes = estimate.curve, estimate.peak_bytes
+    return profile, ""
+
+
+def _compiled_ledger(graph: Graph, estimate: InductorEstimate) -> Ledger:
+    ledger = Ledger(Sizer(graph))
+    first = next((value for node in graph.nodes for value in node.outputs), None)
+    if first and first.buffer and first.buffer.alloc_bytes is not None:
+        ledger.basis, ledger.blocks = "inductor", estimate.blocks
+        ledger.notes.append("This file holds only Inductor's own sizes, so the curve is Inductor's estimate.")
+        return ledger
+    plan = buffer_plan(graph, ledger)
+    if fits(graph):
+        ledger.basis = "wrapper"
+        replay(graph, plan, ledger)
+    else:
+        ledger.basis = "predicted"
+        predict(graph, plan, ledger, estimate.curve)
+        if graph.wrapper:
+            ledger.notes.append("The output_code.py that came with this graph belongs to another, and is not used.")
+    if graph.stage == "pre_fusion":
+        ledger.notes.append("Before fusion every node has a buffer of its own; the post-fusion graph is what runs.")
+    if any(buffer.category == "saved" and buffer.value.storage is None for buffer in plan.buffers.values()):
+        ledger.notes.append(
+            "Each saved tensor counts with a storage of its own, though it may be a view of a weight or of another. "
+            "Add the output_code.py of both the forward and the backward graph to tell."
+        )
+    return ledger
+
+
+def _remedy(graph: Graph, ledger: Ledger) -> str:
+    if missing := sorted(ledger.sizer.missing_symbols):
+        flags = " ".join(f"--dim {symbol}=N" for symbol in missing[:_NAMES_SHOWN])
+        return f"The sizes depend on {_listed(missing)}. Type in their values, or pass {flags}."
+    if graph.kind == "scheduler":
+        return "Add the fx_graph_readable.py and output_code.py of the same folder, which hold the sizes of the inputs."
+    if all(node.op == "placeholder" or node.op == "output" or node.target for node in graph.nodes):
+        return (
+            "The file has no shapes. Type in those of the inputs, or pass --inputs 'f32[8,32],i64[8]', "
+            "or upload the text of print_readable()."
+        )
+    return "The nodes have no sizes. Give each a shape and a dtype."
+
+
+def _notes(graph: Graph, ledger: Ledger) -> list[str]:
+    notes = []
+    if unknown := ledger.unknown:
+        has = "tensor has" if len(unknown) == 1 else "tensors have"
+        note = f"The curve is a floor: {len(unknown):,} {has} no known size ({_listed(unknown)})."
+        can_help = ledger.sizer.missing_symbols or graph.kind == "scheduler"
+        notes.append(f"{note} {_remedy(graph, ledger)}" if can_help else note)
+    if ledger.unknown_resident:
+        notes.append(f"The resident bytes leave out the inputs of unknown size: {ledger.unknown_resident:,}.")
+    if ledger.sizer.sharded:
+        notes.append("Bytes are per rank: a tensor with placements counts with its largest shard, any other whole.")
+    if _runs_ahead(graph):
+        notes.append(
+            "A node comes before something that it needs, so the graph cannot run in this order, "
+            "and with a cycle in none. The plot follows the recorded order."
+        )
+    return notes + ledger.notes
+
+
+def _runs_ahead(graph: Graph) -> bool:
+    return any(needed and max(needed) > at for at, needed in enumerate(graph.index.predecessors))
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")

@@ -1,0 +1,265 @@
+"""Which values share memory, and which nodes write to it, in FX and scheduler graphs."""
+
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+from fxlens.model import Arg, Call, Graph, Name, Node, Ref, Seq, Value, ValueKind
+from fxlens.model.index import GraphIndex
+from fxlens.ops import Effects, argument, effects, op_name
+from fxlens.ops.spellings import CAST_METHODS, of_function
+from fxlens.sizes import dtype_abbreviation
+from planners.strides import Layouts, channels_last, contiguous, same_layout, viewed
+
+_GETITEM = ("operator.getitem", "_operator.getitem")
+_RESULT_FIELDS = {"values": 0, "indices": 1}
+_NO_TENSOR = (ValueKind.SCALAR, ValueKind.OTHER)
+_LAYOUT_DECIDES = {"reshape", "reshape_as", "flatten", "contiguous", "ravel"}
+
+
+@dataclass
+class Storages:
+    of: dict[str, str] = field(default_factory=dict)
+    """For every value, its storage. A storage is named after the value that owns it."""
+    writes: dict[int, list[str]] = field(default_factory=dict)
+    """By node position: the storages that existed before the node, and that it overwrites."""
+    parts: dict[str, dict[int, str]] = field(default_factory=dict)
+    """For each tuple of an FX graph: the storage of each tensor in it."""
+    owners: dict[str, tuple[int, Value]] = field(default_factory=dict)
+    """For each tensor storage of an FX graph: the node that makes it, and its owner."""
+
+
+_KNOWN: WeakKeyDictionary[GraphIndex, Storages] = WeakKeyDictionary()
+
+
+def storages(graph: Graph) -> Storages:
+    """It works without shapes too; an op that copies only sometimes then counts as a view."""
+    if (known := _KNOWN.get(graph.index)) is None:
+        known = _KNOWN[graph.index] = _FxTracer(graph).trace() if graph.kind == "fx" else _of_buffers(graph)
+    return known
+
+
+def _of_buffers(graph: Graph) -> Storages:
+    recorded: dict[str, str] = {}
+    of = {value.name: recorded.setdefault(value.storage or value.name, value.name) for value in graph.inputs}
+    shared: dict[str, str] = {}
+    written = []
+    for at, node in enumerate(graph.nodes):
+        for value in node.outputs:
+            of[value.name] = value.name
+            if (facts := value.buffer) is None:
+                continue
+            if facts.mutates:
+                shared[value.name] = facts.mutates[0]
+                written.append((at, facts.mutates))
+            elif facts.aliases and _really_aliases(graph, value, facts.aliases[0]):
+                shared[value.name] = facts.aliases[0]
+    for start in list(shared):
+        chain, name = [], start
+        while name in shared:
+            chain.append(name)
+            name = shared.pop(name)
+        of.update(dict.fromkeys(chain, of.get(name, name)))
+    writes: dict[int, list[str]] = {}
+    for at, names in written:
+        writes.setdefault(at, []).extend(of.get(name, name) for name in names)
+    return Storages(of, writes)
+
+
+def _really_aliases(graph: Graph, value: Value, base: str) -> bool:
+    """Inductor lists what a kernel writes among the aliases of its results, even of new ones."""
+    if value.buffer and value.buffer.layout == "NonOwningLayout":
+        return True
+    is_part = value.buffer is not None and value.buffer.type == "MultiOutput"
+    if (at := graph.index.producer.get(base if is_part else value.name)) is None:
+        return True
+    kernel = graph.nodes[at]
+    if known := of_function(kernel.target):
+        return any(known.aliases)
+    return not any(other.buffer and other.buffer.mutates for other in kernel.outputs)
+
+
+def picked_item(node: Node) -> int | None:
+    """Which item `node` takes, if its first argument should be a tuple."""
+    if len(node.args) == 2 and type(node.args[0]) is Ref:
+        key = node.args[1]
+        if node.target in _GETITEM and type(key) is int:
+            return key
+        if node.target.endswith("getattr") and isinstance(key, str):
+            return _RESULT_FIELDS.get(key)
+    return None
+
+
+class _FxTracer:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._values = graph.index.values
+        self._found = Storages()
+        self._recorded: dict[str, str] = {}
+        self._picks: dict[str, dict[int, Value]] = {}
+        self._plain: set[str] = set()
+        """The values that are known to hold no tensor."""
+        self._layouts = Layouts(graph)
+
+    def trace(self) -> Storages:
+        graph, found = self._graph, self._found
+        for node in graph.nodes:
+            if node.outputs and (item := picked_item(node)) is not None:
+                self._picks.setdefault(node.args[0].name, {}).setdefault(item, node.outputs[0])  # type: ignore[union-attr]
+        targets = {node.target for node in graph.nodes if node.outputs and node.outputs[0].stride is None}
+        follow = any(not _LAYOUT_DECIDES.isdisjoint(target.split(".")) for target in targets)
+        for at, node in enumerate(graph.nodes):
+            if not node.outputs:
+                continue
+            value = node.outputs[0]
+            found.of[value.name] = value.name
+            if node.op in ("placeholder", "get_attr"):
+                self._add_input(at, node, value)
+                continue
+            effect = effects(node, graph.modules)
+            if effect and effect.writes and (written := self._held_by(effect.writes)):
+                found.writes[at] = written
+            base = self._add_result(at, node, value, effect)
+            if follow:
+                self._layouts.follow(node, effect, base)
+        return found
+
+    def _held_by(self, names: tuple[str, ...]) -> list[str]:
+        found = self._found
+        held = [
+            storage
+            for name in names
+            if name not in self._plain
+            for storage in (found.parts[name].values() if name in found.parts else [found.of.get(name, name)])
+        ]
+        return list(dict.fromkeys(held))
+
+    def _add_input(self, at: int, node: Node, value: Value) -> None:
+        if value.kind in _NO_TENSOR or (node.op == "get_attr" and node.target in self._graph.subgraphs):
+            self._plain.add(value.name)
+        elif value.items:
+            self._add_tuple(at, node, value, None)
+        else:
+            identity = value.storage or (f"self.{node.target}" if node.op == "get_attr" else None)
+            owner = value.name if identity is None else self._recorded.setdefault(identity, value.name)
+            self._found.of[value.name] = owner
+            self._found.owners.setdefault(owner, (at, value))
+
+    def _add_result(self, at: int, node: Node, value: Value, effect: Effects | None) -> str | None:
+        """Returns the value that the result is a view of, if it is one."""
+        found, name = self._found, value.name
+        first = node.reads[0].value if node.reads else ""
+        if first in found.parts and (node.target in _GETITEM or node.target.endswith("getattr")):
+            self._add_part(at, node, value, first)
+            return first
+        if value.shape is None and value.kind is not ValueKind.TENSOR:
+            if self._holds_no_tensor(at, node, value, effect):
+                self._plain.add(name)
+                return None
+            results = effect.results if effect else "?"
+            if value.kind is ValueKind.TUPLE or results not in ("T", "?") or (results == "?" and name in self._picks):
+                self._add_tuple(at, node, value, effect)
+                return effect.alias_of(0) if effect else None
+        base = self._base(node, value, effect, 0)
+        if base is None:
+            found.owners[name] = at, value
+        else:
+            found.of[name] = found.of.get(base, base)
+        return base
+
+    def _holds_no_tensor(self, at: int, node: Node, value: Value, effect: Effects | None) -> bool:
+        if value.kind is not ValueKind.UNKNOWN:
+            return value.kind in _NO_TENSOR
+        if effect is None:
+            return not self._graph.index.successors[at]
+        if not effect.results.strip("-"):
+            return True
+        return "operator." in node.target and all(edge.value in self._plain for edge in node.reads)
+
+    def _add_tuple(self, at: int, node: Node, value: Value, effect: Effects | None) -> None:
+        found = self._found
+        picks = self._picks.get(value.name, {})
+        results = effect.results if effect and effect.results not in ("T", "L", "?") else ""
+        count = len(value.items) or len(results)
+        picks = {item % count if count else item: pick for item, pick in picks.items()}
+        parts = found.parts[value.name] = {}
+        for item in range(count) or sorted(picks) or range(bool(effect and effect.aliases)):
+            part = value.items[item] if value.items else picks.get(item) or Value(f"{value.name}[{item}]")
+            if part.kind in _NO_TENSOR or results[item : item + 1] == "-":
+                continue
+            if (base := self._base(node, part, effect, item)) is None:
+                owner = picks[item].name if item in picks else f"{value.name}[{item}]"
+                found.owners[owner] = at, part
+            else:
+                owner = found.of.get(base, base)
+            parts[item] = found.of[f"{value.name}[{item}]"] = owner
+
+    def _add_part(self, at: int, node: Node, value: Value, whole: str) -> None:
+        found, parts = self._found, self._found.parts[whole]
+        item = picked_item(node)
+        if item is None and value.shape is None:  # A slice of the tuple.
+            found.parts[value.name] = dict(enumerate(parts.values()))
+        elif item in parts or (parts and (item is None or item < 0)):
+            ordered = list(parts.values())
+            found.of[value.name] = parts.get(item or 0) or ordered[(item or 0) % len(ordered)]
+        elif value.shape is None:
+            self._plain.add(value.name)
+        else:
+            found.owners[value.name] = at, value
+
+    def _base(self, node: Node, value: Value, effect: Effects | None, item: int) -> str | None:
+        if effect is None:
+            if value.storage is None:
+                return None
+            inputs = (self._values.get(edge.value) for edge in node.reads)
+            return next((other.name for other in inputs if other and other.storage == value.storage), None)
+        if not effect.aliases or (base := effect.alias_of(item)) is None or base in self._plain:
+            return None
+        source = self._values.get(base)
+        if effect.condition is None or source is None:
+            return base
+        if value.storage is not None and source.storage is not None:
+            return base if value.storage == source.storage else None
+        return base if self._is_view(node, effect.condition, source, value) else None
+
+    def _is_view(self, node: Node, condition: str, source: Value, result: Value) -> bool:
+        if condition == "basic index":
+            index = argument(node, 1, "index")
+            parts = index.items if isinstance(index, Seq) and index.is_tuple else [index]
+            return not any(map(self._is_advanced_index, parts))
+        if condition == "same type" and (not _keeps_type(node, source, result) or "format" not in str(node.kwargs)):
+            return _keeps_type(node, source, result)
+        shape, new_shape = self._layouts.shape(source), self._layouts.shape(result)
+        if shape is None or new_shape is None:
+            return True
+        stride = self._layouts.stride(source)
+        if condition == "viewable":
+            return viewed(shape, stride, new_shape) is not None
+        wanted = str(node.kwargs.get("memory_format"))
+        dense = channels_last(shape) if "channels_last" in wanted else contiguous(shape)
+        return "preserve" in wanted or same_layout(shape, stride, dense)
+
+    def _is_advanced_index(self, index: Arg) -> bool:
+        if isinstance(index, Ref):
+            known = self._values.get(index.name)
+            return index.name not in self._plain and (known is None or known.shape != () or known.dtype == "b8")
+        return isinstance(index, Seq | bool)
+
+
+def _keeps_type(node: Node, source: Value, result: Value) -> bool:
+    """Whether a cast leaves dtype and device as they are, as far as the graph tells."""
+    if node.kwargs.get("copy") is True:
+        return False
+    name = op_name(node)
+    dtype = result.dtype or CAST_METHODS.get(name)
+    device = result.device or (name if name in ("cpu", "cuda", "xpu") else None)
+    for arg in (*node.args[1:], *node.kwargs.values()):
+        if isinstance(arg, Name):
+            dtype = dtype or dtype_abbreviation(arg.text)
+        elif isinstance(arg, Call | str) and device is None:
+            kind = arg if isinstance(arg, str) else arg.kwargs.get("type") or next(iter(arg.args), None)
+            device = kind if isinstance(kind, str) else None
+    if dtype and source.dtype and dtype != source.dtype:
+        return False
+    if device and source.device:
+        return source.device == device or source.device.startswith(f"{device}:")
+    return True
