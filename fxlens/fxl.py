@@ -1,35 +1,163 @@
-"""The .fxl file: a bundle as gzipped JSON."""
+"""The .fxl file: a bundle as gzipped JSON. docs/fxl-format.md describes it."""
 
-import gzip
+import contextlib
 import os
+import re
+import zlib
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
+from fxlens import limits
+from fxlens.collector import collector_paused
+from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
+from fxlens.validation import validate
 
 VERSION = 1
 
+_FORMAT = "fxlens"
+_SIGNATURE = re.compile(rb'"format"\s*:\s*"fxlens"')
+_GZIP = zlib.MAX_WBITS | 16
+_STEP = 1 << 14  # Packed bytes at a time. They unpack to 17 MiB at most.
 
-class _File(msgspec.Struct):
+
+class _Header(msgspec.Struct):
     format: str
     version: int
+
+
+class _File(_Header):
     bundle: Bundle
 
 
 def dumps(bundle: Bundle) -> bytes:
-    return gzip.compress(msgspec.json.encode(_File("fxlens", VERSION, bundle)), compresslevel=3, mtime=0)
+    file = _File(_FORMAT, VERSION, bundle)
+    try:
+        content = msgspec.json.encode(file)
+    except UnicodeEncodeError:
+        # A path that is not UTF-8 reaches Python with lone surrogates, which JSON cannot hold.
+        import json
+
+        content = json.dumps(msgspec.to_builtins(file), ensure_ascii=False).encode(errors="replace")
+    return zlib.compress(content, level=3, wbits=_GZIP)
 
 
 def loads(data: bytes, name: str = "graph.fxl") -> Bundle:
-    return msgspec.json.decode(gzip.decompress(data), type=_File).bundle
+    """The bundle that `data` holds, gzipped or not. Anything else raises `Unreadable`, naming `name`."""
+    if not data:
+        raise Unreadable(name, "the file is empty.")
+    content = _unpacked(data, name) if data.startswith(b"\x1f\x8b") else data
+    limits.NODES.check(name, content.count(b'"op":') / 2)  # Members of fused nodes have this key too.
+    with collector_paused():
+        bundle = _decoded(content, name)
+        del content
+        limits.GRAPHS.check(name, len(bundle.graphs))
+        limits.NODES.check(name, sum(validate(graph, name) for graph in bundle.graphs))
+        for graph in bundle.graphs:
+            _share_equal_parts(graph)
+    return bundle
 
 
-def save(graphs: Bundle | Graph, path: str | os.PathLike[str]) -> None:
-    Path(path).write_bytes(dumps(graphs if isinstance(graphs, Bundle) else Bundle([graphs])))
+def is_unpacked_fxl(start: bytes) -> bool:
+    return start.lstrip().startswith(b"{") and _SIGNATURE.search(start) is not None
+
+
+def save(graphs: Any, path: str | os.PathLike[str]) -> None:
+    """Writes a Bundle, a Graph, or a live GraphModule, fx.Graph, ExportedProgram or networkx graph. Never weights.
+
+    A file that is already at `path` is replaced only once the new one is complete.
+    """
+    if isinstance(graphs, Graph):
+        graphs = Bundle([graphs])
+    elif not isinstance(graphs, Bundle):
+        from fxlens.capturing.live import bundle_of
+
+        graphs = bundle_of(graphs)
+    _write_whole(Path(path), dumps(graphs))
 
 
 def load(*paths: str | os.PathLike[str]) -> Bundle:
+    """Reads files, folders and archives of any format that fxlens knows, as one upload."""
     from fxlens.readers import read_paths
 
     return read_paths([Path(path) for path in paths])
+
+
+def _unpacked(data: bytes, name: str) -> bytearray:
+    inflater = zlib.decompressobj(_GZIP)
+    content = bytearray()
+    try:
+        for at in range(0, len(data), _STEP):
+            content += inflater.decompress(data[at : at + _STEP])
+            limits.check_unpacked(name, len(data), len(content))
+            limits.TEXT.check(name, len(content))
+            if inflater.eof:
+                return content
+    except zlib.error as error:
+        raise Unreadable(name, "this .fxl file is damaged.") from error
+    raise Unreadable(name, "this .fxl file is cut off.")
+
+
+def _decoded(content: bytes | bytearray, name: str) -> Bundle:
+    try:
+        file = msgspec.json.decode(content, type=_File)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        # A newer file need not fit this schema, and its version is then the cause to name.
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            _check_header(msgspec.json.decode(content, type=_Header), name)
+        if not is_unpacked_fxl(bytes(content[:4096])):
+            raise Unreadable(name, "this is no .fxl file.") from error
+        if isinstance(error, RecursionError):
+            raise limits.NESTING.refusal(name) from error
+        raise Unreadable(name, f"this .fxl file is damaged: {str(error)[:200]}.") from error
+    _check_header(file, name)
+    return file.bundle
+
+
+def _check_header(header: _Header, name: str) -> None:
+    if header.format != _FORMAT or header.version < 1:
+        raise Unreadable(name, "this is no .fxl file.")
+    if header.version > VERSION:
+        cause = (
+            f"it is in version {header.version} of the format, and this fxlens reads up to {VERSION}; upgrade fxlens."
+        )
+        raise Unreadable(name, cause)
+
+
+def _share_equal_parts(graph: Graph) -> None:
+    """JSON repeats what most nodes have in common, and each copy would be an object of its own."""
+    seen: dict[Any, Any] = {}
+    shared = seen.setdefault
+    for node in graph.nodes:
+        node.op = shared(node.op, node.op)
+        node.target = shared(node.target, node.target)
+        node.module = shared(node.module, node.module)
+        node.source = shared(node.source, node.source)
+        for value in node.outputs:
+            value.dtype = shared(value.dtype, value.dtype)
+            value.device = shared(value.device, value.device)
+            value.shape = shared(value.shape, value.shape)
+            value.stride = shared(value.stride, value.stride)
+
+
+def _write_whole(path: Path, data: bytes) -> None:
+    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
+        path.write_bytes(data)
+        return
+    target = path.resolve()
+    draft = target.with_name(f".fxlens-{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as stream:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

@@ -1,34 +1,41 @@
 """Turns files into a bundle. The format is told from the content; nothing in a file is run."""
 
-import importlib
-import importlib.util
+from __future__ import annotations
+
 from collections.abc import Sequence
-from functools import partial
+from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fxlens import fxl
+from fxlens.collector import collector_paused
 from fxlens.errors import Unreadable
-from fxlens.model import Bundle, Graph
-from fxlens.readers.source import Source
+from fxlens.model import Bundle
 
-READERS = ("pt2", "pickles", "simulator", "sharding_plan", "autoparallel", "scheduler_ir", "fx_text")
-"""Modules of this package, each with `recognises(source) -> bool` and `read(source) -> Iterator[Graph]`."""
+if TYPE_CHECKING:
+    from fxlens.readers.source import Source
 
 
 def read_paths(paths: Sequence[Path]) -> Bundle:
-    return read_sources([Source(str(path), partial(path.open, "rb")) for path in paths])
+    """Files, folders and archives, as one upload. Bad input raises `Unreadable`."""
+    return _read([Path(path) for path in paths])
 
 
 def read_sources(sources: Sequence[Source]) -> Bundle:
-    return Bundle([graph for source in sources for graph in _read(source)], name=sources[0].name)
+    return _read(sources)
 
 
-def _read(source: Source) -> list[Graph]:
-    if source.head.startswith(b"\x1f\x8b"):
-        return fxl.loads(source.open().read(), source.name).graphs
-    for name in READERS:
-        if importlib.util.find_spec(f"{__name__}.{name}"):
-            reader = importlib.import_module(f"{__name__}.{name}")
-            if reader.recognises(source):
-                return list(reader.read(source))
-    raise Unreadable(source.name, "this is no graph format that fxlens reads.")
+def _read(inputs: Sequence[Path | Source]) -> Bundle:
+    # Imported here, so that importing one reader does not import all that uses it.
+    from fxlens.readers.unpacking import Unpacker
+    from fxlens.readers.upload import Upload
+
+    if not inputs:
+        raise Unreadable("the upload", "it holds no files.")
+    upload = Upload()
+    with closing(Unpacker()) as unpacker, collector_paused():
+        for item in inputs:
+            if isinstance(item, Path):
+                upload.add(str(item), unpacker.files_at(item))
+            else:
+                upload.add(item.name, unpacker.files_in(item))
+        return upload.bundle()

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import BinaryIO
 
+from fxlens import limits
+from fxlens.readers import decoding
+from fxlens.readers.passages import Passage, passages_of
+
 
 @dataclass
 class Source:
@@ -20,7 +24,14 @@ class Source:
 
     @classmethod
     def from_text(cls, name: str, text: str) -> "Source":
-        return cls.from_bytes(name, text.encode())
+        return cls.from_bytes(name, text.encode(errors="replace"))
+
+    @classmethod
+    def from_clean_text(cls, name: str, text: str) -> "Source":
+        """For a piece of a file that was already decoded and cleaned."""
+        source = cls(name, lambda: io.BytesIO(text.encode(errors="replace")))
+        vars(source).update(head=text[:4096].encode(errors="replace"), decoded=text, text=text)
+        return source
 
     @cached_property
     def head(self) -> bytes:
@@ -28,9 +39,27 @@ class Source:
             return stream.read(4096)
 
     @cached_property
+    def size(self) -> int:
+        with self.open() as stream:
+            return stream.seek(0, io.SEEK_END)
+
+    @cached_property
+    def decoded(self) -> str:
+        """With plain newlines and no colour codes, but with its log prefixes. Empty for a binary file."""
+        encoding = decoding.encoding_of(self.head)
+        if encoding is None:
+            return ""
+        limits.TEXT.check(self.name, self.size)
+        with self.open() as stream:
+            text = decoding.decode(stream.read(), encoding)
+        limits.LINES.check(self.name, text.count("\n"))
+        return text
+
+    @cached_property
+    def passages(self) -> list[Passage]:
+        return passages_of(self.decoded)
+
+    @cached_property
     def text(self) -> str:
         """Decoded, with plain newlines and no colour codes or log prefixes. Empty for a binary file."""
-        if self.head.startswith((b"\x80", b"PK\x03\x04")):
-            return ""
-        with self.open() as stream:
-            return stream.read().decode(errors="replace")
+        return "".join(passage.text for passage in self.passages)

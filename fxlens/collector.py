@@ -1,0 +1,18 @@
+"""Pauses Python's cycle collector, which would walk a large graph again and again while it is built."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    # With several threads, the one that paused it resumes it, so it never stays off.
+    was_running = gc.isenabled()
+    if was_running:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()

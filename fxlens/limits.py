@@ -1,0 +1,62 @@
+"""How much one upload may hold. Each limit has an environment variable that changes it."""
+
+import os
+from typing import NamedTuple
+
+from fxlens.errors import Unreadable
+
+MIB = 1 << 20
+_UNCHECKED_EXPANSION = 128 * MIB
+
+
+class OverLimit(Unreadable):
+    """Refuses the whole upload, even when it concerns one file of a folder."""
+
+
+class Limit(NamedTuple):
+    variable: str
+    default: int
+    excess: str
+    """What is wrong with an input that is past it; `{}` stands for the limit."""
+    scale: int = 1
+    error: type[Unreadable] = OverLimit
+
+    @property
+    def value(self) -> int:
+        text = os.environ.get(self.variable, "").strip()
+        if not text:
+            return self.default * self.scale
+        if not (text.isascii() and text.isdigit() and len(text) < 13 and int(text) > 0):
+            raise OverLimit(self.variable, f"this must be a whole number above 0, not {text!r}.")
+        return int(text) * self.scale
+
+    def check(self, source: str, amount: float) -> None:
+        if amount > self.value:
+            raise self.refusal(source)
+
+    def refusal(self, source: str, line: int | None = None) -> Unreadable:
+        excess = self.excess.format(f"{self.value // self.scale:,}")
+        return self.error(source, f"{excess}, which is the limit ({self.variable}).", line)
+
+
+UPLOAD = Limit("FXLENS_MAX_UPLOAD_MB", 2048, "it is larger than {} MiB", MIB)
+UNPACKED = Limit("FXLENS_MAX_UNPACKED_MB", 4096, "it unpacks to more than {} MiB", MIB)
+EXPANSION = Limit("FXLENS_MAX_EXPANSION", 500, "it unpacks to more than {} times its size")
+FILES = Limit("FXLENS_MAX_FILES", 50_000, "it holds more than {} files and folders")
+ARCHIVE_DEPTH = Limit("FXLENS_MAX_ARCHIVE_DEPTH", 5, "it is packed more than {} times over")
+TEXT = Limit("FXLENS_MAX_TEXT_MB", 1024, "it holds more than {} MiB of text", MIB, Unreadable)
+LINE = Limit("FXLENS_MAX_LINE_MB", 16, "this line is longer than {} MiB", MIB, Unreadable)
+LINES = Limit("FXLENS_MAX_LINES", 20_000_000, "it has more than {} lines", error=Unreadable)
+NODES = Limit("FXLENS_MAX_NODES", 2_000_000, "the upload has more than {} nodes")
+GRAPHS = Limit("FXLENS_MAX_GRAPHS", 20_000, "the upload has more than {} graphs")
+NESTING = Limit("FXLENS_MAX_NESTING", 50, "its subgraphs, fused nodes or arguments nest more than {} deep")
+
+WORKER_SECONDS = Limit("FXLENS_WORKER_SECONDS", 300, "the work on it took more than {} seconds")
+WORKER_MEMORY = Limit("FXLENS_WORKER_MEMORY_MB", 4096, "the work on it needs more than {} MiB of memory", MIB)
+WORKERS = Limit("FXLENS_WORKERS", 4, "it waited too long while the server worked on {} other uploads")
+
+
+def check_unpacked(source: str, packed_bytes: int, unpacked_bytes: int) -> None:
+    UNPACKED.check(source, unpacked_bytes)
+    if unpacked_bytes > _UNCHECKED_EXPANSION:
+        EXPANSION.check(source, unpacked_bytes / max(packed_bytes, 1))

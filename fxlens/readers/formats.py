@@ -1,0 +1,60 @@
+"""Hands a piece to the reader of its format."""
+
+import importlib
+import re
+from collections.abc import Sequence
+from types import ModuleType
+
+from fxlens import limits
+from fxlens.errors import Unreadable
+from fxlens.readers import decoding
+from fxlens.readers.source import Source
+
+BINARY_READERS = ("pt2", "pickles")
+TEXT_READERS = ("simulator", "sharding_plan", "autoparallel", "scheduler_ir", "fx_text")
+"""Modules of this package, each with `recognises(source) -> bool` and `read(source) -> Iterator[Graph]`."""
+
+_FX_STATEMENT = re.compile(r"\n[ \t]*+(?:%\w++ :|\w++(?:: [^\n=]++| )= )")
+
+
+def reader_for(source: Source, names: Sequence[str]) -> ModuleType | None:
+    for name in names:
+        reader = importlib.import_module(f"{__package__}.{name}")
+        if reader.recognises(source):
+            return reader
+    return None
+
+
+def check_text(source: Source) -> None:
+    """Refuses a text that is past a limit before any time goes into parsing it."""
+    text = source.text
+    if text[:4096].lstrip().startswith("{"):  # JSON is often one line.
+        limits.NODES.check(source.name, text.count('"buffer_names"') + text.count('"op"'))
+        return
+    if line := decoding.first_long_line(text, limits.LINE.value):
+        raise limits.LINE.refusal(source.name, line)
+    most = limits.NODES.value
+    if len(text) > 4 * most and text.count("\n") > most:
+        if schedulers := text.count(".unmet_dependencies ="):
+            limits.NODES.check(source.name, schedulers / 2)  # A fused node repeats its members.
+        elif "def forward(" in text or "graph():" in text:
+            for count, _ in enumerate(_FX_STATEMENT.finditer(text), 1):
+                if count > most:
+                    raise limits.NODES.refusal(source.name)
+
+
+def as_refusal(error: Exception, name: str) -> Unreadable:
+    """For whatever a reader raises. Running out of memory is left to the caller, who knows the cap."""
+    if isinstance(error, Unreadable):
+        return error
+    if isinstance(error, MemoryError):
+        raise error
+    if isinstance(error, OSError) and error.strerror:
+        refusal = Unreadable(name, f"it cannot be read: {error.strerror}.")
+    elif isinstance(error, RecursionError):
+        refusal = Unreadable(name, "it is nested too deeply to be read.")
+    else:
+        details = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+        refusal = Unreadable(name, f"it is damaged, or in a form that fxlens does not expect ({details}).")
+    refusal.__cause__ = error
+    return refusal

@@ -1,0 +1,146 @@
+"""What PyTorch's names for its dumps say about the graphs in them."""
+
+import re
+from typing import Any
+
+from fxlens.model import Graph
+from fxlens.readers.pieces import Compile, Label
+
+ARTIFACTS = {
+    "exported_program": Label("export"),
+    "dynamo_output_graph": Label("dynamo"),
+    "compiled_autograd_graph": Label("compiled_autograd"),
+    "optimize_ddp_split_graph": Label("ddp_split"),
+    "before_pre_grad_graph": Label("pre_grad", name="before_pre_grad"),
+    "after_pre_grad_graph": Label("pre_grad", name="after_pre_grad"),
+    "inductor_pre_grad_graph": Label("pre_grad"),
+    "before_recompile_pre_grad": Label("pre_grad", name="before_pre_grad"),
+    "after_recompile_pre_grad": Label("pre_grad", name="after_pre_grad"),
+    "aot_joint_graph": Label("aot_joint", "joint"),
+    "aot_forward_graph": Label("aot"),  # Up to 2.4, inference graphs have this name too.
+    "aot_backward_graph": Label("aot", "backward"),
+    "aot_inference_graph": Label("aot", "inference"),
+    "min_cut_failed_fx_graph": Label("min_cut_failed", "joint"),
+    "before_post_grad_graph": Label("before_post_grad"),
+    "before_recompile_post_grad": Label("before_post_grad"),
+    "overlap_scheduling_graph_before": Label("before_overlap_scheduling"),
+    "overlap_scheduling_graph_after": Label("after_overlap_scheduling"),
+    "after_post_grad_graph": Label("post_grad"),
+    "after_recompile_post_grad": Label("post_grad"),
+    "inductor_post_grad_graph": Label("post_grad"),
+    "autoparallel_solution": Label(name="autoparallel_solution"),
+}
+"""The graphs of a TORCH_TRACE log, by their names there and in a tlparse folder."""
+
+REPEATS = ("before_joint_graph", "after_joint_graph")
+"""Those that repeat the stages around them."""
+
+_TITLES = {
+    r"__compiled_fn\w*": Label("dynamo"),
+    r"BEFORE PRE GRAD": ARTIFACTS["before_pre_grad_graph"],
+    r"AFTER PRE GRAD": ARTIFACTS["after_pre_grad_graph"],
+    r"Joint graph \d*": ARTIFACTS["aot_joint_graph"],
+    r"Forward graph \d*": ARTIFACTS["aot_forward_graph"],
+    r"Backward graph \d*": ARTIFACTS["aot_backward_graph"],
+    r"AFTER POST GRAD": Label("post_grad"),
+}
+_TITLE = re.compile(r"===== (.{1,200}?) =====")
+_DEBUG_FILES = (
+    "fx_graph_runnable.py",
+    "fx_graph_readable.py",
+    "fx_graph_transformed.py",
+    "ir_pre_fusion.txt",
+    "ir_post_fusion.txt",
+    "output_code.py",
+)
+_DEBUG_FOLDER = re.compile(r"(\w*__\d+_(forward|backward|inference)_(\d{1,9}))(?:\.\d+)?")
+_TLPARSE_FOLDER = re.compile(r"(?:(-|\d{1,9})_)?(-|\d{1,9})_(-|\d{1,9})_(?:-|\d{1,9})")
+_TLPARSE_FILE = re.compile(r"(.+)_(\d{1,9})\.(?:txt|json|html)")
+_SIMULATOR = re.compile(r"_(forward|backward|inference)_\d+_fused$")
+_RANK_FOLDER = re.compile(r"(?:^|/)rank_(\d{1,7})/[^/]*$")
+_COMPILED_BY_INDUCTOR = ("pre_grad", "before_post_grad", "post_grad", "pre_fusion", "post_fusion")
+_INFERENCE_INPUT = re.compile(r"arg\d+_1")
+
+
+def message_label(artifact: str | None, text: str) -> Label:
+    """For a message of TORCH_LOGS. A title that names no usual stage becomes the stage itself."""
+    if artifact in ("ir_pre_fusion", "ir_post_fusion"):
+        return Label(artifact.removeprefix("ir_"))
+    if not (text.startswith("TRACED GRAPH") and (title := _TITLE.search(text, 0, 300))):
+        return Label()
+    known = (label for pattern, label in _TITLES.items() if re.fullmatch(pattern, title[1]))
+    return next(known, Label(title[1].split(" __compiled_fn")[0]))
+
+
+def compile_id(autograd: Any, frame: Any, recompile: Any) -> str | None:
+    """As PyTorch prints it, less the count of restarts, which the backward graph's messages lack."""
+    numbers = [str(number) for number in (frame, recompile) if number not in (None, "-")]
+    return "/".join(numbers if autograd in (None, "-") else [f"!{autograd}", *numbers]) or None
+
+
+def folder_compile(folder: str) -> Compile:
+    if found := _TLPARSE_FOLDER.fullmatch(folder.rpartition("/")[2]):
+        rank = _RANK_FOLDER.search(folder)
+        return Compile(folder, int(rank[1]) if rank else None, compile_id(*found.groups()), in_order=True)
+    return Compile(folder)
+
+
+def file_label(folder: str, file: str) -> Label:
+    if found := _DEBUG_FOLDER.fullmatch(folder.rpartition("/")[2]):
+        phase: Any = found[2]
+        return Label(phase=phase, name=found[1])
+    return artifact_label(tlparse_artifact(file) or "") or Label()
+
+
+def artifact_label(name: str) -> Label | None:
+    if simulator := _SIMULATOR.search(name):
+        phase: Any = simulator[1]
+        return Label("post_fusion", phase)
+    return ARTIFACTS.get(name)
+
+
+def tlparse_artifact(file: str) -> str | None:
+    found = _TLPARSE_FILE.fullmatch(file)
+    return found[1] if found else None
+
+
+def file_order(folder: str, file: str) -> tuple[Any, ...]:
+    """Sorts by name, with numbers by value, except that PyTorch's own dumps go in compile order."""
+    folders = [
+        _natural(f"{found[3]} {part}" if (found := _DEBUG_FOLDER.fullmatch(part)) else part)
+        for part in folder.split("/")
+    ]
+    if file in _DEBUG_FILES:
+        return folders, _DEBUG_FILES.index(file), []
+    if folder_compile(folder).in_order and (found := _TLPARSE_FILE.fullmatch(file)):
+        return folders, int(found[2]), []
+    return folders, len(_DEBUG_FILES), _natural(file)
+
+
+def apply_label(graph: Graph, label: Label, compile: Compile) -> None:
+    graph.stage = label.stage or graph.stage
+    graph.rank = graph.rank if compile.rank is None else compile.rank
+    graph.compile_id = compile.id or graph.compile_id
+    graph.from_inductor = graph.from_inductor or graph.stage in _COMPILED_BY_INDUCTOR
+    phase = label.phase or graph.phase or _inference(graph)
+    if phase != graph.phase:
+        graph.phase = phase
+        if graph.kind == "fx":
+            from fxlens.readers.fx_text import assign_roles
+
+            assign_roles(graph)
+    if label.name:
+        graph.name = label.name
+    elif compile.in_order:
+        graph.name = graph.phase or graph.stage or graph.name
+
+
+def _inference(graph: Graph) -> Any:
+    if graph.kind != "fx" or graph.stage not in ("aot", "before_post_grad", "post_grad"):
+        return None
+    inputs = [node.name for node in graph.nodes if node.op == "placeholder"]
+    return "inference" if inputs and all(map(_INFERENCE_INPUT.fullmatch, inputs)) else None
+
+
+def _natural(name: str) -> list[Any]:
+    return [int(run) if at % 2 else run for at, run in enumerate(re.split(r"([0-9]{1,18})", name))]

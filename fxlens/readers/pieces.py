@@ -1,0 +1,68 @@
+"""What a file is cut into before it is read, and what reading gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from fxlens.model import Graph
+from fxlens.readers.source import Source
+
+Phase = Literal["forward", "backward", "joint", "inference"]
+
+
+class Label(NamedTuple):
+    """What a log or a file's name says about a graph."""
+
+    stage: str | None = None
+    phase: Phase | None = None
+    name: str | None = None
+
+
+class Compile(NamedTuple):
+    """Only things of one compile are joined."""
+
+    place: str
+    """A log and the process in it, or a folder."""
+    rank: int | None = None
+    id: str | None = None
+    in_order: bool = False
+    """Its parts are known to come in the order in which PyTorch wrote them."""
+
+
+@dataclass
+class Piece:
+    """A whole file, or one message of a log."""
+
+    source: Source
+    compile: Compile
+    label: Label = field(default_factory=Label)
+    line_numbers: Sequence[int] = ()
+    """Where each of its lines stands in the log. Empty for a whole file."""
+    promises_graph: bool = False
+    """The log announces a graph here, so finding none is worth a note."""
+    hints_only: bool = False
+    """It repeats a graph that is read elsewhere, and adds only the values of sizes."""
+
+    def line_in_file(self, line: int) -> int:
+        return self.line_numbers[min(max(line, 1), len(self.line_numbers)) - 1] if self.line_numbers else line
+
+
+class GeneratedCode(NamedTuple):
+    text: str
+    file: str
+
+
+class Provenance(NamedTuple):
+    nodes_by_kernel: dict[str, list[str]]
+
+
+class Hints(NamedTuple):
+    """The values that symbolic sizes had, by symbol or by the name of the input that carries one."""
+
+    values: dict[str, int]
+
+
+@dataclass
+class Part:
+    compile: Compile
+    content: Graph | GeneratedCode | Provenance | Hints

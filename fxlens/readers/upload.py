@@ -1,0 +1,237 @@
+"""Reads the files of one upload, and decides which faults refuse it and which become notes."""
+
+import re
+from collections.abc import Iterable, Iterator
+from types import ModuleType
+
+from fxlens import fxl, limits
+from fxlens.errors import Unreadable
+from fxlens.model import Bundle, Graph
+from fxlens.readers import companions, decoding, formats, labels, torch_logs, torch_trace
+from fxlens.readers.joining import join
+from fxlens.readers.pieces import Compile, Hints, Part, Piece
+from fxlens.readers.source import Source
+from fxlens.readers.unpacking import File, folder_and_name
+from fxlens.saved import with_saved_storage
+from fxlens.validation import validate
+
+_LINE_MENTION = re.compile(r"(?<=\b[Ll]ine )\d+\b")
+_PARTIAL_DUMP = "The dump is cut off after"
+_MOST_NOTES = 40
+
+
+class _Foreign(Unreadable):
+    """The file holds no graph, which is usual in a folder."""
+
+
+class Upload:
+    def __init__(self) -> None:
+        self._parts: list[Part] = []
+        self._notes: list[str] = []
+        self._names: list[str] = []
+        self._saved_name = ""
+        self._nodes = 0
+        self._graphs = 0
+
+    def add(self, name: str, files: list[File]) -> None:
+        """One path that the user named, with the files that it unpacked to."""
+        self._names.append(name)
+        files = sorted(files, key=lambda file: labels.file_order(*folder_and_name(file.source.name)))
+        readable = {folder for folder, own in map(_place, files) if own == "fx_graph_readable.py"}
+        before, foreign, faults = len(self._parts), [], []
+        for file in _without_tlparse_copies(files):
+            folder, own = _place(file)
+            is_copy = folder in readable if own == "fx_graph_runnable.py" else own.startswith("fx_graph_runnable_")
+            try:
+                self._parts += self._read_file(file, hints_only=is_copy and not file.named)
+            except Exception as error:
+                refusal = formats.as_refusal(error, file.source.name)
+                if file.named or isinstance(refusal, limits.OverLimit):
+                    raise refusal from refusal.__cause__
+                if isinstance(refusal, _Foreign):
+                    foreign.append(own)
+                else:
+                    faults.append(refusal)
+        if len(self._parts) == before:
+            raise faults[0] if faults else Unreadable(name, _nothing_inside(foreign))
+        self._notes += [f"Skipped {fault}" for fault in faults]
+        if foreign:
+            self._notes.append(f"{name}: skipped {_listed(foreign)} with no graph.")
+
+    def bundle(self) -> Bundle:
+        try:
+            graphs = with_saved_storage(join(self._parts, self._notes))
+        except Exception as error:
+            raise formats.as_refusal(error, self._names[0]) from error
+        if not graphs:
+            cause = "it describes a graph but holds none. Open it together with its ir_post_fusion.txt."
+            raise Unreadable(self._names[0], cause)
+        notes = list(dict.fromkeys(self._notes))
+        if len(notes) > _MOST_NOTES:
+            notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more notes are left out."]
+        name = self._saved_name if len(self._names) == 1 and len(self._parts) == len(graphs) else ""
+        return Bundle(graphs, name or self._names[0], notes)
+
+    def _read_file(self, file: File, hints_only: bool) -> list[Part]:
+        if file.fault:
+            raise file.fault
+        source = Source(file.source.name, file.source.open)  # The text that it caches goes when it does.
+        if not source.head:
+            raise _Foreign(source.name, "the file is cut off." if file.cut_off else "the file is empty.")
+        folder, name = _place(file)
+        whole = Piece(source, labels.folder_compile(folder), labels.file_label(folder, name), hints_only=hints_only)
+        if file.cut_off:
+            return self._read_cut_off(source)
+        if fxl.is_unpacked_fxl(source.head):
+            return self._read_fxl(file)
+        if reader := formats.reader_for(source, formats.BINARY_READERS):
+            return list(self._graph_parts(whole, reader))
+        if torch_trace.recognises(source):
+            return self._read_log(source, torch_trace.pieces(source, self._notes))
+        if torch_logs.recognises(source):
+            return self._read_prefixed(whole)
+        if parts := self._read_piece(whole):
+            return parts
+        if hints_only:
+            return []
+        raise _Foreign(source.name, _foreign_cause(source))
+
+    def _read_cut_off(self, source: Source) -> list[Part]:
+        """Only a log is of use without its end."""
+        refusal = Unreadable(source.name, "this compressed file is cut off.")
+        try:
+            if torch_trace.recognises(source):
+                parts = self._read_log(source, torch_trace.pieces(source, self._notes))
+            elif any(passage.artifact for passage in source.passages):
+                parts = self._read_log(source, torch_logs.pieces(source))
+            else:
+                raise refusal
+        except _Foreign:
+            raise refusal from None
+        self._notes.append(f"{refusal} The graphs before the cut are shown.")
+        return parts
+
+    def _read_fxl(self, file: File) -> list[Part]:
+        source = file.source
+        limits.TEXT.check(source.name, source.size)
+        with source.open() as stream:
+            saved = fxl.loads(stream.read(), source.name)
+        if not saved.graphs:
+            raise Unreadable(source.name, " ".join(["this .fxl file holds no graph.", *saved.notes[:3]]))
+        self._count(source.name, sum(len(graph.nodes) for graph in saved.graphs), len(saved.graphs))
+        self._notes += saved.notes
+        self._saved_name = saved.name if file.named else ""
+        # Each is a compile of its own: what could be joined was joined before it was saved.
+        return [Part(Compile(f"{id(graph)}"), graph) for graph in saved.graphs]
+
+    def _read_prefixed(self, whole: Piece) -> list[Part]:
+        source = whole.source
+        pieces = list(torch_logs.pieces(source))
+        if len(pieces) > 1 or any(passage.artifact for passage in source.passages):
+            return self._read_log(source, pieces)
+        # One dump that went through a logger still belongs with the files beside it.
+        if pieces:
+            whole.source, whole.line_numbers = pieces[0].source, pieces[0].line_numbers
+        parts = self._read_piece(whole)
+        if not parts:
+            raise _Foreign(source.name, _foreign_cause(source))
+        for part in parts:
+            if pieces and isinstance(graph := part.content, Graph):
+                graph.rank, graph.compile_id = pieces[0].compile.rank, pieces[0].compile.id or graph.compile_id
+        return parts
+
+    def _read_log(self, source: Source, pieces: Iterable[Piece]) -> list[Part]:
+        parts: list[Part] = []
+        faults: list[Unreadable] = []
+        for piece in pieces:
+            start = piece.line_in_file(1)
+            try:
+                found = self._read_piece(piece)
+                graphs = [part.content for part in found if isinstance(part.content, Graph)]
+                if piece.promises_graph and (not graphs or any(_PARTIAL_DUMP in note for note in graphs[-1].notes)):
+                    raise Unreadable(source.name, "the graph that starts here is cut off.", start)
+                parts += found
+            except Exception as error:
+                fault = formats.as_refusal(error, source.name)
+                if isinstance(fault, limits.OverLimit):
+                    raise
+                fault.line = fault.line or start
+                faults.append(fault)
+        if not any(isinstance(part.content, Graph) for part in parts):
+            advice = (
+                "this log holds no graph. Run again with TORCH_LOGS=aot_graphs and the caches off, or use fxlens run."
+            )
+            raise faults[0] if faults else _Foreign(source.name, advice)
+        self._notes += [f"{fault} It is left out." for fault in faults]
+        return parts
+
+    def _read_piece(self, piece: Piece) -> list[Part]:
+        source = piece.source
+        hints: Hints | None = companions.hints_in(source.text)
+        parts = [Part(piece.compile, hints)] if hints else []
+        if piece.hints_only:
+            return parts
+        try:
+            formats.check_text(source)
+            # Generated code can quote a graph, in a comment or to test a kernel against.
+            if (companion := companions.companion_in(source)) and ".unmet_dependencies =" not in source.text:
+                return [Part(piece.compile, companion)]
+            if reader := formats.reader_for(source, formats.TEXT_READERS):
+                return parts + list(self._graph_parts(piece, reader))
+        except Unreadable as error:
+            raise type(error)(
+                error.source, error.cause, error.line and piece.line_in_file(error.line)
+            ) from error.__cause__
+        return parts
+
+    def _graph_parts(self, piece: Piece, reader: ModuleType) -> Iterator[Part]:
+        for graph in reader.read(piece.source):
+            self._count(piece.source.name, validate(graph, piece.source.name), 1)
+            graph.file = piece.source.name
+            labels.apply_label(graph, piece.label, piece.compile)
+            if piece.line_numbers:
+                graph.notes = [
+                    _LINE_MENTION.sub(lambda found: str(piece.line_in_file(int(found.group()[:12]))), note)
+                    for note in graph.notes
+                ]
+            yield Part(piece.compile, graph)
+
+    def _count(self, name: str, nodes: int, graphs: int) -> None:
+        self._nodes += nodes
+        self._graphs += graphs
+        limits.NODES.check(name, self._nodes)
+        limits.GRAPHS.check(name, self._graphs)
+
+
+def _place(file: File) -> tuple[str, str]:
+    return folder_and_name(file.source.name)
+
+
+def _without_tlparse_copies(files: list[File]) -> list[File]:
+    """tlparse keeps the log that it took its other files from, and only that has every rank and hint."""
+    places = {_place(file) for file in files}
+    roots = {folder for folder, name in places if name == "index.html"}
+    logged = tuple(f"{root}/" for root in roots if (root, "raw.log") in places)
+
+    def is_copy(folder: str, name: str) -> bool:
+        outer, _, inner = folder.rpartition("/")
+        if (inner == "payloads" and (outer or ".") in roots) or labels.tlparse_artifact(name) in labels.REPEATS:
+            return True
+        return name != "raw.log" and (f"{folder}/".startswith(logged) or "./" in logged)
+
+    return [file for file in files if file.named or not is_copy(*_place(file))]
+
+
+def _foreign_cause(source: Source) -> str:
+    if decoding.encoding_of(source.head) and not source.decoded.strip():
+        return "the file is empty."
+    return "this is no graph format that fxlens reads, such as a pickled GraphModule, print_readable() text or a log."
+
+
+def _nothing_inside(names: list[str]) -> str:
+    return f"it holds no graph, only {_listed(names)}." if names else "it holds no files."
+
+
+def _listed(names: list[str]) -> str:
+    shown = ", ".join(name[:60] for name in names[:3])
+    return f"1 file ({shown})" if len(names) == 1 else f"{len(names):,} files ({shown}{', …' * (len(names) > 3)})"

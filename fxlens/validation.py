@@ -1,0 +1,68 @@
+"""What passes and the page may take for granted about a graph, whichever file it came from.
+
+A graph may still be broken in the ways that fxlens exists to find: cycles, misplaced nodes, dangling reads.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from fxlens import limits
+from fxlens.errors import Unreadable
+from fxlens.model import Call, Graph, Node, Seq, Value
+
+
+def validate(graph: Graph, source: str) -> int:
+    """Raises `Unreadable`, naming `source`, or returns the number of nodes with those of the subgraphs."""
+    deepest = limits.NESTING.value
+    count = 0
+    level = [graph]
+    for _ in range(deepest + 1):
+        for body in level:
+            count += len(body.nodes)
+            limits.NODES.check(source, count)
+            _check_names(body, source)
+            if _nests_deeper(body, deepest):
+                raise limits.NESTING.refusal(source)
+        level = [inner for body in level for inner in body.subgraphs.values()]
+        if not level:
+            return count
+    raise limits.NESTING.refusal(source)
+
+
+def _check_names(graph: Graph, source: str) -> None:
+    nodes = [node.name for node in graph.nodes]
+    values = [value.name for node in graph.nodes for value in node.outputs]
+    for what, names in (("nodes", nodes), ("values", values)):
+        distinct = set(names)
+        if "" in distinct:
+            raise Unreadable(source, f"one of the graph's {what} has no name.")
+        if len(distinct) < len(names):
+            [(name, times)] = Counter(names).most_common(1)
+            raise Unreadable(source, f"{times} {what} of one graph are named {name[:80]!r}.")
+
+
+def _nests_deeper(graph: Graph, deepest: int) -> bool:
+    level: list[Any] = [*graph.nodes, *graph.inputs]
+    level += [arg for module in graph.modules.values() for arg in module.attributes.values()]
+    for _ in range(deepest + 1):
+        level = _containers_in(level)
+        if not level:
+            return False
+    return True
+
+
+def _containers_in(level: Iterable[Any]) -> list[Any]:
+    inside: list[Any] = []
+    for part in level:
+        kind = type(part)
+        if kind is Seq or kind is Value:
+            inside += part.items
+        elif kind is Node or kind is Call:
+            inside += part.args
+            if part.kwargs:
+                inside += part.kwargs.values()
+            if kind is Node:
+                inside += part.members
+                inside += part.outputs
+    return [part for part in inside if type(part) in (Seq, Call, Node) or (type(part) is Value and part.items)]
