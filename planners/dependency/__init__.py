@@ -1,14 +1,19 @@
 """The dependency pass: loops, nodes out of order, and reads of what nothing produces."""
 
-from fxlens.model import Graph
+from collections.abc import Sequence
+
+from fxlens.model import Bundle, Graph
 from planners.dependency.cycle import cycle
 from planners.dependency.dangling_input import dangling_input
+from planners.dependency.mutation_reordered import crossed_writes, mutation_reordered
 from planners.dependency.self_loop import self_loop
 from planners.dependency.structure import Structure, with_subgraphs
 from planners.dependency.use_before_def import use_before_def
+from planners.dependency.when import add_history
 from planners.findings import PassResult
+from planners.stages import Stages, keeps_names
 
-_RULES = (cycle, self_loop, use_before_def, dangling_input)
+_RULES = (cycle, self_loop, use_before_def, dangling_input, mutation_reordered)
 
 
 def check(graph: Graph) -> PassResult:
@@ -20,3 +25,17 @@ def check(graph: Graph) -> PassResult:
                 finding.subgraph = path
                 findings.append(finding)
     return PassResult(findings)
+
+
+def check_bundle(bundle: Bundle, results: Sequence[PassResult]) -> PassResult:
+    """Compares each stage with the one before. What that shows belongs to the later graph, so none spans graphs."""
+    stages = Stages(bundle)
+    for at, (graph, result) in enumerate(zip(bundle.graphs, results, strict=True)):
+        before = stages.previous(at)
+        if before is not None and keeps_names(bundle.graphs[before], graph):
+            bodies = dict(with_subgraphs(bundle.graphs[before]))
+            for path, body in with_subgraphs(graph):
+                if path in bodies:
+                    result.findings += crossed_writes(bodies[path], body, subgraph=path)
+    add_history(bundle, [result.findings for result in results])
+    return PassResult()

@@ -22,7 +22,10 @@ def use_before_def(structure: Structure) -> Iterator[Finding]:
         step = step_of(graph, link)
         user, producer = step.user, step.producer
         if all(kind is EdgeKind.WEAK for kind, _ in step.carries):
-            message = f"{user} runs before {producer}, although a weak dependency orders it after."
+            buffers = (value.buffer for value in graph.nodes[link[1]].outputs if value.buffer)
+            written = next((name for buffer in buffers for name in buffer.mutates), None)
+            action = f"writes {written} in place" if written else "runs"
+            message = f"{user} {action} before {producer} has run, although a weak dependency orders it after."
         elif graph.kind == "fx":
             message = f"{user} reads {producer} before it is defined."
         else:

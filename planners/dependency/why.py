@@ -15,7 +15,7 @@ from planners.dependency.structure import Link, Structure, subgraph_at
 from planners.findings import Finding
 
 MOST_STEPS = 1000
-_STEPS_IN_EVIDENCE = 12
+_STEPS_IN_EVIDENCE = 6
 _Item = TypeVar("_Item")
 
 

@@ -1,0 +1,171 @@
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from fxlens.model import EdgeKind, Graph, Node
+from planners.dependency.steps import members_of
+from planners.dependency.structure import Structure
+from planners.findings import Finding, MarkedEdge, Severity, rule
+
+RULE = "mutation-reordered"
+_READS_NO_DATA = frozenset(
+    {"size", "dim", "numel", "stride", "getattr", "is_contiguous", "_assert_tensor_metadata", "record_stream"}
+    | {"sym_size", "sym_numel", "sym_stride", "sym_storage_offset", "control_deps"}
+    | {f"{fill}_like" for fill in ("empty", "zeros", "ones", "full", "rand", "randn")}
+    | {f"new_{fill}" for fill in ("empty", "empty_strided", "zeros", "ones", "full")}
+)
+
+
+class _Access(NamedTuple):
+    was: int
+    now: int
+    writes: bool
+
+
+@rule(RULE, Severity.ERROR)
+def mutation_reordered(structure: Structure) -> Iterator[Finding]:
+    """A read has moved across an in-place write to the same storage. The intended order comes from the stage before,
+    or from a weak edge inside a fused node. A broken weak edge between two nodes is reported as use-before-def.
+
+    Why it matters: every data edge still holds, so nothing raises, but the read sees the wrong contents.
+
+    Fix: keep each read on its own side of every write to its storage or to a view of it. A reordering pass has to
+    treat such a pair as an edge.
+    """
+    for at, node in enumerate(structure.graph.nodes):
+        if node.op == "FusedSchedulerNode" and (pair := _members_out_of_order(node)) and at not in structure.self_loops:
+            writer, reader = pair
+            message = f"Inside {node.name}, {writer} writes in place before {reader} has read the old contents."
+            evidence = [f"{writer} has a weak dependency on {reader}, which stands after it among the members."]
+            yield Finding(RULE, Severity.ERROR, [node.name], message, evidence, f"Put {reader} before {writer}.")
+
+
+def crossed_writes(
+    before: Graph, after: Graph, same: Mapping[str, str] | None = None, subgraph: tuple[str, ...] = ()
+) -> list[Finding]:
+    """The reads that `after` has moved. `same` maps the names of unfused nodes and inputs, where they differ."""
+    old, new = _unfused(before), _unfused(after)
+    pairs = _unchanged_nodes(old, new, same)
+    if all(first[1] < second[1] for first, second in pairwise(pairs)):
+        return []
+    holder = {part.name: node.name for node in after.nodes for part in (node, *members_of(node))}
+    structure = Structure(after)
+    # An edge against the order is the same fault, and already has its finding.
+    reported = {after.nodes[at].name for link in structure.backward for at in link}
+    reported |= {finding.nodes[0] for finding in mutation_reordered(structure)}
+    findings = []
+    for storage, accesses in _accesses(old, new, pairs).items():
+        for first, second in _swaps(accesses):
+            names = list(dict.fromkeys(holder[new.nodes[access.now].name] for access in (first, second)))
+            if reported.isdisjoint(names):
+                reported.update(names)
+                findings.append(_finding(new, storage, first, second, names, subgraph))
+    return findings
+
+
+def _finding(
+    graph: Graph, storage: str, first: _Access, second: _Access, names: list[str], subgraph: tuple[str, ...]
+) -> Finding:
+    """`first` used to run before `second`."""
+    early, late = graph.nodes[first.now], graph.nodes[second.now]
+    if second.writes:
+        message = f"{early.name} now reads {storage} after {late.name} has overwritten it; it used to run first."
+    else:
+        message = f"{late.name} now reads {storage} before {early.name} has written to it; it used to run after."
+    evidence = [
+        f"{node.name} {'writes' if access.writes else 'reads'} {storage}, at position {access.was:,} before and "
+        f"{access.now:,} now{f' ({node.source})' if node.source else ''}."
+        for node, access in ((early, first), (late, second))
+    ]
+    edges = [MarkedEdge(names[0], names[-1], f"must run first: {storage}")] if len(names) == 2 else []
+    fix = f"Run {early.name} before {late.name}, and make the pass that moved them treat the pair as an edge."
+    return Finding(RULE, Severity.ERROR, names, message, evidence, fix, edges, subgraph)
+
+
+def _members_out_of_order(node: Node) -> tuple[str, str] | None:
+    later: dict[str, str] = {}
+    for member in reversed(node.members):
+        for edge in member.reads:
+            if edge.kind is EdgeKind.WEAK and edge.value in later:
+                return member.name, later[edge.value]
+        later |= {value.name: member.name for value in member.outputs}
+    return None
+
+
+def _unfused(graph: Graph) -> Graph:
+    if not any(node.members for node in graph.nodes):
+        return graph
+    return replace(
+        graph, nodes=[part for node in graph.nodes for part in (members_of(node) if node.members else [node])]
+    )
+
+
+def _unchanged_nodes(old: Graph, new: Graph, same: Mapping[str, str] | None) -> list[tuple[int, int]]:
+    """The positions of the nodes that do the same thing to the same inputs in both graphs."""
+
+    def renamed(name: str) -> str:
+        return name if same is None else same.get(name, "")
+
+    def sources(graph: Graph, node: Node) -> set[str]:
+        made_by = graph.index.producer
+        values = (edge.value for edge in node.reads if edge.kind is not EdgeKind.WEAK)
+        return {graph.nodes[made_by[value]].name if value in made_by else value for value in values}
+
+    position = new.index.position
+    pairs = [(was, now) for was, node in enumerate(old.nodes) if (now := position.get(renamed(node.name))) is not None]
+    if all(first[1] < second[1] for first, second in pairwise(pairs)):
+        return pairs
+    return [
+        (was, now)
+        for was, now in pairs
+        if old.nodes[was].target == new.nodes[now].target
+        and set(map(renamed, sources(old, old.nodes[was]))) == sources(new, new.nodes[now])
+    ]
+
+
+def _accesses(old: Graph, new: Graph, pairs: list[tuple[int, int]]) -> dict[str, list[_Access]]:
+    """For each storage that is written in place, its accesses in their earlier order."""
+    from planners.storages import storages
+
+    earlier, found = storages(old), storages(new)
+    # A write that the later stage introduced, as Inductor's reinplacing does, had no order to keep.
+    writes = {now: found.writes[now] for was, now in pairs if earlier.writes.get(was) and found.writes.get(now)}
+    accesses: dict[str, list[_Access]] = {storage: [] for written in writes.values() for storage in written}
+    for was, now in pairs if accesses else ():
+        node = new.nodes[now]
+        read = {found.of.get(edge.value) for edge in node.reads if edge.kind is not EdgeKind.WEAK}
+        written = writes.get(now, [])
+        if not written:
+            # A view touches no data.
+            read -= {found.of.get(value.name) for value in node.outputs}
+        for storage in read.union(written):
+            if storage in accesses and (written or _reads_data(new, node)):
+                accesses[storage].append(_Access(was, now, storage in written))
+    return accesses
+
+
+def _reads_data(graph: Graph, node: Node) -> bool:
+    from fxlens.ops import effects, op_name
+
+    if graph.kind != "fx":
+        return node.op != "NopKernelSchedulerNode" and node.target != "MultiOutput"
+    known = effects(node, graph.modules)
+    return op_name(node) not in _READS_NO_DATA and not (
+        known and known.aliases and all(known.aliases) and not known.condition
+    )
+
+
+def _swaps(accesses: list[_Access]) -> Iterator[tuple[_Access, _Access]]:
+    """Pairs that hold a write and have changed places, found by keeping the latest access and the latest write."""
+    latest: _Access | None = None
+    latest_write: _Access | None = None
+    for access in accesses:
+        rival = latest if access.writes else latest_write
+        if rival and rival.now > access.now:
+            yield rival, access
+        if latest is None or access.now > latest.now:
+            latest = access
+        if access.writes and (latest_write is None or access.now > latest_write.now):
+            latest_write = access

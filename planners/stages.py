@@ -1,0 +1,91 @@
+"""Which graphs of a bundle are stages of one compile, and in what order."""
+
+from pathlib import PurePath
+
+from fxlens.model import Bundle, Graph
+from fxlens.model.graph import STAGES
+
+AFTER_AOT = frozenset({"aot", "before_post_grad", "post_grad"})
+_EDITED_IN_PLACE = ({"dynamo", "pre_grad"}, AFTER_AOT, {"pre_fusion", "post_fusion"})
+_RANKS = {stage: rank for rank, stage in enumerate(STAGES)}
+_WORDS = {"pre_fusion": "the graph before fusion", "post_fusion": "the graph after fusion"}
+
+
+class Stages:
+    """Graphs are known by their place in the bundle. One whose stage is unknown is related to none."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._graphs = bundle.graphs
+        self._compiles: dict[tuple[int | None, str | None], list[int]] = {}
+        self._previous: dict[int, int | None] = {}
+        for at, graph in enumerate(bundle.graphs):
+            if graph.stage in _RANKS or graph.after_pass:
+                self._compiles.setdefault((graph.rank, graph.compile_id), []).append(at)
+
+    def previous(self, position: int) -> int | None:
+        if position not in self._previous:
+            self._previous[position] = self._find_previous(position)
+        return self._previous[position]
+
+    def earlier(self, position: int) -> list[int]:
+        """The nearest first."""
+        chain = {position: None}
+        while (before := self.previous(position)) is not None and before not in chain:
+            chain[position := before] = None
+        return list(chain)[1:]
+
+    def later(self, position: int) -> list[int]:
+        """The nearest first. After the joint graph, both the forward and the backward stages follow."""
+        following: dict[int | None, list[int]] = {}
+        for at in self._compile_of(position):
+            following.setdefault(self.previous(at), []).append(at)
+        found = [position]
+        for at in found:
+            found += following.pop(at, [])
+        return [at for at in found if at != position]
+
+    def _compile_of(self, position: int) -> list[int]:
+        graph = self._graphs[position]
+        peers = self._compiles.get((graph.rank, graph.compile_id), [])
+        return peers if position in peers else []
+
+    def _find_previous(self, position: int) -> int | None:
+        graphs, graph = self._graphs, self._graphs[position]
+        peers = [at for at in self._compile_of(position) if at != position and _can_precede(graphs[at], graph)]
+        if any(graphs[at].after_pass for at in (position, *peers)):
+            # Only a capture records passes, and it lists its graphs in compile order.
+            return max((at for at in peers if at < position), default=None)
+        rank = _RANKS.get(graph.stage or "", -1)
+
+        def closeness(at: int) -> tuple[int, bool, bool, int]:
+            return _RANKS[graphs[at].stage or ""], graphs[at].file == graph.file, at < position, -abs(position - at)
+
+        return max((at for at in peers if _RANKS[graphs[at].stage or ""] < rank), key=closeness, default=None)
+
+
+def keeps_names(one: Graph, other: Graph) -> bool:
+    """Whether two stages are edits of one graph. Where a graph is traced anew, equal names mean nothing."""
+    stages = {one.stage, other.stage}
+    return one.kind == other.kind and (len(stages) == 1 or any(stages <= group for group in _EDITED_IN_PLACE))
+
+
+def stage_words(graph: Graph) -> str:
+    """`the graph before fusion`, `the post_grad graph`, `the graph after remove_noop_ops`."""
+    if graph.after_pass:
+        return f"the graph after {graph.after_pass}"
+    return _WORDS.get(graph.stage or "") or (f"the {graph.stage} graph" if graph.stage else graph.name)
+
+
+def graph_title(graph: Graph) -> str:
+    stage = f"after {graph.after_pass}" if graph.after_pass else graph.stage
+    rank = None if graph.rank is None else f"rank {graph.rank}"
+    return " · ".join(dict.fromkeys(filter(None, [graph.name, rank, graph.compile_id, graph.phase, stage])))
+
+
+def _can_precede(before: Graph, after: Graph) -> bool:
+    if before.phase not in (None, "joint", after.phase) and after.phase is not None:
+        return False
+    if before.compile_id is None and before.file and after.file:
+        # Without a compile id, only a shared folder says that two dumps belong together.
+        return PurePath(before.file).parent == PurePath(after.file).parent
+    return True
