@@ -1,0 +1,149 @@
+"""`fxlens order`: searches each graph for the order with the lowest peak."""
+
+import argparse
+import json
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+from fxlens.errors import Unreadable
+from fxlens.model import Bundle, Graph
+from fxlens.readers import read_paths
+from fxlens.settings import apply_settings
+from fxlens.sizes import format_bytes
+from planners.ordering import DEFAULT_SECONDS, search_orders
+from planners.ordering.export import export_order, why_not_exportable
+from planners.ordering.result import Ordering, Progress
+from viewer.cli.options import add_settings, settings_from
+from viewer.order_text import method_rows, summary
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument(
+        "--model",
+        choices=["real", "inductor"],
+        default="real",
+        help="score orders by real memory (the default), or by Inductor's estimate",
+    )
+    parser.add_argument(
+        "--time-limit",
+        type=_seconds,
+        default=DEFAULT_SECONDS,
+        metavar="S",
+        help="the most seconds to search each graph (default: %(default)g)",
+    )
+    parser.add_argument("--graph", type=int, metavar="N", help="search only graph N, counted from 0")
+    parser.add_argument("--export", type=Path, metavar="FILE.py", help="write the order as code that applies it")
+    add_settings(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    bundle = apply_settings(read_paths(arguments.paths), settings_from(arguments))
+    chosen = _chosen(bundle, arguments.graph, exporting=arguments.export is not None)
+    if arguments.export and any(arguments.export.resolve() == path.resolve() for path in arguments.paths):
+        raise Unreadable("--export", f"{arguments.export} is the file that is being read.")
+    entries = []
+    for at, graph in enumerate(bundle.graphs):
+        ordering = Ordering(arguments.model, "It was not selected.")
+        if at in chosen:
+            ordering = _search(graph, arguments)
+            if not arguments.json:
+                _print(at, graph, ordering)
+        entries.append((graph, ordering))
+    if arguments.json:
+        print(json.dumps({"graphs": [_as_json(*entry) for entry in entries]}, indent=2))
+    if arguments.export:
+        _export(*entries[chosen[0]], arguments.export)
+    return 0
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+    return seconds
+
+
+def _chosen(bundle: Bundle, position: int | None, exporting: bool) -> list[int]:
+    graphs = bundle.graphs
+    if position is not None and not 0 <= position < len(graphs):
+        raise Unreadable("--graph", f"there is no graph {position}. The upload holds {_listing(bundle)}.")
+    chosen = list(range(len(graphs))) if position is None else [position]
+    if exporting and len(chosen) != 1:
+        raise Unreadable("--export", f"choose one graph with --graph N: {_listing(bundle)}.")
+    if exporting and (reason := why_not_exportable(graphs[chosen[0]])):
+        raise Unreadable("--export", reason)
+    return chosen
+
+
+def _listing(bundle: Bundle) -> str:
+    shown = [f"{at} ({_title(graph)})" for at, graph in enumerate(bundle.graphs[:20])]
+    return ", ".join(shown) + (", and more" if len(bundle.graphs) > len(shown) else "")
+
+
+def _title(graph: Graph) -> str:
+    rank = None if graph.rank is None else f"rank {graph.rank}"
+    title = ", ".join(filter(None, [graph.name, graph.stage, rank]))
+    return "".join(sign if sign.isprintable() else "?" for sign in title)
+
+
+def _search(graph: Graph, arguments: argparse.Namespace) -> Ordering:
+    on_terminal = sys.stderr.isatty()
+    for event in search_orders(graph, arguments.model, arguments.time_limit):
+        if isinstance(event, Progress) and on_terminal:
+            figures = f"peak {format_bytes(event.peak_bytes)}, bound {format_bytes(event.lower_bound_bytes)}"
+            print(f"\r\x1b[K{event.fraction:4.0%} {event.activity}: {figures}", end="", file=sys.stderr, flush=True)
+    if on_terminal:
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    assert isinstance(event, Ordering)
+    return event
+
+
+def _print(position: int, graph: Graph, ordering: Ordering) -> None:
+    print(f"Graph {position}: {_title(graph)}, {len(graph.nodes):,} nodes")
+    for sentence in (*summary(ordering), *ordering.notes):
+        print(f"  {sentence}")
+    if rows := method_rows(ordering):
+        table = [list(rows[0]), *(list(row.values()) for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        for cells in table:
+            print("    " + "  ".join(map(str.ljust, cells, widths)).rstrip())
+    print(flush=True)
+
+
+def _as_json(graph: Graph, ordering: Ordering) -> dict[str, Any]:
+    scored = ordering.obstacle is None
+    return {
+        "name": graph.name,
+        "stage": graph.stage,
+        "model": ordering.model,
+        "peak_bytes_before": ordering.before(),
+        "peak_bytes": ordering.after(),
+        "lower_bound_bytes": ordering.lower_bound_bytes,
+        "optimal": ordering.proof is not None if scored else None,
+        "order": [graph.nodes[at].name for at in ordering.order] if scored else None,
+        "real_peak_bytes_before": ordering.before("real"),
+        "real_peak_bytes": ordering.after("real"),
+        "unknown_sizes": ordering.unknown_sizes if scored else None,
+        "methods": [
+            {"name": method.name, "peak_bytes": method.peak(ordering.model), "allowed": method.allowed}
+            for method in ordering.methods
+        ],
+        "notes": [ordering.obstacle] if ordering.obstacle else ordering.notes,
+    }
+
+
+def _export(graph: Graph, ordering: Ordering, path: Path) -> None:
+    if ordering.obstacle:
+        raise Unreadable("--export", f"there is no order to write. {ordering.obstacle}")
+    try:
+        path.write_text(export_order(graph, ordering.order), encoding="utf-8")
+    except OSError as error:
+        raise Unreadable(str(path), f"{error.strerror}.") from error
+    print(f"Wrote {path}", file=sys.stderr)
