@@ -14,3 +14,7 @@ class ModuleRecord(Struct, omit_defaults=True):
     """Its plain settings, such as `inplace` and `stride`."""
     tensors: dict[str, str] = {}
     """Its parameters and buffers by dtype and shape, such as `f32[8, 3]`. Never their contents."""
+    children: dict[str, ModuleRecord] = {}
+    """The modules inside it, such as the `out_proj` of a MultiheadAttention."""
+    constructor_args: list[Arg] | None = None
+    """Set where the file has only the module's printed form. `attributes` then holds its keyword arguments."""

@@ -9,7 +9,7 @@ from fxlens.sizes import dtype_abbreviation
 
 _TENSOR = re.compile(r"([a-z][\w.]*+)\[([^\[\]]*+)\](?:\[([^\[\]]*+)\])?([a-z_]++(?::\d++)?)?")
 _WRAPPED = re.compile(r"(\w++)\((.*)\)")
-_PLACEMENT = re.compile(r"R|[A-Za-z_]++\((?:[^()]|\([^()]*+\))*+\)(?:\[\d++\])?")
+PLACEMENT = re.compile(r"R|[A-Za-z_]++\((?:[^()]|\([^()]*+\))*+\)(?:\[\d++\])?")
 _SIZE = re.compile(r"-?[0-9]{1,18}")
 _SCALAR_TYPES = {"int", "float", "bool", "torch.SymInt", "torch.SymFloat", "torch.SymBool"}
 _TENSOR_TYPES = {"torch.Tensor", "torch.nn.parameter.Parameter", "torch.distributed.tensor.DTensor"}
@@ -30,7 +30,7 @@ def _facts(annotation: str) -> tuple[Any, ...]:
     dtype = tensor and dtype_abbreviation(tensor[1])
     if tensor and (dtype or re.fullmatch(r"[a-z]{1,2}\d\w*", tensor[1])):
         stride = None if tensor[3] is None else _sizes(tensor[3])
-        placements = tuple(_PLACEMENT.findall(inside, tensor.end())) if wrapper == "DTensor" else ()
+        placements = tuple(PLACEMENT.findall(inside, tensor.end())) if wrapper == "DTensor" else ()
         return ValueKind.TENSOR, dtype or tensor[1], _sizes(tensor[2]), stride, tensor[4], placements or None
     if text in _SCALAR_TYPES:
         return (ValueKind.SCALAR,)

@@ -30,7 +30,7 @@ def describe(graph: Graph, state_paths: Mapping[str, str] | None = None) -> None
             node.module = _parent(state_paths[node.name])
         elif graph.phase in (None, "inference"):
             _describe_state(node)
-    _assign_modules(graph.nodes)
+    assign_modules(graph.nodes)
 
 
 def assign_roles(graph: Graph) -> None:
@@ -72,7 +72,7 @@ def _describe_state(node: Node) -> None:
         node.module = _INDEX.sub(r".\1.", found[2]).replace("..", ".").strip(".")
 
 
-def _assign_modules(nodes: list[Node]) -> None:
+def assign_modules(nodes: list[Node]) -> None:
     """A node belongs to the module whose state it reads. Nodes between two such belong to what holds both."""
     owners = {node.name: node.module for node in nodes if node.op == "placeholder" and node.module}
     previous: str | None = None
@@ -86,7 +86,11 @@ def _assign_modules(nodes: list[Node]) -> None:
             continue
         if node.op == "call_module":
             node.module = node.target
-        elif owners and len(read := {owners[edge.value] for edge in node.reads if edge.value in owners}) == 1:
+        elif (
+            not node.module
+            and owners
+            and len(read := {owners[edge.value] for edge in node.reads if edge.value in owners}) == 1
+        ):
             node.module = read.pop()
         if node.module is None:
             between.append(node)

@@ -16,12 +16,15 @@ _GENERIC_CLASS = re.compile(r"GraphModule|<lambda>|Repro|inner_f|joint_helper|_?
 
 
 class Scan:
-    def __init__(self, text: str, name: str, imports: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, text: str, name: str, imports: Mapping[str, str] | None = None, is_generated: bool = False
+    ) -> None:
         self.graphs: list[Graph] = []
         self.cut_off: list[int] = []
         """The first lines of the graphs that have no end."""
         self._name = name
         self._imports = imports or {}
+        self._is_generated = is_generated
         self._lines = Lines(text)
         self._open: list[tuple[int, Graph]] = []
         """The classes that the next one may be nested in, each with the indentation of its `def`."""
@@ -59,7 +62,7 @@ class Scan:
                 self.cut_off.append(start)
             return
         graph = function.graph(class_name or "")
-        if not function.looks_generated and not _could_be_generated(graph):
+        if not (self._is_generated or function.looks_generated or _could_be_generated(graph)):
             return
         if function.parameters == ["primals", "tangents"]:
             graph.phase = "joint"

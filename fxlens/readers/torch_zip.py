@@ -1,0 +1,37 @@
+"""The zip files that PyTorch writes, which are read member by member and never unpacked."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fxlens.errors import Unreadable
+from fxlens.readers.source import Source
+
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, OSError, ValueError)
+
+
+@contextmanager
+def opened(source: Source) -> Iterator[zipfile.ZipFile]:
+    try:
+        with source.open() as stream, zipfile.ZipFile(stream) as archive:
+            yield archive
+    except _DAMAGE:
+        raise Unreadable(source.name, "this PyTorch archive is cut off or damaged.") from None
+
+
+def member_names(source: Source) -> list[str] | None:
+    """None for a zip whose directory is lost, and no names for what is no zip."""
+    if not source.head.startswith(b"PK\x03\x04"):
+        return []
+    try:
+        with opened(source) as archive:
+            return archive.namelist()
+    except Unreadable:
+        return None
+
+
+def first_member(source: Source) -> str:
+    """The name in the first local header, which survives when the end of the file is cut off."""
+    length = int.from_bytes(source.head[26:28], "little")
+    return source.head[30 : 30 + length].decode(errors="replace")
