@@ -15,9 +15,11 @@ class ViewState(Struct, omit_defaults=True):
     anchor: str | None = None
     """The node that the canvas's mode is about, where that is not the finding."""
     path_end: str | None = None
-    depth: int = 2
+    depth: int = 1
     open_groups: tuple[str, ...] | None = None
     """None leaves the choice to the canvas."""
+    revealed: str | None = None
+    """The node whose groups were opened last, so that they can be folded again while it stays selected."""
     colour: str = "kind"
     search: str = ""
     panel: str | None = None

@@ -1,13 +1,13 @@
 """What every part of the page is handed: the document, the view, and the ways to change them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
 from fxlens.model import Graph, Node
 from fxlens.settings import Settings
 from planners.analysis import GraphAnalysis
-from planners.findings import Finding
+from planners.findings import Finding, Severity
 from viewer.document import Document
 from viewer.finding_keys import finding_key
 from viewer.view_state import ViewState
@@ -54,6 +54,21 @@ class Context:
         return self.cached(("findings", len(own), len(spanning)), keyed)
 
     @property
+    def findings_here(self) -> dict[str, Finding]:
+        """Those whose nodes are in the graph on the canvas."""
+        view = self.view
+        return {
+            key: finding
+            for key, finding in self.findings.items()
+            if finding.subgraph == view.subgraph and finding.graphs[:1] in ([], [view.graph])
+        }
+
+    @property
+    def placements(self) -> Mapping[str, tuple[str, ...]]:
+        """By value name: those that the sharding pass propagated."""
+        return {} if self.view.subgraph else getattr(self.analysis.figures.get("sharding"), "placements", {})
+
+    @property
     def finding(self) -> Finding | None:
         return self.findings.get(self.view.finding or "")
 
@@ -70,20 +85,41 @@ class Context:
         view = self.view
         if (position, subgraph) != (view.graph, view.subgraph):
             view.graph, view.subgraph = position, subgraph
-            view.node = view.finding = view.anchor = view.path_end = view.open_groups = view.plot_range = None
-            view.mode = "overview"
+            view.node = view.finding = view.plot_range = None
+            self.show("overview")
+
+    def show(self, mode: str, anchor: str | None = None, path_end: str | None = None) -> None:
+        """Chooses what the canvas holds."""
+        view = self.view
+        view.mode, view.anchor, view.path_end = mode, anchor, path_end
+        view.open_groups = view.revealed = None
 
     def select_node(self, name: str, graph: int | None = None, subgraph: tuple[str, ...] = ()) -> None:
         """Selects a node everywhere; the canvas brings it into view. `graph` defaults to the current one."""
         self.select_graph(self.view.graph if graph is None else graph, subgraph)
         self.view.node = name
-        if (finding := self.finding) and name not in finding.nodes:
-            self.view.finding = None
+        if not (self.finding and name in self.finding.nodes):
+            self.view.finding = self.finding_at(name)
+
+    def finding_at(self, name: str) -> str | None:
+        """The key of the worst finding that concerns a node of the graph on the canvas."""
+        return next((key for key, finding in self.findings_here.items() if name in finding.nodes), None)
 
     def select_finding(self, finding: Finding, graph: int | None = None) -> None:
         holder = finding.graphs[0] if finding.graphs else self.view.graph if graph is None else graph
         self.select_graph(holder, finding.subgraph)
         self.view.finding = finding_key(finding)
-        self.view.anchor = None
         if finding.nodes:
-            self.view.node, self.view.mode = finding.nodes[0], "focus"
+            self.view.node = finding.nodes[0]
+            self.show("focus")
+
+    def select_worst(self) -> None:
+        """The worst finding of the current graph, or else its peak."""
+        here = (
+            finding for finding in self.findings.values() if self.view.graph in (finding.graphs or [self.view.graph])
+        )
+        worst = next((finding for finding in here if finding.severity is not Severity.INFO), None)
+        if worst and worst.graphs[:1] in ([], [self.view.graph]):
+            self.select_finding(worst)
+        elif memory := self.analysis.memory:
+            self.select_node(self.outer_graph.nodes[memory.peak_position].name)

@@ -1,0 +1,1 @@
+"""Turns a graph of any size into a small picture, and draws it with vis-network."""

@@ -1,0 +1,93 @@
+"""The words on a box or an edge, and the room that they need."""
+
+import re
+from collections.abc import Collection
+
+from fxlens.model import Graph, Node, Value
+from fxlens.sizes import format_bytes, format_type
+from viewer.canvas.colours import UNKNOWN, node_bytes, op_title, placement_text, short_op
+from viewer.canvas.folding import Group
+from viewer.canvas.overlay import Overlay
+from viewer.canvas.scene import Box
+from viewer.text import count
+
+# These match static/shapes.js.
+TITLE_FONT, SMALL_FONT = 13, 11
+_TITLE_HEIGHT, _ROW_HEIGHT, _PADDING = 22, 14, 9
+
+_MOST_ROWS = 3
+_PARAMETER = re.compile(r"(?:.*[._])?(weight|bias|running_mean|running_var)_?")
+
+
+def text_width(text: str, font: int) -> float:
+    """An estimate for Helvetica. The browser squeezes a text that turns out wider."""
+    return font * sum(
+        0.3 if sign in "iljtf.,:;[]()' r" else 0.9 if sign in "mwMW…" or sign > "\u2e7f" else 0.58 for sign in text
+    )
+
+
+def shorten(text: str, limit: int) -> str:
+    text = " ".join(text[: limit * 8].split()) if len(text) <= limit else text
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
+
+
+def value_label(value: Value, overlay: Overlay) -> str:
+    return f"{shorten(format_type(value), 30)} {placement_text(value, overlay.placements)[:30]}".strip()
+
+
+def node_box(graph: Graph, position: int, boxed: Collection[int], colour: str, overlay: Overlay) -> Box:
+    """`boxed` holds the positions that are in the picture, and `colour` is the node's label in the legend."""
+    node = graph.nodes[position]
+    op = op_title(graph, node)
+    rows = []
+    if op.strip("_").lower() not in node.name.lower() and node.op != "placeholder" and not node.members:
+        rows.append((shorten(op, 30), ""))
+    rows += _capped([(shorten(member.name, 12), shorten(short_op(member), 24)) for member in node.members], "fused")
+    rows += _capped(_input_rows(graph, node, boxed, overlay), "inputs")
+    size = node_bytes(graph, node)
+    if overlay.colouring != "kind" and colour != UNKNOWN:
+        rows.append((format_bytes(size or 0) if overlay.colouring == "bytes" else shorten(colour, 30), ""))
+    facts = [node.name, node.target, *(value_label(value, overlay) for value in node.outputs[:4])]
+    facts += [format_bytes(size) if size else "", node.module or "", str(node.source or "")]
+    tip = "\n".join(shorten(fact, 100) for fact in dict.fromkeys(facts) if fact)
+    return sized(Box(f"node:{position}", shorten(node.name, 32), node.name, rows, tip=tip))
+
+
+def group_box(group: Group, peak_share: float) -> Box:
+    share = f"{peak_share:.0%} of peak" if peak_share >= 0.005 else ""
+    rows = [(count(group.stop - group.start, "node"), share)]
+    tip = f"{shorten(group.label, 200)}\nClick to open"
+    return sized(Box(group.id, f"+  {group_title(group)}", rows=rows, stacked=group.layers > 1, tip=tip))
+
+
+def group_title(group: Group) -> str:
+    return shorten(group.label, 36) + (f"  ×{group.layers}" if group.layers > 1 else "")
+
+
+def sized(box: Box) -> Box:
+    widths = [text_width(f"{left}    {right}" if right else left, SMALL_FONT) for left, right in box.rows]
+    box.width = round(max(44, text_width(box.title, TITLE_FONT) * 1.06, *widths) + 2 * _PADDING)
+    box.height = _TITLE_HEIGHT + (len(box.rows) * _ROW_HEIGHT + 4 if box.rows else 0)
+    return box
+
+
+def _input_rows(graph: Graph, node: Node, boxed: Collection[int], overlay: Overlay) -> list[tuple[str, str]]:
+    if node.op == "output":
+        return []
+    index = graph.index
+    missing, rows = [], []
+    for name in dict.fromkeys(edge.value for edge in node.reads if not edge.met or edge.value not in index.producer):
+        producer = index.producer.get(name)
+        if producer is None and name not in index.values:
+            if any(edge.value == name and not edge.met for edge in node.reads):
+                missing.append((shorten(name, 22), "missing"))
+        elif producer is None or (producer not in boxed and graph.nodes[producer].op in ("placeholder", "get_attr")):
+            known_as = _PARAMETER.fullmatch(name[-200:])
+            rows.append((known_as[1] if known_as else shorten(name, 22), value_label(index.values[name], overlay)))
+    return missing + rows
+
+
+def _capped(rows: list[tuple[str, str]], noun: str) -> list[tuple[str, str]]:
+    if len(rows) <= _MOST_ROWS + 1:
+        return rows
+    return [*rows[:_MOST_ROWS], (f"+{len(rows) - _MOST_ROWS:,} {noun}", "")]

@@ -1,0 +1,96 @@
+"""The ways to colour nodes. Each gives a node a label, which the legend and the box also spell out."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+from fxlens.model import Graph, Node, Value
+from fxlens.sizes import value_bytes
+
+COLOURINGS = {"kind": "Op kind", "bytes": "Bytes", "device": "Device", "stream": "Stream", "placement": "Placement"}
+UNKNOWN = "unknown"
+_GREY = "#6b7280"
+# All of these carry white text. Red is kept for faults.
+_CATEGORIES = ("#2f5f9e", "#2c7a57", "#9a5b13", "#7048a8", "#0e7490", "#9d3f78", "#5f6f1d", "#4b5563")
+_KINDS = {
+    "input, output": ("#64748b", r"$^"),
+    "collective, sync": ("#9d3f78", r"c10d|all_?(reduce|gather|to_all)|reduce_scatter|wait|stream|sync|redistrib"),
+    "attention": ("#7048a8", r"attention|attn"),
+    "matmul, conv": ("#2f5f9e", r"mm$|mm_|matmul|linear|conv(olution|\d|_)|einsum|embedding|lstm|gru|rnn"),
+    "norm, reduction": (
+        "#2c7a57",
+        r"norm|softmax|pool|loss|reduction|^(sum|mean|var|std|a?(max|min)|arg|cum|topk|sort)",
+    ),
+    "view, shape": (
+        "#78716c",
+        r"view|reshape|permute|transpose|^t$|slice|select$|squeeze|expand|split|chunk|getitem|getattr|alias|detach"
+        r"|flatten|unbind|size|as_strided|multioutput",
+    ),
+    "copy, index": ("#0e7490", r"clone|copy|contiguous|^to$|cat|stack|index|gather|scatter|pad|convert|device_put"),
+}
+_OTHER_KIND = "elementwise, other"
+_SIZES = {
+    "under 64 KiB": (1 << 16, "#7d8ba1"),
+    "under 1 MiB": (1 << 20, "#4f7cac"),
+    "under 16 MiB": (1 << 24, "#2f5f9e"),
+    "under 256 MiB": (1 << 28, "#5b3f9e"),
+    "256 MiB and more": (1 << 200, "#9d2f78"),
+}
+_FIXED = (
+    {kind: colour for kind, (colour, _) in _KINDS.items()}
+    | {label: colour for label, (_, colour) in _SIZES.items()}
+    | {_OTHER_KIND: "#9a5b13", UNKNOWN: _GREY}
+)
+
+
+def short_op(node: Node) -> str:
+    """`addmm` for `aten.addmm.default`, `linear` for `torch._C._nn.linear`."""
+    if node.op == "call_function":
+        steps = node.target.split(".")
+        has_overload = len(steps) == 3 and steps[0] not in ("torch", "operator", "builtins") and steps[1] != "nn"
+        return steps[1] if has_overload else steps[-1]
+    return node.op if node.op in ("placeholder", "get_attr", "output") else node.target or node.op
+
+
+def op_title(graph: Graph, node: Node) -> str:
+    module = graph.modules.get(node.target) if node.op == "call_module" else None
+    return module.type.rpartition(".")[2] if module else short_op(node)
+
+
+def node_bytes(graph: Graph, node: Node) -> int | None:
+    sizes = [value_bytes(part, graph.dims) for value in node.outputs for part in value.items or [value]]
+    known = [size for size in sizes if size is not None]
+    return sum(known) if known else None
+
+
+def placement_text(value: Value, propagated: Mapping[str, tuple[str, ...]]) -> str:
+    return "".join(value.placements or propagated.get(value.name) or ())
+
+
+def colour_label(colouring: str, graph: Graph, node: Node, propagated: Mapping[str, tuple[str, ...]]) -> str:
+    values = [part for value in node.outputs for part in (value, *value.items)]
+    match colouring:
+        case "bytes":
+            size = node_bytes(graph, node)
+            return UNKNOWN if size is None else next(label for label, (limit, _) in _SIZES.items() if size < limit)
+        case "device":
+            return next((value.device for value in values if value.device), UNKNOWN)
+        case "stream":
+            return f"stream {node.stream or 0}"
+        case "placement":
+            return next(filter(None, (placement_text(value, propagated) for value in values)), UNKNOWN)
+    if node.op in ("placeholder", "get_attr", "output"):
+        return "input, output"
+    return _kind(node.target if "c10d" in node.target else op_title(graph, node).rpartition(".")[2])
+
+
+def palette(labels: set[str]) -> dict[str, str]:
+    """In the legend's order."""
+    free = sorted(labels - _FIXED.keys())
+    chosen = {label: _CATEGORIES[at % len(_CATEGORIES)] for at, label in enumerate(free)}
+    return chosen | {label: colour for label, colour in _FIXED.items() if label in labels}
+
+
+@lru_cache(maxsize=4096)
+def _kind(op: str) -> str:
+    return next((kind for kind, (_, pattern) in _KINDS.items() if re.search(pattern, op[:200].lower())), _OTHER_KIND)

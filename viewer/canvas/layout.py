@@ -1,0 +1,117 @@
+"""Gives a scene its coordinates. Graphviz sees only numbers and sizes, never a user's text."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from viewer.canvas.boxes import SMALL_FONT, text_width
+from viewer.canvas.dot import run_dot
+from viewer.canvas.scene import Link, Scene
+
+_POINTS_PER_INCH = 72
+_BADGE_ROOM = 8
+_HEADER = (
+    "digraph { graph [ranksep=0.2, nodesep=0.32, newrank=true, nslimit=4, nslimit1=8, mclimit=0.5, labeljust=l]; "
+    'node [shape=box, fixedsize=true, label=""]; edge [dir=none];'
+)
+_ARROW = 6
+
+_cached_dot = lru_cache(maxsize=32)(run_dot)
+
+
+def lay_out(scene: Scene) -> Scene:
+    source = " ".join(_dot_text(scene))
+    if scene.boxes and (drawn := _cached_dot(source)):
+        _take_coordinates(scene, drawn)
+    else:
+        _lay_out_in_a_column(scene)
+    ids = " ".join(box.id for box in scene.boxes)
+    scene.revision = hashlib.sha256(f"{source} {ids}".encode()).hexdigest()[:16]
+    return scene
+
+
+def _room(width: float, height: float) -> str:
+    return f'<<TABLE BORDER="0" FIXEDSIZE="TRUE" WIDTH="{width:.0f}" HEIGHT="{height:.0f}"><TR><TD></TD></TR></TABLE>>'
+
+
+def _dot_text(scene: Scene) -> Iterator[str]:
+    yield _HEADER
+    inside: dict[str | None, list[str]] = defaultdict(list)
+    for number, box in enumerate(scene.boxes):
+        width, height = box.width / _POINTS_PER_INCH, box.height / _POINTS_PER_INCH
+        inside[box.frame].append(f"n{number} [width={width:.3f}, height={height:.3f}];")
+    for number, frame in reversed(list(enumerate(scene.frames))):
+        title = _room(text_width(frame.title, SMALL_FONT + 1) + 8, 8 + _BADGE_ROOM)
+        inside[frame.parent].append(f"subgraph cluster{number} {{ label={title}; {' '.join(inside[frame.id])} }}")
+    yield from inside[None]
+    order = {box.id: number for number, box in enumerate(scene.boxes)}
+    for number, link in enumerate(scene.links):
+        if link.hidden:
+            continue
+        # Every edge is laid out downwards, so that one against the order is the one that points up.
+        upper, lower = sorted((order[link.source], order[link.target]))
+        label = f", label={_room(text_width(link.label, SMALL_FONT) + 14, 14)}" if link.label else ""
+        weight = 4 if lower - upper == 1 or (link.mark and order[link.source] == upper) else 1
+        yield f"n{upper} -> n{lower} [id={number}, weight={weight}{label}];"
+    yield "}"
+
+
+def _take_coordinates(scene: Scene, drawn: dict[str, Any]) -> None:
+    _, _, scene.width, scene.height = map(float, drawn["bb"].split(","))
+
+    def point(text: str) -> tuple[float, float]:
+        x, y = map(float, text.split(","))
+        return round(x, 1), round(scene.height - y, 1)
+
+    for item in drawn.get("objects", []):
+        if item["name"].startswith("cluster"):
+            frame = scene.frames[int(item["name"].removeprefix("cluster"))]
+            left, bottom, right, top = map(float, item["bb"].split(","))
+            frame.x, frame.y, frame.width, frame.height = left, scene.height - top, right - left, top - bottom
+        else:
+            box = scene.boxes[int(item["name"].removeprefix("n"))]
+            x, y = point(item["pos"])
+            box.x, box.y = x - box.width / 2, y - box.height / 2
+    order = {box.id: number for number, box in enumerate(scene.boxes)}
+    for item in drawn.get("edges", []):
+        link = scene.links[int(item["id"])]
+        if "pos" in item:
+            points = [point(text) for text in item["pos"].split(";")[0].split()]
+            _route(link, points[::-1] if order[link.source] > order[link.target] else points)
+        if "lp" in item:
+            link.label_at = point(item["lp"])
+
+
+def _route(link: Link, points: list[tuple[float, float]]) -> None:
+    """Stops the path short of its end, to leave room for the arrow."""
+    tip = points[-1]
+    before = next((point for point in reversed(points) if point != tip), (tip[0], tip[1] - 1))
+    dx, dy = tip[0] - before[0], tip[1] - before[1]
+    scale = _ARROW / (dx * dx + dy * dy) ** 0.5
+    link.points = [*points[:-1], (round(tip[0] - dx * scale, 1), round(tip[1] - dy * scale, 1)), tip]
+
+
+def _lay_out_in_a_column(scene: Scene) -> None:
+    """When dot gives up: the boxes in their order, forward edges as arcs on the left, backward ones on the right."""
+    margin, gap = 220, 34
+    widest = max((box.width for box in scene.boxes), default=0)
+    top = 0.0
+    for box in scene.boxes:
+        box.x, box.y = margin + (widest - box.width) / 2, top
+        top += box.height + gap
+    scene.width, scene.height, scene.frames = widest + 2 * margin, top, []
+    placed = {box.id: (number, box) for number, box in enumerate(scene.boxes)}
+    for link in scene.links:
+        (start, source), (end, target) = placed[link.source], placed[link.target]
+        if end == start + 1:
+            x, y = source.x + source.width / 2, source.y + source.height
+            _route(link, [(x, y), (x, y + 8), (x, target.y - 8), (x, target.y)])
+            link.label_at = (x + 8 + text_width(link.label, SMALL_FONT) / 2, y + gap / 2)
+        elif not link.hidden:
+            reach = min(margin, 40 + 6 * abs(end - start))
+            outer = margin - reach if end > start else margin + widest + reach
+            x1, x2 = (box.x + (0 if end > start else box.width) for box in (source, target))
+            y1, y2 = source.y + source.height - 4, target.y + 4
+            _route(link, [(x1, y1), (outer, y1), (outer, y2), (x2, y2)])

@@ -1,0 +1,196 @@
+"""Builds the scene for a folding and its open groups."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+from fxlens.model import EdgeKind
+from viewer.canvas.boxes import group_box, group_title, node_box, shorten, sized, value_label
+from viewer.canvas.colours import colour_label, palette
+from viewer.canvas.folding import Folding, Group, Part, first_slot
+from viewer.canvas.layout import lay_out
+from viewer.canvas.overlay import Overlay
+from viewer.canvas.scene import Badge, Box, Frame, Link, Scene
+
+_HUB_DEGREE = 8
+_MOST_LINKS = 600
+_SIGNS = {"error": "●", "warning": "▲", "info": "■"}
+
+_Need = tuple[int, str, EdgeKind]
+"""The producer's slot, the value, and the edge's kind."""
+
+
+class Picture:
+    """Remembers which values cross into each group, so that opening one never scans the whole graph again."""
+
+    def __init__(self, folding: Folding) -> None:
+        self.folding = folding
+        self._needs: dict[str, list[_Need]] = {}
+
+    def scene(self, open_groups: Collection[str], overlay: Overlay) -> Scene:
+        frames: list[Frame] = []
+        placed = list(self._visible(self.folding.root, None, open_groups, frames))
+        parts = [part for part, _ in placed]
+        locate = _Locator(self.folding, parts)
+        boxes, legend = self._boxes(parts, locate, overlay)
+        for box, (_, frame) in zip(boxes, placed, strict=True):
+            box.frame = frame
+        links = self._links(parts, boxes, locate, overlay)
+        _annotate(boxes, locate, overlay)
+        _hide_hub_links(boxes, links)
+        return lay_out(Scene(boxes, frames, links, legend))
+
+    def box_count(self, open_groups: Collection[str]) -> int:
+        return sum(1 for _ in self._visible(self.folding.root, None, open_groups, []))
+
+    def _visible(
+        self, group: Group, frame: str | None, open_groups: Collection[str], frames: list[Frame]
+    ) -> Iterator[tuple[Part, str | None]]:
+        for part in group.parts:
+            if isinstance(part, Group) and part.id in open_groups:
+                frames.append(Frame(part.id, f"−  {group_title(part)}", frame))
+                yield from self._visible(part, part.id, open_groups, frames)
+            else:
+                yield part, frame
+
+    def _boxes(
+        self, parts: list[Part], locate: "_Locator", overlay: Overlay
+    ) -> tuple[list[Box], list[tuple[str, str]]]:
+        folding = self.folding
+        labels = {
+            part: colour_label(overlay.colouring, folding.graph, folding.nodes[part], overlay.placements)
+            for part in parts
+            if isinstance(part, int)
+        }
+        colours = palette(set(labels.values()))
+        shares: dict[int | None, float] = defaultdict(float)
+        if overlay.peak and overlay.peak.size:
+            for position, size in overlay.peak.held:
+                shares[locate.position(position)] += size / overlay.peak.size
+        boxes = []
+        for at, part in enumerate(parts):
+            if isinstance(part, Group):
+                boxes.append(group_box(part, shares[at]))
+            else:
+                boxes.append(node_box(folding.graph, folding.positions[part], folding.slot, labels[part], overlay))
+                boxes[-1].colour = colours[labels[part]]
+        return boxes, [(colour, shorten(label, 24)) for label, colour in colours.items()]
+
+    def _links(self, parts: list[Part], boxes: list[Box], locate: "_Locator", overlay: Overlay) -> list[Link]:
+        carried: dict[tuple[int, int], dict[str, EdgeKind]] = defaultdict(dict)
+        for target, part in enumerate(parts):
+            for slot, value, kind in self._needs_of(part):
+                values = carried[locate.slot(slot), target]
+                if values.get(value, EdgeKind.WEAK) is EdgeKind.WEAK:
+                    values[value] = kind
+        links = {ends: self._link(boxes[ends[0]], boxes[ends[1]], values, overlay) for ends, values in carried.items()}
+        finding = overlay.highlighted
+        for edge in finding.edges if finding else ():
+            source, user = locate.name(edge.producer), locate.name(edge.user)
+            if not finding or source is None or user is None or (source == user and edge.producer != edge.user):
+                continue
+            link = links.setdefault((source, user), Link(boxes[source].id, boxes[user].id, kind="implied"))
+            if link.mark is None:
+                link.mark = finding.severity.value
+                link.label = shorten(edge.label, 44) or link.label
+        return list(links.values())
+
+    def _link(self, source: Box, target: Box, values: dict[str, EdgeKind], overlay: Overlay) -> Link:
+        graph = self.folding.graph
+        kinds = set(values.values())
+        kind = next(kind for kind in EdgeKind if kind in kinds)
+        if len(values) > 1:
+            label = f"{len(values):,} values"
+        else:
+            value = graph.index.values[next(iter(values))]
+            name = shorten(value.name, 16) if graph.kind == "scheduler" else ""
+            label = f"{name} {value_label(value, overlay) if kind is EdgeKind.DATA else kind.value}".strip()
+        return Link(source.id, target.id, label, kind.value)
+
+    def _needs_of(self, part: Part) -> Iterable[_Need]:
+        if not isinstance(part, Group):
+            return self._reads(part, part + 1, outside=range(0))
+        if part.id not in self._needs:
+            self._needs[part.id] = self._reads(part.start, part.stop, outside=range(part.start, part.stop))
+        return self._needs[part.id]
+
+    def _reads(self, start: int, stop: int, outside: range) -> list[_Need]:
+        slots, producers = self.folding.slot, self.folding.graph.index.producer
+        found = {
+            (slot, edge.value, edge.kind): None
+            for node in self.folding.nodes[start:stop]
+            for edge in node.reads
+            if (slot := slots.get(producers.get(edge.value, -1))) is not None and slot not in outside and not edge.met
+        }
+        return list(found)
+
+
+class _Locator:
+    """Finds the number of the box that shows a node, itself or inside a group."""
+
+    def __init__(self, folding: Folding, parts: list[Part]) -> None:
+        self._folding = folding
+        self._starts = [first_slot(part) for part in parts]
+
+    def slot(self, slot: int) -> int:
+        return bisect_right(self._starts, slot) - 1
+
+    def position(self, position: int) -> int | None:
+        slot = self._folding.slot.get(position)
+        return None if slot is None else self.slot(slot)
+
+    def name(self, name: str) -> int | None:
+        return self.position(self._folding.graph.index.position.get(name, -1))
+
+
+def _annotate(boxes: list[Box], locate: _Locator, overlay: Overlay) -> None:
+    marks = dict(overlay.marks)
+    if overlay.highlighted:
+        marks |= dict.fromkeys(overlay.highlighted.nodes, overlay.highlighted.severity.value)
+    for name, mark in marks.items():
+        if (at := locate.name(name)) is not None:
+            boxes[at].mark = mark
+    if overlay.fade_others:
+        for box in boxes:
+            box.mark = box.mark or "context"
+    tally = Counter(
+        (at, finding.severity) for finding in overlay.findings for at in set(map(locate.name, finding.nodes))
+    )
+    for (at, severity), number in tally.items():
+        if at is not None:
+            boxes[at].badges.append(Badge(severity.value, f"{_SIGNS[severity]} {number}"))
+    if overlay.peak and (at := locate.position(overlay.peak.position)) is not None:
+        boxes[at].badges.append(Badge("peak", "peak"))
+    comments: Counter[int | None] = Counter()
+    for name, number in overlay.comments.items():
+        comments[locate.name(name)] += number
+    for at, number in comments.items():
+        if at is not None:
+            boxes[at].badges.append(Badge("comment", f"✎ {number}"))
+
+
+def _hide_hub_links(boxes: list[Box], links: list[Link]) -> None:
+    """A mask that every layer reads, or the output of a training graph, would bury the picture in lines."""
+    order = {box.id: at for at, box in enumerate(boxes)}
+    leaving: Counter[str] = Counter()
+    entering: Counter[str] = Counter()
+    fan_out, fan_in = Counter(link.source for link in links), Counter(link.target for link in links)
+    hidden: Counter[str] = Counter()
+    for rank, link in enumerate(sorted(links, key=lambda link: abs(order[link.source] - order[link.target]))):
+        leaving[link.source] += 1
+        entering[link.target] += 1
+        if link.mark:
+            continue
+        # The nearest links stay, and so does each box's first, to keep the hub in its place.
+        if fan_out[link.source] > _HUB_DEGREE and leaving[link.source] > 2 and entering[link.target] > 1:
+            hub = link.source
+        elif (fan_in[link.target] > _HUB_DEGREE and entering[link.target] > 2) or rank >= _MOST_LINKS:
+            hub = link.target
+        else:
+            continue
+        link.hidden = True
+        hidden[hub] += 1
+    for hub, number in hidden.items():
+        box = boxes[order[hub]]
+        box.rows.append((f"+{number:,} edges, shown when selected" if box.node else f"+{number:,} edges", ""))
+        sized(box)

@@ -1,0 +1,73 @@
+"""A picture of a graph as plain data. Coordinates are pixels, and a box is placed by its top left corner."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Mark = Literal["error", "warning", "info", "added", "removed", "changed", "context"]
+
+
+class Badge(Struct):
+    kind: Literal["error", "warning", "info", "peak", "comment"]
+    text: str
+
+
+class Box(Struct, omit_defaults=True):
+    """A node, or a folded group of nodes."""
+
+    id: str
+    title: str
+    node: str | None = None
+    """None for a group."""
+    rows: list[tuple[str, str]] = []
+    """Small lines under the title, each with a left and a right part."""
+    colour: str = ""
+    stacked: bool = False
+    """It stands for several alike layers."""
+    mark: Mark | None = None
+    badges: list[Badge] = []
+    tip: str = ""
+    frame: str | None = None
+    x: float = 0
+    y: float = 0
+    width: float = 0
+    height: float = 0
+
+
+class Frame(Struct, omit_defaults=True):
+    """An open group. It has the id that it has as a folded box."""
+
+    id: str
+    title: str
+    parent: str | None = None
+    x: float = 0
+    y: float = 0
+    width: float = 0
+    height: float = 0
+
+
+class Link(Struct, omit_defaults=True):
+    source: str
+    target: str
+    label: str = ""
+    kind: str = "data"
+    mark: Mark | None = None
+    hidden: bool = False
+    """It belongs to a hub, and is drawn only while one of its ends is selected."""
+    points: list[tuple[float, float]] = []
+    """A cubic Bézier path from source to target, and then the tip of the arrow."""
+    label_at: tuple[float, float] | None = None
+
+
+class Scene(Struct):
+    boxes: list[Box]
+    """In the graph's order."""
+    frames: list[Frame]
+    """Outer ones first."""
+    links: list[Link]
+    legend: list[tuple[str, str]] = []
+    """Pairs of a colour and its meaning."""
+    width: float = 0
+    height: float = 0
+    revision: str = ""
+    """Equal for scenes that are laid out alike."""

@@ -1,0 +1,252 @@
+// One graph on screen. vis-network pans, zooms and finds what was clicked; positions come from the scene.
+const SMALLEST_OPENING_SCALE = 0.8, SMALLEST_FINDING_SCALE = 0.62, LARGEST_FIT_SCALE = 1.15, SMALLEST_TEXT_SCALE = 0.25;
+const NETWORK_OPTIONS = {
+  physics: false,
+  layout: { improvedLayout: false },
+  interaction: { dragNodes: false, hover: true, keyboard: false, zoomSpeed: 0.6, selectConnectedEdges: false },
+};
+
+function boundsOf(items) {
+  const least = (key) => Math.min(...items.map((item) => item[key]));
+  const most = (key, side) => Math.max(...items.map((item) => item[key] + item[side]));
+  return { x: least("x"), y: least("y"), width: most("x", "width") - least("x"), height: most("y", "height") - least("y") };
+}
+
+function pageIsDark(host, fallback) {
+  const hex = getComputedStyle(host).getPropertyValue("--st-background-color").trim().match(/^#(..)(..)(..)$/);
+  return hex ? hex.slice(1).reduce((sum, part) => sum + parseInt(part, 16), 0) < 384 : Boolean(fallback);
+}
+
+class GraphCanvas {
+  constructor(host, withToolbar) {
+    this.stage = element("div", { class: "fx-stage" });
+    this.legend = element("div", { class: "fx-legend" });
+    this.minimap = new Minimap((position) => this.network.moveTo({ position }));
+    this.toolbar = withToolbar ? new Toolbar((event) => this.send(event)) : null;
+    this.help = element("dl", { class: "fx-help", hidden: "" },
+      ...SHORTCUTS.flatMap(([keys, meaning]) => [element("dt", {}, keys), element("dd", {}, meaning)]));
+    const tools = element("div", { class: "fx-tools" },
+      button("+", "Zoom in", () => this.zoom(1.3)), button("−", "Zoom out", () => this.zoom(1 / 1.3)),
+      button("Fit", "Fit the graph", () => this.fitAll()), button("Max", "Fill the window", () => this.maximise()),
+      button("SVG", "Export as SVG", () => this.save("svg")), button("PNG", "Export as PNG", () => this.save("png")),
+      withToolbar && button("?", "Keyboard shortcuts", () => this.press("?")));
+    this.root = element("div", { class: "fx-canvas", "data-testid": withToolbar ? "graph-canvas" : "graph-detail" },
+      this.toolbar?.element,
+      element("div", { class: "fx-view" }, this.stage, tools, this.minimap.element, this.help), this.legend);
+    this.root.canvas = this;
+    host.append(this.root);
+
+    this.network = new vis.Network(this.stage, {}, NETWORK_OPTIONS);
+    this.network.on("beforeDrawing", (context) => this.background && paint(context, this.background, this.textIsLegible()));
+    this.network.on("afterDrawing", () => this.drawn());
+    this.network.on("click", (click) => this.clicked(click));
+    this.network.on("hoverNode", ({ node }) => this.hover(this.boxes.get(node)?.tip ?? ""));
+    this.network.on("blurNode", () => this.hover(""));
+    new ResizeObserver(() => this.resized()).observe(this.stage);
+    if (withToolbar) this.listenForKeys();
+  }
+
+  update(data, send) {
+    const previous = { scene: this.scene, items: this.items, selectedId: this.selectedId, subject: this.subject };
+    const { scene } = data;
+    this.send = send ?? (() => {});
+    this.root.style.height = data.height ? `${data.height}px` : "";
+    this.theme = pageIsDark(this.root, data.dark) ? DARK : LIGHT;
+    this.root.classList.toggle("fx-dark", this.theme === DARK);
+    this.scene = scene;
+    this.subject = data.subject ?? scene.revision;
+    this.boxes = new Map(scene.boxes.map((box) => [box.id, withOrigin(box)]));
+    this.items = new Map([...this.boxes, ...scene.frames.map((frame) => [frame.id, withOrigin(frame)])]);
+    this.toolbar?.update(data.toolbar);
+    this.legend.replaceChildren(...this.legendEntries());
+    this.select(data.selectedId ?? scene.boxes.find((box) => box.node !== undefined && box.node === data.selected)?.id);
+
+    const moved = previous.scene?.revision !== scene.revision;
+    const sameSubject = previous.subject === this.subject;
+    const anchor = [this.toggled, this.selectedId, previous.selectedId].find((id) => this.items.has(id) && previous.items?.has(id));
+    const view = { position: this.network.getViewPosition(), scale: this.network.getScale() };
+    if (moved) this.load();
+    if (!sameSubject || (moved && !anchor)) this.open(sameSubject ? view.scale : undefined);
+    else {
+      if (moved) this.holdStill(view, previous.items.get(anchor), this.items.get(anchor));
+      if (previous.selectedId !== this.selectedId && anchor !== this.toggled) this.bringIntoView();
+    }
+    if (moved) this.toggled = null;
+    this.network.redraw();
+  }
+
+  legendEntries() {
+    const entry = (sample, meaning) => element("span", {}, sample, meaning);
+    const coloured = this.scene.boxes.some((box) => box.colour && !box.mark);
+    const kinds = new Set(this.scene.links.map((link) => link.kind).filter((kind) => kind in DASHES));
+    return [
+      ...(coloured ? this.scene.legend : []).map(([colour, meaning]) => entry(element("i", { style: `background:${colour}` }), meaning)),
+      ...[...kinds].map((kind) => entry(element("i", { class: `fx-edge-${kind}` }), kind === "implied" ? "not in the graph" : `${kind} edge`)),
+    ];
+  }
+
+  load() {
+    this.root.dataset.state = "drawing";
+    const nodes = this.scene.boxes.map(({ id, x, y, width, height }) => ({
+      id, x: x + width / 2, y: y + height / 2, fixed: true, shape: "custom",
+      ctxRenderer: ({ ctx }) => ({
+        drawNode: () => paint(ctx, this.shapesByBox.get(id) ?? [], this.textIsLegible()),
+        nodeDimensions: { width, height },
+      }),
+    }));
+    this.nodes ??= new vis.DataSet();
+    if (!this.loaded) this.network.setData({ nodes: this.nodes, edges: [] });
+    this.loaded = true;
+    this.nodes.clear();
+    this.nodes.add(nodes);
+  }
+
+  select(id) {
+    this.selectedId = id;
+    this.background = backgroundShapes(this.scene, this.boxes, this.theme, id);
+    this.shapesByBox = new Map(this.scene.boxes.map((box) => [box.id, boxShapes(box, this.theme, box.id === id)]));
+  }
+
+  // Opens on the marked nodes if there are any, else on the whole scene if it is legible, else on the selection.
+  open(scale) {
+    this.waitsForRoom = !this.stage.clientHeight;
+    if (this.waitsForRoom || !this.scene.boxes.length) return;
+    this.network.setSize("100%", "100%");
+    const whole = { x: 0, y: 0, width: this.scene.width, height: this.scene.height };
+    const marked = this.scene.boxes.filter((box) => box.mark && box.mark !== "context");
+    const bends = this.scene.links.filter((link) => link.mark).flatMap((link) => link.points ?? []);
+    const subject = marked.length && boundsOf([...marked, ...bends.map(([x, y]) => ({ x, y, width: 0, height: 0 }))]);
+    if (this.scaleToFit(whole) >= SMALLEST_OPENING_SCALE) return this.centre(whole, this.scaleToFit(whole));
+    if (subject && this.scaleToFit(subject) >= SMALLEST_FINDING_SCALE) {
+      return this.centre(subject, Math.min(this.scaleToFit(subject), 0.95));
+    }
+    this.centre(this.boxes.get(this.selectedId) ?? marked[0] ?? this.scene.boxes[0], scale ?? 0.9);
+  }
+
+  // Centres on `item`, but not so far out that the scene's edge leaves half the stage empty.
+  centre(item, scale) {
+    const along = (start, size, whole, room) => {
+      const half = room / scale / 2 - 20;
+      return whole <= 2 * half ? whole / 2 : Math.min(Math.max(start + size / 2, half), whole - half);
+    };
+    const x = along(item.x, item.width, this.scene.width, this.stage.clientWidth - 100);
+    const y = along(item.y, item.height, this.scene.height, this.stage.clientHeight);
+    this.network.moveTo({ position: { x, y }, scale });
+  }
+
+  // Keeps the top of what was opened or folded where it was on screen.
+  holdStill({ position, scale }, before, after) {
+    const x = position.x + after.x + after.width / 2 - before.x - before.width / 2;
+    this.network.moveTo({ position: { x, y: position.y + after.y - before.y }, scale });
+  }
+
+  bringIntoView() {
+    const [box, { left, top, right, bottom }] = [this.boxes.get(this.selectedId), this.visible()];
+    if (box && (box.x < left || box.y < top || box.x + box.width > right || box.y + box.height > bottom)) {
+      this.centre(box, Math.max(this.network.getScale(), SMALLEST_OPENING_SCALE));
+    }
+  }
+
+  scaleToFit({ width, height }) {
+    return Math.min((this.stage.clientWidth - 100) / width, (this.stage.clientHeight - 32) / height, LARGEST_FIT_SCALE);
+  }
+
+  visible() {
+    const { x: left, y: top } = this.network.DOMtoCanvas({ x: 0, y: 0 });
+    const { x: right, y: bottom } = this.network.DOMtoCanvas({ x: this.stage.clientWidth, y: this.stage.clientHeight });
+    return { left, top, right, bottom };
+  }
+
+  resized() {
+    if (!this.scene || !this.stage.clientHeight) return;
+    const view = { position: this.network.getViewPosition(), scale: this.network.getScale() };
+    this.network.setSize("100%", "100%");
+    if (this.waitsForRoom) this.open();
+    else this.network.moveTo(view);
+    this.network.redraw();
+  }
+
+  drawn() {
+    if (!this.scene || this.waitsForRoom) return;
+    this.minimap.draw(this.scene, this.theme, this.visible(), this.selectedId);
+    const marked = this.scene.boxes.filter((box) => box.mark && box.mark !== "context");
+    Object.assign(this.root.dataset, {
+      state: "drawn",
+      selected: this.boxes.get(this.selectedId)?.node ?? "",
+      highlighted: marked.map((box) => box.node ?? box.id).join(" "),
+    });
+  }
+
+  clicked({ nodes: [id], pointer: { canvas: { x, y } }, event }) {
+    const box = this.boxes.get(id);
+    const onTitle = (frame) => x >= frame.x && x <= frame.x + frame.width && y >= frame.y && y <= frame.y + 22;
+    if (box?.node !== undefined) {
+      this.select(id);
+      this.network.redraw();
+      this.send({ type: event.srcEvent.shiftKey ? "path" : "node", name: box.node });
+    } else if ((this.toggled = box?.id ?? this.scene.frames.findLast(onTitle)?.id)) {
+      this.send({ type: "toggle", group: this.toggled });
+    }
+  }
+
+  hover(tip) {
+    this.stage.title = tip;
+    this.stage.style.cursor = tip ? "pointer" : "";
+  }
+
+  textIsLegible() {
+    return this.network.getScale() > SMALLEST_TEXT_SCALE;
+  }
+
+  zoom(factor) {
+    this.network.moveTo({ scale: this.network.getScale() * factor });
+  }
+
+  fitAll() {
+    const whole = { x: 0, y: 0, width: this.scene.width, height: this.scene.height };
+    this.centre(whole, this.scaleToFit(whole));
+  }
+
+  maximise() {
+    this.root.classList.toggle("fx-maximised");
+  }
+
+  async save(format) {
+    const shapes = [...this.background, ...[...this.shapesByBox.values()].flat()];
+    download(`graph.${format}`, await (format === "svg" ? svgOf : pngOf)(this.scene, shapes, this.theme));
+  }
+
+  press(key) {
+    const action = {
+      "+": () => this.zoom(1.3), "=": () => this.zoom(1.3), "-": () => this.zoom(1 / 1.3), 0: () => this.fitAll(),
+      z: () => this.maximise(), "?": () => (this.help.hidden = !this.help.hidden),
+    }[key];
+    action?.();
+    return Boolean(action) || this.toolbar.press(key);
+  }
+
+  listenForKeys() {
+    const listener = (event) => {
+      if (!this.root.isConnected) return window.removeEventListener("keydown", listener, true);
+      const typing = event.composedPath()[0].closest?.("input, textarea, select, [contenteditable], [role=dialog]");
+      if (event.key === "Escape") {
+        this.root.classList.remove("fx-maximised");
+        this.help.hidden = true;
+      } else if (!typing && !event.ctrlKey && !event.metaKey && !event.altKey && this.press(event.key)) {
+        event.preventDefault();
+        event.stopPropagation();
+      }
+    };
+    window.addEventListener("keydown", listener, true);
+  }
+}
+
+globalThis.fxlensCanvas = {
+  element,
+  // Calling it again on the same host updates the canvas, and keeps its pan and zoom.
+  mount(host, data, onEvent) {
+    const canvas = host.querySelector(":scope > .fx-canvas")?.canvas ?? new GraphCanvas(host, Boolean(data.toolbar));
+    canvas.update(data, onEvent);
+    return canvas;
+  },
+};

@@ -1,0 +1,39 @@
+"""`fxlens view`."""
+
+import argparse
+import webbrowser
+from pathlib import Path
+
+from viewer import opening, worker
+from viewer.canvas import dot
+from viewer.cli.options import add_settings, settings_from
+from viewer.server.launch import serve
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="files or folders to open")
+    parser.add_argument("--port", type=int, help="default: the first free one from 8501")
+    parser.add_argument("--host", help="the address to listen on; default: loopback")
+    parser.add_argument("--public-url", metavar="URL", help="how other machines reach this server, for share links")
+    parser.add_argument("--no-browser", action="store_true", help="only print the URL")
+    add_settings(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    opening.require_existing(arguments.paths)
+    settings = settings_from(arguments)
+    query = ""
+    if arguments.paths:
+        # The files are read while the server starts.
+        query = f"?open={opening.publish(opening.Opening.of_paths(arguments.paths, settings), forever=True)}"
+    else:
+        worker.warm()
+    dot.warm()
+
+    def announce(url: str) -> None:
+        print(f"fxlens is at {url}{query}", flush=True)
+        if not arguments.no_browser:
+            webbrowser.open(f"{url}{query}")
+
+    serve(host=arguments.host, port=arguments.port, public_url=arguments.public_url, on_ready=announce)
+    return 0

@@ -1,0 +1,40 @@
+"""Short names for the graphs of a bundle, and for what was found in them."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from fxlens.model import Bundle
+from planners.findings import Finding, Severity
+from viewer.text import count
+
+SIGNS = {Severity.ERROR: "●", Severity.WARNING: "▲", Severity.INFO: "■"}
+_STAGES = {
+    "pre_grad": "pre-grad",
+    "aot_joint": "AOT",
+    "aot": "AOT",
+    "before_post_grad": "before post-grad",
+    "post_grad": "post-grad",
+    "pre_fusion": "before fusion",
+    "post_fusion": "after fusion",
+}
+
+
+def graph_title(bundle: Bundle, position: int) -> str:
+    """Such as `rank 1 · 0/0 · backward · after fusion`."""
+    graph = bundle.graphs[position]
+    several_compiles = any(other.compile_id not in (None, graph.compile_id) for other in bundle.graphs)
+    words = [
+        None if graph.rank is None else f"rank {graph.rank}",
+        graph.compile_id if several_compiles else None,
+        graph.phase or (None if graph.name == graph.stage else graph.name),
+        _STAGES.get(graph.stage or "", graph.stage),
+        graph.after_pass and f"after {graph.after_pass}",
+    ]
+    return " · ".join(dict.fromkeys(word for word in words if word))
+
+
+def tally(findings: Iterable[Finding]) -> str:
+    """Such as `● 2 errors  ▲ 1 warning`. Empty if there are neither."""
+    found = Counter(finding.severity for finding in findings)
+    serious = (Severity.ERROR, Severity.WARNING)
+    return "  ".join(f"{SIGNS[kind]} {count(found[kind], kind.value)}" for kind in serious if found[kind])

@@ -1,0 +1,77 @@
+"""The list of findings, and of what was not checked."""
+
+from collections import defaultdict
+
+from planners.analysis import PASSES
+from planners.findings import Finding, Severity
+from viewer.canvas.boxes import shorten
+from viewer.graph_titles import SIGNS, graph_title, tally
+from viewer.page.context import Context
+from viewer.page.tree import Tree, capped, draw_tree, tag
+from viewer.sharing.page import expected_findings
+from viewer.text import count
+
+_PAGE = 60
+
+
+def draw_findings_pane(context: Context, complete: bool) -> None:
+    """`complete` says that every pass has run."""
+    findings, expected = context.findings, expected_findings(context)
+    keys = list(findings)
+    start = keys.index(context.view.finding) // _PAGE * _PAGE if context.view.finding in findings else 0
+    rows = [_row(context, key, findings[key], key in expected) for key in keys[start : start + _PAGE]]
+    if start:
+        rows.insert(0, tag("button.link", f"{start:,} before these", click={"type": "finding", "key": keys[start - 1]}))
+    if later := keys[start + _PAGE :]:
+        rows.append(tag("button.link", f"{len(later):,} more", click={"type": "finding", "key": later[0]}))
+    sections = [tag("h3", "Findings"), *rows, *(_coverage(context) if complete else ()), *_elsewhere(context)]
+    notes = [*context.document.bundle.notes, *context.outer_graph.notes]
+    if notes:
+        sections += [tag("h3", "About the file"), *capped((tag("p.soft", note) for note in notes), len(notes), 20)]
+    draw_tree(context, tag("div.fx-pane.fx-findings", *sections), "findings")
+
+
+def _row(context: Context, key: str, finding: Finding, expected: bool) -> Tree:
+    where = ", ".join(finding.nodes) if len(finding.nodes) < 3 else count(len(finding.nodes), "node")
+    return tag(
+        "button.finding",
+        tag(f"b.{finding.severity}", f"{SIGNS[finding.severity]} {finding.rule}"),
+        tag("span.chip", "expected") if expected else None,
+        tag("span.where", shorten(where, 60)),
+        tag("span.summary", finding.message[:240]),
+        click={"type": "finding", "key": key},
+        current=key == context.view.finding,
+    )
+
+
+def _coverage(context: Context) -> list[Tree]:
+    reasons = defaultdict(list)
+    for entry in (*context.analysis.not_checked, *context.document.analysis.spanning.not_checked):
+        reasons[entry.pass_name].append(entry.reason)
+    rows: list[Tree] = []
+    if checked := [name for name in PASSES if name not in reasons]:
+        faults = any(finding.severity is not Severity.INFO for finding in context.findings.values())
+        lead = "Checked" if faults else "✓ Nothing found by"
+        rows.append(tag("p.soft" if faults else "p.clean", f"{lead}: {', '.join(checked)}"))
+    return rows + [
+        tag("details.unchecked", tag("summary", f"Not checked: {name}"), *(tag("p", text) for text in texts))
+        for name, texts in reasons.items()
+    ]
+
+
+def _elsewhere(context: Context) -> list[Tree]:
+    document = context.document
+    others = [
+        (at, result.findings)
+        for at, result in enumerate(document.analysis.graphs)
+        if at != context.view.graph and tally(result.findings)
+    ]
+    links = (
+        tag(
+            "button.link.row",
+            f"{graph_title(document.bundle, at)}: {tally(findings)}",
+            click={"type": "graph", "graph": at},
+        )
+        for at, findings in others
+    )
+    return [tag("h3", "In other graphs"), *capped(links, len(others))] if others else []

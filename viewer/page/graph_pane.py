@@ -1,0 +1,57 @@
+"""The main canvas with its toolbar."""
+
+from bisect import bisect_left
+from functools import partial
+
+from viewer.canvas.boxes import shorten
+from viewer.canvas.colours import COLOURINGS
+from viewer.components import mount
+from viewer.page.context import Context
+from viewer.page.events import handle
+from viewer.page.viewport import Viewport, search_hits
+from viewer.sharing.page import comment_counts
+from viewer.text import count
+
+
+def draw_graph_pane(context: Context, viewport: Viewport, upload: str) -> None:
+    """`upload` changes with the upload, so that the canvas knows when to start afresh."""
+    view = context.view
+    data = {
+        "scene": viewport.scene(comment_counts(context)),
+        "selectedId": viewport.selected_id,
+        "subject": repr((upload, view.graph, view.subgraph, viewport.subject)),
+        "dark": context.dark,
+        "toolbar": {
+            "search": view.search,
+            "hits": _hits(context),
+            "mode": view.mode,
+            "depth": view.depth,
+            "colour": view.colour,
+            "colourings": COLOURINGS,
+            "crumbs": _crumbs(context, viewport),
+            "caption": viewport.caption,
+        },
+    }
+    mount("fxlensCanvas", data, "canvas", partial(handle, context))
+
+
+def _hits(context: Context) -> str:
+    if not context.view.search.strip():
+        return ""
+    hits = search_hits(context)
+    here = context.graph.index.position.get(context.view.node or "", -1)
+    at = bisect_left(hits, here)
+    return f"{at + 1:,} of {len(hits):,}" if hits[at : at + 1] == [here] else count(len(hits), "hit")
+
+
+def _crumbs(context: Context, viewport: Viewport) -> list[dict[str, object]]:
+    graphs = [context.outer_graph.name, *context.view.subgraph]
+    outer: list[dict[str, object]] = [
+        {"title": shorten(name, 24), "hint": f"Back to {name}", "event": {"type": "leave-subgraph", "depth": depth}}
+        for depth, name in enumerate(graphs[:-1])
+    ]
+    labels = [graphs[-1], *(group.label for group in viewport.open_groups_around_selection)]
+    return outer + [
+        {"title": shorten(label, 24), "hint": f"Fold all inside {label}", "event": {"type": "fold-to", "depth": depth}}
+        for depth, label in enumerate(labels)
+    ]

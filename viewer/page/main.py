@@ -1,0 +1,89 @@
+"""Puts the page together."""
+
+import time
+
+import streamlit as st
+
+from viewer import worker
+from viewer.canvas import dot
+from viewer.components import load_scripts
+from viewer.page import session as sessions
+from viewer.page.address import follow_url, write_url
+from viewer.page.details_pane import draw_details_pane
+from viewer.page.findings_pane import draw_findings_pane
+from viewer.page.graph_pane import draw_graph_pane
+from viewer.page.header import draw_header
+from viewer.page.panel_tabs import draw_panels
+from viewer.page.session import Session
+from viewer.page.start import draw_start
+from viewer.page.viewport import Viewport
+from viewer.sharing.page import draw_comments, sign_in_gate
+from viewer.text import plain
+
+_POLL_SECONDS = 0.02
+_GRACE_SECONDS = 0.4
+"""How long the first drawing waits for the remaining passes, so that a quick upload is drawn only once."""
+
+
+def draw_page() -> None:
+    st.set_page_config(page_title="fxlens", layout="wide")
+    load_scripts()
+    if not sign_in_gate():
+        return
+    session = sessions.current()
+    follow_url(session)
+    status = st.container(key="status").empty()
+    if session.pending and not session.pending.shown:
+        _await_progress(session, status)
+    session.catch_up()
+    if session.error:
+        status.error(plain(session.error))
+    if session.document:
+        _draw_dashboard(session)
+    else:
+        draw_start(session)
+        write_url(session)
+        worker.warm()
+        dot.warm()
+    if session.pending:
+        _await_progress(session, status)
+        st.rerun()
+
+
+def _draw_dashboard(session: Session) -> None:
+    context = session.context()
+    viewport = Viewport(context)
+    header = st.container(key="top")
+    with st.container(key="panes", horizontal=True, gap="xsmall", wrap=False):
+        with st.container(key="findings_pane"):
+            draw_findings_pane(context, session.complete)
+        with st.container(key="graph_pane"):
+            draw_graph_pane(context, viewport, session.upload)
+        with st.container(key="details_pane", gap="xsmall"):
+            draw_details_pane(context)
+            draw_comments(context)
+    with header:
+        draw_header(session, context)
+    write_url(session)
+    if session.complete:
+        draw_panels(context)
+
+
+def _await_progress(session: Session, status: "st.delta_generator.DeltaGenerator") -> None:
+    """Shows the stage until there is something new to draw."""
+    assert session.pending
+    opening, shown = session.pending.opening, session.pending.shown
+    known = len(opening.document.analysis.all_findings()) if shown and opening.document else -1
+    ready_since = None
+    reported = time.monotonic()
+    while not opening.finished.wait(_POLL_SECONDS):
+        now = time.monotonic()
+        if opening.document and len(opening.document.analysis.all_findings()) != known:
+            ready_since = ready_since or now
+            if now - ready_since > _GRACE_SECONDS:
+                break
+        # Streamlit notices a click only when the script sends something.
+        if now - reported > 0.2:
+            status.progress(opening.progress, plain(f"{opening.stage}…"))
+            reported = now
+    status.empty()

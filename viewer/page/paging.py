@@ -1,0 +1,41 @@
+"""Shows a long list of nodes a page at a time."""
+
+import zlib
+from collections.abc import Sequence
+
+from viewer.page.context import Context
+from viewer.page.tree import Tree, tag
+
+_ROWS = 100
+
+
+def page_of(
+    context: Context, name: str, positions: Sequence[int], listing: str = "", follow: bool = True
+) -> tuple[Sequence[int], Tree]:
+    """One page of `positions`, and the buttons that turn it.
+
+    It is the page that the user turned to, until the selection moves to another or `listing` changes.
+    Without `follow`, a new listing starts at its top and not at the selection.
+    """
+    view = context.view
+    listing_mark, selection_mark = (
+        f"{zlib.crc32(text.encode()):x}" for text in (f"{view.graph} {listing}", view.node or "")
+    )
+    number, _, marks = view.options.get(f"{name}.page", "").partition(" ")
+    same_listing = marks.startswith(f"{listing_mark} ")
+    page = int(number) if same_listing and number.isascii() and number.isdigit() else 0
+    selected = context.graph.index.position.get(view.node or "", -1)
+    if marks != f"{listing_mark} {selection_mark}" and (follow or same_listing) and selected in positions:
+        page = positions.index(selected) // _ROWS
+    last = max(len(positions) - 1, 0) // _ROWS
+    page = min(page, last)
+    view.options = view.options | {f"{name}.page": f"{page} {listing_mark} {selection_mark}"}
+
+    def turn(text: str, to: int) -> Tree:
+        event = {"type": "option", "name": f"{name}.page", "value": f"{to} {listing_mark} {selection_mark}"}
+        return tag("button.link", text, click=event) if to != page and 0 <= to <= last else None
+
+    shown = positions[page * _ROWS : (page + 1) * _ROWS]
+    place = f"{min(page * _ROWS + 1, len(positions)):,}–{page * _ROWS + len(shown):,} of {len(positions):,}"
+    buttons = turn("First", 0), turn("Previous", page - 1), turn("Next", page + 1), turn("Last", last)
+    return shown, tag("div.links", tag("span.soft", place), *buttons)

@@ -1,0 +1,64 @@
+"""The row of tabs under the graph. Only the chosen panel is drawn."""
+
+import importlib
+import logging
+from importlib.util import find_spec
+from types import ModuleType
+
+import streamlit as st
+
+from fxlens.errors import Unreadable
+from viewer.page.context import Context
+from viewer.page.settings_form import draw_settings_form, needs_sizes
+from viewer.panels import PANELS
+from viewer.text import plain
+
+_log = logging.getLogger(__name__)
+
+
+def draw_panels(context: Context) -> None:
+    view = context.view
+    offered = [
+        name
+        for name in PANELS
+        if name == "memory" or (find_spec(f"viewer.panels.{name}") and _panel(name).applies(context))
+    ]
+    chosen = view.panel if view.panel in offered else "memory"
+
+    def choose() -> None:
+        view.panel = st.session_state["panel_tabs"]
+
+    st.session_state["panel_tabs"] = chosen
+    st.segmented_control(
+        "Panel",
+        offered,
+        format_func=PANELS.__getitem__,
+        key="panel_tabs",
+        on_change=choose,
+        required=True,
+        label_visibility="collapsed",
+    )
+    with st.container(key=f"panel_{chosen}", gap="xsmall"):
+        if chosen == "memory" and needs_sizes(context):
+            st.text("The file does not give all sizes. Type them in to see the memory; the findings above need none.")
+            draw_settings_form(context, "missing_sizes", only_missing=True)
+            if not context.analysis.memory:
+                return
+        _draw_guarded(chosen, context)
+
+
+def _panel(name: str) -> ModuleType:
+    return importlib.import_module(f"viewer.panels.{name}")
+
+
+def _draw_guarded(name: str, context: Context) -> None:
+    """A fault in one panel must leave the rest of the page working."""
+    try:
+        _panel(name).draw(context)
+    except Unreadable as error:
+        st.error(plain(str(error)))
+    except Exception as error:
+        _log.exception("The %s panel failed", name)
+        st.error(
+            plain(f"This panel failed, which is a bug in fxlens ({type(error).__name__}). The server's log has more.")
+        )

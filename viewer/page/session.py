@@ -1,0 +1,127 @@
+"""What one browser tab has open."""
+
+import secrets
+from dataclasses import dataclass, field
+
+import streamlit as st
+
+from fxlens.settings import Settings
+from planners.findings import Severity
+from viewer.document import Document
+from viewer.opening import Opening
+from viewer.page.context import Context
+from viewer.view_state import ViewState
+
+
+@dataclass
+class Pending:
+    """An upload on its way in. What is open stays until this one has a graph to show."""
+
+    opening: Opening
+    address: dict[str, str]
+    view: ViewState | None = None
+    """None opens on the worst finding."""
+    same_upload: bool = False
+    """Only the settings changed."""
+    shown: bool = False
+    chosen: tuple[object, ...] = ()
+    """The selection that the page made by itself, which it may still improve on."""
+
+
+@dataclass
+class Session:
+    document: Document | None = None
+    view: ViewState = field(default_factory=ViewState)
+    address: dict[str, str] = field(default_factory=dict)
+    """The part of the URL that names what is open."""
+    upload: str = ""
+    """Changes with the upload."""
+    pending: Pending | None = None
+    error: str | None = None
+    started: bool = False
+    uploads: int = 0
+
+    @property
+    def complete(self) -> bool:
+        """Whether every pass has run on the open document."""
+        return not (self.pending and self.pending.shown)
+
+    def context(self) -> Context:
+        assert self.document
+        return Context(self.document, self.view, self.change_settings, dark=st.context.theme.type == "dark")
+
+    def change_settings(self, settings: Settings) -> None:
+        assert self.document
+        self.begin(Pending(Opening.of_bundle(self.document.original, settings), self.address, self.view, True))
+
+    def begin(self, pending: Pending) -> None:
+        self.pending, self.error = pending, None
+
+    def show(self, document: Document, view: ViewState | None, same_upload: bool = False) -> None:
+        self.document, self.view = document, view or ViewState(graph=_worst_graph(document))
+        self.upload = self.upload if same_upload else secrets.token_hex(4)
+        _make_valid(self.view, document)
+        if view is None or not (view.node or view.finding):
+            self.context().select_worst()
+
+    def catch_up(self) -> None:
+        """Takes over what the pending upload has produced so far."""
+        if not (pending := self.pending):
+            return
+        opening = pending.opening
+        finished = opening.finished.is_set()
+        untouched = pending.chosen == self._selection()
+        if opening.document and (not pending.shown or (untouched and pending.view is None)):
+            self.address = pending.address
+            self.show(opening.document, pending.view, pending.same_upload or pending.shown)
+            pending.shown, pending.chosen = True, self._selection()
+        if finished:
+            self.pending, self.error = None, opening.error and str(opening.error)
+
+    def _selection(self) -> tuple[object, ...]:
+        return self.view.graph, self.view.node, self.view.finding, self.view.mode, self.view.search
+
+
+def current() -> Session:
+    session: Session = st.session_state.setdefault("session", Session())
+    return session
+
+
+def show(document: Document, view: ViewState) -> None:
+    """Replaces the open document, and keeps the link that it came from."""
+    session = current()
+    session.pending = None
+    session.show(document, view)
+
+
+def _worst_graph(document: Document) -> int:
+    """The first graph with an error, or else with a warning, or else the one with the highest peak."""
+    analysis = document.analysis
+    for severity in (Severity.ERROR, Severity.WARNING):
+        for finding in analysis.spanning.findings:
+            if finding.severity is severity and finding.graphs:
+                return finding.graphs[0]
+        for at, result in enumerate(analysis.graphs):
+            if result.findings and result.findings[0].severity is severity:
+                return at
+    graphs = document.bundle.graphs
+
+    def interest(at: int) -> tuple[bool, bool, int]:
+        memory = analysis.graphs[at].memory
+        return graphs[at].stage == "post_fusion", graphs[at].phase != "joint", memory.peak_bytes if memory else 0
+
+    return max(range(len(graphs)), key=interest)
+
+
+def _make_valid(view: ViewState, document: Document) -> None:
+    """A view may come from a URL that was edited, or from another revision."""
+    if not 0 <= view.graph < len(document.bundle.graphs):
+        view.graph = 0
+    graph = document.bundle.graphs[view.graph]
+    for depth, key in enumerate(view.subgraph):
+        if key not in graph.subgraphs:
+            view.subgraph = view.subgraph[:depth]
+            break
+        graph = graph.subgraphs[key]
+    if view.node not in graph.index.position:
+        view.node = None

@@ -1,0 +1,38 @@
+// Files and folders dropped anywhere on the page go to the uploader.
+if (!globalThis.fxlensLoaded) {
+  const uploader = () => document.querySelector('.st-key-upload_files input[type="file"]');
+  const isOurs = (event) =>
+    uploader() && event.dataTransfer.types.includes("Files") &&
+    (event.target.closest?.(".st-key-upload_files") || !event.target.closest?.('[data-testid="stFileUploader"]'));
+  const showTarget = (shown) => document.body.classList.toggle("fx-dropping", shown);
+
+  const filesIn = async (entry) => {
+    if (entry.isFile) {
+      const file = await new Promise((resolve, reject) => entry.file(resolve, reject));
+      return [new File([file], entry.fullPath.slice(1))];
+    }
+    const [reader, files] = [entry.createReader(), []];
+    for (let batch; (batch = await new Promise((resolve, reject) => reader.readEntries(resolve, reject))).length; ) {
+      for (const inner of batch) files.push(...(await filesIn(inner)));
+    }
+    return files;
+  };
+
+  window.addEventListener("dragover", (event) => {
+    showTarget(Boolean(isOurs(event)));
+    if (isOurs(event)) event.preventDefault();
+  }, true);
+  window.addEventListener("dragleave", (event) => event.relatedTarget || showTarget(false), true);
+  window.addEventListener("drop", async (event) => {
+    showTarget(false);
+    if (!isOurs(event)) return;
+    event.preventDefault();
+    event.stopPropagation();
+    const dropped = [...event.dataTransfer.items].filter((item) => item.kind === "file");
+    const found = dropped.map((item) => (item.webkitGetAsEntry() ? filesIn(item.webkitGetAsEntry()) : [item.getAsFile()]));
+    const chosen = new DataTransfer();
+    for (const file of (await Promise.all(found)).flat()) chosen.items.add(file);
+    uploader().files = chosen.files;
+    uploader().dispatchEvent(new Event("change", { bubbles: true }));
+  }, true);
+}

@@ -1,0 +1,26 @@
+// Builds the lists and tables of tree.py.
+globalThis.fxlensTree = {
+  mount(host, tree, send) {
+    host.fxlensSend = send;
+    const text = JSON.stringify(tree);
+    const old = host.querySelector(":scope > .fx-tree");
+    if (old?.shown === text) return;
+
+    const build = (item) => {
+      if (typeof item === "string") return item;
+      const onclick = item.click && (() => getSelection().type === "Range" && item.tag !== "button" || host.fxlensSend(item.click));
+      return fxlensCanvas.element(item.tag, { ...item.attributes, onclick }, ...item.children.map(build));
+    };
+    const made = Object.assign(build(tree), { shown: text });
+    made.classList.add("fx-tree");
+    const scroller = (root) => root.querySelector(".scroll") ?? root;
+    const scrolled = old && old.querySelector(".current") ? scroller(old).scrollTop : 0;
+    old ? old.replaceWith(made) : host.append(made);
+
+    const [pane, current] = [scroller(made), made.querySelector(".current")];
+    if (!current) return;
+    pane.scrollTop = scrolled;
+    const [outer, inner] = [pane.getBoundingClientRect(), current.getBoundingClientRect()];
+    if (inner.top < outer.top + 24 || inner.bottom > outer.bottom) pane.scrollTop += inner.top - outer.top - outer.height / 3;
+  },
+};

@@ -1,0 +1,34 @@
+"""Lists and tables as a tree of plain data, which the browser builds without ever parsing markup.
+
+One component holds a whole list, so it redraws far faster than a widget for each row would.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from viewer.components import Event, mount
+from viewer.page.context import Context
+from viewer.page.events import handle
+
+Tree = dict[str, Any] | str | None
+
+
+def tag(name: str, *children: Tree, click: Event | None = None, current: bool = False, **attributes: str) -> Tree:
+    """`name` is a tag and its classes, as in `span.soft`. The `current` element is scrolled into view."""
+    kind, *classes = name.split(".")
+    attributes["class"] = " ".join([*classes, *(["current"] if current else [])])
+    return {"tag": kind, "attributes": attributes, "children": [child for child in children if child], "click": click}
+
+
+def node_link(name: str, text: str | None = None, graph: int | None = None) -> Tree:
+    return tag("button.link", text or name, click={"type": "jump", "name": name, "graph": graph})
+
+
+def capped(items: Iterable[Tree], total: int, most: int = 12) -> list[Tree]:
+    shown = [item for item, _ in zip(items, range(most), strict=False)]
+    return [*shown, tag("span.soft", f"and {total - most:,} more")] if total > most else shown
+
+
+def draw_tree(context: Context, tree: Tree, key: str) -> None:
+    mount("fxlensTree", tree, key, partial(handle, context))

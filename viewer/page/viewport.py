@@ -1,0 +1,183 @@
+"""The main canvas's picture for a view: which nodes it holds, and which groups are open."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from itertools import pairwise
+from typing import TypeVar
+
+from viewer.canvas import scope
+from viewer.canvas.folding import Folding, Group
+from viewer.canvas.inputs import folded_inputs
+from viewer.canvas.overlay import Overlay, Peak
+from viewer.canvas.picture import Picture
+from viewer.canvas.scene import Mark, Scene
+from viewer.canvas.search import NodeSearch
+from viewer.page.context import Context
+from viewer.text import count
+
+MODES = ("overview", "focus", "ancestors", "descendants", "path")
+DEEPEST = 8
+_MOST_BOXES = 220
+_SHOWN_WHOLE = 120
+_FEWEST_OPENING_BOXES = 4
+
+_Result = TypeVar("_Result")
+
+
+def search_hits(context: Context) -> list[int]:
+    view = context.view
+    if not view.search.strip():
+        return []
+    place = (view.subgraph, len(context.placements))
+    search = context.cached(("search", place), lambda: NodeSearch(context.graph, context.placements))
+    return context.cached(("hits", place, view.search), lambda: search.find(view.search))
+
+
+class Viewport:
+    """Building one settles the view: the selection is in the picture, and its groups are open."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._view = view = context.view
+        self._graph = graph = context.graph
+        self._inputs = self._cached("inputs", lambda: folded_inputs(graph))
+        self._finding = context.findings_here.get(view.finding or "")
+        self._choose_picture()
+        if context.node and self._selected_slot is None and view.mode != "overview":
+            follows = view.mode == "focus" and view.anchor is not None
+            context.show("focus" if follows else "overview", view.node if follows else None)
+            self._choose_picture()
+        if view.open_groups is None:
+            view.open_groups = tuple(self._opening_groups())
+        if view.revealed != view.node:
+            view.revealed = view.node
+            self._open([group.id for group in self.groups_around_selection])
+
+    @property
+    def groups_around_selection(self) -> list[Group]:
+        slot = self._selected_slot
+        return [] if slot is None else self._picture.folding.groups_around(slot)
+
+    @property
+    def open_groups_around_selection(self) -> list[Group]:
+        groups = self.groups_around_selection
+        return groups[: next((at for at, group in enumerate(groups) if group.id not in self._opened), len(groups))]
+
+    @property
+    def selected_id(self) -> str | None:
+        """The box that shows the selection: its own, its user's for a folded input, or a folded group's."""
+        if (slot := self._selected_slot) is None:
+            return None
+        folded = (group.id for group in self.groups_around_selection if group.id not in self._opened)
+        return next(folded, f"node:{self._picture.folding.positions[slot]}")
+
+    def scene(self, comments: Mapping[str, int]) -> Scene:
+        context, view = self._context, self._view
+        memory = None if view.subgraph else context.analysis.memory
+        overlay = Overlay(
+            highlighted=self._finding,
+            findings=list(context.findings_here.values()),
+            marks=self._marks,
+            fade_others=view.mode == "focus" and view.anchor is None and view.colour == "kind",
+            comments=comments,
+            peak=self._cached("peak", lambda: Peak.of(memory)) if memory else None,
+            placements=context.placements,
+            colouring=view.colour,
+        )
+        known = (len(context.findings), len(context.analysis.figures), tuple(comments.items()))
+        key = ("scene", self.subject, frozenset(self._opened), view.finding, view.colour, known)
+        return self._cached(key, lambda: self._picture.scene(set(self._opened), overlay))
+
+    def toggle(self, group: str) -> None:
+        if group in self._opened:
+            self._view.open_groups = tuple(other for other in self._opened if other != group)
+        else:
+            self._open([*self._way_to(group), group])
+
+    def fold_around_selection(self) -> None:
+        for group in self.open_groups_around_selection[-1:]:
+            self.toggle(group.id)
+
+    def fold_to(self, depth: int) -> None:
+        """Leaves open only the outermost `depth` groups around the selection."""
+        self._view.open_groups = tuple(group.id for group in self.groups_around_selection[: max(depth, 0)])
+
+    @property
+    def _opened(self) -> tuple[str, ...]:
+        return self._view.open_groups or ()
+
+    @property
+    def _selected_slot(self) -> int | None:
+        index, slots = self._graph.index, self._picture.folding.slot
+        position = index.position.get(self._view.node or "", -1)
+        hosts = index.successors[position] if position in self._inputs else ()
+        return next((slots[at] for at in (position, *hosts) if at in slots), None)
+
+    def _cached(self, key: Hashable, compute: Callable[[], _Result]) -> _Result:
+        return self._context.cached((self._view.subgraph, key), compute)
+
+    def _choose_picture(self) -> None:
+        view, graph, inputs, finding = self._view, self._graph, self._inputs, self._finding
+        position = graph.index.position
+        anchor, end = position.get(view.anchor or ""), position.get(view.path_end or "")
+        self._marks: dict[str, Mark] = {}
+        self.caption = ""
+        self.subject: tuple[object, ...] = (view.mode, view.anchor, view.path_end)
+        fold: Callable[[], Folding]
+        if view.mode == "focus" and anchor is not None:
+            self.subject += (view.depth,)
+            fold = lambda: scope.around(graph, [anchor], view.depth, inputs)  # noqa: E731
+        elif view.mode == "focus" and finding and any(name in position for name in finding.nodes):
+            self.subject += (view.depth, view.finding)
+            nodes = finding.nodes
+
+            def fold() -> Folding:
+                centre = [position[name] for name in nodes if name in position]
+                return scope.around(graph, centre, view.depth, inputs, finding)
+
+        elif view.mode in ("ancestors", "descendants") and anchor is not None:
+            fold = lambda: scope.traced(graph, anchor, view.mode == "descendants", inputs)  # noqa: E731
+        elif view.mode == "path" and anchor is not None and end is not None:
+            path = self._cached(self.subject, lambda: scope.shortest_path(graph, anchor, end))
+            self.caption = (
+                f"shortest path: {count(len(list(pairwise(path))), 'edge')}" if path else "no path joins them"
+            )
+            fold = lambda: scope.around(graph, path or [anchor, end], 0, inputs)  # noqa: E731
+        else:
+            if view.mode == "path" and anchor is not None:
+                self.caption = "click the path's other end"
+            elif view.mode != "overview":
+                self._context.show("overview")
+            self.subject = ("overview",)
+            fold = lambda: scope.whole(graph, inputs)  # noqa: E731
+        self._picture = self._cached(("picture", self.subject), lambda: Picture(fold()))
+        if not self.caption:
+            part = "" if view.mode == "overview" else f"{len(self._picture.folding.positions):,} of "
+            self.caption = part + count(len(graph.nodes), "node")
+
+    def _opening_groups(self) -> Iterator[str]:
+        """A small graph opens whole. A large one opens until there is something to see."""
+        root = self._picture.folding.root
+        whole = self._view.mode == "overview" and root.stop <= _SHOWN_WHOLE
+        parts = list(root.parts)
+        while (groups := [part for part in parts if isinstance(part, Group)]) and (
+            whole or (len(parts) < _FEWEST_OPENING_BOXES and self._view.mode == "overview")
+        ):
+            largest = max(groups, key=lambda group: group.stop - group.start)
+            parts.remove(largest)
+            parts += largest.parts
+            yield largest.id
+
+    def _way_to(self, group_id: str) -> list[str]:
+        start = group_id.partition(":")[2].partition("-")[0]
+        if not (start.isascii() and start.isdigit()) or int(start[:12]) >= self._picture.folding.root.stop:
+            return []
+        around = [group.id for group in self._picture.folding.groups_around(int(start))]
+        return around[: around.index(group_id)] if group_id in around else []
+
+    def _open(self, groups: list[str]) -> None:
+        """Folds the groups that were opened longest ago, if the picture would grow too large."""
+        others = [group for group in self._opened if group not in groups]
+        while others and self._picture.box_count({*others, *groups}) > _MOST_BOXES:
+            del others[0]
+        # Inner groups come first, so that they are folded before the groups around them.
+        self._view.open_groups = (*others, *reversed(groups))
