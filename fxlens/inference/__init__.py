@@ -1,0 +1,48 @@
+"""Shapes for a graph that has none, inferred on fake tensors. Only the inference itself imports torch."""
+
+from msgspec.structs import replace
+
+from fxlens.errors import Unreadable
+from fxlens.inference.inputs import FLAG, RECORDED, Mismatch, bind, missing_inputs, parse_inputs
+from fxlens.model import Bundle, Graph, ValueKind
+
+__all__ = ["RECORDED", "can_infer_without_inputs", "missing_inputs", "with_input_shapes"]
+
+
+def can_infer_without_inputs(graph: Graph) -> bool:
+    """Whether the file has the shapes of the inputs and of nothing else, so that `RECORDED` gives the rest."""
+    results = [node.outputs[0] for node in graph.nodes if node.op.startswith("call_") and node.outputs]
+    is_bare = bool(results) and all(value.shape is None for value in results)
+    has_inputs = any(node.op == "placeholder" and node.outputs[0].shape is not None for node in graph.nodes)
+    return graph.kind == "fx" and is_bare and has_inputs and not missing_inputs(graph)
+
+
+def with_input_shapes(bundle: Bundle, text: str) -> Bundle:
+    """A copy in which the graphs that `text`, such as `f32[8,32],i64[8]`, fits have shapes. Recorded ones stay."""
+    entries = [] if text.strip() == RECORDED else parse_inputs(text)
+    wanting = [graph for graph in bundle.graphs if entries and missing_inputs(graph)]
+    notes = list(bundle.notes)
+    if entries and not wanting:
+        notes.append("The input shapes that were typed in are not used: the file records its own.")
+    bound, mismatches = {}, []
+    for graph in wanting:
+        try:
+            bound[id(graph)] = bind(graph, entries)
+        except Mismatch as mismatch:
+            mismatches.append(str(mismatch))
+    if wanting and not bound:
+        raise Unreadable(FLAG, mismatches[0])
+    if not wanting:
+        bound = {id(graph): {} for graph in bundle.graphs if _has_gaps(graph)}
+    if not bound:
+        return replace(bundle, notes=notes)
+
+    from fxlens.inference.interpreter import infer
+
+    graphs = [infer(graph, bound[id(graph)]) if id(graph) in bound else graph for graph in bundle.graphs]
+    return replace(bundle, graphs=graphs, notes=notes)
+
+
+def _has_gaps(graph: Graph) -> bool:
+    unknown = (value.kind is ValueKind.UNKNOWN for node in graph.nodes for value in node.outputs)
+    return graph.kind == "fx" and not missing_inputs(graph) and any(unknown)

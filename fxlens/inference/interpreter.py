@@ -1,0 +1,214 @@
+"""Runs a graph on fake tensors, node by node. A node that fails stays unknown, and the others go on."""
+
+import heapq
+import logging
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from fxlens.inference import allowed
+from fxlens.inference.allowed import NotInferred
+from fxlens.inference.higher_order import HIGHER_ORDER
+from fxlens.inference.inputs import Given
+from fxlens.inference.modules import rebuild
+from fxlens.inference.values import Describer, fake, live
+from fxlens.model import Graph, Node, Value, ValueKind
+
+_DEVICE = re.compile(r"(?:cuda|xpu|mps|hpu|mtia|meta|cpu)(?::\d+)?")
+_AUTOCAST = "torch.amp.autocast_mode."
+_FAILURES_SHOWN = 3
+
+
+def infer(graph: Graph, inputs: dict[str, Given]) -> Graph:
+    with _fake_world():
+        run = Run(graph, graph.dims)
+        run.through({name: _input(given, graph.dims) for name, given in inputs.items()})
+    return run.inferred()
+
+
+@contextmanager
+def _fake_world() -> Iterator[None]:
+    # Fake tensors log a traceback for each op that fails. Here that is a note.
+    quiet = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        mode = FakeTensorMode(allow_fallback_kernels=False, shape_env=ShapeEnv(), static_shapes=True)
+        with warnings.catch_warnings(action="ignore"), torch.no_grad(), mode:
+            yield
+    finally:
+        logging.disable(quiet)
+
+
+def _input(given: Given, dims: dict[str, int]) -> Any:
+    if isinstance(given, list):
+        return [_input(item, dims) for item in given]
+    try:
+        return fake(given, dims) if isinstance(given, Value) else live(given, {}, dims)
+    except (NotInferred, RuntimeError, AttributeError, KeyError) as error:
+        return error
+
+
+class Run:
+    def __init__(self, graph: Graph, dims: dict[str, int]) -> None:
+        self._graph = graph
+        self._dims = dims
+        self._results: dict[str, Any] = {}
+        self._values: dict[str, Value] = {}
+        self._failures: dict[str, str] = {}
+        self._notes: dict[str, None] = {}
+        self._modules: dict[str, torch.nn.Module] = {}
+        self._bodies: dict[str, Run] = {}
+        self._describer = Describer()
+        self._autocasts = ExitStack()
+
+    def through(self, inputs: dict[str, Any]) -> None:
+        with self._autocasts:
+            for node in _runnable_order(self._graph):
+                try:
+                    if node.name in inputs:
+                        self._keep(node, inputs[node.name])
+                    elif all(edge.value in self._results for edge in node.reads):
+                        self._keep(node, self._compute(node))
+                except Exception as error:  # An op may raise anything at arguments that do not fit.
+                    self._failures[node.name] = _reason(error)
+                if node.name not in self._results and node.outputs and node.outputs[0].shape is not None:
+                    self._take_recorded(node)
+
+    def __call__(self, *args: Any) -> Any:
+        """As a subgraph."""
+        names = [node.name for node in self._graph.nodes if node.op == "placeholder"]
+        if len(names) != len(args):
+            raise NotInferred(f"{self._graph.name} takes {len(names)} inputs, but is given {len(args)}")
+        self._results = {}
+        self.through(dict(zip(names, args, strict=True)))
+        if self._graph.nodes[-1].name not in self._results:
+            cause = next((f": {name}: {reason}" for name, reason in self._failures.items()), "")
+            raise NotInferred(f"the result of {self._graph.name} is unknown{cause}")
+        return self._results[self._graph.nodes[-1].name]
+
+    def _keep(self, node: Node, result: Any) -> None:
+        if isinstance(result, Exception):
+            raise result
+        if node.outputs:
+            self._values[node.name] = self._describer.value(node.name, result)
+        self._results[node.name] = result
+
+    def _take_recorded(self, node: Node) -> None:
+        try:
+            self._results[node.name] = fake(node.outputs[0], self._dims)
+        except (NotInferred, RuntimeError, TypeError, AttributeError):
+            return
+        self._failures.pop(node.name, None)
+
+    def _compute(self, node: Node) -> Any:
+        if node.op == "get_attr" and node.target in self._graph.subgraphs:
+            return self._body(node.target)
+        if node.op in ("placeholder", "get_attr"):
+            return fake(node.outputs[0], self._dims)
+        function = self._function(node)
+        args = [self._argument(arg, node) for arg in node.args]
+        return function(*args, **{key: self._argument(arg, node) for key, arg in node.kwargs.items()})
+
+    def _argument(self, arg: Any, node: Node) -> Any:
+        if isinstance(arg, str) and _DEVICE.fullmatch(arg) and "autocast" not in node.target:
+            return "cpu"
+        return live(arg, self._results, self._dims)
+
+    def _function(self, node: Node) -> allowed.Function:
+        if node.op == "output":
+            return lambda result=None: result
+        if node.op == "call_method":
+            return allowed.method(node.target)
+        if node.op == "call_module":
+            return self._body(node.target) if node.target in self._graph.subgraphs else self._module(node.target)
+        if "autocast" in node.target and "cuda" in node.args[:1]:
+            self._notes["Inside autocast, dtypes follow the CPU's rules, which differ from CUDA's for some ops."] = None
+        if node.target == f"{_AUTOCAST}_enter_autocast":
+            return lambda _, *settings: self._enter_autocast(*settings)
+        if node.target == f"{_AUTOCAST}_exit_autocast":
+            return ExitStack.close
+        if node.target.startswith("higher_order.") and (name := node.target.split(".")[1]) in HIGHER_ORDER:
+            return HIGHER_ORDER[name]
+        return allowed.function(node.target)
+
+    def _enter_autocast(self, *settings: Any) -> ExitStack:
+        region = self._autocasts.enter_context(ExitStack())
+        region.enter_context(torch.autocast("cpu", *settings))
+        return region
+
+    def _body(self, target: str) -> "Run":
+        if target not in self._bodies:
+            self._bodies[target] = Run(self._graph.subgraphs[target], self._dims)
+        return self._bodies[target]
+
+    def _module(self, target: str) -> torch.nn.Module:
+        if target not in self._graph.modules:
+            raise NotInferred(f"the file does not say what module {target} is (a pickle would)")
+        if target not in self._modules:
+            self._modules[target] = rebuild(self._graph.modules[target])
+        return self._modules[target]
+
+    def inferred(self) -> Graph:
+        graph = self._graph
+        # Storage names mean something only if every tensor has one from the same source.
+        is_bare = all(
+            value.shape is None for node in graph.nodes if node.op.startswith("call_") for value in node.outputs
+        )
+        nodes = [
+            replace(node, outputs=[_merged(node.outputs[0], self._values[node.name], is_bare)])
+            if node.name in self._values
+            else node
+            for node in graph.nodes
+        ]
+        subgraphs = graph.subgraphs | {target: body.inferred() for target, body in self._bodies.items()}
+        return replace(
+            graph, nodes=nodes, subgraphs=subgraphs, notes=[*graph.notes, *self._notes, *self._report(nodes)]
+        )
+
+    def _report(self, nodes: list[Node]) -> Iterator[str]:
+        unknown = {node.name for node in nodes if node.outputs and node.outputs[0].kind is ValueKind.UNKNOWN}
+        failures = list(self._failures.items())
+        for name, reason in failures[:_FAILURES_SHOWN]:
+            yield f"The shape of {name} could not be inferred: {reason}."
+        if len(failures) > _FAILURES_SHOWN:
+            yield f"The shapes of {len(failures) - _FAILURES_SHOWN:,} more nodes could not be inferred."
+        if after := len(unknown - self._failures.keys()):
+            yield f"Nodes with no shape because they depend on a cycle or on an unknown value: {after:,}."
+
+
+def _merged(recorded: Value, inferred: Value, with_storage: bool) -> Value:
+    if recorded.shape is not None or recorded.scalar is not None:
+        if with_storage:
+            return replace(recorded, storage=inferred.storage, storage_bytes=inferred.storage_bytes)
+        return recorded
+    return inferred if with_storage else _without_storage(inferred)
+
+
+def _without_storage(value: Value) -> Value:
+    return replace(value, storage=None, storage_bytes=None, items=[_without_storage(item) for item in value.items])
+
+
+def _runnable_order(graph: Graph) -> Iterator[Node]:
+    """The recorded order, except that a node waits for its inputs. Nodes on or behind a cycle come last."""
+    waiting = [len(needed) for needed in graph.index.predecessors]
+    ready = [at for at, count in enumerate(waiting) if not count]
+    while ready:
+        at = heapq.heappop(ready)
+        yield graph.nodes[at]
+        for user in graph.index.successors[at]:
+            waiting[user] -= 1
+            if not waiting[user]:
+                heapq.heappush(ready, user)
+    yield from (node for node, count in zip(graph.nodes, waiting, strict=True) if count)
+
+
+def _reason(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0][:300].rstrip(".")
+    return first_line if isinstance(error, NotInferred | RuntimeError) else f"{type(error).__name__}: {first_line}"
