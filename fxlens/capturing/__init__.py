@@ -1,0 +1,1 @@
+"""Copies live PyTorch graphs into the model, and records them while a program compiles."""

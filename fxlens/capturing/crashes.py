@@ -1,0 +1,46 @@
+"""What an exception can tell about the graph that caused it."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from fxlens.capturing.structure import faults, fx_wiring
+
+_LONGEST_MESSAGE = 300
+
+
+def causes(error: BaseException | None) -> list[BaseException]:
+    """The exception, then what it was raised from."""
+    chain: list[BaseException] = []
+    while error is not None and not any(error is seen for seen in chain):
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain
+
+
+def describe(error: BaseException) -> str:
+    first_line = str(error).strip().partition("\n")[0][:_LONGEST_MESSAGE]
+    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+
+
+def is_restart(error: BaseException) -> bool:
+    """Dynamo raises these at itself, to trace the frame again."""
+    return any(base.__name__ == "RestartAnalysis" for base in type(error).__mro__)
+
+
+def broken_graphs(error: BaseException) -> Iterator[Any]:
+    """The FX graphs with a structural fault that the frames of a traceback hold, innermost first."""
+    fx = sys.modules.get("torch.fx")
+    if fx is None:
+        return
+    seen = set()
+    for cause in reversed(causes(error)):
+        for frame, _ in reversed(list(traceback.walk_tb(cause.__traceback__))):
+            for held in list(frame.f_locals.values()):
+                if issubclass(type(held), fx.GraphModule):
+                    held = vars(held).get("_graph")
+                if issubclass(type(held), fx.Graph) and id(held) not in seen:
+                    seen.add(id(held))
+                    if faults(fx_wiring(held)):
+                        yield held

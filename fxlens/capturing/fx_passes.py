@@ -1,0 +1,93 @@
+"""For `--trace-passes`: checks an FX graph after each pass over it."""
+
+import sys
+import threading
+from functools import partial
+from typing import Any
+
+from fxlens.capturing.fx_stages import FxStages, Scope
+from fxlens.capturing.patching import Call, Hook, Steps
+from fxlens.capturing.structure import fx_wiring
+
+_OBSERVER = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
+
+
+class FxPasses(threading.local):
+    """Inductor runs its passes under an observer. A user's own backend shows a pass only by recompiling or linting."""
+
+    def __init__(self, stages: FxStages) -> None:
+        self._stages = stages
+        self._running: list[str] = []
+
+    def hooks(self) -> list[Hook]:
+        return [
+            Hook([f"{_OBSERVER}.__init__"], self._created),
+            Hook([f"{_OBSERVER}.apply_graph_pass", f"{_OBSERVER}.apply_gm_pass"], self._applied),
+            Hook([f"{_OBSERVER}.__enter__"], self._entered),
+            Hook([f"{_OBSERVER}.__exit__"], self._left, "the graph after each FX pass"),
+            Hook(["torch.fx.graph:Graph.lint", "torch.fx.graph_module:GraphModule.recompile"], self._finished_by_hand),
+            Hook(["torch.fx._lazy_graph_module:_LazyGraphModule.recompile"], self._finished_by_hand),
+        ]
+
+    def _created(self, call: Call) -> Steps:
+        yield
+        given = dict(zip(("self", "gm", "passname"), call.args, strict=False)) | call.kwargs
+        given["self"]._fxlens_pass = [given["gm"], given["passname"]]  # Older releases keep neither.
+
+    def _applied(self, call: Call) -> Steps:
+        observer, function = (*call.args, *call.kwargs.values())
+        function = function.func if isinstance(function, partial) else function
+        if "custom" in observer._fxlens_pass[1] and not getattr(function, "__module__", "").startswith("torch."):
+            observer._fxlens_pass[1] += f" ({getattr(function, '__name__', type(function).__name__)})"
+        yield
+
+    def _entered(self, call: Call) -> Steps:
+        module, name = call.args[0]._fxlens_pass
+        outer = self._running[-1:]
+        self._running.append(name)
+        self._check(module, outer[0] if outer else f"the passes before {name}")
+        yield
+
+    def _left(self, call: Call) -> Steps:
+        name = " > ".join(dict.fromkeys(self._running))
+        self._running.pop()
+        self._check(call.args[0]._fxlens_pass[0], name)
+        yield
+
+    def _finished_by_hand(self, call: Call) -> Steps:
+        scopes = self._stages.scopes
+        if scopes and scopes[-1].stage == "dynamo" and (name := _calling_pass()):
+            self._check(getattr(call.args[0], "owning_module", call.args[0]), name)
+        yield
+
+    def _check(self, module: Any, name: str) -> None:
+        scope = self._stages.scopes[-1] if self._stages.scopes else None
+        if scope and scope.trace and _follows(scope, module):
+            scope.trace.check(name, fx_wiring(scope.module), partial(self._stages.copy, scope))
+
+
+def _follows(scope: Scope, module: Any) -> bool:
+    """Whether `module` is the stage's graph, and not one of the patterns that passes trace for themselves."""
+    if any(part is module for part in scope.module.modules()):
+        return True
+    if scope.stage == "pre_grad" and _input_names(module) == _input_names(scope.module):
+        scope.module = module  # These passes may work on a copy.
+        return True
+    return False
+
+
+def _input_names(module: Any) -> list[str]:
+    return [node.name for node in module.graph.nodes if node.op == "placeholder"]
+
+
+def _calling_pass() -> str | None:
+    """The name of the user's function that is running, or of the pass that a PassManager has just run."""
+    frame: Any = sys._getframe()
+    while frame is not None:
+        module = frame.f_globals.get("__name__", "")
+        if module == "torch.fx.passes.infra.pass_manager" and "fn_name" in frame.f_locals:
+            return str(frame.f_locals["fn_name"])
+        if not module.startswith(("fxlens.", "torch.fx.")):
+            return None if module.startswith("torch.") else frame.f_code.co_qualname.rpartition("<locals>.")[2]
+        frame = frame.f_back
+    return None

@@ -1,0 +1,54 @@
+"""Turns whatever graph object a user holds into a bundle."""
+
+import pickle
+import sys
+from typing import Any
+
+from fxlens.errors import Unreadable
+from fxlens.model import Bundle, Graph
+
+
+def bundle_of(live: Any) -> Bundle:
+    """`live` is a GraphModule, an fx.Graph, an ExportedProgram, a networkx graph or a list of scheduler nodes."""
+    if isinstance(live, Bundle):
+        return live
+    if isinstance(live, Graph):
+        return Bundle([live], live.name)
+    classes = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(live).__mro__}
+    if "networkx.Graph" in classes:
+        return _of_networkx(live)
+    if "torch.ExportedProgram" in classes:
+        from fxlens.capturing.fx_graphs import exported_graph
+
+        return Bundle([exported_graph(live)], "ExportedProgram")
+    if classes & {"torch.GraphModule", "torch.Graph"}:
+        from fxlens.capturing.fx_graphs import fx_graph
+
+        return Bundle([fx_graph(live)], type(live).__name__)
+    if isinstance(live, (list, tuple)) and live and all(hasattr(node, "unmet_dependencies") for node in live):
+        return _of_scheduler_nodes(list(live))
+    cause = "this is no GraphModule, fx.Graph, ExportedProgram, networkx graph or list of scheduler nodes."
+    if "torch.Module" in classes:
+        cause = "this module has no graph yet. Pass it to torch.export.export, or compile it under fxlens.capture."
+    raise Unreadable(type(live).__name__, cause)
+
+
+def _of_scheduler_nodes(nodes: list[Any]) -> Bundle:
+    from fxlens.capturing.scheduler_graphs import scheduler_graph
+
+    lowering = sys.modules["torch._inductor.virtualized"].V.graph
+    if not hasattr(lowering, "sizevars"):
+        raise Unreadable("scheduler nodes", "they can be read only during their compile, such as in a custom pass.")
+    return Bundle([scheduler_graph(nodes, lowering, "scheduler")], "scheduler")
+
+
+def _of_networkx(graph: Any) -> Bundle:
+    """By way of the pickle reader, so that attributes mean the same in a file and in memory."""
+    from fxlens.readers import read_sources
+    from fxlens.readers.source import Source
+
+    try:
+        data = pickle.dumps(graph)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise Unreadable("networkx graph", f"its nodes and attributes must be plain data: {error}.") from error
+    return read_sources([Source.from_bytes(str(graph.name or "networkx graph"), data)])

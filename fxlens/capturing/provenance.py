@@ -1,0 +1,50 @@
+"""The module and the line of user code that a live FX node came from."""
+
+import os
+import re
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from fxlens.model import SourceLine
+
+_FRAME = re.compile(r'^\s*File "(.+)", line (\d+), in (.+)(?:\n(?!\s*File ")(.*))?', re.MULTILINE)
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+_PATH_SYNTAX = re.compile(r"getattr\(|\[slice\(.*?\)\]|\b[LG](?=\[)")
+_PATH_WORD = re.compile(r"[^.\[\]'\"(), ]+")
+_PLUMBING = {"_modules", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module", "__dict__", "__self__"}
+_ROOTS = (["self"], ["fn"], ["args", "0"])
+"""What Dynamo calls the compiled module, by how its `forward` is wrapped."""
+
+
+def module_of(node: Any) -> str | None:
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
+    if not stack:
+        return str(node.target) if node.op == "call_module" else None
+    innermost = next(reversed(stack.values()))
+    return module_path(innermost[0]) if isinstance(innermost, tuple) else None
+
+
+@lru_cache(maxsize=4096)
+def module_path(expression: str) -> str | None:
+    """`layers.0.attn` for `L['self']._modules['layers'][0].attn`."""
+    words = [word for word in _PATH_WORD.findall(_PATH_SYNTAX.sub("", expression)) if word not in _PLUMBING]
+    if "L[" in expression:
+        words = next((words[len(root) :] for root in _ROOTS if words[: len(root)] == root), words)
+    return ".".join(words) or None
+
+
+def source_of(node: Any) -> SourceLine | None:
+    trace = node.meta.get("stack_trace")
+    return _innermost_user_line(trace) if isinstance(trace, str) else None
+
+
+@lru_cache(maxsize=4096)
+def _innermost_user_line(trace: str) -> SourceLine | None:
+    frames = _FRAME.findall(trace)
+    if not frames:
+        return None
+    own = [frame for frame in frames if not frame[0].startswith((_TORCH_FOLDER, "<eval_with_key>"))]
+    file, line, function, code = (own or frames)[-1]
+    return SourceLine(file, int(line), function.strip(), code.strip() or None)

@@ -1,0 +1,71 @@
+"""The graphs of one capture, and which compile each belongs to."""
+
+import sys
+from collections.abc import Callable
+
+from fxlens.capturing.environment import declare_process, workspace_settings
+from fxlens.model import Bundle, Graph
+from fxlens.saved import with_saved_storage
+
+
+class Recording:
+    def __init__(self, name: str, on_change: Callable[[], None]) -> None:
+        self.name = name
+        self.graphs: list[Graph] = []
+        self.notes: list[str] = []
+        self.changed = on_change
+        self._workspace_at_start = workspace_settings()
+        self._compiles: dict[str, list[Graph]] = {}
+        self._aot_compiles: dict[int, str] = {}
+        self._aot_counts: dict[str, int] = {}
+        self._inductor_compiles: set[str | None] = set()
+
+    def bundle(self) -> Bundle:
+        return Bundle(with_saved_storage(list(self.graphs)), self.name, list(self.notes))
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def add(self, graph: Graph) -> Graph:
+        declare_process(graph.declarations, self._workspace_at_start)
+        graph.rank = graph.declarations.rank
+        graph.from_inductor |= graph.compile_id in self._inductor_compiles
+        if graph.compile_id is not None:
+            stages = self._compiles.setdefault(graph.compile_id, [])
+            for earlier in stages:
+                graph.declarations.ops.update(earlier.declarations.ops)
+            stages.append(graph)
+        self.graphs.append(graph)
+        self.changed()
+        return graph
+
+    def discard(self, graphs: list[Graph]) -> None:
+        unwanted = set(map(id, graphs))
+        if unwanted:
+            self.graphs = [graph for graph in self.graphs if id(graph) not in unwanted]
+        for compile_id in {graph.compile_id for graph in graphs if graph.compile_id}:
+            self._compiles.pop(compile_id, None)
+            self._aot_counts.pop(compile_id, None)
+
+    def find(self, compile_id: str | None, stage: str, phase: str | None = None) -> Graph | None:
+        stages = self._compiles.get(compile_id or "", [])
+        return next((g for g in stages if (g.stage, g.phase, g.after_pass) == (stage, phase, None)), None)
+
+    def mark_inductor(self, compile_id: str | None) -> None:
+        if compile_id is not None:
+            self._inductor_compiles.add(compile_id)
+            for graph in self._compiles.get(compile_id, []):
+                graph.from_inductor = True
+
+    def compile_id(self, aot_id: int | None = None) -> str | None:
+        """Dynamo's id. Where it hands AOTAutograd several parts, as under DDP, each later part gets its own."""
+        current = sys.modules["torch._guards"].CompileContext.current_compile_id()
+        dynamo_id = None if current is None else str(current)
+        if aot_id is None:
+            return dynamo_id
+        if aot_id not in self._aot_compiles:
+            name = dynamo_id or f"aot {aot_id}"
+            count = self._aot_counts[name] = self._aot_counts.get(name, 0) + 1
+            self._aot_compiles[aot_id] = name if count == 1 else f"{name} part {count}"
+        return self._aot_compiles[aot_id]

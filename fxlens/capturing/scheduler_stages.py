@@ -1,0 +1,153 @@
+"""Records Inductor's scheduler graphs before and after fusion, and the wrapper that it generates from them."""
+
+import sys
+import threading
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from fxlens.capturing.fx_stages import FxStages, Scope
+from fxlens.capturing.patching import Call, Hook, Steps
+from fxlens.capturing.structure import scheduler_wiring
+from fxlens.capturing.tracing import PassTrace
+from fxlens.errors import Unreadable
+from fxlens.model import Graph
+
+_SCHEDULER = "torch._inductor.scheduler:Scheduler"
+
+
+@dataclass
+class _Run:
+    """One scheduler at work."""
+
+    scheduler: Any
+    lowering: Any
+    scope: Scope
+    pre_fusion: Graph | None = None
+    trace: PassTrace | None = None
+    rounds: int = 0
+    fusing: bool = False
+
+
+class SchedulerStages(threading.local):
+    def __init__(self, stages: FxStages) -> None:
+        self._stages = stages
+        self._run: _Run | None = None
+
+    def hooks(self) -> list[Hook]:
+        hooks = [
+            Hook([f"{_SCHEDULER}.__init__"], self._scheduling, "scheduler graphs after fusion"),
+            Hook([f"{_SCHEDULER}.create_foreach_nodes"], self._before_fusion, "scheduler graphs before fusion"),
+            Hook([f"{_SCHEDULER}.fuse_nodes"], self._fusion),
+            Hook(["torch._inductor.graph:GraphLowering.codegen"], self._codegen, "the generated wrapper"),
+        ]
+        if self._stages.trace_passes:
+            hooks.append(Hook([f"{_SCHEDULER}.fuse_nodes_once"], self._round, "the graph after each fusion round"))
+            hooks.append(Hook([f"{_SCHEDULER}.merge_loops"], self._after_fusion))
+        return hooks
+
+    def _scope_of(self, lowering: Any) -> Scope | None:
+        """None for a graph that Inductor made for itself, such as a choice that it benchmarks."""
+        scope = self._stages.scopes[-1] if self._stages.scopes else None
+        return scope if scope and scope.module is lowering.module else None
+
+    def _scheduling(self, call: Call) -> Steps:
+        lowering = sys.modules["torch._inductor.virtualized"].V.graph
+        scope = self._scope_of(lowering)
+        run = scope and _Run(call.args[0], lowering, scope)
+        outer, self._run = self._run, run
+        yield
+        self._run = outer
+        if run is None:
+            if call.error is None and hasattr(lowering, "parent"):
+                self._attach_body(call.args[0].nodes, lowering)
+        elif run.pre_fusion is not None:
+            self._finish(run, call.error)
+        elif call.error is None or hasattr(run.scheduler, "mutation_renames"):  # Its nodes have their edges.
+            self._stages.add(self._copy(run, run.scheduler.nodes, "pre_fusion" if call.error else "post_fusion"))
+
+    def _finish(self, run: _Run, error: BaseException | None) -> None:
+        nodes = run.scheduler.nodes
+        if run.fusing:  # Fusion crashed, so the list is still the one from before it.
+            nodes = list(dict.fromkeys(run.scheduler.name_to_fused_node[node.get_first_name()] for node in nodes))
+        self._check(run, nodes, f"fusion round {run.rounds}" if run.fusing else "the passes after fusion")
+        graph = self._copy(run, nodes, "post_fusion")
+        if run.trace:
+            graph.notes += run.trace.notes
+            for culprit in run.trace.culprits():
+                if culprit is not run.pre_fusion:
+                    self._stages.add(culprit)
+        self._stages.add(graph)
+        if error:
+            self._stages.blame(graph, error)
+
+    def _attach_body(self, nodes: list[Any], lowering: Any) -> None:
+        """The body of a higher-order op is scheduled while the code for the graph that holds it is generated."""
+        from fxlens.capturing.scheduler_graphs import scheduler_graph
+
+        if holder := self._latest_post_fusion():
+            holder.subgraphs[lowering.name] = scheduler_graph(nodes, lowering, lowering.name)
+
+    def _latest_post_fusion(self) -> Graph | None:
+        recorded = self._stages.scopes[-1].recorded if self._stages.scopes else []
+        return recorded[-1] if recorded and recorded[-1].stage == "post_fusion" else None
+
+    def _copy(self, run: _Run, nodes: list[Any], stage: str) -> Graph:
+        from fxlens.capturing.scheduler_graphs import scheduler_graph
+
+        graph = scheduler_graph(nodes, run.lowering, run.scope.name)
+        graph.stage, graph.phase, graph.compile_id = stage, run.scope.phase, run.scope.compile_id
+        return graph
+
+    def _check(self, run: _Run, nodes: list[Any], pass_name: str) -> None:
+        if run.trace:
+            run.trace.check(pass_name, scheduler_wiring(nodes), partial(self._copy, run, nodes, "post_fusion"))
+
+    def _before_fusion(self, call: Call) -> Steps:
+        if run := self._run:
+            run.pre_fusion = self._stages.add(self._copy(run, run.scheduler.nodes, "pre_fusion"))
+            if self._stages.trace_passes:
+                run.trace = PassTrace(scheduler_wiring(run.scheduler.nodes), run.pre_fusion)
+        yield
+
+    def _fusion(self, call: Call) -> Steps:
+        if run := self._run:
+            self._check(run, run.scheduler.nodes, _custom_pass("_pre_fusion_custom_pass") or "create_foreach_nodes")
+            run.fusing = True
+            yield
+            run.fusing = call.error is not None
+
+    def _round(self, call: Call) -> Steps:
+        if run := self._run:
+            run.rounds += 1
+            yield
+            if call.error is None:  # PyTorch 2.4 fuses in place and returns nothing.
+                self._check(run, call.result or run.scheduler.nodes, f"fusion round {run.rounds}")
+
+    def _after_fusion(self, call: Call) -> Steps:
+        if run := self._run:
+            self._check(run, run.scheduler.nodes, _custom_pass("_post_fusion_custom_pass") or "the end of fusion")
+        yield
+
+    def _codegen(self, call: Call) -> Steps:
+        from fxlens.readers.wrapper import with_wrapper
+
+        yield
+        graph = self._latest_post_fusion()
+        if call.error or graph is None or self._scope_of(call.args[0]) is None:
+            return
+        code = getattr(call.result[0], "value", call.result[0])
+        if call.args[0].cpp_wrapper or not isinstance(code, str):
+            graph.notes.append("The generated wrapper is not Python source, so its allocations are not recorded.")
+            return
+        try:
+            wrapped = with_wrapper(graph, code, "the generated wrapper")
+            graph.wrapper, graph.inputs, graph.dims = wrapped.wrapper, wrapped.inputs, wrapped.dims
+        except Unreadable as error:
+            graph.notes.append(f"Its allocations are not recorded: {error}")
+        self._stages.recording.changed()
+
+
+def _custom_pass(setting: str) -> str | None:
+    function = getattr(sys.modules["torch._inductor.config"], setting, None)
+    return function and f"{setting} ({getattr(function, '__name__', type(function).__name__)})"

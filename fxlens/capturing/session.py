@@ -1,0 +1,142 @@
+"""`fxlens.capture`: records every graph that a block of code compiles or exports."""
+
+import contextlib
+import os
+import shutil
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fxlens import fxl
+from fxlens.capturing import crashes
+from fxlens.capturing.caches import CacheBypass
+from fxlens.capturing.fx_passes import FxPasses
+from fxlens.capturing.fx_stages import FxStages
+from fxlens.capturing.output import Writer, destination, say
+from fxlens.capturing.patching import Call, Hook, Patcher, Steps
+from fxlens.capturing.recording import Recording
+from fxlens.capturing.scheduler_stages import SchedulerStages
+
+_NOTHING_RECORDED = (
+    "nothing was compiled or exported. Code that was compiled before capture began is not compiled again"
+    " until torch.compiler.reset() is called."
+)
+
+
+@contextlib.contextmanager
+def capture(path: str | os.PathLike[str], *, trace_passes: bool = False) -> Iterator[None]:
+    """Writes every graph that the block compiles or exports to the .fxl file `path`, also if it raises.
+
+    Under torchrun, `path` is a folder with a file for each rank. With `trace_passes`, the graph is also checked
+    after each FX pass and each fusion round, so that a finding can name the pass that broke it.
+    """
+    session = Session(destination(Path(path)), trace_passes)
+    session.start()
+    try:
+        yield
+    except BaseException as error:
+        session.crashed(error)
+        raise
+    finally:
+        session.close()
+
+
+class Session:
+    """No method raises: a fault in capture becomes a note in the file and a line on stderr."""
+
+    def __init__(self, path: Path, trace_passes: bool, name: str | None = None) -> None:
+        self._trace_passes = trace_passes
+        self._recording = Recording(name or path.stem, self._changed)
+        self._writer = Writer(path, self._recording.bundle)
+        self._stages = FxStages(self._recording, trace_passes)
+        # Child processes write here. The folder is made only if one of them compiles.
+        self._parts = path.with_name(f"{path.name}.parts-{os.getpid()}")
+        self._pid = os.getpid()
+        self._is_child = False
+        hooks = [*CacheBypass().hooks(), *self._stages.hooks(), *SchedulerStages(self._stages).hooks()]
+        hooks += FxPasses(self._stages).hooks() if trace_passes else []
+        hooks.append(Hook(["multiprocessing.spawn:get_preparation_data"], self._spawning))
+        self._patcher = Patcher(hooks, self._fault)
+
+    def start(self) -> None:
+        say(f"recording to {self._writer.path}; the compile caches are bypassed.")
+        self._patcher.install()
+
+    def crashed(self, error: BaseException) -> None:
+        try:
+            if isinstance(error, Exception):
+                self._stages.record_crash(error)
+                self._recording.note(f"The program stopped with {crashes.describe(error)}")
+        except Exception as fault:
+            self._fault(fault)
+
+    def close(self) -> None:
+        self._patcher.remove()
+        if self._is_child or os.getpid() != self._pid:
+            return
+        try:
+            if lacking := self._patcher.lacking():
+                self._tell(f"PyTorch {sys.modules['torch'].__version__} has no hook for {', '.join(lacking)}.")
+            self._gather_parts()
+        except Exception as fault:
+            self._fault(fault)
+        self._writer.write()
+        count = len(self._recording.graphs)
+        if self._writer.failure:
+            say(f"could not write {self._writer.path}: {self._writer.failure}.")
+        else:
+            shutil.rmtree(self._parts, ignore_errors=True)
+            say(f"wrote {count} graph{'s' * (count != 1)} to {self._writer.path}" if count else _NOTHING_RECORDED)
+
+    def _changed(self) -> None:
+        if os.getpid() != self._pid:  # A fork, which must not write what its parent recorded.
+            self._recording.graphs = self._recording.graphs[-1:]
+            self._become_child(self._parts)
+        if self._is_child:
+            self._writer.write()  # A worker process ends without running exit handlers.
+        else:
+            self._writer.write_soon()
+
+    def _become_child(self, parts: Path) -> None:
+        self._pid, self._parts, self._is_child = os.getpid(), parts, True
+        self._writer = Writer(parts / f"{self._pid}.fxl", self._recording.bundle)
+
+    def _spawning(self, call: Call) -> Steps:
+        yield
+        if call.error is None:
+            call.result[f"fxlens {id(self)}"] = _StartInChild(self._parts, self._trace_passes)
+
+    def _gather_parts(self) -> None:
+        parts = [fxl.loads(file.read_bytes(), str(file)) for file in sorted(self._parts.glob("*.fxl"))]
+        for part in sorted(parts, key=lambda part: (part.graphs[-1].rank or 0) if part.graphs else 0):
+            self._recording.graphs += part.graphs
+            for note in part.notes:
+                self._recording.note(note)
+
+    def _fault(self, fault: Exception) -> None:
+        place = traceback.extract_tb(fault.__traceback__)[-1]
+        where = f"{os.path.basename(place.filename)}:{place.lineno}"
+        self._tell(f"A graph may be missing, because capture failed at {where} with {crashes.describe(fault)}")
+
+    def _tell(self, note: str) -> None:
+        if note not in self._recording.notes:
+            self._recording.note(note)
+            say(note)
+
+
+class _StartInChild:
+    """multiprocessing pickles this for a process that it spawns, where unpickling it starts a capture."""
+
+    def __init__(self, parts: Path, trace_passes: bool) -> None:
+        self._arguments = parts, trace_passes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _start_in_child, self._arguments
+
+
+def _start_in_child(parts: Path, trace_passes: bool) -> None:
+    session = Session(parts, trace_passes)
+    session._become_child(parts)
+    session._patcher.install()

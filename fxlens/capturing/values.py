@@ -1,0 +1,72 @@
+"""What a live example value says about itself. Its contents are never read."""
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from fxlens.capturing.symbols import Symbols
+from fxlens.model import Mesh, Value, ValueKind
+from fxlens.sizes import dtype_abbreviation
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return dtype_abbreviation(str(dtype)) or str(dtype).removeprefix("torch.")
+
+
+def is_dtensor(example: object) -> bool:
+    # By its fields: the class has moved between releases, and a build may have no torch.distributed.
+    return hasattr(example, "_spec") and hasattr(example, "_local_tensor")
+
+
+class ValueReader:
+    def __init__(self, symbols: Symbols) -> None:
+        self.symbols = symbols
+        self._meshes: dict[int, Mesh] = {}
+
+    def read(self, name: str, example: Any) -> Value:
+        if isinstance(example, torch.Tensor):
+            return self._tensor(name, example)
+        if isinstance(example, torch.SymInt) or type(example) is int:
+            return Value(name, ValueKind.SCALAR, scalar=self.symbols.dim(example))
+        if isinstance(example, (bool, float, torch.SymFloat, torch.SymBool)):
+            return Value(name, ValueKind.SCALAR)
+        if type(example).__name__ == "TensorMetadata" and hasattr(example, "stride"):
+            shape, stride = self.symbols.dims(example.shape), self.symbols.dims(example.stride or ())
+            return Value(name, ValueKind.TENSOR, dtype_name(example.dtype), shape, stride or None)
+        if isinstance(example, (tuple, list)):
+            items = [self.read(f"{name}[{at}]", item) for at, item in enumerate(example)]
+            return Value(name, ValueKind.TUPLE, items=items)
+        return Value(name, ValueKind.OTHER)
+
+    def _tensor(self, name: str, tensor: Any) -> Value:
+        # A fake tensor answers `.device` through the dispatcher, which is slow.
+        device = getattr(tensor, "fake_device", None) or tensor.device
+        value = Value(name, ValueKind.TENSOR, dtype_name(tensor.dtype), device=str(device))
+        if tensor.is_nested and tensor.layout is torch.strided:
+            return value
+        value.shape = self.symbols.dims(tensor.shape)
+        if tensor.layout is torch.strided:
+            value.stride = self.symbols.dims(tensor.stride())
+        if is_dtensor(tensor):
+            value.placements = _placements(tensor._spec)
+            value.mesh = self._mesh(tensor._spec.mesh)
+        return value
+
+    def _mesh(self, mesh: Any) -> Mesh:
+        if id(mesh) not in self._meshes:
+            with _disable_current_modes():  # The ranks are a real tensor, which a fake mode would refuse.
+                grid = mesh.mesh
+                ranks = tuple(grid.flatten().tolist())
+            names = tuple(mesh.mesh_dim_names) if mesh.mesh_dim_names else None
+            self._meshes[id(mesh)] = Mesh(tuple(grid.shape), names, ranks)
+        return self._meshes[id(mesh)]
+
+
+def _placements(spec: Any) -> tuple[str, ...]:
+    spelled = [str(placement) for placement in spec.placements]
+    for entry in getattr(spec, "shard_order", None) or ():
+        if len(entry.mesh_dims) > 1:
+            for turn, mesh_dim in enumerate(entry.mesh_dims):
+                spelled[mesh_dim] += f"[{turn}]"
+    return tuple(spelled)

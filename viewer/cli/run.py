@@ -1,0 +1,56 @@
+"""`fxlens run`."""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from fxlens.capturing.output import destination
+from fxlens.errors import Unreadable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", required=True, type=Path, metavar="OUT", help="the .fxl file; under torchrun, a folder"
+    )
+    parser.add_argument("--trace-passes", action="store_true", help="find the FX pass or fusion round behind a fault")
+    parser.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is a module, as for `python -m`")
+    # One list: argparse would drop a `--` that follows a separate SCRIPT argument.
+    parser.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT [ARG...]", help="an unchanged script")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    program = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
+    if not program:
+        raise Unreadable("run", "name the script to run, as in `fxlens run -o out.fxl train.py`.")
+    if not arguments.is_module:
+        _check_script(Path(program[0]), arguments.output)
+    _check_output(arguments.output)
+    mode = f"{'module' if arguments.is_module else 'script'},{'trace' if arguments.trace_passes else 'stages'}"
+    # A new interpreter, so that the script's own viewer.py or planners.py is not shadowed by ours.
+    command = [sys.executable, "-P", *(["-u"] if getattr(sys.stdout, "write_through", False) else [])]
+    command += ["-m", "fxlens.capturing", str(arguments.output), mode, *program]
+    if os.name == "posix":  # Elsewhere, exec keeps neither the process nor its exit status.
+        os.execv(sys.executable, command)
+    return subprocess.call(command)
+
+
+def _check_script(script: Path, out: Path) -> None:
+    if not script.is_file():
+        raise Unreadable(
+            str(script), "this is a folder, not a script." if script.is_dir() else "there is no such file."
+        )
+    if out.suffix == ".py" or (out.exists() and out.samefile(script)):
+        raise Unreadable(str(out), "the capture would overwrite a script; give -o a name such as out.fxl.")
+
+
+def _check_output(out: Path) -> None:
+    """Now, and not after an hour of training."""
+    folder = destination(out).parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Unreadable(str(folder), f"the capture needs a folder here: {error.strerror}.") from error
+    if not os.access(folder, os.W_OK):
+        raise Unreadable(str(folder), "the capture cannot be written to this folder.")
