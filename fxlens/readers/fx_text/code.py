@@ -15,9 +15,7 @@ _TYPE = r"""(?:\s?:\s?("[^"]*+"|(?:(?! = ).)++))?"""
 _ASSIGNMENT = re.compile(rf"([^\W\d]\w*+){_TYPE} = (.+)")
 _PARAMETER = re.compile(rf"(\*{{0,2}}[^\W\d]\w*+){_TYPE}(?: ?= ?(.+))?")
 _FREES = re.compile(r" *+(?:\w++ = )++None")
-_UNPACKING = re.compile(
-    r"((?:\w++ *+, *+)++)= (fx_pytree\.tree_flatten_spec|self\._in_shuffle_graph|pytree\.tree_leaves)\("
-)
+_UNPACKING = re.compile(r", = (fx_pytree\.tree_flatten_spec|self\._in_shuffle_graph|pytree\.tree_leaves)\(")
 _SIGNATURE_END = re.compile(r"\)(?: -> [^#:]{1,2000}+)?:$")
 _PLUMBING = re.compile(r"pass$|args_iter = iter\(|args_list\.clear\(\)|_rf\w*+(?: = torch\._C\._profiler|\.__exit__)")
 _PLACE = re.compile(r"File: (.{1,1000}?):(\d{1,9})(?: in ([^,]*+))?(?:, code: ?(.*))?$")
@@ -101,10 +99,10 @@ class Function(Draft):
             self._return(text[7:] or "None")
         elif text[0] in "_ap" and _PLUMBING.match(text):
             pass
+        elif ", = " in text and (found := _UNPACKING.search(text)):
+            self._unpack(split_top_level(text[: found.start()]), found[1])
         elif found := _ASSIGNMENT.fullmatch(text):
             self._assignment(*found.groups())
-        elif found := _UNPACKING.match(text):
-            self._unpack(split_top_level(found[1]), found[2])
         elif found := _ASSIGNMENT.fullmatch(text.rpartition(";")[2].strip()):
             try:
                 operation = statements.in_place(text.rpartition(";")[0])
@@ -156,9 +154,9 @@ class Function(Draft):
             return
         self.nodes.clear()
         self._inputs.clear()
-        for target in targets:
-            if target != "self":
-                self._add_input(target, self._declared.get(target))
+        for target, _, annotation in (text.partition(":") for text in targets):
+            if target.strip() != "self":
+                self._add_input(target.strip(), annotation or self._declared.get(target))
 
     def _return(self, text: str) -> None:
         parts = [text]

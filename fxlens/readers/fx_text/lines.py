@@ -3,7 +3,7 @@
 import re
 
 CLASS = re.compile(r"\bclass ([^\s(]{1,300}+)\((?:torch\.)?nn\.Module\):\s*+$")
-FORWARD = re.compile(r"\bdef forward\((?:self\b|\s*+$)", re.MULTILINE)
+FORWARD = re.compile(r"\bdef forward\((?:self\b|[ \t]*+$)", re.MULTILINE)
 LISTING = re.compile(r"\bgraph\([^()\n]{0,100000}+\)(?: -> [^\n:]{1,300}+)?:[ \t]*+$", re.MULTILINE)
 
 

@@ -17,7 +17,7 @@ def describe(graph: Graph, state_paths: Mapping[str, str] | None = None) -> None
     """Fills in what the names tell. `state_paths` has the dotted paths of inputs, where the file lists them."""
     inputs = [node for node in graph.nodes if node.op == "placeholder"]
     if graph.phase is None and any(_TANGENT.fullmatch(node.name) for node in inputs):
-        graph.phase = "joint" if _returns_list(graph) and not any(map(_is_saved, inputs)) else "backward"
+        graph.phase = None if _may_be_joint(graph, inputs) else "backward"
     elif graph.phase is None and inputs and all(_PRIMAL.fullmatch(node.name) for node in inputs):
         graph.phase = "forward"
     if graph.stage is None and graph.phase == "joint":
@@ -35,28 +35,25 @@ def describe(graph: Graph, state_paths: Mapping[str, str] | None = None) -> None
 
 def assign_roles(graph: Graph) -> None:
     """Marks the tangents and saved activations that the graph's phase implies."""
-    for node in graph.nodes if graph.phase in ("backward", "joint") else ():
+    for node in graph.nodes:
         if node.op == "placeholder" and _TANGENT.fullmatch(node.name):
             node.role = "tangent"
-        elif node.op == "placeholder":
-            node.role = "saved" if graph.phase == "backward" and _is_saved(node) else None
+        elif node.op == "placeholder" and graph.phase == "backward" and _is_saved(node):
+            node.role = "saved"
+        elif node.role == "saved":
+            node.role = None
 
 
 def _is_saved(node: Node) -> bool:
     return not (_PRIMAL.fullmatch(node.name) or _TANGENT.fullmatch(node.name))
 
 
-def _returns_list(graph: Graph) -> bool:
-    """A joint graph returns a list. So did the backward graphs of older releases, whose primals have gaps."""
-    result = graph.nodes[-1].args[:1]
-    primals = [node.name for node in graph.nodes if node.op == "placeholder" and _PRIMAL.fullmatch(node.name)]
-    is_list = bool(result) and isinstance(result[0], Seq) and not result[0].is_tuple
-    return (
-        is_list
-        and isinstance(result[0], Seq)
-        and len(result[0].items) > len(primals)
-        and (primals == [f"primals_{at + 1}" for at in range(len(primals))])
-    )
+def _may_be_joint(graph: Graph, inputs: list[Node]) -> bool:
+    """A joint graph takes every primal and returns a list. So do some backward graphs of older releases."""
+    result = next(iter(graph.nodes[-1].args), None)
+    others = [node.name for node in inputs if not _TANGENT.fullmatch(node.name)]
+    has_every_primal = others == [f"primals_{at + 1}" for at in range(len(others))]
+    return has_every_primal and isinstance(result, Seq) and not result.is_tuple and len(result.items) > len(others)
 
 
 def _describe_state(node: Node) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from fxlens.model import Graph
 from fxlens.readers.fx_text.naming import describe
+from fxlens.readers.fx_text.setup_code import apply_setup
 
 _TITLES: dict[str, tuple[str, Any]] = {
     "== Forward graph": ("aot", None),
@@ -33,10 +34,10 @@ _FILE_NAMES: dict[str, tuple[str, Any]] = {
 _DEBUG_FOLDER = re.compile(r"__\d+_(forward|backward|inference)_\d")
 _INDUCTOR_STAGES = ("pre_grad", "before_post_grad", "post_grad")
 _SIGNATURE_ENTRY = re.compile(
-    r"(\w++): (PARAMETER|BUFFER|CONSTANT_TENSOR|USER_INPUT)\b(?: target='([^']*+)')?"
+    r"\b(\w++): (PARAMETER|BUFFER|CONSTANT_TENSOR|USER_INPUT)\b(?: target='([^']*+)')?"
     r"|<InputKind\.(\w++): \d>, arg=\w++\(name='(\w++)'\), target=(?:'([^']*+)')?"
 )
-ROLES: dict[str, Any] = {
+_ROLES: dict[str, Any] = {
     "PARAMETER": "parameter",
     "BUFFER": "buffer",
     "CONSTANT_TENSOR": "constant",
@@ -52,6 +53,7 @@ def apply(graph: Graph, file: str, before: list[str], after: list[str]) -> None:
     graph.stage = stage
     graph.phase = graph.phase or phase or (folder and folder[1])
     graph.from_inductor = stage in _INDUCTOR_STAGES
+    apply_setup(graph, before, after)
     describe(graph, _export_signature(graph, after) if stage == "export" else None)
 
 
@@ -64,9 +66,9 @@ def _export_signature(graph: Graph, lines: list[str]) -> dict[str, str]:
     inputs = {node.name: node for node in graph.nodes if node.op == "placeholder"}
     paths = {}
     for line in lines:
-        for entry in _SIGNATURE_ENTRY.finditer(line.strip()) if "Graph signature" in line or len(line) < 2000 else ():
+        for entry in _SIGNATURE_ENTRY.finditer(line):
             name, kind, path = entry.group(1, 2, 3) if entry[1] else entry.group(5, 4, 6)
             if name in inputs:
-                inputs[name].role = ROLES.get(kind)
+                inputs[name].role = _ROLES.get(kind)
                 paths[name] = path or ""
     return paths
