@@ -16,11 +16,11 @@ def counterparts(bundle: Bundle, position: int, name: str) -> list[tuple[int, li
     found = {position: start}
     earlier, later = stages.earlier(position), stages.later(position)
     for nearer, at in zip([position, *earlier], earlier, strict=False):
-        found[at] = _across(bundle.graphs[nearer], found[nearer], bundle.graphs[at])
+        found[at] = across(bundle.graphs[nearer], found[nearer], bundle.graphs[at])
     for at in later:
         before = stages.previous(at)
         assert before is not None
-        found[at] = _across(bundle.graphs[before], found[before], bundle.graphs[at])
+        found[at] = across(bundle.graphs[before], found[before], bundle.graphs[at])
     for at in (*earlier, *later):
         found[at] = found[at] or _same_line(start, bundle.graphs[at], graph)
     return [(at, [node.name for node in found[at]]) for at in (*reversed(earlier), *later) if found[at]]
@@ -51,11 +51,11 @@ def nodes_at_line(bundle: Bundle, file: str, line: int) -> list[tuple[int, list[
     for at, graph in enumerate(bundle.graphs):
         if graph.kind == "scheduler" and not found[at]:
             fx = next((before for before in stages.earlier(at) if bundle.graphs[before].kind == "fx"), None)
-            found[at] = [] if fx is None else _across(bundle.graphs[fx], found[fx], graph)
+            found[at] = [] if fx is None else across(bundle.graphs[fx], found[fx], graph)
     return [(at, [node.name for node in nodes]) for at, nodes in enumerate(found) if nodes]
 
 
-def _across(graph: Graph, nodes: list[Node], other: Graph) -> list[Node]:
+def across(graph: Graph, nodes: list[Node], other: Graph) -> list[Node]:
     """What `nodes` of `graph` are in the neighbouring stage `other`."""
     if not nodes:
         return []

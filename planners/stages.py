@@ -58,7 +58,8 @@ class Stages:
         rank = _RANKS.get(graph.stage or "", -1)
 
         def closeness(at: int) -> tuple[int, bool, bool, int]:
-            return _RANKS[graphs[at].stage or ""], graphs[at].file == graph.file, at < position, -abs(position - at)
+            beside = PurePath(graphs[at].file or "").parent == PurePath(graph.file or "").parent
+            return _RANKS[graphs[at].stage or ""], beside, at < position, -abs(position - at)
 
         return max((at for at in peers if _RANKS[graphs[at].stage or ""] < rank), key=closeness, default=None)
 
@@ -76,16 +77,11 @@ def stage_words(graph: Graph) -> str:
     return _WORDS.get(graph.stage or "") or (f"the {graph.stage} graph" if graph.stage else graph.name)
 
 
-def graph_title(graph: Graph) -> str:
-    stage = f"after {graph.after_pass}" if graph.after_pass else graph.stage
-    rank = None if graph.rank is None else f"rank {graph.rank}"
-    return " · ".join(dict.fromkeys(filter(None, [graph.name, rank, graph.compile_id, graph.phase, stage])))
-
-
 def _can_precede(before: Graph, after: Graph) -> bool:
     if before.phase not in (None, "joint", after.phase) and after.phase is not None:
         return False
     if before.compile_id is None and before.file and after.file:
-        # Without a compile id, only a shared folder says that two dumps belong together.
-        return PurePath(before.file).parent == PurePath(after.file).parent
+        # Without a compile id, only their folders say that two dumps belong together.
+        one, other = PurePath(before.file).parent, PurePath(after.file).parent
+        return one.is_relative_to(other) or other.is_relative_to(one)
     return True

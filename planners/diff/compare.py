@@ -1,0 +1,69 @@
+"""Compares two graphs, their subgraphs and their findings."""
+
+from collections.abc import Mapping
+
+from fxlens.model import Graph
+from planners.dependency.mutation_reordered import crossed_writes
+from planners.diff.changes import KINDS, Diff, Side
+from planners.diff.describe import Pairing
+from planners.diff.matching import match
+from planners.diff.outline import Outline
+from planners.findings import Finding
+from planners.known_placements import with_known_placements
+
+_Path = tuple[str, ...]
+_Renames = Mapping[_Path, tuple[_Path, Mapping[str, str]]]
+"""For each body of the earlier graph: its keys in the later one, and what its nodes are called there."""
+
+
+def compare(before: Side, after: Side) -> Diff:
+    diff = Diff()
+    renames: dict[_Path, tuple[_Path, dict[str, str]]] = {}
+    crossed: list[Finding] = []
+    waiting: list[tuple[_Path, Graph, _Path, Graph]] = []
+    if before.graph.kind == after.graph.kind:
+        old, new = (with_known_placements(side.graph, side.analysis) for side in (before, after))
+        waiting.append(((), old, (), new))
+    else:
+        diff.notes.append("One graph is an FX graph and the other a scheduler graph, so their nodes are not matched.")
+    for old_path, old, new_path, new in waiting:
+        outlines = Outline(old), Outline(new)
+        pairing = Pairing(*outlines, match(*outlines))
+        for change in pairing.changes():
+            change.subgraph = new_path
+            diff.changes.append(change)
+        forward = _names(pairing.became, old, new)
+        renames[old_path] = (new_path, forward)
+        items = [(outlines[0].items[one], outlines[1].items[other]) for one, other in pairing.pairs]
+        crossed += crossed_writes(old, new, {one.name: other.name for one, other in items}, new_path)
+        bodies = {one.target: other.target for one, other in items if one.target in old.subgraphs}
+        waiting += [
+            ((*old_path, one), old.subgraphs[one], (*new_path, other), new.subgraphs[other])
+            for one, other in bodies.items()
+            if other in new.subgraphs
+        ]
+        if not old_path:
+            diff.forward, diff.backward = forward, _names(pairing.came_from, new, old)
+            diff.matched = sum(outlines[0].owner[one] >= 0 for one, _ in pairing.pairs)
+    diff.changes.sort(key=lambda change: KINDS.index(change.kind))
+    was, now = (side.analysis.findings if side.analysis else [] for side in (before, after))
+    known = {place for finding in now for place in _places(finding)}
+    now = [*now, *(finding for finding in crossed if known.isdisjoint(_places(finding)))]
+    lasted = {place for finding in was for place in _places(finding, renames)}
+    diff.appeared = [finding for finding in now if lasted.isdisjoint(_places(finding))]
+    diff.vanished = [finding for finding in was if known.isdisjoint(_places(finding, renames))]
+    return diff
+
+
+def _names(positions: dict[int, dict[int, None]], here: Graph, there: Graph) -> dict[str, str]:
+    return {here.nodes[at].name: there.nodes[next(iter(others))].name for at, others in positions.items()}
+
+
+def _places(finding: Finding, renames: _Renames | None = None) -> list[tuple[str, _Path, str]]:
+    """Two findings of one rule are the same if they share a node."""
+    if not finding.nodes:
+        return [(finding.rule, (), "")]
+    if renames is None:
+        return [(finding.rule, finding.subgraph, name) for name in finding.nodes]
+    path, names = renames.get(finding.subgraph, ((), {}))
+    return [(finding.rule, path, names[name]) for name in finding.nodes if name in names]

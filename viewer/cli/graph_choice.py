@@ -1,0 +1,17 @@
+"""Lets a flag name a graph of an upload by its stage or its number."""
+
+from fxlens.errors import Unreadable
+from fxlens.model import Bundle
+from viewer.report.wording import graph_labels, printable, some
+
+
+def chosen_graphs(bundle: Bundle, flag: str, choice: str | None) -> list[int]:
+    """`choice` is a stage, a pass, or a number from 1. Without one, every graph is chosen."""
+    graphs = list(enumerate(bundle.graphs))
+    found = [at for at, graph in graphs if choice in (None, str(at + 1), graph.after_pass or graph.stage)]
+    if not found:
+        options = [f"{at + 1}: {label}" for at, label in enumerate(graph_labels(bundle))]
+        raise Unreadable(
+            flag, printable(f"no graph has the stage or number {choice!r}. There are {some(options, 20)}.")
+        )
+    return found

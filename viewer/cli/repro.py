@@ -1,0 +1,93 @@
+"""`fxlens repro`."""
+
+import argparse
+import re
+from pathlib import Path
+
+from fxlens.errors import Unreadable
+from planners.findings import Finding
+from viewer.cli.graph_choice import chosen_graphs
+from viewer.cli.options import add_settings, open_document
+from viewer.document import Document
+from viewer.report.wording import printable, some
+from viewer.repro_files import make_repro
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="OUT",
+        help="a folder, or NAME.fxl with test_NAME.py beside it",
+    )
+    parser.add_argument(
+        "--anonymise", "--anonymize", action="store_true", help="replace names, source lines and custom ops"
+    )
+    which = parser.add_argument_group("which finding (default: the worst, in the first graph that has it)")
+    which.add_argument("--rule", metavar="RULE", help="a finding of this rule")
+    which.add_argument("--node", metavar="NAME", help="a finding that concerns this node")
+    which.add_argument("--graph", metavar="STAGE|N", help="a finding in this stage, or in the Nth graph")
+    add_settings(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    document = open_document(arguments.paths, arguments)
+    (position, finding), *others = _candidates(document, arguments)
+    files = make_repro(document.bundle, document.analysis, position, finding, arguments.anonymise)
+    contents = files.graph, files.test.encode(), files.report.encode()
+    written = dict(zip(_destinations(arguments.output), contents, strict=True))
+    _write(written, arguments.paths)
+    print(files.summary, *(printable(f"  {path}") for path in written), sep="\n")
+    if rest := [f"--rule {other.rule} --node {other.nodes[0]}" for _, other in others if other.nodes != finding.nodes]:
+        print(printable(f"Other findings: {some(list(dict.fromkeys(rest)))}"))
+    return 0
+
+
+def _candidates(document: Document, arguments: argparse.Namespace) -> list[tuple[int, Finding]]:
+    analysis, graphs = document.analysis, chosen_graphs(document.bundle, "--graph", arguments.graph)
+    placed = [(at, finding) for at in graphs for finding in analysis.graphs[at].findings]
+    placed += [(found.graphs[0], found) for found in analysis.spanning.findings if set(found.graphs) & set(graphs)]
+    placed = sorted((pair for pair in placed if pair[1].nodes), key=lambda pair: pair[1].severity.order)
+    subject = str(arguments.paths[0])
+    if not placed:
+        raise Unreadable(subject, "no finding concerns a node, so there is nothing to cut down.")
+    wanted = [
+        (at, finding)
+        for at, finding in placed
+        if arguments.rule in (None, finding.rule) and (arguments.node is None or arguments.node in finding.nodes)
+    ]
+    if not wanted:
+        known = some(list(dict.fromkeys(f"{finding.rule} at {finding.nodes[0]}" for _, finding in placed)), 10)
+        raise Unreadable(subject, printable(f"no finding fits --rule and --node. It has {known}."))
+    return wanted
+
+
+def _destinations(output: Path) -> tuple[Path, Path, Path]:
+    """The graph, the test and the report."""
+    folder, stem = output, "repro"
+    if output.suffix in (".fxl", ".py") and not output.is_dir():
+        folder, stem = output.parent, output.stem
+    test = (
+        output
+        if output.suffix == ".py" and folder != output
+        else folder / f"test_{re.sub(r'[^0-9A-Za-z]', '_', stem)}.py"
+    )
+    return folder / f"{stem}.fxl", test, folder / f"{stem}.md"
+
+
+def _write(files: dict[Path, bytes], inputs: list[Path]) -> None:
+    try:
+        for path in files:
+            if path.exists() and any(path.samefile(source) for source in inputs):
+                raise Unreadable(str(path), "this is one of the inputs, so it was not overwritten.")
+            # The user named OUT, but not the files beside it.
+            if path.suffix != ".fxl" and path.exists() and b"fxlens" not in path.read_bytes():
+                raise Unreadable(str(path), "fxlens did not write this file, so it was not overwritten.")
+        for path, content in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+    except OSError as error:
+        raise Unreadable(str(path), f"cannot be written. {error.strerror}.") from error
