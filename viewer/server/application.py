@@ -1,7 +1,13 @@
-"""The parts of the `st.App`: its page, routes and middleware."""
+"""The parts of the `st.App`: its page, routes and middleware. Streamlit's options are set by the time they are made."""
 
+import streamlit as st
 from starlette.middleware import Middleware
 from starlette.routing import BaseRoute
+
+from viewer.server.api import api_routes
+from viewer.server.deployment import current
+from viewer.server.front import Front
+from viewer.server.sign_in import RequireSignIn
 
 
 def draw() -> None:
@@ -11,8 +17,15 @@ def draw() -> None:
 
 
 def routes() -> list[BaseRoute]:
-    return []
+    return api_routes(_prefix())
 
 
 def middleware() -> list[Middleware]:
-    return []
+    layers = [Middleware(Front, prefix=_prefix())]
+    if sign_in := current().sign_in:
+        layers.append(Middleware(RequireSignIn, prefix=_prefix(), sign_in=sign_in))
+    return layers
+
+
+def _prefix() -> str:
+    return f"/{st.get_option('server.baseUrlPath').strip('/')}".rstrip("/")

@@ -1,7 +1,9 @@
 """How this process is set up to serve: one value, fixed before the first request."""
 
 import ipaddress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import urlsplit
 
 from fxlens.errors import Unreadable
@@ -16,6 +18,15 @@ class SignIn:
     metadata_url: str
     client_id: str
     client_secret: str = field(repr=False)
+    allowed: tuple[str, ...] = ()
+    """Addresses, and domains such as `@example.org`. With none, whoever the provider signs in is admitted."""
+
+    def admits(self, claims: Mapping[str, Any]) -> bool:
+        if not (claims.get("is_logged_in") and claims.get("sub")):
+            return False
+        email = str(claims.get("email") or "").lower()
+        listed = any(email.endswith(entry) if entry.startswith("@") else email == entry for entry in self.allowed)
+        return not self.allowed or (listed and claims.get("email_verified") not in (False, "false"))
 
 
 @dataclass(frozen=True)
@@ -30,7 +41,9 @@ class Deployment:
     """Signs the sign-in cookie. Replicas need the same one."""
     api_tokens: tuple[str, ...] = field(default=(), repr=False)
     max_upload_bytes: int = 8 << 30
-    requests_per_minute: int = 30
+    """For the page."""
+    api_max_bytes: int = 256 << 20
+    api_requests_per_minute: int = 60
 
     @property
     def prefix(self) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from fxlens.errors import Unreadable
 from viewer.server.deployment import DEFAULT_PORT, Deployment, checked_url, deploy, http_url, is_every_interface
 from viewer.server.options import streamlit_options
+from viewer.store.folder import remember_address
 
 _PORTS_TO_TRY = 100
 
@@ -34,9 +35,11 @@ def serve(
     deploy(deployment)
     with _listen(host, port) as listener:
         port = listener.getsockname()[1]
+        url = deployment.public_url or http_url("127.0.0.1" if is_every_interface(host) else host, port)
         if on_ready:
-            url = deployment.public_url or http_url("127.0.0.1" if is_every_interface(host) else host, port)
             threading.Thread(target=on_ready, args=(f"{url}/",), daemon=True).start()
+        if deployment.database_url is None:
+            remember_address(url)
         _run(listener, deployment, host, port)
 
 

@@ -1,0 +1,26 @@
+"""`fxlens report`."""
+
+import argparse
+from pathlib import Path
+
+from fxlens.readers import read_paths
+from viewer.cli.options import add_settings, settings_from
+from viewer.document import Document
+from viewer.report.html import as_html
+from viewer.report.output import write_output
+from viewer.sharing.privacy import without_source
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.html")
+    parser.add_argument("--no-source", action="store_true", help="leave out source lines and paths")
+    add_settings(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    settings = settings_from(arguments)
+    bundle = read_paths(arguments.paths)
+    document = Document.analysed(without_source(bundle) if arguments.no_source else bundle, settings)
+    write_output(arguments.output, as_html(document), arguments.paths)
+    return 0

@@ -1,0 +1,90 @@
+"""`fxlens serve`."""
+
+import argparse
+import os
+import sys
+from importlib.util import find_spec
+
+from fxlens.errors import Unreadable
+from viewer import worker
+from viewer.report.budget import parse_size
+from viewer.server.deployment import DEFAULT_PORT, Deployment, SignIn, checked_url, deploy, is_loopback
+from viewer.server.launch import serve
+from viewer.sharing import library
+from viewer.store.records import StoreUnavailable
+
+_DISCOVERY = "/.well-known/openid-configuration"
+_SHORTEST_TOKEN = 16
+_SHORTEST_SECRET = 32
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Secrets come from the environment: FXLENS_API_TOKENS, FXLENS_DATABASE_URL, and for sign-in "
+        "FXLENS_OIDC_ISSUER, FXLENS_OIDC_CLIENT_ID, FXLENS_OIDC_CLIENT_SECRET, FXLENS_OIDC_ALLOWED and FXLENS_SECRET."
+    )
+    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on; default: %(default)s")
+    parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
+    parser.add_argument("--public-url", metavar="URL", help="the address that users type; its path is the prefix")
+    parser.add_argument("--database", metavar="URL", help="postgresql://USER@HOST/NAME, or an SQLite file")
+    parser.add_argument("--max-upload", default="1GiB", metavar="SIZE", help="on the page; default: %(default)s")
+    parser.add_argument("--api-max-size", default="256MiB", metavar="SIZE", help="of a request; default: %(default)s")
+    parser.add_argument("--api-rate", type=int, default=60, metavar="N", help="requests a minute; default: %(default)s")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    deployment = deployment_from(arguments)
+    deploy(deployment)
+    try:
+        library.store().check_health()
+    except StoreUnavailable as error:
+        # The database may just be starting too. /health tells, and each request tries again.
+        print(f"fxlens: {error}", file=sys.stderr)
+    if not deployment.sign_in and not is_loopback(arguments.host):
+        print("fxlens: sign-in is off, so whoever reaches this port can upload and share.", file=sys.stderr)
+    worker.warm()
+    serve(arguments.host, arguments.port, on_ready=lambda url: print(url, flush=True), deployment=deployment)
+    return 0
+
+
+def deployment_from(arguments: argparse.Namespace) -> Deployment:
+    if arguments.api_rate < 1:
+        raise Unreadable("--api-rate", "it must be at least 1.")
+    tokens = _words("FXLENS_API_TOKENS")
+    if any(len(token) < _SHORTEST_TOKEN for token in tokens):
+        raise Unreadable("FXLENS_API_TOKENS", f"each token needs at least {_SHORTEST_TOKEN} characters.")
+    secret = os.environ.get("FXLENS_SECRET", "")
+    if sign_in := _sign_in():
+        if not arguments.public_url:
+            raise Unreadable("Sign-in", "it needs --public-url, to which the provider sends users back.")
+        if len(secret) < _SHORTEST_SECRET:
+            raise Unreadable("Sign-in", f"it needs FXLENS_SECRET, of at least {_SHORTEST_SECRET} random characters.")
+    return Deployment(
+        team=True,
+        public_url=checked_url(arguments.public_url, "--public-url") if arguments.public_url else None,
+        database_url=arguments.database,
+        sign_in=sign_in,
+        secret=secret,
+        api_tokens=tokens,
+        max_upload_bytes=parse_size(arguments.max_upload, "--max-upload"),
+        api_max_bytes=parse_size(arguments.api_max_size, "--api-max-size"),
+        api_requests_per_minute=arguments.api_rate,
+    )
+
+
+def _sign_in() -> SignIn | None:
+    """Half a set-up is an error, so that a slip never leaves the server open."""
+    if not any(name.startswith("FXLENS_OIDC_") for name in os.environ):
+        return None
+    names = ("FXLENS_OIDC_ISSUER", "FXLENS_OIDC_CLIENT_ID", "FXLENS_OIDC_CLIENT_SECRET")
+    if missing := [name for name in names if not os.environ.get(name)]:
+        raise Unreadable("Sign-in", f"it also needs {' and '.join(missing)}.")
+    if not find_spec("authlib"):
+        raise Unreadable("Sign-in", "it needs Authlib. Install fxlens[server].")
+    issuer, client_id, client_secret = (os.environ[name] for name in names)
+    metadata_url = checked_url(issuer, names[0]).removesuffix(_DISCOVERY) + _DISCOVERY
+    return SignIn(metadata_url, client_id, client_secret, tuple(map(str.lower, _words("FXLENS_OIDC_ALLOWED"))))
+
+
+def _words(variable: str) -> tuple[str, ...]:
+    return tuple(os.environ.get(variable, "").replace(",", " ").split())

@@ -1,0 +1,129 @@
+"""`fxlens share`."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fxlens.errors import Unreadable
+from viewer.cli.options import add_settings, settings_from
+from viewer.report.wording import printable
+from viewer.server.deployment import DEFAULT_PORT, checked_url, http_url
+from viewer.sharing import library
+from viewer.sharing.desk import Desk, Listing, Upload
+from viewer.sharing.expiry import expiry_time, link_status, moment
+from viewer.sharing.links import is_local, token_in
+from viewer.sharing.packing import pack_files
+from viewer.store.folder import last_address, own_key
+from viewer.store.keys import Identity, derived_key, is_share_id, is_token, share_id_of
+from viewer.text import count
+
+if TYPE_CHECKING:
+    from viewer.sharing.remote import RemoteDesk
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", type=Path, metavar="PATH")
+    parser.add_argument("--server", metavar="URL", help="the team server; default: $FXLENS_SERVER, else this machine")
+    parser.add_argument("--token", help="the server's token; safer as $FXLENS_TOKEN")
+    parser.add_argument("--public-url", metavar="URL", help="without a server: the address of the dashboard")
+    parser.add_argument("--title", default="")
+    parser.add_argument("--author", default="", help="the name that reviewers see")
+    parser.add_argument("--note", default="", help="a line on this revision")
+    parser.add_argument("--no-source", action="store_true", help="leave out source lines and paths")
+    parser.add_argument("--expires", metavar="TIME", help="such as 12h, 7d or never, which is the default")
+    parser.add_argument("--owner-link", action="store_true", help="also print the link that makes a browser an owner")
+    manage = parser.add_argument_group("your shares, each by its link or id").add_mutually_exclusive_group()
+    manage.add_argument("--list", action="store_true")
+    manage.add_argument("--update", metavar="SHARE", help="add PATH as a new revision, or set --expires")
+    manage.add_argument("--revoke", metavar="SHARE", help="end its link, and keep its data")
+    manage.add_argument("--delete", metavar="SHARE", help="remove its graphs and comments")
+    add_settings(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    _check_usage(arguments)
+    desk = _desk(arguments)
+    if arguments.list:
+        for share in desk.shares():
+            facts = [share.id, moment(share.created_at), count(share.revisions, "revision")]
+            facts += [link_status(share.revoked, share.expires_at), share.title, share.link or ""]
+            print("\t".join(map(printable, facts)))
+    elif arguments.revoke is not None:
+        _say(f"Revoked {desk.revoke(_share_id(arguments.revoke)).title}.")
+    elif arguments.delete is not None:
+        desk.delete(_share_id(arguments.delete))
+        _say("Deleted.")
+    elif arguments.update is not None:
+        _update(desk, arguments)
+    else:
+        share = desk.create(_upload(arguments, arguments.no_source), arguments.expires or "never")
+        _announce(share, desk, arguments.owner_link or sys.stderr.isatty())
+    return 0
+
+
+def _check_usage(arguments: argparse.Namespace) -> None:
+    if arguments.expires is not None:
+        expiry_time(arguments.expires, "--expires")
+    if arguments.list or arguments.revoke is not None or arguments.delete is not None:
+        if arguments.paths:
+            raise Unreadable("share", "--list, --revoke and --delete take no PATH.")
+    elif not arguments.paths and not (arguments.update and arguments.expires):
+        raise Unreadable("share", "give a PATH to upload.")
+
+
+def _desk(arguments: argparse.Namespace) -> "Desk | RemoteDesk":
+    key = own_key()
+    if server := arguments.server or os.environ.get("FXLENS_SERVER"):
+        from viewer.sharing.remote import RemoteDesk
+
+        server = checked_url(server, "--server")
+        token = (arguments.token or os.environ.get("FXLENS_TOKEN", "")).strip()
+        if not (token.isascii() and token.isprintable()):
+            raise Unreadable("The token", "it may hold only printable ASCII characters.")
+        # Each server gets a key of its own, and so cannot pose as this user to another.
+        return RemoteDesk(server, derived_key(key, server), token or None)
+    base = arguments.public_url or last_address() or http_url("127.0.0.1", DEFAULT_PORT)
+    # Whoever can open the database can change anything in it, so this also reaches what a browser shared.
+    owner = Identity(Identity.of_key(key).digest, key, administrator=True)
+    return Desk(library.store(), owner, checked_url(base, "--public-url"))
+
+
+def _upload(arguments: argparse.Namespace, without_source: bool) -> Upload:
+    """The files are read here, so that weights and omitted source lines never leave this machine."""
+    settings = settings_from(arguments)
+    title, data = pack_files(arguments.paths, settings, without_source)
+    return Upload(data, arguments.title or title, settings, without_source, arguments.author, arguments.note)
+
+
+def _update(desk: "Desk | RemoteDesk", arguments: argparse.Namespace) -> None:
+    share = desk.show(_share_id(arguments.update))
+    if arguments.paths:
+        share = desk.revise(share.id, _upload(arguments, arguments.no_source or bool(share.without_source)))
+    if arguments.expires:
+        share = desk.expire(share.id, arguments.expires)
+    _say(f"{share.title}: revision {share.revisions}, {link_status(share.revoked, share.expires_at)}.")
+    if share.link:
+        print(printable(share.link))
+
+
+def _announce(share: Listing, desk: "Desk | RemoteDesk", with_owner_link: bool) -> None:
+    print(printable(share.link or ""), flush=True)
+    if isinstance(desk, Desk):
+        _say(f"The link opens while `fxlens view` runs at {desk.base}.")
+    if is_local(share.link or ""):
+        _say("It works on this machine only. For others, send a file from `fxlens report`, or use a team's --server.")
+    if with_owner_link:
+        _say(f"To manage it in a browser, open this and keep it to yourself: {share.link}&owner={share.owner_key}")
+
+
+def _share_id(text: str) -> str:
+    word = token_in(text)
+    if not (is_token(word) or is_share_id(word)):
+        raise Unreadable("share", f"{text!r} is neither a share's link nor an id from --list.")
+    return share_id_of(word)
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr)

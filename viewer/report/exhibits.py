@@ -1,0 +1,164 @@
+"""What the HTML report shows of each finding and each peak, chosen so that the file stays small."""
+
+import zlib
+from collections import Counter
+from dataclasses import dataclass, field
+from html import escape
+
+import msgspec
+
+from fxlens.model import Graph, Node
+from fxlens.model.arguments import spell_call
+from fxlens.sizes import format_bytes, format_type
+from planners.findings import Finding
+from planners.memory.profile import MemoryProfile
+from viewer.canvas.focus import focus_scene
+from viewer.canvas.scene import Scene
+from viewer.report.outcome import Entry, Outcome
+from viewer.report.wording import holder, memory_summary, printable, some, source_line
+
+_PER_RULE = 100
+_MOST_PEAKS = 12
+_MOST_EVIDENCE = 20
+_MOST_ALIVE = 10
+_MOST_POINTS = 1200
+_ROOM_FOR_FINDINGS = 1_400_000
+"""Bytes of the file. The canvas's library takes 0.7 MB more, and the plots less than 0.3 MB."""
+_MARKUP_PER_EXHIBIT = 600
+
+_Facts = list[tuple[str, str]]
+
+
+class Plot(msgspec.Struct):
+    """Each point is the highest of a stretch of the order, so no peak is lost."""
+
+    nodes: int
+    points: list[tuple[int, int, str]]
+    """Position, bytes and the node's name."""
+    inductor: list[tuple[int, int]]
+    floor: bool
+    marks: list[tuple[int, str, int]]
+    """Position, severity and exhibit."""
+
+
+class Picture(msgspec.Struct):
+    graph: int
+    scene: Scene
+    selected: str | None
+    facts: dict[str, _Facts]
+
+
+class Data(msgspec.Struct):
+    pictures: list[Picture] = []
+    plots: dict[int, Plot] = {}
+
+
+@dataclass
+class Exhibit:
+    """The text beside a picture. Exhibits line up with `Data.pictures`."""
+
+    finding: Finding | None
+    title: str
+    message: str
+    facts: _Facts
+    lines: list[str]
+
+
+@dataclass
+class Exhibits:
+    shown: list[Exhibit] = field(default_factory=list)
+    data: Data = field(default_factory=Data)
+    left_out: Counter[str] = field(default_factory=Counter)
+    """Findings by rule."""
+    unplotted: int = 0
+
+
+def exhibits_of(outcome: Outcome) -> Exhibits:
+    entries, left_out = outcome.leading_entries(_PER_RULE)
+    exhibits = Exhibits(left_out=left_out)
+    room = _ROOM_FOR_FINDINGS
+    for entry in entries:
+        if room <= 0:
+            exhibits.left_out[entry.finding.rule] += 1
+            continue
+        exhibit, picture = _of_finding(outcome, entry)
+        exhibits.shown.append(exhibit)
+        exhibits.data.pictures.append(picture)
+        texts = [exhibit.message, entry.finding.fix, *exhibit.lines, *(text for _, text in exhibit.facts)]
+        room -= len(zlib.compress(msgspec.json.encode(picture))) * 4 // 3 + _MARKUP_PER_EXHIBIT
+        room -= sum(len(escape(printable(text[:1000])).encode()) for text in texts)
+
+    positions, _ = outcome.memory_graphs(_MOST_PEAKS)
+    faulty = list(dict.fromkeys(picture.graph for picture in exhibits.data.pictures))[:_MOST_PEAKS]
+    for at in sorted({*positions, *faulty}):
+        if profile := outcome.analysis.graphs[at].memory:
+            exhibits.data.plots[at] = _plot(outcome.graphs[at], profile, exhibits, at)
+            exhibit, picture = _of_peak(outcome, at, profile)
+            exhibits.shown.append(exhibit)
+            exhibits.data.pictures.append(picture)
+    exhibits.unplotted = sum(bool(part.memory) for part in outcome.analysis.graphs) - len(exhibits.data.plots)
+    if not exhibits.shown:
+        first = outcome.graphs[0]
+        exhibits.shown.append(Exhibit(None, "The graph", f"The end of {outcome.labels[0]}.", [], []))
+        exhibits.data.pictures.append(_picture(0, first, [node.name for node in first.nodes[-1:]], None))
+    return exhibits
+
+
+def _of_finding(outcome: Outcome, entry: Entry) -> tuple[Exhibit, Picture]:
+    finding, at = entry.finding, entry.graphs[0]
+    source = source_line(outcome.graphs[at], finding)
+    facts = [
+        ("graph", " / ".join([outcome.where(entry.graphs), *finding.subgraph])),
+        ("nodes", some(finding.nodes, 12)),
+        ("source", f"{source}  {source.code or ''}" if source else ""),
+    ]
+    rest = len(finding.evidence) - _MOST_EVIDENCE
+    lines = finding.evidence[:_MOST_EVIDENCE] + [f"and {rest:,} more"] * (rest > 0)
+    exhibit = Exhibit(finding, some(finding.nodes, 2), finding.message, [fact for fact in facts if fact[1]], lines)
+    return exhibit, _picture(at, holder(outcome.graphs[at], finding), finding.nodes, finding)
+
+
+def _of_peak(outcome: Outcome, at: int, profile: MemoryProfile) -> tuple[Exhibit, Picture]:
+    graph, peak = outcome.graphs[at], profile.peak_position
+    alive = sorted((block for block in profile.blocks if block.first <= peak <= block.last), key=lambda b: -b.size)
+    lines = [f"{format_bytes(block.size)}  {block.name[:100]} ({block.category})" for block in alive[:_MOST_ALIVE]]
+    title = f"Peak {'≥ ' if profile.unknown_sizes else ''}{format_bytes(profile.peak_bytes)}"
+    message = f"{outcome.labels[at]}: {memory_summary(graph, profile)}." + " The largest alive there:" * bool(lines)
+    return Exhibit(None, title, message, [], lines), _picture(at, graph, [graph.nodes[peak].name], None)
+
+
+def _picture(at: int, graph: Graph, names: list[str], finding: Finding | None) -> Picture:
+    scene = focus_scene(graph, names, depth=1 if finding else 2, finding=finding)
+    facts = {box.node: _facts(graph.index.node(box.node)) for box in scene.boxes if box.node in graph.index.position}
+    return Picture(at, scene, names[0] if names else None, facts)
+
+
+def _facts(node: Node) -> _Facts:
+    results = (" ".join([format_type(value), *(value.placements or ())]).strip() for value in node.outputs[:8])
+    facts = [
+        ("op", spell_call(node.target, node.args, node.kwargs) if node.args or node.kwargs else node.target or node.op),
+        ("result", ", ".join(filter(None, results))),
+        ("fused", some([member.name for member in node.members], 12)),
+        ("module", node.module or ""),
+        ("source", f"{node.source}  {node.source.code or ''}" if node.source else ""),
+    ]
+    return [(name, text[:300]) for name, text in facts if text]
+
+
+def _plot(graph: Graph, profile: MemoryProfile, exhibits: Exhibits, at: int) -> Plot:
+    marks = [
+        (graph.index.position[finding.nodes[0]], finding.severity.value, number)
+        for number, (exhibit, picture) in enumerate(zip(exhibits.shown, exhibits.data.pictures, strict=True))
+        if (finding := exhibit.finding) and picture.graph == at and not finding.subgraph
+        if finding.nodes and finding.nodes[0] in graph.index.position
+    ]
+    points = [(position, size, graph.nodes[position].name[:60]) for position, size in _highest(profile.curve)]
+    return Plot(len(graph.nodes), points, _highest(profile.inductor_curve or []), bool(profile.unknown_sizes), marks)
+
+
+def _highest(curve: list[int]) -> list[tuple[int, int]]:
+    stretch = max(1, -(-len(curve) // _MOST_POINTS))
+    tops = (
+        max(range(at, min(at + stretch, len(curve))), key=curve.__getitem__) for at in range(0, len(curve), stretch)
+    )
+    return [(position, curve[position]) for position in tops]

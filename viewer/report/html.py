@@ -1,0 +1,54 @@
+"""The analysis as one HTML file that needs no server and no network."""
+
+import base64
+import gzip
+import hashlib
+from importlib.metadata import version
+from pathlib import Path
+
+import jinja2
+import msgspec
+from markupsafe import Markup
+
+from planners.analysis import all_rules
+from viewer.canvas import assets
+from viewer.document import Document
+from viewer.graph_titles import SIGNS
+from viewer.report.exhibits import exhibits_of
+from viewer.report.outcome import Outcome
+from viewer.report.wording import printable
+
+_STATIC = Path(__file__).with_name("static")
+_LONGEST_TEXT = 1000
+_MOST_LINES = 50
+
+
+def as_html(document: Document) -> str:
+    outcome = Outcome.of(document)
+    exhibits = exhibits_of(outcome)
+    # Packed, the data takes a sixth of the room, and holds no character that could end its element.
+    data = base64.b64encode(gzip.compress(msgspec.json.encode(exhibits.data), mtime=0)).decode()
+    script = "\n".join([assets.script(), _static("plot.js"), _static("report.js")]).replace("</script", r"<\/script")
+    templates = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_tamed)
+    return templates.from_string(_static("report.html.jinja")).render(
+        outcome=outcome,
+        exhibits=exhibits,
+        rules=all_rules(),
+        signs=SIGNS,
+        most_lines=_MOST_LINES,
+        version=version("fxlens"),
+        data=Markup(data),
+        style=Markup(assets.style() + _static("report.css")),
+        script=Markup(script),
+        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
+    )
+
+
+def _static(name: str) -> str:
+    return (_STATIC / name).read_text(encoding="utf-8")
+
+
+def _tamed(value: object) -> object:
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return printable(value[:_LONGEST_TEXT]) + "…" * (len(value) > _LONGEST_TEXT)
+    return value

@@ -1,0 +1,103 @@
+"""What each route does with its form. A request carries files' contents, and never names a file or a URL."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from starlette.datastructures import FormData, Headers, UploadFile
+
+from fxlens.errors import Unreadable
+from fxlens.settings import Settings
+from viewer import worker
+from viewer.opening_jobs import Uploaded
+from viewer.sharing import library
+from viewer.sharing.desk import Desk, Listing, Upload
+from viewer.sharing.expiry import expiry_time
+from viewer.sharing.packing import pack_files
+from viewer.store.keys import Identity, is_key, new_key
+
+OWNER_HEADER = "X-Fxlens-Owner"
+_FIELDS = {"file", "title", "note", "author", "settings", "expires", "source"}
+
+
+@dataclass
+class Call:
+    share_id: str
+    headers: Headers
+    form: FormData
+    base: str
+
+    def __post_init__(self) -> None:
+        # A misspelt `source` must not publish the source.
+        if unknown := sorted(set(self.form) - _FIELDS):
+            raise Unreadable("The form", f"it has no field {unknown[0][:50]!r}, only {', '.join(sorted(_FIELDS))}.")
+
+    @property
+    def desk(self) -> Desk:
+        """A caller without a key owns nothing. The token is no identity, because a team may share one."""
+        key = self.headers.get(OWNER_HEADER, new_key())
+        if not is_key(key):
+            raise Unreadable(OWNER_HEADER, "it must be 32 to 128 letters, digits, dashes or underscores.")
+        return Desk(library.store(), Identity.of_key(key), self.base)
+
+    def text(self, field: str, default: str = "") -> str:
+        value = self.form.get(field, default)
+        if not isinstance(value, str):
+            raise Unreadable(field, "this field takes text, not a file.")
+        return value
+
+    def upload(self, without_source: bool) -> Upload:
+        source = self.text("source", "omit" if without_source else "keep")
+        if source not in ("keep", "omit"):
+            raise Unreadable("source", "it must be keep or omit.")
+        try:
+            settings = msgspec.json.decode(self.text("settings", "{}"), type=Settings)
+        except msgspec.DecodeError as error:
+            raise Unreadable("settings", f"{error}.") from error
+        with tempfile.TemporaryDirectory(prefix="fxlens-") as folder:
+            files = self._save_files(Path(folder))
+            title, data = worker.call(pack_files, files, settings, source == "omit", subject=files[0].name)
+        return Upload(
+            data, self.text("title") or title, settings, source == "omit", self.text("author"), self.text("note")
+        )
+
+    def _save_files(self, folder: Path) -> list[Uploaded]:
+        files = self.form.getlist("file")
+        uploads = [file for file in files if isinstance(file, UploadFile)]
+        if not uploads or len(uploads) < len(files):
+            raise Unreadable("file", "send each file's content as multipart form data, as in curl -F file=@graph.fxl.")
+        saved = [Uploaded(upload.filename or "upload", folder / str(number)) for number, upload in enumerate(uploads)]
+        for upload, file in zip(uploads, saved, strict=True):
+            with file.path.open("wb") as stream:
+                shutil.copyfileobj(upload.file, stream)
+        return saved
+
+
+def _create(call: Call) -> Listing:
+    desk, expires = call.desk, call.text("expires", "never")
+    expiry_time(expires)
+    return desk.create(call.upload(without_source=False), expires)
+
+
+def _revise(call: Call) -> Listing:
+    share = call.desk.show(call.share_id)
+    return call.desk.revise(share.id, call.upload(bool(share.without_source)))
+
+
+def _delete(call: Call) -> dict[str, str]:
+    call.desk.delete(call.share_id)
+    return {"deleted": call.share_id}
+
+
+ACTIONS: dict[str, Callable[[Call], object]] = {
+    "create": _create,
+    "list": lambda call: {"shares": call.desk.shares()},
+    "show": lambda call: call.desk.show(call.share_id),
+    "revise": _revise,
+    "expire": lambda call: call.desk.expire(call.share_id, call.text("expires")),
+    "revoke": lambda call: call.desk.revoke(call.share_id),
+    "delete": _delete,
+}

@@ -1,0 +1,97 @@
+"""An owner's actions on a store. `fxlens share` calls them directly, or through the routes."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from fxlens.settings import Settings
+from viewer.sharing import library
+from viewer.sharing.expiry import expiry_time
+from viewer.sharing.links import link
+from viewer.store.keys import Identity, new_key, share_id_of
+from viewer.store.records import Share, Snapshot
+from viewer.view_state import ViewState
+
+if TYPE_CHECKING:
+    from viewer.store.store import Store
+
+
+class Upload(Struct):
+    data: bytes
+    """An .fxl file."""
+    title: str
+    settings: Settings
+    without_source: bool
+    author: str = ""
+    note: str = ""
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.data, self.settings, ViewState(), self.without_source, self.author, self.note)
+
+
+class Listing(Struct):
+    """A share as the routes give it."""
+
+    id: str
+    title: str
+    link: str | None
+    created_at: float
+    expires_at: float | None
+    revoked: bool
+    revisions: int
+    without_source: bool | None = None
+    owner_key: str | None = None
+    """Only in the answer to its creation."""
+
+
+@dataclass
+class Desk:
+    store: "Store"
+    owner: Identity
+    base: str
+
+    def create(self, upload: Upload, expires: str) -> Listing:
+        key = new_key()
+        holders = [self.owner, Identity.of_key(key)]
+        token = self.store.create(upload.title, upload.snapshot(), holders, expiry_time(expires))
+        listing = self.show(share_id_of(token))
+        listing.owner_key = key
+        return listing
+
+    def show(self, share_id: str) -> Listing:
+        share, newest = self.store.owned(share_id, self.owner)
+        return self._listing(share, newest.without_source)
+
+    def shares(self) -> list[Listing]:
+        return [self._listing(share) for share in self.store.owned_by(self.owner)]
+
+    def revise(self, share_id: str, upload: Upload) -> Listing:
+        self.store.revise(share_id, self.owner, upload.snapshot())
+        return self.show(share_id)
+
+    def expire(self, share_id: str, expires: str) -> Listing:
+        self.store.set_expiry(share_id, self.owner, expiry_time(expires))
+        return self.show(share_id)
+
+    def revoke(self, share_id: str) -> Listing:
+        self.store.revoke(share_id, self.owner)
+        library.forget(share_id)
+        return self.show(share_id)
+
+    def delete(self, share_id: str) -> None:
+        self.store.delete(share_id, self.owner)
+        library.forget(share_id)
+
+    def _listing(self, share: Share, without_source: bool | None = None) -> Listing:
+        url = link(self.base, share.token) if share.token else None
+        return Listing(
+            share.id,
+            share.title,
+            url,
+            share.created_at,
+            share.expires_at,
+            share.revoked,
+            share.revisions,
+            without_source,
+        )
