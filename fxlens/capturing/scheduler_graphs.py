@@ -7,7 +7,7 @@ from fxlens.capturing.buffers import BufferReader, buffers_of
 from fxlens.capturing.provenance import module_of, source_of
 from fxlens.model import Edge, EdgeKind, Graph, Node, Ref, Value
 from fxlens.model.scheduler import first_names
-from fxlens.readers.scheduler_ir.nodes import _MINOR, _NAMED_OPERATIONS, _PLUMBING
+from fxlens.readers.scheduler_ir.nodes import label
 
 
 def scheduler_graph(nodes: list[Any], lowering: Any, name: str = "forward") -> Graph:
@@ -116,11 +116,8 @@ def _commonest(choices: list[Any]) -> Any:
 
 
 def _label(leaves: list[Any]) -> str:
-    names = dict.fromkeys(name for leaf in leaves for name in _operators(leaf) if name not in _PLUMBING)
-    telling = sorted(names, key=lambda name: name in _MINOR)
-    if not telling:
-        return "copy" if any(leaf.read_writes.reads for leaf in leaves) else "fill"
-    return ", ".join(telling[:_NAMED_OPERATIONS]) + (", …" if len(telling) > _NAMED_OPERATIONS else "")
+    named = label([name for leaf in leaves for name in _operators(leaf)])
+    return named or ("copy" if any(leaf.read_writes.reads for leaf in leaves) else "fill")
 
 
 def _operators(leaf: Any) -> list[str]:
