@@ -1,7 +1,7 @@
 """The result of a search for an order in words, for the terminal and the page alike."""
 
 from fxlens.sizes import format_bytes
-from planners.ordering.result import Model, Ordering
+from planners.ordering.result import Model, Ordering, Progress
 
 MODEL_NAMES: dict[Model, str] = {"real": "Real memory", "inductor": "Inductor's estimate"}
 
@@ -37,6 +37,11 @@ def verdict(ordering: Ordering) -> str:
         return "Some sizes are unknown, so every figure is a floor and nothing is proven."
     bound = format_bytes(ordering.lower_bound_bytes or 0)
     return f"Not proven optimal: no order needs less than {bound}, which is {percent(ordering.gap or 0)} lower."
+
+
+def progress_line(progress: Progress) -> str:
+    peak, bound = format_bytes(progress.peak_bytes), format_bytes(progress.lower_bound_bytes)
+    return f"{progress.activity}: peak {peak}, lower bound {bound}"
 
 
 def method_rows(ordering: Ordering) -> list[dict[str, str]]:

@@ -63,7 +63,7 @@ class _Planner:
     def run(self) -> Iterator[Progress | Ordering]:
         known = {RECORDED: self._recorded} | self._heuristic_orders()
         methods = [self._method(name, order) for name, order in known.items()]
-        starts = [self._start, *(known[method.name] for method in methods if method.allowed)]
+        starts = [self._start, *(method.order for method in methods if method.allowed)]
         starts = [list(order) for order in dict.fromkeys(map(tuple, starts))]
 
         problem = self._problem()
@@ -135,7 +135,7 @@ class _Planner:
         return max(self._score(order).get(self._model, [0]))
 
     def _method(self, name: str, order: Order) -> Method:
-        return Method(name, self._score(order), respects(order, self._before))
+        return Method(name, order, self._score(order), respects(order, self._before))
 
     def _beyond_doubt(self, order: Order) -> Order:
         """Where the prediction for the recorded order is below what its code needs, that error is no gain."""
@@ -150,7 +150,7 @@ class _Planner:
     def _result(self, order: Order, methods: list[Method], search: Search) -> Ordering:
         by_inductor = self._estimate if self._model == "inductor" else None
         unknown = by_inductor.unknown_sizes if by_inductor else self._profile.unknown_sizes
-        ordering = Ordering(self._model, None, order, methods, search.bound, None, unknown, list(self._notes(order)))
+        ordering = Ordering(self._model, None, methods, search.bound, None, unknown, list(self._notes(order)))
         peak = self._peak(order)
         if peak < search.bound:
             ordering.lower_bound_bytes = 0

@@ -21,6 +21,8 @@ class Method(Struct):
     """One order, scored in both models."""
 
     name: str
+    order: list[int]
+    """Positions in the graph's recorded order."""
     curves: dict[Model, list[int]]
     allowed: bool = True
     """False for an order that breaks an edge, or one of Inductor's that swaps two random ops."""
@@ -33,8 +35,6 @@ class Ordering(Struct):
     model: Model
     obstacle: str | None = None
     """Why the graph cannot be ordered or scored. There are then no figures."""
-    order: list[int] = []
-    """Positions in the graph's recorded order."""
     methods: list[Method] = []
     """The recorded order first, the chosen one last."""
     lower_bound_bytes: int | None = None
@@ -42,6 +42,10 @@ class Ordering(Struct):
     """How the order is known to be optimal, if it is."""
     unknown_sizes: int = 0
     notes: list[str] = []
+
+    @property
+    def order(self) -> list[int]:
+        return self.methods[-1].order if self.methods else []
 
     def before(self, model: Model | None = None) -> int | None:
         return self.methods[0].peak(model or self.model) if self.methods else None

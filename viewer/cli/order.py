@@ -11,12 +11,11 @@ from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
 from fxlens.readers import read_paths
 from fxlens.settings import apply_settings
-from fxlens.sizes import format_bytes
 from planners.ordering import DEFAULT_SECONDS, search_orders
 from planners.ordering.export import export_order, why_not_exportable
 from planners.ordering.result import Ordering, Progress
 from viewer.cli.options import add_settings, settings_from
-from viewer.order_text import method_rows, summary
+from viewer.order_text import method_rows, progress_line, summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -97,8 +96,7 @@ def _search(graph: Graph, arguments: argparse.Namespace) -> Ordering:
     on_terminal = sys.stderr.isatty()
     for event in search_orders(graph, arguments.model, arguments.time_limit):
         if isinstance(event, Progress) and on_terminal:
-            figures = f"peak {format_bytes(event.peak_bytes)}, bound {format_bytes(event.lower_bound_bytes)}"
-            print(f"\r\x1b[K{event.fraction:4.0%} {event.activity}: {figures}", end="", file=sys.stderr, flush=True)
+            print(f"\r\x1b[K{event.fraction:4.0%} {progress_line(event)}", end="", file=sys.stderr, flush=True)
     if on_terminal:
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
     assert isinstance(event, Ordering)

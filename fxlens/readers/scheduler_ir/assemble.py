@@ -34,7 +34,7 @@ def assemble(dump: Dump, file: str) -> Graph | None:
     awaited = _read_by_absent_nodes(users, entries, produced)
     foreign = [edge for node in nodes for edge in node.reads if edge.value not in produced]
     # A node that is missing from the middle is a fault of the graph, and no sign of a short file.
-    ends_early = cut_inside_node or (bool(awaited) and all(edge.met for edge in foreign))
+    ends_early = cut_inside_node or dump.ends_inside_line or (bool(awaited) and all(edge.met for edge in foreign))
     is_partial = ends_early or dump.starts_midway
     input_names = list(dict.fromkeys(edge.value for edge in foreign if edge.met or is_partial))
     results = _results([name for name, text in users.items() if "node=OUTPUT" in text], produced, first_name)
@@ -95,6 +95,8 @@ def _read_by_absent_nodes(users: dict[str, str], entries: list[Entry], produced:
     for name, value in produced.items():
         if value.buffer and (value.buffer.aliases or value.buffer.mutates):
             shared.update([name, *value.buffer.aliases, *value.buffer.mutates])
+    if not any("node=OUTPUT" in text for text in users.values()):
+        shared -= {name for part in _parts(entries[-1:]) for name in buffers_of(part)}
     return [
         name
         for name, text in users.items()

@@ -47,6 +47,7 @@ class Dump:
     strange_lines: list[int] = field(default_factory=list)
     starts_midway: bool = False
     ends_cleanly: bool = True
+    ends_inside_line: bool = False
 
 
 def dumps(text: str) -> Iterator[Dump]:
@@ -74,6 +75,7 @@ def _split_at_repeats(dump: Dump) -> Iterator[Dump]:
             strange_lines=dump.strange_lines if start == 0 else [],
             starts_midway=dump.starts_midway and start == 0,
             ends_cleanly=dump.ends_cleanly or end < len(dump.entries),
+            ends_inside_line=dump.ends_inside_line and end == len(dump.entries),
         )
 
 
@@ -104,6 +106,9 @@ class _Scanner:
             elif not self._understand(self.entry, line):
                 self.dump.strange_lines.append(number)
         self.dump.ends_cleanly = text.endswith("\n\n")
+        if self.dump.strange_lines[-1:] == [number]:
+            self.dump.ends_inside_line = True
+            self.dump.strange_lines.pop()
         yield self.dump
 
     def _start_entry(self, header: re.Match[str]) -> None:

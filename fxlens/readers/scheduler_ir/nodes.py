@@ -1,6 +1,7 @@
 """Turns one entry of a scheduler dump into a node."""
 
 import re
+from collections.abc import Iterable
 
 from fxlens.model import Edge, Node, Value, ValueKind
 from fxlens.model.scheduler import BufferFacts
@@ -88,14 +89,17 @@ def _take_last_accesses(reads: list[Edge], members: list[Node]) -> None:
     reads.sort(key=lambda edge: first_seen.get((edge.value, edge.elements), 0) + 1 if edge.met else 0)
 
 
+def label(operators: Iterable[str]) -> str | None:
+    """The few operators that say most about a loop. None if it only moves data."""
+    telling = sorted(dict.fromkeys(name for name in operators if name not in _PLUMBING), key=_MINOR.__contains__)
+    return ", ".join(telling[:_NAMED_OPERATIONS]) + (", …" if len(telling) > _NAMED_OPERATIONS else "") or None
+
+
 def _target(entry: Entry) -> str:
-    """The kernel's name, or the operators that say most about the loop."""
     parts = entry.members or [entry]
-    names = dict.fromkeys(name for part in parts for name in _operators(part))
-    telling = sorted(names, key=lambda name: name in _MINOR)
-    if not telling:
-        return "copy" if any(part.layouts.keys() - buffers_of(part).keys() for part in parts) else "fill"
-    return ", ".join(telling[:_NAMED_OPERATIONS]) + (", …" if len(telling) > _NAMED_OPERATIONS else "")
+    if named := label(name for part in parts for name in _operators(part)):
+        return named
+    return "copy" if any(part.layouts.keys() - buffers_of(part).keys() for part in parts) else "fill"
 
 
 def _operators(entry: Entry) -> list[str]:
@@ -109,6 +113,6 @@ def _operators(entry: Entry) -> list[str]:
         name = call.partition("(")[0]
         if name == "reduction":
             reductions.extend(QUOTED.findall(call)[:1])
-        elif name not in _PLUMBING:
+        else:
             others.append(name)
     return reductions + others
