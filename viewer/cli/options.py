@@ -4,10 +4,13 @@ import argparse
 import codecs
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fxlens.errors import Unreadable
 from fxlens.settings import Settings
-from viewer.document import Document
+
+if TYPE_CHECKING:
+    from viewer.document import Document
 
 _LARGEST_DECLARATION = 1 << 20
 
@@ -39,8 +42,9 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
     )
 
 
-def open_document(paths: Sequence[Path], arguments: argparse.Namespace) -> Document:
+def open_document(paths: Sequence[Path], arguments: argparse.Namespace) -> "Document":
     from fxlens.readers import read_paths
+    from viewer.document import Document
 
     return Document.analysed(read_paths(paths), settings_from(arguments))
 

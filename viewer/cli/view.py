@@ -4,10 +4,9 @@ import argparse
 import webbrowser
 from pathlib import Path
 
-from viewer import opening, worker
+from viewer import worker
 from viewer.canvas import dot
 from viewer.cli.options import add_settings, settings_from
-from viewer.server.launch import serve
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,15 +19,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    # The children start while this process is still importing.
+    worker.warm()
+    dot.warm()
+    from viewer import opening
+    from viewer.server.launch import serve
+
     opening.require_existing(arguments.paths)
     settings = settings_from(arguments)
     query = ""
     if arguments.paths:
         # The files are read while the server starts.
         query = f"?open={opening.publish(opening.Opening.of_paths(arguments.paths, settings), forever=True)}"
-    else:
-        worker.warm()
-    dot.warm()
 
     def announce(url: str) -> None:
         print(f"fxlens is at {url}{query}", flush=True)

@@ -70,7 +70,13 @@ def _facts(context: Context, node: Node, position: int) -> Iterator[tuple[str, l
     yield "kind", [", ".join(filter(None, (node.op, node.role))) if node.op != "call_function" else None]
     yield "module", [node.module]
     if node.source:
-        yield "source", [tag("div", shorten(str(node.source), 90)), tag("div.code", node.source.code)]
+        yield (
+            "source",
+            [
+                tag("div", "/".join(str(node.source).split("/")[-2:]), title=str(node.source)),
+                tag("div.code", node.source.code),
+            ],
+        )
     yield "stream", [None if node.stream is None else str(node.stream)]
     yield "fused", capped((tag("div", f"{one.name}: {one.target}") for one in node.members), len(node.members))
     yield "reads", capped((_read(context, edge) for edge in node.reads), len(node.reads))
@@ -96,7 +102,7 @@ def _value(context: Context, node: Node, value: Value) -> Tree:
         None if size is None else format_bytes(size),
         value.device,
     ]
-    stride = value.stride and tag("span.soft", f" stride {', '.join(map(str, value.stride))}")
+    stride = value.stride and tag("div.soft", f"stride {', '.join(map(str, value.stride))}")
     return tag("div", "  ".join(word for word in words if word), stride or None)
 
 

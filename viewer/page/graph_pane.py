@@ -50,8 +50,14 @@ def _crumbs(context: Context, viewport: Viewport) -> list[dict[str, object]]:
         {"title": shorten(name, 24), "hint": f"Back to {name}", "event": {"type": "leave-subgraph", "depth": depth}}
         for depth, name in enumerate(graphs[:-1])
     ]
-    labels = [graphs[-1], *(group.label for group in viewport.open_groups_around_selection)]
+    groups = viewport.open_groups_around_selection
+    # The steps from a tall stack of layers down to one of them say nothing new.
+    labels = {0: graphs[-1]} | {
+        at + 1: group.label
+        for at, group in enumerate(groups)
+        if not (at and group.kind == groups[at - 1].kind == "stack")
+    }
     return outer + [
         {"title": shorten(label, 24), "hint": f"Fold all inside {label}", "event": {"type": "fold-to", "depth": depth}}
-        for depth, label in enumerate(labels)
+        for depth, label in labels.items()
     ]

@@ -16,7 +16,7 @@ from viewer.sharing.page import share_button
 
 def draw_header(session: Session, context: Context) -> None:
     with st.container(key="header", horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
-        st.button("fxlens", key="home", type="tertiary", on_click=_close, args=(session,), help="The start page")
+        st.button("fxlens", key="home", type="tertiary", on_click=session.close, help="The start page")
         _draw_picker(context, session.upload)
         _draw_summary(context)
         draw_uploader(session)
@@ -30,10 +30,6 @@ def draw_header(session: Session, context: Context) -> None:
                 draw_settings_form(context, "settings")
         if session.complete:
             share_button(context)
-
-
-def _close(session: Session) -> None:
-    session.document, session.pending, session.error, session.address = None, None, None, {}
 
 
 def _draw_picker(context: Context, upload: str) -> None:

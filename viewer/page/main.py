@@ -1,5 +1,6 @@
 """Puts the page together."""
 
+import logging
 import time
 
 import streamlit as st
@@ -20,6 +21,7 @@ from viewer.page.viewport import Viewport
 from viewer.sharing.page import draw_comments, sign_in_gate
 from viewer.text import plain
 
+_log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.02
 _GRACE_SECONDS = 0.4
 """How long the first drawing waits for the remaining passes, so that a quick upload is drawn only once."""
@@ -30,7 +32,15 @@ def draw_page() -> None:
     load_scripts()
     if not sign_in_gate():
         return
-    session = sessions.current()
+    try:
+        _draw(sessions.current())
+    except Exception as error:
+        _log.exception("Drawing the page failed")
+        st.error(f"This could not be drawn, which is a bug in fxlens ({type(error).__name__}). The log has more.")
+        st.button("Back to the start page", on_click=sessions.current().close)
+
+
+def _draw(session: Session) -> None:
     follow_url(session)
     status = st.container(key="status").empty()
     if session.pending and not session.pending.shown:

@@ -9,7 +9,7 @@ import streamlit as st
 
 from fxlens.errors import Unreadable
 from viewer.page.context import Context
-from viewer.page.settings_form import draw_settings_form, needs_sizes
+from viewer.page.settings_form import draw_settings_form, needs_sizes, offer_inference
 from viewer.panels import PANELS
 from viewer.text import plain
 
@@ -44,6 +44,8 @@ def draw_panels(context: Context) -> None:
             draw_settings_form(context, "missing_sizes", only_missing=True)
             if not context.analysis.memory:
                 return
+        elif chosen == "memory":
+            offer_inference(context)
         _draw_guarded(chosen, context)
 
 

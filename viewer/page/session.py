@@ -57,6 +57,9 @@ class Session:
     def begin(self, pending: Pending) -> None:
         self.pending, self.error = pending, None
 
+    def close(self) -> None:
+        self.document, self.pending, self.error, self.address = None, None, None, {}
+
     def show(self, document: Document, view: ViewState | None, same_upload: bool = False) -> None:
         self.document, self.view = document, view or ViewState(graph=_worst_graph(document))
         self.upload = self.upload if same_upload else secrets.token_hex(4)

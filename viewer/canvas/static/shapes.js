@@ -4,13 +4,13 @@ const TITLE_FONT = 13, SMALL_FONT = 11, TITLE_HEIGHT = 22, ROW_HEIGHT = 14, PADD
 
 const LIGHT = {
   paper: "#f8fafc", card: "#ffffff", ink: "#1e293b", soft: "#526075", line: "#64748b", edge: "#475569",
-  group: "#dbe4f0", frame: "#64748b14", frameLine: "#b6c2d3", faded: "#e2e8f0", select: "#2563eb",
+  group: "#dbe4f0", frame: "#f1f4f9", frameLine: "#b6c2d3", faded: "#e2e8f0", select: "#2563eb",
   error: "#d11a2a", warning: "#b45309", info: "#0369a1", added: "#15803d", removed: "#d11a2a", changed: "#b45309",
   peak: "#6d28d9", comment: "#0f766e",
 };
 const DARK = {
   ...LIGHT, paper: "#12161f", card: "#1d2330", ink: "#e5eaf2", soft: "#a3aec0", line: "#5b677c", edge: "#94a3b8",
-  group: "#2f3b52", frame: "#94a3b812", frameLine: "#3d4860", faded: "#2b3343", select: "#60a5fa",
+  group: "#2f3b52", frame: "#171d29", frameLine: "#3d4860", faded: "#2b3343", select: "#60a5fa",
   errorInk: "#ff7b86", warningInk: "#fbbf24", infoInk: "#7dd3fc",
 };
 const SIGNS = { error: "●", warning: "▲", info: "■", added: "+", removed: "−", changed: "~" };
@@ -21,13 +21,11 @@ const rect = (x, y, width, height, style) => ({ type: "rect", x, y, width, heigh
 const text = (words, x, y, size, fill, style) => ({ type: "text", words, x, y, size, fill, ...style });
 const withOrigin = (item) => Object.assign(item, { x: item.x ?? 0, y: item.y ?? 0 });
 
-function frameShapes(frame, theme) {
-  const { x, y, width, height } = frame;
-  return [
-    rect(x, y, width, height, { fill: theme.frame, stroke: theme.frameLine }),
-    text(frame.title, x + 8, y + 11, SMALL_FONT + 1, theme.soft, { bold: true, room: width - 14 }),
-  ];
-}
+const frameOutline = ({ x, y, width, height }, theme) =>
+  rect(x, y, width, height, { fill: theme.frame, stroke: theme.frameLine });
+
+const frameTitle = ({ title, x, y, width }, theme) =>
+  text(title, x + 8, y + 11, SMALL_FONT + 1, theme.soft, { bold: true, room: width - 14, halo: theme.frame });
 
 function boxShapes(box, theme, selected) {
   const { x, y, width, height, rows = [], mark } = box;
@@ -57,7 +55,7 @@ function boxShapes(box, theme, selected) {
     if (right) shapes.push(text(right, x + width - PADDING, middle, SMALL_FONT, missing || theme.soft, { align: "right" }));
   });
   const badges = box.badges ?? (marked ? [{ kind: mark, text: SIGNS[mark] }] : []);
-  let right = x + width + 8;
+  let right = x + width + 16;
   for (const badge of badges) {
     const room = 9 + badge.text.length * 5.6;
     right -= room + 2;
@@ -103,9 +101,9 @@ function linkShapes(link, boxes, theme, selectedId) {
 function backgroundShapes(scene, boxes, theme, selectedId) {
   const links = scene.links.flatMap((link) => linkShapes(link, boxes, theme, selectedId));
   return [
-    ...scene.frames.flatMap((frame) => frameShapes(frame, theme).slice(0, 1)),
+    ...scene.frames.map((frame) => frameOutline(frame, theme)),
     ...links.filter((shape) => shape.type !== "text"),
-    ...scene.frames.flatMap((frame) => ({ ...frameShapes(frame, theme)[1], halo: theme.paper })),
+    ...scene.frames.map((frame) => frameTitle(frame, theme)),
     ...links.filter((shape) => shape.type === "text"),
   ];
 }

@@ -1,0 +1,85 @@
+"""Upload a graph, see its faults and its memory, share the link."""
+
+import pickle
+import re
+
+import networkx as nx
+import torch
+from playwright.sync_api import expect
+
+from tests.browser.canvas import click_plot, expect_selected, upload
+from tests.browser.driver import DRAWN, dashboard, free_port, new_page
+
+
+def pickle_with_a_cycle(path):
+    """Returns the nodes of the cycle, as networkx finds them in the live graph."""
+    module = torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2)))
+    hidden = list(module.graph.nodes)[1]
+    with module.graph.inserting_after(hidden):
+        lowered = module.graph.call_method("half", (hidden,))
+    with module.graph.inserting_after(lowered):
+        raised = module.graph.call_method("float", (lowered,))
+    hidden.replace_all_uses_with(raised)
+    module.recompile()
+    path.write_bytes(pickle.dumps(module))
+    edges = nx.DiGraph((source.name, node.name) for node in module.graph.nodes for source in node.all_input_nodes)
+    return max(nx.strongly_connected_components(edges), key=len)
+
+
+def test_from_upload_to_a_link_that_survives_a_restart(browser, tmp_path):
+    cycle = pickle_with_a_cycle(tmp_path / "broken.pkl")
+    block = torch.nn.TransformerEncoderLayer(32, 4, 64, dropout=0, batch_first=True)
+    program = torch.export.export(block, (torch.randn(2, 16, 32),))
+    (tmp_path / "transformer.txt").write_text(program.graph_module.print_readable(print_output=False))
+    (tmp_path / "cut.pkl").write_bytes((tmp_path / "broken.pkl").read_bytes()[:300])
+    port, env = free_port(), {"FXLENS_DATA_DIR": str(tmp_path / "data")}
+
+    with dashboard(port=port, env=env) as url:
+        page = new_page(browser)
+        requested = []
+        page.on("request", lambda request: requested.append(request.url))
+        page.goto(url)
+        upload(page, tmp_path / "broken.pkl")
+        canvas = page.locator(DRAWN)
+        expect(page.get_by_test_id("finding-details")).to_contain_text("cycle")
+        assert len(cycle) == 2
+        assert set(canvas.get_attribute("data-highlighted").split()) == cycle
+
+        upload(page, tmp_path / "cut.pkl")
+        expect(page.get_by_role("alert")).to_contain_text("cut.pkl")
+        assert set(canvas.get_attribute("data-highlighted").split()) == cycle
+
+        upload(page, tmp_path / "transformer.txt")
+        expect(page.locator(".fx-findings")).to_contain_text("Nothing found")
+        expect(page.get_by_test_id("node-details")).to_contain_text("the peak")
+        peak = canvas.get_attribute("data-selected")
+        click_plot(page, 0.5)
+        expect(canvas).not_to_have_attribute("data-selected", peak)
+        chosen = canvas.get_attribute("data-selected")
+        assert chosen in {node.name for node in program.graph.nodes}
+        expect_selected(page, chosen)
+        expect(page).to_have_url(re.compile(f"node={chosen}"))
+
+        page.get_by_role("button", name="Share", exact=True).click()
+        page.get_by_role("button", name="Create link").click()
+        link = page.locator(".st-key-share_link code").inner_text().strip()
+        assert not [address for address in requested if address.startswith("http") and not address.startswith(url)]
+        page.context.close()
+
+    with dashboard(port=port, env=env):
+        reviewer = new_page(browser)
+        reviewer.goto(link)
+        expect_selected(reviewer, chosen)
+
+
+def test_a_pickle_asks_for_its_input_shapes(browser, tmp_path):
+    module = torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.Linear(4, 256), torch.nn.ReLU()))
+    torch.save(module, tmp_path / "graph.pt")
+    with dashboard(tmp_path / "graph.pt") as url:
+        page = new_page(browser)
+        page.goto(url)
+        for typed, answer in (("f32[8,4", page.get_by_role("alert")), ("f32[8,4]", page.locator(".fx-summary"))):
+            page.get_by_label("Shapes of the 1 input").fill(typed)
+            page.get_by_role("button", name="Apply").click()
+            # The linear layer's result and the ReLU's, 8 KiB each.
+            expect(answer).to_contain_text("peak 16 KiB" if typed.endswith("]") else "f32[8,4")

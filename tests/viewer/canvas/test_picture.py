@@ -1,0 +1,97 @@
+from itertools import combinations
+
+import networkx as nx
+import pytest
+
+from fxlens.model import Edge
+from planners.analysis import analyse
+from tests.viewer.canvas.test_folding import fold, groups
+from tests.viewer.graphs import chain, decoder, exported
+from viewer.canvas import layout, scope
+from viewer.canvas.boxes import SMALL_FONT, text_width
+from viewer.canvas.focus import focus_scene
+from viewer.canvas.overlay import Overlay
+from viewer.canvas.picture import Picture
+
+
+def overlap(one, other):
+    return all(one[axis] < other[axis] + other[axis + 2] and other[axis] < one[axis] + one[axis + 2] for axis in (0, 1))
+
+
+def assert_nothing_overlaps(scene):
+    places = [(box.x, box.y, box.width, box.height) for box in scene.boxes]
+    for link in scene.links:
+        if link.label and link.label_at:
+            width = text_width(link.label, SMALL_FONT)
+            places.append((link.label_at[0] - width / 2, link.label_at[1] - 5, width, 10))
+    assert not [pair for pair in combinations(places, 2) if overlap(*pair)]
+
+
+def first_layer_open():
+    folding = fold(decoder())
+    layer = next(group for group in groups(folding.root) if group.label == "layers.0")
+    opened = {group.id for group in (*folding.groups_around(layer.start), *groups(layer))}
+    return Picture(folding).scene(opened, Overlay())
+
+
+def test_an_open_layer_has_the_edges_of_the_fx_graph():
+    scene = first_layer_open()
+    names = {box.id: box.node for box in scene.boxes if box.node}
+    drawn = {
+        (names[link.source], names[link.target]) for link in scene.links if {link.source, link.target} <= set(names)
+    }
+    edges = {(source.name, node.name) for node in exported().graph.nodes for source in node.all_input_nodes}
+    assert drawn == {edge for edge in edges if set(edge) <= set(names.values())}
+    assert len(drawn) > 30
+
+
+def test_boxes_and_labels_keep_apart_and_frames_hold_their_boxes():
+    scene = first_layer_open()
+    assert_nothing_overlaps(scene)
+    frames = {frame.id: frame for frame in scene.frames}
+    assert frames
+    for box in scene.boxes:
+        if frame := frames.get(box.frame):
+            assert frame.x <= box.x <= frame.x + frame.width - box.width
+            assert frame.y <= box.y <= frame.y + frame.height - box.height
+
+
+def test_folding_invents_no_cycle():
+    assert nx.is_directed_acyclic_graph(nx.DiGraph((link.source, link.target) for link in first_layer_open().links))
+
+
+def test_a_cycle_of_5000_nodes_is_a_few_boxes_in_a_marked_loop():
+    graph = chain(5000, closed=True)
+    (finding,) = analyse(graph).all_findings()
+    scene = focus_scene(graph, finding.nodes, finding=finding)
+    assert len(scene.boxes) <= 10
+    assert len(nx.find_cycle(nx.DiGraph((link.source, link.target) for link in scene.links))) == len(scene.boxes)
+    assert any(link.mark and (link.source, link.target) == ("node:4999", "node:0") for link in scene.links)
+
+
+def test_a_self_loop_leaves_its_box_and_comes_back():
+    graph = chain(3)
+    graph.nodes[1].reads.append(Edge("n1"))
+    (finding,) = analyse(graph).all_findings()
+    scene = focus_scene(graph, finding.nodes, finding=finding)
+    (loop,) = [link for link in scene.links if link.source == link.target]
+    box = next(box for box in scene.boxes if box.node == "n1")
+    assert loop.mark == "error"
+    assert max(x for x, _ in loop.points) > box.x + box.width + 10
+
+
+def test_there_is_still_a_picture_when_dot_fails(monkeypatch):
+    monkeypatch.setattr(layout, "_cached_dot", lambda source: None)
+    scene = first_layer_open()
+    assert_nothing_overlaps(scene)
+    assert all(link.points or link.hidden for link in scene.links)
+
+
+@pytest.mark.parametrize(("forwards", "truth"), [(True, nx.descendants), (False, nx.ancestors)])
+def test_traces_agree_with_networkx(forwards, truth):
+    graph = decoder()
+    edges = nx.DiGraph((source.name, node.name) for node in exported().graph.nodes for source in node.all_input_nodes)
+    folding = scope.traced(graph, graph.index.position["softmax_3"], forwards, ())
+    assert {node.name for node in folding.nodes} == truth(edges, "softmax_3") | {"softmax_3"}
+    path = scope.shortest_path(graph, graph.index.position["softmax_9"], graph.index.position["softmax_3"])
+    assert len(path) == len(nx.shortest_path(edges, "softmax_3", "softmax_9"))

@@ -1,0 +1,88 @@
+import pytest
+
+from fxlens.model import Bundle
+from tests.viewer.graphs import LAYERS, chain, decoder
+from viewer.document import Document
+from viewer.page.context import Context
+from viewer.page.events import handle
+from viewer.page.viewport import Viewport
+from viewer.view_state import ViewState
+
+
+def opened(graph):
+    context = Context(Document.analysed(Bundle([graph])), ViewState(), change_settings=None)
+    context.select_worst()
+    return context
+
+
+def boxes_after(context, *events):
+    for event in events:
+        handle(context, event)
+        Viewport(context)
+    return Viewport(context).scene({}).boxes
+
+
+def names(boxes):
+    return {box.node for box in boxes if box.node}
+
+
+def test_a_healthy_graph_opens_on_its_peak():
+    context = opened(decoder())
+    peak = context.graph.nodes[context.analysis.memory.peak_position].name
+    assert context.view.node == peak
+    assert peak in names(boxes_after(context))
+
+
+def test_stepping_through_hits_shows_each_and_keeps_the_picture_small():
+    context = opened(decoder())
+    seen = []
+    for _ in range(LAYERS):
+        boxes = boxes_after(context, {"type": "search", "text": "op:softmax", "step": 1})
+        assert context.view.node in names(boxes)
+        assert len(boxes) <= 250
+        seen.append(context.view.node)
+    assert seen == ["softmax", *(f"softmax_{layer}" for layer in range(1, LAYERS))]
+
+
+def test_the_group_around_the_selection_stays_folded_once_folded():
+    context = opened(decoder())
+    before = boxes_after(context)
+    folded = boxes_after(context, {"type": "fold"})
+    assert context.view.node not in names(folded)
+    assert boxes_after(context, {"type": "toggle", "group": Viewport(context).selected_id}) == before
+
+
+def test_folded_groups_account_for_the_peak():
+    context = opened(decoder())
+    stack = next(box for box in boxes_after(context, {"type": "fold-to", "depth": 0}) if box.stacked)
+    # Of 304 KiB, the embedding and the mask hold 16 KiB each, and the first layer the rest.
+    assert stack.rows[0][1] == f"{272 / 304:.0%} of peak"
+
+
+def test_a_neighbour_keeps_the_finding_and_a_far_node_leaves_it():
+    graph = chain(300)
+    graph.nodes[100].reads.append(graph.nodes[103].reads[0])
+    context = opened(graph)
+    assert names(boxes_after(context, {"type": "node", "name": "n99"})) == {f"n{at}" for at in range(99, 104)}
+    assert context.finding.rule == "cycle"
+    assert "n250" in names(boxes_after(context, {"type": "jump", "name": "n250", "graph": None}))
+    assert context.finding is None
+    boxes_after(context, {"type": "node", "name": "n101"})
+    assert context.finding.rule == "cycle"
+
+
+def test_depth_and_path():
+    context = opened(chain(300))
+    events = [{"type": "node", "name": "n50"}, {"type": "mode", "mode": "focus"}, {"type": "depth", "depth": 3}]
+    assert names(boxes_after(context, *events)) == {f"n{at}" for at in range(47, 54)}
+    events = [{"type": "mode", "mode": "path"}, {"type": "node", "name": "n54"}]
+    assert names(boxes_after(context, *events)) == {f"n{at}" for at in range(50, 55)}
+
+
+@pytest.mark.parametrize(
+    "event",
+    [{}, {"type": "graph", "graph": 7}, {"type": "toggle", "group": "x:999999-1"}, {"type": "depth", "depth": 10**9}],
+)
+def test_an_event_that_makes_no_sense_changes_no_picture(event):
+    context = opened(chain(300))
+    assert boxes_after(context) == boxes_after(context, event)
