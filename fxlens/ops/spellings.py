@@ -89,6 +89,8 @@ def of_function(target: str) -> Signature | None:
         return _OPERATORS.get(name)
     if module == "math" or target.removeprefix("builtins.") in ("len", "int", "float", "bool", "slice"):
         return NO_TENSOR
+    if module.startswith("torch._dynamo.") and name in ("prim_to_local", "prim_from_local"):
+        return VIEW
     if module in _TENSOR_CLASSES:
         return of_method(name)
     if module == "torch.nn.functional" and name in _FUNCTIONAL:

@@ -19,7 +19,8 @@ def eager_ledger(graph: Graph, is_body: bool = False) -> Ledger:
     ledger = Ledger(Sizer(graph))
     users = _users(graph, found)
     frees_inputs = not is_body and is_backward(graph)
-    resident = {found.of[node.name] for node in nodes if node.op in _INPUTS and _stays(node, frees_inputs)}
+    inputs = [node for node in nodes if node.op in _INPUTS and node.outputs]
+    resident = {found.of[node.name] for node in inputs if _stays(node, frees_inputs)}
     start = next((at for at, node in enumerate(nodes) if node.op != "placeholder"), 0)
     communicating = communicating_targets(graph)
     end = len(nodes) - 1
@@ -54,7 +55,7 @@ def eager_ledger(graph: Graph, is_body: bool = False) -> Ledger:
 
 
 def _stays(node: Node, frees_inputs: bool) -> bool:
-    if node.op == "get_attr" or not frees_inputs:
+    if node.op == "get_attr" or not frees_inputs or is_resident_name(node.outputs[0].storage or ""):
         return True
     return node.role not in ("saved", "tangent") if node.role else is_resident_name(node.name)
 

@@ -7,7 +7,7 @@ from fxlens.model import Graph
 from planners.memory.profile import Block
 from planners.memory.sizing import Sizer
 
-_COMMUNICATION = ("c10d", "_dtensor.", "symm_mem.", "_functional_collectives.")
+_COMMUNICATION = ("c10d", "_dtensor.", "symm_mem.", "_functional_collectives.", "redistribute")
 
 
 @dataclass

@@ -107,7 +107,7 @@ def _notes(graph: Graph, ledger: Ledger) -> list[str]:
         notes.append(f"The resident bytes leave out the inputs of unknown size: {ledger.unknown_resident:,}.")
     if ledger.sizer.sharded:
         notes.append("Bytes are per rank: a tensor with placements counts with its largest shard, any other whole.")
-    if _runs_ahead(graph):
+    if runs_ahead(graph):
         notes.append(
             "A node comes before something that it needs, so the graph cannot run in this order, "
             "and with a cycle in none. The plot follows the recorded order."
@@ -115,7 +115,7 @@ def _notes(graph: Graph, ledger: Ledger) -> list[str]:
     return notes + ledger.notes
 
 
-def _runs_ahead(graph: Graph) -> bool:
+def runs_ahead(graph: Graph) -> bool:
     return any(needed and max(needed) > at for at, needed in enumerate(graph.index.predecessors))
 
 

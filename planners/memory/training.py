@@ -1,4 +1,4 @@
-"""A forward graph and its backward graph, as one training step."""
+"""What a forward graph saves for its backward graph."""
 
 from collections.abc import Sequence
 
@@ -8,18 +8,25 @@ from planners.memory.profile import MemoryProfile
 from planners.storages import storages
 
 
+def saved_origins(forward: Graph, backward: Graph) -> dict[str, str]:
+    """For each input of the backward graph, its storage in the forward graph, where the two graphs tell."""
+    if forward.kind == "scheduler":
+        linked = (value for value in backward.inputs if value.storage and value.storage.startswith(FROM_FORWARD))
+        return {value.name: (value.storage or "").removeprefix(FROM_FORWARD) for value in linked}
+    of = storages(forward).of
+    returned = {edge.value for node in forward.nodes[-1:] if node.op == "output" for edge in node.reads}
+    return {
+        node.name: of[node.name]
+        for node in backward.nodes
+        if node.op == "placeholder" and node.name in returned and node.name in of
+    }
+
+
 def mark_saved(graphs: Sequence[Graph], profiles: Sequence[MemoryProfile | None]) -> None:
     """Only the backward graph tells which results of a forward graph are saved activations."""
     for forward, backward in training_pairs(graphs):
         if profile := profiles[forward]:
-            saved = _saved_storages(graphs[forward], graphs[backward])
+            saved = set(saved_origins(graphs[forward], graphs[backward]).values())
             for block in profile.blocks:
                 if block.kept and block.name in saved:
                     block.category = "saved"
-
-
-def _saved_storages(forward: Graph, backward: Graph) -> set[str]:
-    if forward.kind == "scheduler":
-        return {value.storage.removeprefix(FROM_FORWARD) for value in backward.inputs if value.storage}
-    of = storages(forward).of
-    return {of[node.name] for node in backward.nodes if node.op == "placeholder" and node.name in of}

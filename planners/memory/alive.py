@@ -1,0 +1,44 @@
+"""What is alive at a node, described for a table."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from fxlens.sizes import format_type
+from planners.memory.profile import Block
+from planners.memory.timeline import Timeline
+
+
+class Tensor(Struct, gc=False):
+    """A block with what the graph says about it. An empty text is unknown."""
+
+    block: Block
+    type: str
+    producer: int | None
+    op: str
+    last_user: int | None
+    module: str
+    source: str
+
+
+def describe(timeline: Timeline, block: Block) -> Tensor:
+    at, value = timeline.origin(block)
+    op = module = source = ""
+    if at is not None:
+        node = timeline.node(at)
+        member = next((part for part in node.members if any(out.name == block.name for out in part.outputs)), node)
+        op = "input" if node.op == "placeholder" else member.target or node.target
+        module, source = member.module or node.module or "", str(member.source or node.source or "")
+    last_user = block.users[-1] if block.users else None
+    return Tensor(block, format_type(value) if value else "", at, op, last_user, module, source)
+
+
+def bytes_by_module(tensors: Iterable[Tensor]) -> Counter[tuple[str, ...]]:
+    """By module path; a module holds its children. The empty path holds everything."""
+    totals: Counter[tuple[str, ...]] = Counter()
+    for tensor in tensors:
+        path = tuple(tensor.module.split(".")) if tensor.module else ()
+        for depth in range(len(path) + 1):
+            totals[path[:depth]] += tensor.block.size
+    return totals

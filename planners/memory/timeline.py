@@ -1,0 +1,116 @@
+"""Memory along one axis: that of a graph, or of a forward graph followed by its backward graph."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from fxlens.model import Graph, Node, Value
+from planners.memory.profile import CATEGORIES, Block, MemoryProfile, curve_of
+from planners.memory.training import saved_origins
+from planners.storages import storages
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    graph: Graph
+    profile: MemoryProfile
+    offset: int = 0
+    """Where its first node lies on the axis."""
+
+
+@dataclass(eq=False)
+class Timeline:
+    parts: list[Part]
+    blocks: list[Block]
+    curve: list[int]
+    origins: dict[str, str] = field(default_factory=dict)
+    """For the backward graph's inputs, their blocks in the forward graph."""
+
+    @classmethod
+    def of(cls, graph: Graph, profile: MemoryProfile) -> "Timeline":
+        return cls([Part(graph, profile)], profile.blocks, profile.curve)
+
+    @classmethod
+    def of_step(cls, forward: Part, backward: Part) -> "Timeline":
+        """A saved tensor is one block, from its producer to its last user in the backward graph."""
+        offset = len(forward.graph.nodes)
+        blocks = {block.name: replace(block) for block in forward.profile.blocks if block.kept}
+        merged = [blocks.get(block.name, block) for block in forward.profile.blocks]
+        origins = saved_origins(forward.graph, backward.graph)
+        for block in backward.profile.blocks:
+            users = [at + offset for at in block.users]
+            origin = origins.get(block.name) if block.first < 0 else None
+            if origin in blocks:
+                saved = blocks[origin]
+                own = [at for at in saved.users if at >= offset or forward.graph.nodes[at].op != "output"]
+                saved.users, saved.last = sorted({*own, *users}), max(saved.last, block.last + offset)
+                saved.kept, saved.category = block.kept, "saved"
+            elif origin is None or forward.profile.unknown_sizes:  # Otherwise it is a view of a resident input.
+                merged.append(replace(block, first=max(block.first, 0) + offset, last=block.last + offset, users=users))
+        parts = [forward, Part(backward.graph, backward.profile, offset)]
+        return cls(parts, merged, curve_of(merged, offset + len(backward.graph.nodes)), origins)
+
+    @cached_property
+    def peak_position(self) -> int:
+        return self.parts[0].profile.peak_position if len(self.parts) == 1 else self.curve.index(max(self.curve))
+
+    @property
+    def peak_bytes(self) -> int:
+        return self.curve[self.peak_position]
+
+    @property
+    def resident_bytes(self) -> int:
+        return max(part.profile.resident_bytes for part in self.parts)
+
+    @property
+    def workspace_bytes(self) -> int:
+        """What the declared contexts reserve, outside PyTorch's tensors."""
+        declared = self.parts[0].graph.declarations.workspace
+        return (declared.effective_bytes or 0) * (declared.contexts or 1) if declared else 0
+
+    @property
+    def base_bytes(self) -> int:
+        """What lies under the curve."""
+        return self.resident_bytes + self.workspace_bytes
+
+    @property
+    def is_floor(self) -> bool:
+        return any(part.profile.unknown_sizes for part in self.parts)
+
+    @cached_property
+    def inductor_curve(self) -> list[int] | None:
+        curves = [part.profile.inductor_curve for part in self.parts if part.profile.basis != "inductor"]
+        return [held for curve in curves for held in curve or ()] if curves and all(curves) else None
+
+    @cached_property
+    def by_category(self) -> dict[str, list[int]]:
+        groups = {name: [block for block in self.blocks if block.category == name] for name in CATEGORIES}
+        return {name: curve_of(blocks, len(self.curve)) for name, blocks in groups.items() if blocks}
+
+    def part_at(self, at: int) -> Part:
+        return self.parts[-1] if at >= self.parts[-1].offset else self.parts[0]
+
+    def node(self, at: int) -> Node:
+        part = self.part_at(at)
+        return part.graph.nodes[at - part.offset]
+
+    def first_over(self, budget: int) -> int | None:
+        """The first node at which everything, the resident inputs and the workspace too, exceeds `budget`."""
+        room = budget - self.base_bytes
+        return next((at for at, held in enumerate(self.curve) if held > room), None)
+
+    def alive_at(self, at: int) -> list[Block]:
+        """The largest first."""
+        return sorted((block for block in self.blocks if block.first <= at <= block.last), key=lambda b: -b.size)
+
+    def origin(self, block: Block) -> tuple[int | None, Value | None]:
+        """The position of the node that makes a block's tensor, and that tensor, where the graph has them."""
+        part = self.part_at(block.first)
+        graph = part.graph
+        if graph.kind == "fx" and (owner := storages(graph).owners.get(block.name)):
+            return owner[0] + part.offset, owner[1]
+        if (at := graph.index.producer.get(block.name)) is not None:
+            return at + part.offset, graph.index.values[block.name]
+        value = graph.index.values.get(block.name)
+        return block.first if value is None and block.first >= 0 else None, value

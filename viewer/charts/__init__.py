@@ -1,0 +1,1 @@
+"""Figures, with no Streamlit in them."""

@@ -1,0 +1,117 @@
+"""What is alive at the selected node, or else at the peak."""
+
+from collections.abc import Callable
+
+import streamlit as st
+
+from fxlens.sizes import format_bytes
+from planners.memory.alive import Tensor, describe
+from planners.memory.difference import differences
+from viewer.charts.memory_details import lifetimes_figure, treemap_figure
+from viewer.charts.memory_style import LABELS
+from viewer.panels.memory.plot import PLAIN_CHART
+from viewer.panels.memory.scope import Scope, keep_option
+from viewer.panels.memory.table import draw_table
+from viewer.text import count, to_csv
+
+_VIEW = "memory.view"
+_TITLES = {"table": "Table", "modules": "By module", "lifetimes": "Lifetimes", "estimate": "Against Inductor"}
+_MOST_BARS = 25
+_COLUMNS = ("Tensor", "Size", "Shape", "Category", "Producer", "Op", "Last user", "Module", "Source")
+
+
+def draw_alive(scope: Scope) -> None:
+    context, timeline = scope.context, scope.timeline
+    at = timeline.peak_position if scope.selected is None else scope.selected
+    tensors = [describe(timeline, block) for block in timeline.alive_at(at)]
+    offered = [name for name in _TITLES if name != "estimate" or timeline.inductor_curve]
+    chosen = wanted if (wanted := context.view.options.get(_VIEW)) in offered else "table"
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.segmented_control(
+            "Show",
+            offered,
+            format_func=_TITLES.__getitem__,
+            required=True,
+            label_visibility="collapsed",
+            **keep_option(context, _VIEW, "memory_view", chosen),
+        )
+        place = f"{scope.name(at)}{' (the peak)' if timeline.curve[at] == timeline.peak_bytes else ''}"
+        st.text(f"Alive at {place}: {count(len(tensors), 'tensor')}, {format_bytes(timeline.curve[at])}")
+        _offer_csv("CSV of these", "alive", lambda: alive_csv(scope, tensors))
+        _offer_csv("CSV of the curve", "curve", lambda: curve_csv(scope))
+    if chosen == "estimate":
+        _draw_differences(scope, at)
+    elif not tensors:
+        return
+    elif chosen == "table":
+        draw_table(scope, "memory_alive", _COLUMNS, tensors, lambda tensor: _row(scope, tensor))
+    elif chosen == "modules":
+        if not any(tensor.module for tensor in tensors):
+            st.text("The file does not say which modules made these tensors; a capture does.")
+        st.plotly_chart(treemap_figure(tensors, context.dark), key="memory_modules", theme=None, config=PLAIN_CHART)
+    else:
+        figure = lifetimes_figure(timeline, [tensor.block for tensor in tensors[:_MOST_BARS]], at, context.dark)
+        st.plotly_chart(figure, key="memory_lifetimes", theme=None, config=PLAIN_CHART)
+
+
+def alive_csv(scope: Scope, tensors: list[Tensor]) -> str:
+    header = ("tensor", "bytes", "shape", "category", "producer", "op", "last_user", "module", "source", "device")
+    rows = (
+        (
+            *(tensor.block.name, tensor.block.size, tensor.type, tensor.block.category, scope.name(tensor.producer)),
+            *(tensor.op, scope.name(tensor.last_user), tensor.module, tensor.source, tensor.block.device or ""),
+        )
+        for tensor in tensors
+    )
+    return to_csv(header, rows)
+
+
+def curve_csv(scope: Scope) -> str:
+    timeline = scope.timeline
+    columns = {"bytes": timeline.curve, **timeline.by_category}
+    if timeline.inductor_curve:
+        columns["inductor_estimate"] = timeline.inductor_curve
+    rows = ((at, scope.name(at), *held) for at, held in enumerate(zip(*columns.values(), strict=True)))
+    return to_csv(("position", "node", *columns), rows)
+
+
+def _offer_csv(label: str, name: str, make: Callable[[], str]) -> None:
+    st.download_button(label, make, f"{name}.csv", "text/csv", key=f"memory_{name}_csv", on_click="ignore")
+
+
+def _row(scope: Scope, tensor: Tensor) -> list[str | int]:
+    block = tensor.block
+    producer, last_user = ("" if at is None else at for at in (tensor.producer, tensor.last_user))
+    name = f"{block.name} (reuses {block.reuses})" if block.reuses else block.name
+    size, category = format_bytes(block.size), LABELS[block.category]
+    source = tensor.source.rpartition("/")[2]
+    return [name, size, tensor.type, category, producer, tensor.op, last_user, tensor.module, source]
+
+
+def _draw_differences(scope: Scope, at: int) -> None:
+    part = scope.timeline.part_at(at)
+    profile, at = part.profile, at - part.offset
+    found = scope.context.document.cached(
+        ("differences", scope.graphs, part.offset, at), lambda: differences(part.graph, profile, at)
+    )
+    estimate = profile.inductor_curve or profile.curve
+    highest = estimate.index(max(estimate))
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.text(f"Here {format_bytes(profile.curve[at])} is alive, and Inductor counts {format_bytes(estimate[at])}.")
+        if highest != at:
+            st.button(
+                "Go to Inductor's peak", key="memory_its_peak", on_click=scope.select, args=(highest + part.offset,)
+            )
+    if found:
+        draw_table(
+            scope,
+            "memory_differences",
+            ("Buffer", "Real", "Inductor", "Why"),
+            found,
+            lambda entry: [
+                entry.buffer,
+                format_bytes(entry.real_bytes),
+                format_bytes(entry.inductor_bytes),
+                entry.reason,
+            ],
+        )

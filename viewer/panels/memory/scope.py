@@ -1,0 +1,87 @@
+"""The timeline that the Memory and What if panels show: the open graph, or its training step."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import streamlit as st
+
+from fxlens.saved import training_pairs
+from planners.memory.timeline import Part, Timeline
+from viewer.page.context import Context
+
+_STEP = "memory.step"
+
+
+@dataclass
+class Scope:
+    context: Context
+    timeline: Timeline
+    graphs: tuple[int, ...]
+    """For each part of the timeline, its place in the bundle."""
+
+    @property
+    def selected(self) -> int | None:
+        view = self.context.view
+        part = self.timeline.parts[self.graphs.index(view.graph)]
+        at = None if view.subgraph else part.graph.index.position.get(view.node or "")
+        return None if at is None else at + part.offset
+
+    def select(self, at: int) -> None:
+        timeline, view = self.timeline, self.context.view
+        at = min(max(at, 0), len(timeline.curve) - 1)
+        span = view.plot_range
+        self.context.select_node(timeline.node(at).name, self.graphs[timeline.parts.index(timeline.part_at(at))])
+        view.plot_range = span
+
+    def name(self, at: int | None) -> str:
+        return "" if at is None else self.timeline.node(at).name
+
+
+def current_scope(context: Context) -> Scope:
+    """The open graph must have a profile."""
+    pair = _training_pair(context)
+    graphs = pair if pair and context.view.options.get(_STEP) else (context.view.graph,)
+    return Scope(context, context.document.cached(("timeline", graphs), lambda: _timeline(context, graphs)), graphs)
+
+
+def draw_step_toggle(context: Context, key: str) -> None:
+    def change() -> None:
+        context.view.plot_range = None
+        set_option(context, _STEP, "1" if st.session_state[key] else "")
+
+    if _training_pair(context):
+        st.session_state[key] = bool(context.view.options.get(_STEP))
+        st.toggle("Training step", key=key, on_change=change, help="The forward graph and its backward graph as one")
+
+
+def keep_option(context: Context, name: str, key: str, shown: object) -> dict[str, Any]:
+    """The arguments for a widget that shows `shown`, and keeps what the user chooses in the link."""
+
+    def change() -> None:
+        chosen = st.session_state[key]
+        set_option(context, name, "" if chosen is None else str(chosen).strip())
+
+    st.session_state[key] = shown
+    return {"key": key, "on_change": change}
+
+
+def set_option(context: Context, name: str, text: str) -> None:
+    """An empty text takes the option out of the link."""
+    if text:
+        context.view.options[name] = text
+    else:
+        context.view.options.pop(name, None)
+
+
+def _training_pair(context: Context) -> tuple[int, ...] | None:
+    document = context.document
+    for pair in document.cached("training pairs", lambda: training_pairs(document.bundle.graphs)):
+        if context.view.graph in pair and all(document.analysis.graphs[at].memory for at in pair):
+            return pair
+    return None
+
+
+def _timeline(context: Context, graphs: tuple[int, ...]) -> Timeline:
+    bundle, analysis = context.document.bundle, context.document.analysis
+    parts = [Part(bundle.graphs[at], profile) for at in graphs if (profile := analysis.graphs[at].memory)]
+    return Timeline.of_step(*parts) if len(parts) > 1 else Timeline.of(parts[0].graph, parts[0].profile)

@@ -1,0 +1,150 @@
+"""Another size, another dtype, or a node in another place."""
+
+from collections.abc import Callable, Hashable
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from fxlens.model import Graph
+from planners.known_placements import with_known_placements
+from planners.memory import memory_profile, reordered, what_if
+from planners.memory.profile import MemoryProfile
+from viewer.charts.memory_details import size_figure
+from viewer.page.context import Context
+from viewer.panels.memory.plot import PLAIN_CHART
+from viewer.panels.memory.scope import keep_option
+from viewer.panels.what_if.outcome import change_in_words, draw_curves, peak_in_words
+from viewer.text import count
+
+_LARGEST_SIZE = 10**12
+_MULTIPLES = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
+_NEW_DTYPES = ("bf16", "f16", "f32", "f64", "f8e4m3fn", "i8", "i32", "i64")
+
+
+def symbols_of(context: Context) -> list[str]:
+    return context.cached("size symbols", lambda: what_if.size_symbols(context.outer_graph))
+
+
+def draw_size(context: Context, controls: DeltaGenerator) -> None:
+    graph = _graph(context)
+    symbol = _choose(context, controls, "symbol", "Symbol", symbols_of(context))
+    now = min(graph.dims.get(symbol) or 64, _LARGEST_SIZE // 4)
+    typed = context.view.options.get(f"what_if.{symbol}", "")
+    size = int(typed) if typed.isascii() and typed.isdigit() and len(typed) < 13 else 2 * now
+    kept = keep_option(context, f"what_if.{symbol}", "what_if_size", size)
+    controls.number_input("Its value", 0, _LARGEST_SIZE - 1, label_visibility="collapsed", width=160, **kept)
+    after = _profile(context, (symbol, size), lambda: what_if.with_sizes(graph, {symbol: size}))
+    if (before := context.analysis.memory) and after:
+        controls.text(_summary(context, before, after))
+        sizes = {max(round(now * multiple), 1) for multiple in _MULTIPLES}
+        peaks = context.cached(("peak against", symbol), lambda: what_if.peak_against(graph, symbol, sizes))
+        figure = size_figure(symbol, peaks | {size: (after.peak_bytes, after.resident_bytes)}, size, context.dark)
+        left, right = st.columns(2)
+        left.plotly_chart(figure, key="what_if_sizes", theme=None, config=PLAIN_CHART)
+        with right:
+            draw_curves(context, before.curve, after.curve)
+        st.caption("The same graph at another size. A size outside its guards would be compiled anew.")
+
+
+def draw_dtype(context: Context, controls: DeltaGenerator) -> None:
+    graph = _graph(context)
+    present = context.cached("dtypes", lambda: what_if.dtypes(graph))
+    if not present:
+        controls.text("The graph records no dtypes.")
+        return
+    old = _choose(context, controls, "old", "Dtype", present, "Every {}")
+    new = _choose(context, controls, "new", "New dtype", [name for name in _NEW_DTYPES if name != old], "as {}")
+    module = context.view.options.get("what_if.module", "")
+    kept = keep_option(context, "what_if.module", "what_if_module", module)
+    controls.text_input("Module", placeholder="in every module", label_visibility="collapsed", width=190, **kept)
+    if module and not any(f"{node.module}.".startswith(f"{module}.") for node in graph.nodes):
+        controls.text(f"No node belongs to a module {module}.")
+        return
+    before = _baseline(context)
+    after = _profile(context, (old, new, module), lambda: what_if.with_dtype(graph, old, new, module))
+    if before and after:
+        controls.text(_summary(context, before, after))
+        draw_curves(context, before.curve, after.curve)
+        st.caption("The casts that this would add or spare are not counted.")
+
+
+def draw_move(context: Context, controls: DeltaGenerator) -> None:
+    graph = _graph(context)
+    needs = context.cached("what each node needs", lambda: what_if.needs_of(graph))
+    at = graph.index.position.get(context.view.node or "")
+    if needs is None:
+        controls.text("A node comes before something that it needs, so there is no valid order to start from.")
+        return
+    movable = what_if.movable_range(graph)
+    if at not in movable or at is None or len(movable) < 2:
+        controls.text("Select the node to move. Inputs and the output stay where they are.")
+        return
+    name, _, typed = context.view.options.get("what_if.move", "").rpartition(" ")
+    known = name == context.view.node and typed.isascii() and typed.isdigit() and len(typed) < 10
+    target = int(typed) if known and int(typed) in movable else at
+
+    def change() -> None:
+        context.view.options["what_if.move"] = f"{context.view.node} {st.session_state['what_if_target']}"
+
+    st.session_state["what_if_target"] = target
+    controls.slider(
+        "Position",
+        movable[0],
+        movable[-1],
+        key="what_if_target",
+        on_change=change,
+        label_visibility="collapsed",
+        width=300,
+    )
+    order, carried = what_if.moved(needs, at, target)
+    before = _baseline(context)
+    after = before if target == at else _profile(context, (at, target), lambda: reordered(graph, order))
+    if before and after:
+        if target == at:
+            controls.text(f"Drag to move {graph.nodes[at].name}.")
+        else:
+            place = f"{'after' if target > at else 'before'} {graph.nodes[target].name}"
+            if order.index(at) == at:
+                controls.text(f"{graph.nodes[at].name} cannot go {place}: every node between them is tied to it.")
+            else:
+                company = f", with {count(carried, 'node')} tied to it" if carried else ""
+                summary = peak_in_words(context, before.curve, after.curve)
+                controls.text(f"{graph.nodes[at].name} towards {graph.nodes[target].name}{company}. {summary}")
+        draw_curves(context, before.curve, after.curve)
+
+
+def _choose(
+    context: Context, controls: DeltaGenerator, name: str, label: str, offered: list[str], form: str = "{}"
+) -> str:
+    chosen = wanted if (wanted := context.view.options.get(f"what_if.{name}", "")) in offered else offered[0]
+    kept = keep_option(context, f"what_if.{name}", f"what_if_{name}", chosen)
+    controls.selectbox(label, offered, format_func=form.format, label_visibility="collapsed", width=140, **kept)
+    return chosen
+
+
+def _graph(context: Context) -> Graph:
+    return context.cached("with placements", lambda: with_known_placements(context.outer_graph, context.analysis))
+
+
+def _profile(context: Context, change: Hashable, changed: Callable[[], Graph]) -> MemoryProfile | None:
+    def without_blocks() -> MemoryProfile | None:
+        if profile := memory_profile(changed()):
+            profile.blocks = []  # Many of these stay cached.
+        return profile
+
+    return context.cached(("what if", change), without_blocks)
+
+
+def _baseline(context: Context) -> MemoryProfile | None:
+    """A changed scheduler graph has no generated code, so it is held against a prediction too."""
+    graph = _graph(context)
+    if not graph.wrapper:
+        return context.analysis.memory
+    return _profile(context, None, lambda: reordered(graph, range(len(graph.nodes))))
+
+
+def _summary(context: Context, before: MemoryProfile, after: MemoryProfile) -> str:
+    text = peak_in_words(context, before.curve, after.curve)
+    if before.resident_bytes != after.resident_bytes:
+        text += " " + change_in_words("What is resident", before.resident_bytes, after.resident_bytes)
+    return text
