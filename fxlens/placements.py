@@ -186,16 +186,37 @@ def local_shape(value: Value, mesh: Mesh | None, dims: Mapping[str, int]) -> tup
     return shape if all(placement and placement.dim is None for placement in parsed) else None
 
 
-def tensor_inputs(graph: Graph) -> list[Node]:
-    """The nodes whose placements a user may set."""
-    return [
-        node
-        for node in graph.nodes
-        if node.op in ("placeholder", "get_attr")
-        and node.outputs
-        and node.outputs[0].kind in (ValueKind.TENSOR, ValueKind.UNKNOWN)
-        and node.target not in graph.subgraphs
-    ]
+class Input(NamedTuple):
+    """A tensor whose placements a user may set."""
+
+    value: Value
+    node: Node
+    parameter: str | None = None
+    """Its name within the module, if `node` calls one."""
+
+    def matches(self, pattern: str) -> bool:
+        names = [self.value.name] if self.parameter else [self.value.name, self.node.target]
+        # Dynamo calls one input both L_x_ and l_x_.
+        return any(fnmatchcase(name.lower(), pattern.lower()) for name in names)
+
+
+def module_tensors(graph: Graph, node: Node) -> list[Input]:
+    from fxlens.readers.fx_text.annotations import annotated_value
+
+    record = graph.modules.get(node.target)
+    tensors = record.tensors.items() if record else ()
+    return [Input(annotated_value(f"{node.target}.{name}", text), node, name) for name, text in tensors]
+
+
+def tensor_inputs(graph: Graph) -> list[Input]:
+    found = []
+    for node in graph.nodes:
+        if node.op == "call_module":
+            found += module_tensors(graph, node)
+        elif node.op in ("placeholder", "get_attr") and node.target not in graph.subgraphs:
+            tensors = (value for value in node.outputs if value.kind in (ValueKind.TENSOR, ValueKind.UNKNOWN))
+            found += [Input(value, node) for value in tensors]
+    return found
 
 
 def records_placements(graph: Graph) -> bool:
@@ -230,37 +251,38 @@ def _with_mesh(graph: Graph, mesh: Mesh) -> Graph:
     return replace(graph, mesh=mesh, subgraphs={key: _with_mesh(body, mesh) for key, body in graph.subgraphs.items()})
 
 
-def _matches(node: Node, pattern: str) -> bool:
-    # Dynamo calls one input both L_x_ and l_x_.
-    return any(fnmatchcase(name.lower(), pattern.lower()) for name in (node.name, node.target) if name)
-
-
 def _with_inputs(graph: Graph, placements: Mapping[str, str], used: set[str]) -> Graph:
-    changed = {}
-    for node in tensor_inputs(graph):
-        if patterns := [pattern for pattern in placements if _matches(node, pattern)]:
-            used.update(patterns)
-            value = replace(node.outputs[0], placements=_checked(node, placements[patterns[-1]], graph.mesh))
-            changed[node.name] = replace(node, outputs=[value], sharding=ShardingFacts(assumed=True))
+    changed: dict[str, Node] = {}
+    for tensor in tensor_inputs(graph):
+        if not (patterns := [pattern for pattern in placements if tensor.matches(pattern)]):
+            continue
+        used.update(patterns)
+        words = _checked(tensor.value, placements[patterns[-1]], graph.mesh)
+        node = changed.get(tensor.node.name, tensor.node)
+        if tensor.parameter:
+            parameters = (node.sharding.parameters if node.sharding else {}) | {tensor.parameter: words}
+            changed[node.name] = replace(node, sharding=ShardingFacts(assumed=True, parameters=parameters))
+        else:
+            outputs = [replace(tensor.value, placements=words)]
+            changed[node.name] = replace(node, outputs=outputs, sharding=ShardingFacts(assumed=True))
     return replace(graph, nodes=[changed.get(node.name, node) for node in graph.nodes]) if changed else graph
 
 
-def _checked(node: Node, text: str, mesh: Mesh | None) -> Placements:
+def _checked(value: Value, text: str, mesh: Mesh | None) -> Placements:
     if mesh is None:
         raise Unreadable("--placement", "placements need a mesh. Give one, such as --mesh tp=4.")
     if (words := split_placements(text)) is None:
         raise Unreadable("--placement", f"{text!r} is no list of placements such as S(0), R or S(1)P(sum).")
-    shape = node.outputs[0].shape
-    ndim = None if shape is None else len(shape)
+    ndim = None if value.shape is None else len(value.shape)
     if fault := placement_fault(words, ndim, len(mesh.shape)):
-        raise Unreadable("--placement", f"{node.name} cannot be {text}: {fault}.")
+        raise Unreadable("--placement", f"{value.name} cannot be {text}: {fault}.")
     return normalised(words, ndim)
 
 
 def _why_unused(pattern: str, bundle: Bundle) -> str:
-    inputs = [node for graph in bundle.graphs for node in tensor_inputs(graph)]
-    if any(_matches(node, pattern) for node in inputs):
+    inputs = [tensor for graph in bundle.graphs for tensor in tensor_inputs(graph)]
+    if any(tensor.matches(pattern) for tensor in inputs):
         return f"{pattern} is an input of a graph that records its own placements, which cannot be changed."
-    names = list(dict.fromkeys(node.name for node in inputs))
+    names = list(dict.fromkeys(tensor.value.name for tensor in inputs))
     listed = ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
     return f"no input is named {pattern}." + (f" The inputs are {listed}." if names else "")

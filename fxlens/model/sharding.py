@@ -54,3 +54,5 @@ class ShardingFacts(Struct, omit_defaults=True):
     chosen: int | None = None
     assumed: bool = False
     """The user set this input's placements, and the rest of the graph is to follow from them."""
+    parameters: dict[str, Placements] = {}
+    """What the user set for the tensors of the module that a call_module node calls."""

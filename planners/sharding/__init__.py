@@ -1,8 +1,91 @@
-"""The sharding pass."""
+"""The sharding pass: placements that contradict DTensor's strategies, their cost, and ranks that disagree."""
 
-from fxlens.model import Graph
+from fxlens.model import Bundle, Graph
+from planners.dependency.steps import listed
+from planners.dependency.structure import with_subgraphs
 from planners.findings import NotChecked, PassResult
+from planners.sharding.cluster_mismatch import cluster_mismatch
+from planners.sharding.figures import ShardingFigures, Unchecked
+from planners.sharding.implicit_redistribution import implicit_redistribution
+from planners.sharding.invalid_placement import invalid_placement
+from planners.sharding.mesh_mismatch import mesh_mismatch
+from planners.sharding.meshes import Meshes
+from planners.sharding.placement_mismatch import placement_mismatch
+from planners.sharding.plan_walk import is_plan, survey_plan
+from planners.sharding.ranks import compare_ranks
+from planners.sharding.transfers import plain_transfers, transfers_of
+from planners.sharding.undone_redistribution import undone_redistribution
+from planners.sharding.unlike_twins import find_twins, unlike_twins
+from planners.sharding.unreduced_partial import unreduced_partial
+from planners.sharding.verdicts import Survey
+from planners.sharding.walk import NO_SHAPES, follows_inputs, survey
+
+_RULES = (
+    invalid_placement,
+    mesh_mismatch,
+    placement_mismatch,
+    unreduced_partial,
+    cluster_mismatch,
+    implicit_redistribution,
+    undone_redistribution,
+)
+_NO_PLACEMENTS = "The graph has no placements. Upload the Dynamo graph of a model that uses DTensor"
+_NO_MESH = (
+    "The mesh's sizes are unknown, so bytes are too, and only faults that hold for 2, 3, 4 and 8 ranks are reported. "
+    "Give the mesh, as in --mesh tp=4."
+)
 
 
 def check(graph: Graph) -> PassResult:
-    return PassResult(not_checked=[NotChecked("sharding", "This pass is not built yet.")])
+    figures = ShardingFigures()
+    result = PassResult(figures=figures)
+    surveys = []
+    for path, body in with_subgraphs(graph):
+        meshes = Meshes(body)
+        if not (meshes.placed or is_plan(body) or follows_inputs(body)):
+            continue
+        surveys.append(found := survey_plan(body, meshes) if is_plan(body) else survey(body, meshes))
+        findings = [finding for find in _RULES for finding in find(found)]
+        twins = find_twins(found)
+        findings += unlike_twins(found, twins)
+        transfers = [transfer for verdict in found.verdicts.values() for transfer in transfers_of(found, verdict)]
+        for each in (*findings, *transfers):
+            each.subgraph = path
+        result.findings += findings
+        figures.transfers += transfers
+        figures.checked_ops += len(found.checked)
+        figures.mesh = figures.mesh or meshes.main
+        if not path:
+            figures.twins = twins
+            recorded = {value.name for _, value in meshes.placed}
+            figures.placements = {name: words for name, words in found.known.placements.items() if name not in recorded}
+    figures.transfers += plain_transfers(graph)
+    figures.unchecked = _unchecked(surveys)
+    result.not_checked = [NotChecked("sharding", reason) for reason in _gaps(graph, surveys, figures)]
+    return result
+
+
+def check_bundle(bundle: Bundle, results: list[PassResult]) -> PassResult:
+    return compare_ranks(bundle)
+
+
+def _unchecked(surveys: list[Survey]) -> list[Unchecked]:
+    groups: dict[tuple[str, str], list[str]] = {}
+    for found in surveys:
+        for name, reason in found.skipped.items():
+            groups.setdefault((found.graph.index.node(name).target, reason), []).append(name)
+    return [Unchecked(op, reason, nodes) for (op, reason), nodes in groups.items()]
+
+
+def _gaps(graph: Graph, surveys: list[Survey], figures: ShardingFigures) -> list[str]:
+    if not surveys:
+        by_hand = ", or set --mesh and the inputs' placements (--placement, or the Sharding panel)."
+        return [_NO_PLACEMENTS + (by_hand if graph.kind == "fx" else ".")]
+    gaps = [_NO_MESH] if any(found.guessed_mesh for found in surveys) else []
+    if figures.unchecked:
+        ops = listed(list(dict.fromkeys(entry.op for entry in figures.unchecked)), 4)
+        reasons = dict.fromkeys(entry.reason for entry in figures.unchecked)
+        total = figures.checked_ops + figures.unchecked_ops
+        remedy = " Give the inputs' shapes with --inputs." if NO_SHAPES in reasons and not figures.checked_ops else ""
+        gaps.append(f"{figures.unchecked_ops:,} of {total:,} ops ({ops}): {'; '.join(list(reasons)[:2])}.{remedy}")
+    return gaps

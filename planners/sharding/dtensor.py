@@ -1,0 +1,206 @@
+"""Runs one node on stand-ins for DTensors, which hand each ATen op to DTensor's own sharding propagator.
+
+Nothing is computed or sent, so the meshes here have no process group, and a caller's own is never touched.
+"""
+
+import logging
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor._op_schema import OpSchema
+from torch.distributed.tensor._redistribute import _gen_transform_infos
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from fxlens.inference import allowed
+from fxlens.inference.modules import rebuild
+from fxlens.inference.values import live
+from fxlens.model import Arg
+from fxlens.model.sharding import Placements
+from planners.sharding.collective_costs import step_between
+from planners.sharding.questions import Answer, Move, Operand, Question, Step
+from planners.sharding.specs import operand_of, spec_of
+
+_MOST_RESULTS = 10_000
+_NO_RULE = "DTensor has no strategy for it"
+
+
+@dataclass
+class _Run:
+    mesh: DeviceMesh
+    moves: list[Move] = field(default_factory=list)
+
+
+class _Probe(torch.Tensor):
+    """A tensor that has a `DTensorSpec` and no data. Composite ops decompose on it as they do on a DTensor."""
+
+    spec: Any
+    run: _Run
+    operand: int | None
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @staticmethod
+    def __new__(cls: Any, spec: Any, run: _Run, operand: int | None) -> Any:
+        shape, stride, dtype = spec.tensor_meta
+        probe = torch.Tensor._make_wrapper_subclass(cls, shape, strides=stride, dtype=dtype, device="cpu")
+        probe.spec, probe.run, probe.operand = spec, run, operand
+        return probe
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        try:
+            with unset_fake_temporarily():
+                return _propagate(op, args, kwargs)
+        except NotImplementedError:
+            if (result := op.decompose(*args, **kwargs)) is NotImplemented:
+                raise
+            return result
+
+
+def _propagate(op: Any, args: Any, kwargs: Any) -> Any:
+    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    run = next(tensor.run for tensor in tensors if isinstance(tensor, _Probe))
+
+    def spec(tensor: torch.Tensor) -> Any:
+        if isinstance(tensor, _Probe):
+            return tensor.spec
+        return spec_of(operand_of(tensor, ("R",) * run.mesh.ndim), run.mesh)
+
+    propagator = DTensor._op_dispatcher.sharding_propagator
+    info = propagator.op_to_schema_info.get(op)
+    info = info or getattr(propagator, "op_to_schema_info_for_single_dim_strategy", {}).get(op)
+    schema = OpSchema(op, *tree_map_only(torch.Tensor, spec, (tuple(args), kwargs)), schema_info=info)
+    sharding = propagator.propagate_op_sharding_non_cached(schema)
+    if sharding.needs_redistribute and sharding.redistribute_schema is not None:
+        given, wanted = tree_leaves(args), tree_leaves(sharding.redistribute_schema.args_schema)
+        wanted_specs = [leaf for leaf in wanted if hasattr(leaf, "placements")]
+        for tensor, target in zip((t for t in given if isinstance(t, torch.Tensor)), wanted_specs, strict=False):
+            if isinstance(tensor, _Probe) and tensor.spec.placements != target.placements:
+                run.moves.append(_move(op, tensor, target))
+    if sharding.output_spec is None:
+        if op._schema.returns:
+            raise allowed.NotInferred("its result depends on the data")
+        return None
+    only = tensors[0].operand if len(tensors) == 1 else None
+    origin = only if op.is_view or op.overloadpacket.__name__ in ("clone", "_unsafe_view", "_to_copy") else None
+    if isinstance(sharding.output_spec, tuple | list):
+        results = [each and _Probe(each, run, origin) for each in sharding.output_spec]
+        return results if len(op._schema.returns) == 1 else tuple(results)
+    if op._schema.is_mutable and op._schema.arguments[0].alias_info and isinstance(args[0], _Probe):
+        args[0].spec = sharding.output_spec
+        return args[0]
+    return _Probe(sharding.output_spec, run, origin)
+
+
+def _move(op: Any, tensor: _Probe, target: Any) -> Move:
+    source = tensor.spec
+    return Move(
+        tensor.operand,
+        _described(tensor),
+        tuple(map(str, target.placements)),
+        _steps(source, target),
+        str(op.overloadpacket),
+        torch.Tag.pointwise in op.tags,
+    )
+
+
+def _steps(source: Any, target: Any) -> tuple[Step, ...]:
+    return tuple(
+        step_between(info.mesh_dim, *map(str, info.src_dst_placements), source.mesh.size(info.mesh_dim))  # type: ignore[call-arg]
+        for info in _gen_transform_infos(source, target)
+    )
+
+
+def _described(probe: _Probe) -> Operand:
+    return operand_of(probe.spec.tensor_meta, tuple(map(str, probe.spec.placements)))
+
+
+@lru_cache(maxsize=64)
+def _mesh(shape: tuple[int, ...]) -> DeviceMesh:
+    # DTensor's caches compare meshes by value. These names keep a caller's meshes from being taken for ours.
+    names = tuple(f"fxlens_{dim}" for dim in range(len(shape)))
+    ranks = torch.arange(torch.Size(shape).numel(), device="cpu").reshape(shape)
+    return DeviceMesh("cpu", ranks, mesh_dim_names=names, _init_backend=False, _rank=0)
+
+
+@lru_cache(maxsize=1)
+def _fake_mode() -> FakeTensorMode:
+    """So that a mask which an op builds for itself takes no memory."""
+    return FakeTensorMode(allow_fallback_kernels=False, allow_non_fake_inputs=True)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def planned_steps(tensor: Operand, target: Placements, mesh: tuple[int, ...]) -> tuple[Step, ...] | None:
+    """None if DTensor knows no way."""
+    try:
+        with _quiet():
+            return _steps(spec_of(tensor, _mesh(mesh)), spec_of(tensor._replace(placements=target), _mesh(mesh)))
+    except Exception:
+        return None
+
+
+def run(question: Question) -> Answer:
+    try:
+        with _quiet():
+            return _answer(question)
+    except allowed.NotInferred as error:
+        return Answer(refusal=str(error), has_rule=False)
+    except NotImplementedError:
+        return Answer(refusal=_NO_RULE, has_rule=False)
+    except Exception as error:  # An operator raises whatever it likes on arguments that it does not take.
+        first_line = re.sub(r"\s+", " ", str(error).strip().partition("\n")[0])[:300].rstrip(".")
+        return Answer(refusal=f"DTensor raises {type(error).__name__}: {first_line}")
+
+
+def _answer(question: Question) -> Answer:
+    state = _Run(_mesh(question.mesh))
+    node, tensors = question.node, {}
+    for at, (name, operand) in enumerate(question.operands.items()):
+        # A plain tensor counts as replicated. Where that is not allowed, the graph could not have been traced.
+        operand = operand._replace(placements=operand.placements or ("R",) * len(question.mesh))
+        tensors[name] = probe = _Probe(spec_of(operand, state.mesh, question.fsdp_strides), state, at)
+        probe.requires_grad_(question.training and probe.is_floating_point())
+    with _fake_mode(), torch.set_grad_enabled(question.training):
+        function = _function(question, tensors)
+        args = [_argument(arg, tensors) for arg in node.args]
+        result = function(*args, **{key: _argument(arg, tensors) for key, arg in node.kwargs.items()})
+    many = isinstance(result, tuple | list)
+    if many and len(result) > _MOST_RESULTS:
+        raise allowed.NotInferred(f"it has more than {_MOST_RESULTS:,} results")
+    results = tuple(_described(each) if isinstance(each, _Probe) else None for each in (result if many else [result]))
+    return Answer(results, tuple(state.moves), many, any(move.communicates for move in state.moves))
+
+
+def _argument(arg: Arg, tensors: dict[str, _Probe]) -> Any:
+    return "cpu" if isinstance(arg, str) and arg.startswith(("cuda", "xpu")) else live(arg, tensors, {})
+
+
+def _function(question: Question, tensors: dict[str, _Probe]) -> Any:
+    node = question.node
+    if question.module:
+        module = rebuild(question.module)
+        for name in question.module.tensors:
+            module._parameters.pop(name, None)
+            module._buffers[name] = tensors[f"{node.target}.{name}"]
+        return module
+    return allowed.method(node.target) if node.op == "call_method" else allowed.function(node.target)

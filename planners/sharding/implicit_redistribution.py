@@ -1,0 +1,46 @@
+from collections.abc import Iterator
+
+from fxlens.sizes import format_bytes
+from planners.findings import Finding, Severity, rule
+from planners.sharding.transfers import described, transfers_of
+from planners.sharding.verdicts import Survey, spelled
+
+
+@rule("implicit-redistribution", Severity.WARNING)
+def implicit_redistribution(survey: Survey) -> Iterator[Finding]:
+    """An op's inputs fit none of its strategies, so DTensor runs a collective that nobody wrote: a softmax over a
+    sharded dimension, a relu of a partial sum, S(0) + S(1).
+
+    Why it matters: the result is right, but the collective blocks, shows in no source line, and is repeated for
+    every op that needs it.
+
+    Fix: shard another dimension, or redistribute once, where the tensor is smallest, and reuse the result.
+    """
+    for verdict in survey.verdicts.values():
+        if verdict.cause != "implicit" or verdict.contradictions or not verdict.communicates:
+            continue
+        name = verdict.node.name
+        transfers = list(transfers_of(survey, verdict))
+        moves = [move for move in verdict.moves if move.communicates]
+        moved = {value: move for move in moves if (value := verdict.moved_value(move))}
+        kinds = " and ".join(f"{_article(kind)} {kind}" for kind in dict.fromkeys(one.collective for one in transfers))
+        sent = [one.sent_bytes for one in transfers if one.sent_bytes is not None]
+        cost = f": {format_bytes(sum(sent))} sent by each rank" if len(sent) == len(transfers) else ""
+        tensors = " and ".join(moved) or "an intermediate result"
+        yield Finding(
+            "implicit-redistribution",
+            Severity.WARNING,
+            [name],
+            f"{name} forces {kinds} of {tensors} that nobody wrote{cost}.",
+            [f"{move.op} takes {spelled(move.tensor.placements)} only as {spelled(move.target)}." for move in moves]
+            + [f"It runs {_article(one.collective)} {described(one)}." for one in transfers],
+            f"Shard {tensors} so that {name} can take it as it is, or write the redistribution and reuse its result.",
+            [
+                survey.edge(value, name, f"{spelled(move.tensor.placements)} → {spelled(move.target)}")
+                for value, move in moved.items()
+            ],
+        )
+
+
+def _article(collective: str) -> str:
+    return "an" if collective.startswith("a") else "a"

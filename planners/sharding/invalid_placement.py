@@ -1,0 +1,56 @@
+from collections.abc import Iterator
+
+from fxlens.placements import placement_fault
+from fxlens.sizes import format_type
+from planners.findings import Finding, MarkedEdge, Severity, rule
+from planners.sharding.verdicts import Survey, spelled
+
+_FIX = "Give it one placement for each mesh dimension, and shard only dimensions that it has."
+
+
+@rule("invalid-placement", Severity.ERROR)
+def invalid_placement(survey: Survey) -> Iterator[Finding]:
+    """A placement does not fit its tensor or its mesh: it shards a dimension that the tensor lacks, or there are
+    more or fewer placements than mesh dimensions.
+
+    Why it matters: no rank can work out its shard, so the program raises, or a later pass reads the wrong sizes.
+
+    Fix: find the pass that changed the tensor's dimensions, or its mesh, and kept the old placements. If every
+    tensor is reported, check --mesh.
+    """
+    graph, faults, placements = survey.graph, survey.meshes.faults, survey.known.placements
+    reported = set()
+    for node, value in survey.meshes.placed if faults else ():
+        inherited = any(edge.value in faults and placements[edge.value] == value.placements for edge in node.reads)
+        if value.name not in faults or inherited or node.name in reported:
+            continue
+        reported.add(node.name)
+        inputs = [edge.value for edge in node.reads if edge.value in placements]
+        users = [graph.nodes[at].name for at in graph.index.successors[graph.index.position[node.name]]]
+        mesh = value.mesh or graph.mesh
+        yield Finding(
+            "invalid-placement",
+            Severity.ERROR,
+            [node.name],
+            f"{value.name} is recorded as {spelled(value.placements)}, but {faults[value.name]}.",
+            [f"{value.name} is {format_type(value)}" + (f", on the mesh {mesh}." if mesh else ".")]
+            + [f"Its input {name} is {spelled(placements[name])}." for name in inputs],
+            _FIX,
+            [survey.edge(name, node.name, spelled(placements[name])) for name in inputs]
+            + [MarkedEdge(node.name, user, spelled(value.placements)) for user in users],
+        )
+    yield from _wanted_by_plan(survey, reported)
+
+
+def _wanted_by_plan(survey: Survey, reported: set[str]) -> Iterator[Finding]:
+    mesh = survey.graph.mesh
+    for node in survey.graph.nodes if mesh else ():
+        for edge in (node.sharding and node.sharding.inputs) or ():
+            tensor = survey.known.tensor(edge.name)
+            if not (mesh and tensor and edge.wanted) or node.name in reported or edge.name in survey.meshes.faults:
+                continue
+            if fault := placement_fault(edge.wanted, len(tensor.shape), len(mesh.shape)):
+                reported.add(node.name)
+                message = f"{node.name} takes {edge.name} as {spelled(edge.wanted)}, but {fault}."
+                edges = [survey.edge(edge.name, node.name, spelled(edge.wanted))]
+                yield Finding("invalid-placement", Severity.ERROR, [node.name], message, fix=_FIX, edges=edges)

@@ -1,0 +1,132 @@
+"""Puts questions to DTensor, each distinct one once. torch is imported with the first."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from fxlens.model import Arg, Call, Ref, Seq
+from fxlens.model.sharding import Placements
+from fxlens.placements import normalised, parse_placement
+from planners.sharding.collective_costs import step_between
+from planners.sharding.questions import Answer, Move, Operand, Question
+
+MOST_MESH_DIMS = 5
+"""DTensor tries every combination of strategies over the mesh dimensions."""
+
+_MOST_ANSWERS = 50_000
+_MOST_OPERANDS_VARIED = 8
+_FLOATS = ("f16", "bf16", "f32")
+_answers: dict[Hashable, Answer] = {}
+
+Recorded = Sequence[Placements | None]
+
+
+def ask(question: Question) -> Answer:
+    node, operands = question.node, question.operands
+    slots = {name: at for at, name in enumerate(operands)}
+    key = (
+        node.op,
+        repr(question.module) if question.module else node.target,
+        tuple([_frozen(arg, slots) for arg in node.args]),
+        tuple([(name, _frozen(arg, slots)) for name, arg in node.kwargs.items()]) if node.kwargs else (),
+        tuple(operands.values()),
+        question.mesh,
+        question.training,
+        question.fsdp_strides,
+    )
+    if (answer := _answers.get(key)) is None:
+        if len(question.mesh) > MOST_MESH_DIMS:
+            return Answer(refusal=f"its mesh has more than {MOST_MESH_DIMS} dimensions")
+        from planners.sharding.dtensor import run
+
+        if len(_answers) >= _MOST_ANSWERS:
+            _answers.clear()
+        answer = _answers[key] = run(question)
+    return answer
+
+
+def _frozen(arg: Arg, slots: dict[str, int]) -> Hashable:
+    if isinstance(arg, Ref):
+        return Ref, slots.get(arg.name)
+    if isinstance(arg, Seq):
+        return arg.is_tuple, *[_frozen(item, slots) for item in arg.items]
+    if isinstance(arg, Call):
+        return arg.function, *arg.kwargs, *[_frozen(item, slots) for item in (*arg.args, *arg.kwargs.values())]
+    return type(arg), arg
+
+
+def disagreements(answer: Answer, recorded: Recorded, mesh: tuple[int, ...]) -> list[tuple[int, int]]:
+    """(result, mesh dimension) wherever the record is not the answer. On a single rank all placements are alike."""
+    found = []
+    for at, (result, placements) in enumerate(zip(answer.results, recorded, strict=False)):
+        if result and result.placements and placements and result.placements != placements:
+            ndim = len(result.shape)
+            pairs = zip(normalised(result.placements, ndim), normalised(placements, ndim), mesh, strict=False)
+            found += [(at, dim) for dim, (ours, theirs, ranks) in enumerate(pairs) if ours != theirs and ranks > 1]
+    return found
+
+
+def best_answer(question: Question, recorded: Recorded, dtype: str | None = None) -> Answer:
+    """A dump leaves out facts that sway DTensor. Of the answers that they allow, the kindest to the record."""
+
+    def demerit(answer: Answer) -> tuple[bool, bool, bool]:
+        return bool(answer.refusal), bool(disagreements(answer, recorded, question.mesh)), answer.communicates
+
+    best = ask(question)
+    if best.has_rule and any(demerit(best)):
+        return min([best, *map(ask, _variants(question, best, dtype))], key=demerit)
+    return best
+
+
+def _variants(question: Question, first: Answer, dtype: str | None) -> Iterator[Question]:
+    operands = question.operands
+    if first.refusal and dtype in _FLOATS:
+        # Autocast leaves no node behind.
+        cast = {name: one._replace(dtype=dtype) if one.dtype in _FLOATS else one for name, one in operands.items()}
+        yield (question := question._replace(operands=cast))
+    yield question._replace(training=True)
+    if question.node.target.endswith(".scaled_dot_product_attention"):
+        # Accelerators keep a fused kernel under dropout or a mask. The CPU, on which we ask, falls back to matmuls.
+        kept = {key: arg for key, arg in question.node.kwargs.items() if key not in ("dropout_p", "attn_mask")}
+        yield question._replace(node=replace(question.node, args=question.node.args[:3], kwargs=kept))
+    if first.refusal:
+        yield question._replace(operands={name: one._replace(stride=None) for name, one in operands.items()})
+    if any(word.startswith("_S") for one in operands.values() for word in one.placements or ()):
+        yield question._replace(fsdp_strides=True)
+
+
+def contradicts(question: Question, answer: Answer, recorded: Recorded) -> bool:
+    """DTensor never communicates while a strategy fits. Once it must, its pick turns on sizes, so any one will do."""
+    dims = {dim for _, dim in disagreements(answer, recorded, question.mesh)}
+    if not dims or not answer.communicates:
+        return bool(dims)
+    return not all(_some_strategy_gives(question, recorded, dim) for dim in dims)
+
+
+def _some_strategy_gives(question: Question, recorded: Recorded, dim: int) -> bool:
+    """Tries each placement for one operand. The others are replicated, and so become whatever suits at no cost."""
+    mesh = (question.mesh[dim],)
+    wanted = [placements and placements[dim : dim + 1] for placements in recorded]
+    whole = {name: one._replace(placements=one.placements and ("R",)) for name, one in question.operands.items()}
+    trials = [whole]
+    for name, one in list(question.operands.items())[:_MOST_OPERANDS_VARIED]:
+        if one.placements:
+            words = [normalised(one.placements)[dim], *(f"S({axis})" for axis in range(len(one.shape)))]
+            trials += [whole | {name: one._replace(placements=(word,))} for word in dict.fromkeys(words)]
+    answers = (ask(question._replace(operands=operands, mesh=mesh)) for operands in trials)
+    return any(not answer.refusal and not disagreements(answer, wanted, mesh) for answer in answers)
+
+
+@lru_cache(maxsize=4096)
+def move_to(tensor: Operand, target: Placements, mesh: tuple[int, ...], operand: int = 0) -> Move:
+    """A redistribution, in the steps that DTensor takes."""
+    ndim = len(tensor.shape)
+    before, after = normalised(tensor.placements or (), ndim), normalised(target, ndim)
+    pairs = enumerate(zip(before, after, strict=True))
+    steps = tuple(step_between(dim, old, new, mesh[dim]) for dim, (old, new) in pairs if old != new)
+    if steps and 1 < len(mesh) <= MOST_MESH_DIMS and all(map(parse_placement, before + after)):
+        from planners.sharding.dtensor import planned_steps
+
+        steps = planned_steps(tensor, target, mesh) or steps
+    return Move(operand, tensor, target, steps)

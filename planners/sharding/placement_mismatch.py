@@ -1,0 +1,68 @@
+from collections.abc import Iterator
+
+from fxlens.ops import op_name
+from fxlens.placements import parse_placement
+from planners.findings import Finding, MarkedEdge, Severity, rule
+from planners.sharding.verdicts import Contradiction, Survey, Verdict, spelled
+
+
+@rule("placement-mismatch", Severity.ERROR)
+def placement_mismatch(survey: Survey) -> Iterator[Finding]:
+    """A node's recorded placements cannot follow from those of its inputs, by DTensor's own strategies. With input
+    placements that you set, it is an op that DTensor refuses to run.
+
+    Why it matters: later ops trust the record. If S(1) @ S(0) is recorded as R, each rank goes on with its own
+    partial sum as if it were the whole, and nothing raises.
+
+    Fix: put back the redistribution that was dropped, or have the pass that rewrote the node propagate its
+    placements again.
+    """
+    for verdict in survey.verdicts.values():
+        name = verdict.node.name
+        edges = [survey.edge(value, name, spelled(one.placements)) for value, one in verdict.operands.items()]
+        evidence = [
+            f"{value} is {one.dtype}{list(one.shape)}, {spelled(one.placements)}."
+            for value, one in verdict.operands.items()
+        ]
+        if verdict.refusal:
+            message = f"DTensor cannot run {_call(verdict)}."
+            fix = f"Redistribute before {name}, or give the inputs other placements."
+            yield Finding(
+                "placement-mismatch", Severity.ERROR, [name], message, [*evidence, verdict.refusal], fix, edges
+            )
+        for wrong in verdict.contradictions:
+            index = survey.graph.index
+            users = [survey.graph.nodes[at].name for at in index.successors[index.position[wrong.node]]]
+            label = f"{spelled(wrong.recorded)}, not {spelled(wrong.expected)}"
+            yield Finding(
+                "placement-mismatch",
+                Severity.ERROR,
+                [wrong.node],
+                f"{wrong.node} is recorded as {spelled(wrong.recorded)}, but {_expectation(verdict, wrong)}.",
+                evidence,
+                _fix(wrong),
+                edges + [MarkedEdge(wrong.node, user, label) for user in users],
+            )
+
+
+def _call(verdict: Verdict) -> str:
+    inputs = " and ".join(spelled(one.placements) for one in list(verdict.operands.values())[:4])
+    return f"{op_name(verdict.node)} of {inputs}"
+
+
+def _expectation(verdict: Verdict, wrong: Contradiction) -> str:
+    expected = spelled(wrong.expected)
+    if verdict.by_users:
+        return f"the edges to its users say {expected}"
+    if verdict.cause == "written":
+        return f"its arguments ask for {expected}"
+    if verdict.cause == "implicit" and verdict.communicates:
+        return f"no strategy gives that for {_call(verdict)}; DTensor would communicate and give {expected}"
+    return f"{_call(verdict)} gives {expected}"
+
+
+def _fix(wrong: Contradiction) -> str:
+    pairs = zip(map(parse_placement, wrong.expected), map(parse_placement, wrong.recorded), strict=False)
+    unreduced = any(due and said and due.is_partial and not said.is_partial for due, said in pairs)
+    missing = "The reduction is missing: record" if unreduced else "Record"
+    return f"{missing} {wrong.node} as {spelled(wrong.expected)}, then redistribute it to what its users need."

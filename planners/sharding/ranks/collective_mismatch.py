@@ -1,0 +1,149 @@
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from planners.findings import Finding, NotChecked, Severity, rule
+from planners.sharding.ranks.deadlock import Stuck, find_deadlock
+from planners.sharding.ranks.divergence import Divergence, Side, first_divergence, is_reordering
+from planners.sharding.ranks.programs import Call, Run, Stage, ranks_in_words
+
+_RULE = "collective-mismatch"
+
+
+class Fault(NamedTuple):
+    finding: Finding
+    groups: frozenset[str | None]
+    marks: dict[int, int]
+    """By rank: the place among all its calls in this stage."""
+
+
+@rule(_RULE, Severity.ERROR)
+def collective_mismatch(stage: Stage, members: dict[str, set[int]]) -> Iterator[Fault | NotChecked]:
+    """The ranks of one process group disagree on a collective: its order, op, reduction, dtype or size, or whether
+    there is one. Or ranks wait for one another in a circle across groups. If only the order in which they issue
+    collectives forms a circle, and no wait does, it is a warning.
+
+    Why it matters: a group pairs its members' collectives by order alone. The job hangs until the watchdog ends it,
+    or goes on with wrong data.
+
+    Fix: take branches on the rank, and on data, out of the code around collectives, and pad inputs to one size.
+    If the ranks agree until a late stage, a compiler pass decided from one rank's shapes or timings.
+    """
+    by_group = _by_group(stage, members)
+    found = False
+    for group, runs in by_group.items():
+        if group is not None and len(runs) > 1 and (divergence := first_divergence(runs)):
+            found = True
+            yield _fault(stage, group, divergence)
+    if len(by_group.get(None, ())) > 1:
+        yield from _without_groups(stage, by_group[None], members)
+    if found or len(by_group) < 2 or not (circle := find_deadlock(stage, blocking=True)):
+        return
+    certain = find_deadlock(stage, blocking=False)
+    yield _deadlock(stage, certain or circle, bool(certain))
+
+
+def _by_group(stage: Stage, members: dict[str, set[int]]) -> dict[str | None, dict[int, list[Run]]]:
+    calls: dict[str | None, dict[int, list[Call]]] = {}
+    for runs in stage.runs.values():
+        for run in runs:
+            for call in run.calls:
+                calls.setdefault(call.collective.group, {}).setdefault(run.graph, []).append(call)
+    return {
+        group: {
+            rank: [run._replace(calls=by_graph.get(run.graph, [])) for run in stage.runs[rank]]
+            for rank in (stage.runs if group is None else sorted(members[group]))
+            if rank in stage.runs
+        }
+        for group, by_graph in calls.items()
+    }
+
+
+def _without_groups(
+    stage: Stage, runs: dict[int, list[Run]], members: dict[str, set[int]]
+) -> Iterator[Fault | NotChecked]:
+    """Inductor's IR dumps name no groups, and ranks of different groups may differ. A reordering is still telling."""
+    for ranks in dict.fromkeys(map(frozenset, members.values())) or [frozenset(runs)]:
+        peers = {rank: runs[rank] for rank in sorted(ranks) if rank in runs}
+        if len(peers) < 2 or not (divergence := first_divergence(peers)):
+            continue
+        if len(members) == 1 or is_reordering(peers, divergence):
+            yield _fault(stage, None, divergence)
+            return
+        if not members:
+            yield NotChecked(
+                "sharding",
+                f"{_fault(stage, None, divergence).finding.message} That is a fault if they share a process group, "
+                "which these files do not say. Add each rank's post-grad graph.",
+            )
+
+
+def _place(stage: Stage, rank: int, graph: int, call: Call | None) -> int:
+    before = 0
+    for run in stage.runs[rank]:
+        if run.graph == graph:
+            return before + (call.index if call else len(run.calls))
+        before += len(run.calls)
+    return before
+
+
+def _does(side: Side) -> str:
+    verb = "issues" if len(side.ranks) == 1 else "issue"
+    return f"{ranks_in_words(side.ranks)} {verb} {side.call.collective if side.call else 'nothing more'}"
+
+
+def _fault(stage: Stage, group: str | None, divergence: Divergence) -> Fault:
+    odd, usual, number, what = divergence
+    holder, other = (odd, usual) if odd.call else (usual, odd)
+    assert holder.call is not None
+    where = f"Collective {number}" + ("" if group is None else f" of group {group}")
+    is_splits = what.startswith("splits")
+    evidence = [f"The {stage.title} graphs differ in {what}."]
+    evidence += [f"On rank {side.call.rank} it is {side.call.collective.node}." for side in (odd, usual) if side.call]
+    finding = Finding(
+        _RULE,
+        Severity.ERROR,
+        [holder.call.collective.node],
+        f"{where} has unequal {what}." if is_splits else f"{where} differs: {_does(odd)}, while {_does(usual)}.",
+        evidence,
+        {
+            "size": "Pad the input to the same size on every rank of the group.",
+            "dtype": "Cast the input to the same dtype on every rank of the group.",
+        }.get(
+            what,
+            "Exchange the splits first."
+            if is_splits
+            else "Issue the same collectives, in the same order, on every rank of the group.",
+        ),
+        subgraph=holder.call.collective.subgraph,
+        graphs=list(dict.fromkeys([holder.graph, other.graph])),
+    )
+    marks = {rank: _place(stage, side.ranks[0], side.graph, side.call) for side in (odd, usual) for rank in side.ranks}
+    return Fault(finding, frozenset([group]), marks)
+
+
+def _deadlock(stage: Stage, circle: list[Stuck], certain: bool) -> Fault:
+    first = circle[0].waits_in
+    groups = dict.fromkeys(stuck.waits_in.collective.group for stuck in circle)
+    ranks, named = (
+        ranks_in_words([stuck.waits_in.rank for stuck in circle]).capitalize(),
+        " and ".join(map(str, groups)),
+    )
+    verb = "waits for" if certain else "issues"
+    finding = Finding(
+        _RULE,
+        Severity.ERROR if certain else Severity.WARNING,
+        [first.collective.node],
+        f"{ranks} wait for one another across groups {named}."
+        if certain
+        else f"{ranks} use groups {named} in opposite orders, which hangs if the collectives cannot overlap.",
+        [
+            f"Rank {call.rank} {verb} {call.collective.node} in group {call.collective.group} "
+            f"before it issues {held.collective.node} in group {held.collective.group}."
+            for call, held in circle[:16]
+        ],
+        "Use the groups in the same order on every rank.",
+        subgraph=first.collective.subgraph,
+        graphs=[stuck.waits_in.graph for stuck in circle],
+    )
+    marks = {call.rank: _place(stage, call.rank, call.graph, call) for call, _ in circle}
+    return Fault(finding, frozenset(groups), marks)

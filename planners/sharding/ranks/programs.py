@@ -1,0 +1,88 @@
+"""Sorts the graphs of several ranks into those that can be compared: like stage with like."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fxlens.model import Bundle
+from fxlens.model.graph import STAGES
+from planners.sharding.ranks.collectives import Collective, collectives_of
+
+WORLD = "0"
+"""The name of the default process group, to which every rank belongs."""
+
+
+class Call(NamedTuple):
+    """A collective as one rank issues it."""
+
+    rank: int
+    graph: int
+    index: int  # type: ignore[assignment]
+    """Its place among the graph's collectives."""
+    collective: Collective
+
+
+class Run(NamedTuple):
+    """One graph of one rank."""
+
+    graph: int
+    compile_id: str | None
+    calls: list[Call]
+
+    @property
+    def is_recompile(self) -> bool:
+        """It runs in place of an earlier graph, not after it."""
+        return bool(self.compile_id) and (self.compile_id or "").rpartition("/")[2].partition("_")[0] != "0"
+
+
+@dataclass
+class Stage:
+    title: str
+    runs: dict[int, list[Run]]
+    """By rank."""
+
+    def program(self, rank: int) -> list[Call]:
+        return [call for run in self.runs[rank] if not run.is_recompile for call in run.calls]
+
+
+def stages_of(bundle: Bundle) -> list[Stage]:
+    """In compile order, forward before backward; only those that two ranks or more have, and that communicate."""
+    found: dict[tuple[int, str, str, bool], dict[int, list[Run]]] = {}
+    for at, graph in enumerate(bundle.graphs):
+        if (rank := graph.rank) is None:
+            continue
+        order = STAGES.index(graph.stage) if graph.stage in STAGES else len(STAGES)
+        name = f"after {graph.after_pass}" if graph.after_pass else graph.stage or f"{graph.kind} graphs"
+        calls = [Call(rank, at, index, collective) for index, collective in enumerate(collectives_of(graph))]
+        runs = found.setdefault((order, name, graph.kind, graph.phase == "backward"), {})
+        runs.setdefault(rank, []).append(Run(at, graph.compile_id, calls))
+    return [
+        Stage(f"{name} · backward" if backward else name, dict(sorted(runs.items())))
+        for (_, name, _, backward), runs in sorted(found.items())
+        if len(runs) > 1 and any(run.calls for own in runs.values() for run in own)
+    ]
+
+
+def members_by_group(stages: list[Stage]) -> dict[str, set[int]]:
+    """No dump lists a group's members. They are the ranks that name it anywhere."""
+    members: dict[str, set[int]] = {}
+    for stage in stages:
+        for rank, runs in stage.runs.items():
+            for group in {call.collective.group for run in runs for call in run.calls}:
+                if group is not None:
+                    members.setdefault(group, set()).add(rank)
+    if WORLD in members:
+        members[WORLD] = {rank for stage in stages for rank in stage.runs}
+    return members
+
+
+def ranks_in_words(ranks: list[int]) -> str:
+    """`rank 3`, `ranks 0–2, 5`."""
+    spans: list[list[int]] = []
+    for rank in sorted(ranks):
+        if spans and spans[-1][-1] == rank - 1:
+            spans[-1][1:] = [rank]
+        else:
+            spans.append([rank])
+    words = ["–".join(map(str, span)) for span in spans]
+    listed = ", ".join(words[:6]) + (f", … ({len(ranks)} in all)" if len(words) > 6 else "")
+    return f"rank {listed}" if len(ranks) == 1 else f"ranks {listed}"

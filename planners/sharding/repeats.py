@@ -1,0 +1,64 @@
+"""Finds the nodes that do the same job in repeated layers, with no help from a solver's links."""
+
+import re
+from collections.abc import Hashable
+
+from fxlens.model import Graph, Node
+from planners.sharding.transfers import module_in_name
+
+_INDEX = re.compile(r"(?<=[._])\d+(?=[._]|$)|^\d+(?=\.)")
+_LAYER = re.compile(r"^(.*?(?:^|\.)\d+)(?:\.|$)")
+_REACH = 3
+
+
+def path_of(node: Node) -> str | None:
+    """The module that a node belongs to, or that owns an input."""
+    if node.op == "get_attr" or (node.op == "placeholder" and "." in node.target):
+        return node.target.rpartition(".")[0] or None
+    return module_in_name(node) or node.module
+
+
+def layer_of(node: Node) -> str | None:
+    """`layers.3` for a node of `layers.3.attention.wq`."""
+    found = _LAYER.match(path_of(node) or "")
+    return found[1] if found else None
+
+
+def is_named_twin(node: Node) -> bool:
+    """Its path names a part of a numbered layer. The bare items of a Sequential need not be alike."""
+    return layer_of(node) not in (None, path_of(node))
+
+
+def twin_groups(graph: Graph, nodes: list[Node]) -> list[list[Node]]:
+    """Groups `nodes`. An input of a numbered layer goes by its name; any other node by what surrounds it."""
+    groups: dict[Hashable, list[Node]] = {}
+    colours: list[int] = []
+    for node in nodes:
+        key: Hashable
+        if not node.reads and is_named_twin(node):
+            key = _INDEX.sub("#", node.target if "." in node.target else node.name), node.outputs[0].shape
+        else:
+            colours = colours or _colours(graph)
+            key = colours[graph.index.position[node.name]]
+        groups.setdefault(key, []).append(node)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _colours(graph: Graph) -> list[int]:
+    """Weisfeiler-Lehman refinement: equal colours mean equal ops and shapes for `_REACH` steps up and down."""
+    producers, users = graph.index.predecessors, graph.index.successors
+    colours = [hash(_label(node)) for node in graph.nodes]
+    for _ in range(_REACH):
+        colour = colours.__getitem__
+        colours = [
+            hash((own, *map(colour, before), None, sum(map(colour, after))))
+            for own, before, after in zip(colours, producers, users, strict=True)
+        ]
+    return colours
+
+
+def _label(node: Node) -> Hashable:
+    shape = node.outputs[0].shape if node.outputs else None
+    if node.reads:
+        return node.target if node.op != "call_module" else None, shape, node.module and _INDEX.sub("#", node.module)
+    return node.op, shape, _INDEX.sub("#", node.target or node.name)

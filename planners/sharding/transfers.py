@@ -1,0 +1,86 @@
+"""Prices the redistributions of a graph."""
+
+import re
+from collections.abc import Iterator
+
+from fxlens.model import Graph, Node
+from fxlens.placements import concrete_shape
+from fxlens.sizes import format_bytes, value_bytes
+from planners.dependency.structure import subgraph_at
+from planners.sharding.collective_costs import bytes_sent, collective_inputs
+from planners.sharding.figures import Transfer
+from planners.sharding.questions import Move
+from planners.sharding.ranks.collectives import collectives_of
+from planners.sharding.verdicts import Survey, Verdict
+
+_DYNAMO_INPUT = re.compile(r"_modules_(.+)_(?:parameters|buffers)_\w+$")
+
+
+def transfers_of(survey: Survey, verdict: Verdict, moves: tuple[Move, ...] | None = None) -> Iterator[Transfer]:
+    graph, mesh = survey.graph, verdict.mesh
+    values = filter(None, map(survey.known.value, verdict.operands))
+    guessed = survey.known.sizes.stand_ins and any(concrete_shape(value, graph.dims) is None for value in values)
+    for move in verdict.moves if moves is None else moves:
+        for step, size in collective_inputs(move, mesh.shape if mesh else (2,) * len(move.target)):
+            assert step.collective is not None
+            size = None if mesh is None or guessed else size
+            yield Transfer(
+                verdict.node.name,
+                verdict.cause,
+                step.collective,
+                verdict.moved_value(move) or f"an operand of {move.op}",
+                f"{step.source} → {step.target}",
+                verdict.mesh_dim_name(step.mesh_dim),
+                size,
+                None if size is None or mesh is None else bytes_sent(step.collective, size, mesh.shape[step.mesh_dim]),
+                module_of(graph, verdict.node),
+            )
+
+
+def plain_transfers(graph: Graph) -> Iterator[Transfer]:
+    """The collectives that are nodes: written by hand, or left by DTensor in the graphs that follow Dynamo's."""
+    collectives = collectives_of(graph)
+    sizes = {one.group: one.signature.group_size for one in collectives if one.group and one.signature.group_size}
+    for one in collectives:
+        body = subgraph_at(graph, one.subgraph)
+        parts = [value_bytes(value, body.dims) for value in one.inputs]
+        size = sum(part or 0 for part in parts) if parts and None not in parts else None
+        ranks = one.signature.group_size or (one.splits and len(one.splits[0])) or sizes.get(one.group or "")
+        ranks = ranks or (graph.mesh.size if graph.mesh and len(graph.mesh.shape) == 1 else None)
+        is_even = not one.splits or len(set(one.splits[1])) == 1
+        yield Transfer(
+            one.node,
+            "written",
+            one.signature.op,
+            one.inputs[0].name if len(one.inputs) == 1 else one.payload,
+            "",
+            f"group {one.group or '?'}",
+            size,
+            bytes_sent(one.signature.op, size, ranks) if size is not None and ranks and is_even else None,
+            body.index.node(one.node).module,
+            one.subgraph,
+        )
+
+
+def described(transfer: Transfer) -> str:
+    sent = "" if transfer.sent_bytes is None else f", {format_bytes(transfer.sent_bytes)} sent by each rank"
+    return f"{transfer.collective} of {transfer.value} over {transfer.over} ({transfer.change}){sent}"
+
+
+def module_in_name(node: Node) -> str | None:
+    """Dynamo spells a parameter's path in its name: `l_self_modules_layers_modules_0_parameters_weight_`."""
+    found = _DYNAMO_INPUT.search(node.name) if node.op == "placeholder" else None
+    return found[1].replace("_modules_", ".") if found else None
+
+
+def module_of(graph: Graph, node: Node) -> str | None:
+    """Text names no module, but a redistribution sits beside the op whose parameter does."""
+    if node.module:
+        return node.module
+    index, nodes = graph.index, graph.nodes
+    at = index.position[node.name]
+    for near in (at, *index.predecessors[at][:2], *index.successors[at][:2]):
+        for before in index.predecessors[near][:4]:
+            if module := module_in_name(nodes[before]):
+                return module
+    return None

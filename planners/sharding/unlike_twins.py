@@ -1,0 +1,84 @@
+from collections import Counter
+from collections.abc import Iterator
+
+from fxlens.model import Node
+from fxlens.placements import normalised
+from planners.findings import Finding, Severity, rule
+from planners.sharding.figures import Twins
+from planners.sharding.repeats import is_named_twin, layer_of, twin_groups
+from planners.sharding.verdicts import Survey, spelled
+from planners.sharding.written import written_kind
+
+_MOST_EVIDENCE = 8
+
+
+@rule("unlike-twins", Severity.WARNING)
+def unlike_twins(survey: Survey, twins: list[Twins]) -> Iterator[Finding]:
+    """One of several repeated layers is sharded unlike the others, although it is built the same and gets the same
+    input. Layers are matched by their module paths, or else by their ops and shapes.
+
+    Why it matters: it is seldom meant. A plan's pattern missed the layer, or a solver broke a tie another way, and
+    the layer now needs more memory or more collectives.
+
+    Fix: give it the plan of the others. If it differs on purpose, nothing is wrong.
+    """
+    index = survey.graph.index
+    layers: dict[str, list[tuple[str, Twins]]] = {}
+    for group in twins:
+        for name in group.odd:
+            layers.setdefault(layer_of(index.node(name)) or name, []).append((name, group))
+    for layer, entries in layers.items():
+        entries.sort(key=lambda entry: index.position[entry[0]])
+        name, group = entries[0]
+        twin = layer_of(index.node(group.usual[0])) or group.usual[0]
+        others = f"its twin {twin}" if len(group.usual) == 1 else f"its {len(group.usual)} twins"
+        yield Finding(
+            "unlike-twins",
+            Severity.WARNING,
+            [name, group.usual[0]],
+            f"{layer} is sharded unlike {others}: {_word(survey, name)} in place of {_word(survey, group.usual[0])}.",
+            [
+                f"{odd} is {_word(survey, odd)}; {same.usual[0]} is {_word(survey, same.usual[0])}."
+                for odd, same in entries[:_MOST_EVIDENCE]
+            ],
+            f"Shard {layer} as {twin} is sharded.",
+            [
+                survey.edge(value, survey.graph.nodes[user].name, _word(survey, value))
+                for value in (name, group.usual[0])
+                for user in index.successors[index.position[value]][:4]
+            ],
+        )
+
+
+def find_twins(survey: Survey) -> list[Twins]:
+    """The groups of twins that are not all sharded alike. Only decisions count, not what follows from them."""
+    graph = survey.graph
+    if any(node.sharding and node.sharding.cluster_root for node in graph.nodes):
+        return []
+    faulty = {wrong.node for verdict in survey.verdicts.values() for wrong in verdict.contradictions}
+    faulty |= survey.meshes.faults.keys()
+    decisions = [node for node in graph.nodes if _is_decision(node) and node.name not in faulty]
+    found = []
+    for group in twin_groups(graph, decisions):
+        by_inputs: dict[tuple[str, ...], list[Node]] = {}
+        for node in group:
+            by_inputs.setdefault(tuple(_word(survey, edge.value) for edge in node.reads), []).append(node)
+        for nodes in by_inputs.values():
+            words = {node.name: _word(survey, node.name) for node in nodes}
+            usual, agreeing = Counter(words.values()).most_common(1)[0]
+            odd = [name for name, word in words.items() if word != usual]
+            # Without names, a stack of column- and row-parallel layers looks like twins that take turns.
+            if odd and (len(odd) * 3 <= agreeing or (is_named_twin(nodes[0]) and len(odd) <= max(1, agreeing // 2))):
+                found.append(Twins([name for name, word in words.items() if word == usual], odd))
+    return found
+
+
+def _is_decision(node: Node) -> bool:
+    if not node.outputs or node.outputs[0].shape is None:
+        return False
+    return not node.reads or node.sharding is not None or written_kind(node) in ("redistribute", "from_local")
+
+
+def _word(survey: Survey, value: str) -> str:
+    placements = survey.known.placements.get(value)
+    return spelled(placements and normalised(placements))

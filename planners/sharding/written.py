@@ -1,0 +1,49 @@
+"""The calls with which a program changes placements itself."""
+
+from fxlens.model import Arg, Call, Node, Ref, Seq, references
+from fxlens.model.arguments import spell_call
+from fxlens.model.sharding import Placements
+from fxlens.ops import argument
+from fxlens.placements import split_placements
+
+# Older versions of Dynamo wrap these calls in closures, which hide the placements asked for.
+_KINDS = {
+    **dict.fromkeys(["redistribute", "prim_redistribute", "redistribute_fn_with_prim_types"], "redistribute"),
+    **dict.fromkeys(["from_local", "prim_from_local", "fn_with_prim_types"], "from_local"),
+    **dict.fromkeys(["to_local", "prim_to_local", "to_local_fn_with_prim_types"], "to_local"),
+    "full_tensor": "full_tensor",
+}
+
+
+def attribute_read(node: Node) -> str | None:
+    """`shape` for `x.shape`."""
+    if node.target in ("getattr", "builtins.getattr") and len(node.args) > 1 and isinstance(node.args[1], str):
+        return node.args[1]
+    return None
+
+
+def written_kind(node: Node) -> str | None:
+    """redistribute, from_local, to_local or full_tensor."""
+    if node.op not in ("call_function", "call_method"):
+        return None
+    return "to_local" if attribute_read(node) == "_local_tensor" else _KINDS.get(node.target.rpartition(".")[2])
+
+
+def subject(node: Node) -> str | None:
+    """The value that a call works on."""
+    first = argument(node, 0, "local_tensor")
+    return first.name if isinstance(first, Ref) else next(references(node.args), None)
+
+
+def requested_placements(node: Node) -> Placements | None:
+    """What a `redistribute` or `from_local` asks for, if its arguments say."""
+    asked = argument(node, 2, "placements")
+    if not isinstance(asked, Seq):
+        return None
+    return split_placements(",".join(map(_spelled, asked.items)))
+
+
+def _spelled(placement: Arg) -> str:
+    if not isinstance(placement, Call):
+        return "?"
+    return spell_call(placement.function.rpartition(".")[2], placement.args, placement.kwargs)
