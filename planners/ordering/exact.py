@@ -75,6 +75,9 @@ def solve(problem: Problem, watched: list[int], order: Order, bound: int, to_bea
 
     solver = cp_model.CpSolver()
     solver.parameters.num_workers = 1
+    # Without the implications in its linear relaxation, the solver would have to find each minimum cut by search.
+    solver.parameters.linearization_level = 2
+    solver.parameters.add_lp_constraints_lazily = False
     solver.parameters.max_time_in_seconds = max(deadline - time.monotonic(), 0.01)
     solver.parameters.catch_sigint_signal = False
     status = solver.solve(model)

@@ -14,7 +14,7 @@ from viewer.order_text import MODEL_NAMES
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-_HEIGHT = 240
+_HEIGHT = 200
 _LINES: dict[str, dict[str, Any]] = {
     RECORDED: {"color": COLOURS["resident"], "width": 3.5},
     "baseline": {"color": COLOURS["workspace"], "width": 1.2},

@@ -34,7 +34,7 @@ def assemble(dump: Dump, file: str) -> Graph | None:
     awaited = _read_by_absent_nodes(users, entries, produced)
     foreign = [edge for node in nodes for edge in node.reads if edge.value not in produced]
     # A node that is missing from the middle is a fault of the graph, and no sign of a short file.
-    ends_early = cut_inside_node or dump.ends_inside_line or (bool(awaited) and all(edge.met for edge in foreign))
+    ends_early = cut_inside_node or dump.ends_midway or (bool(awaited) and all(edge.met for edge in foreign))
     is_partial = ends_early or dump.starts_midway
     input_names = list(dict.fromkeys(edge.value for edge in foreign if edge.met or is_partial))
     results = _results([name for name, text in users.items() if "node=OUTPUT" in text], produced, first_name)

@@ -47,7 +47,7 @@ class Dump:
     strange_lines: list[int] = field(default_factory=list)
     starts_midway: bool = False
     ends_cleanly: bool = True
-    ends_inside_line: bool = False
+    ends_midway: bool = False
 
 
 def dumps(text: str) -> Iterator[Dump]:
@@ -75,7 +75,7 @@ def _split_at_repeats(dump: Dump) -> Iterator[Dump]:
             strange_lines=dump.strange_lines if start == 0 else [],
             starts_midway=dump.starts_midway and start == 0,
             ends_cleanly=dump.ends_cleanly or end < len(dump.entries),
-            ends_inside_line=dump.ends_inside_line and end == len(dump.entries),
+            ends_midway=dump.ends_midway and end == len(dump.entries),
         )
 
 
@@ -107,8 +107,12 @@ class _Scanner:
                 self.dump.strange_lines.append(number)
         self.dump.ends_cleanly = text.endswith("\n\n")
         if self.dump.strange_lines[-1:] == [number]:
-            self.dump.ends_inside_line = True
+            self.dump.ends_midway = True
             self.dump.strange_lines.pop()
+        elif not self.dump.ends_cleanly and self.section != "kernel":
+            last_line = text.rstrip().rpartition("\n")[2].strip()
+            has_loop = self.entry is not None and self.entry.inner_classes == ["ComputedBuffer"]
+            self.dump.ends_midway = has_loop and not last_line.startswith("return")
         yield self.dump
 
     def _start_entry(self, header: re.Match[str]) -> None:

@@ -96,8 +96,9 @@ def test_two_dumps_in_a_row_are_two_graphs():
     assert [len(graph.nodes) for graph in graphs] == [2, 12]
 
 
-def block(name, header, reads="", layout="size=[Max(1, s0), 8], stride=[8, 1], offset=16", buffers=None, extra=""):
+def block(name, header, reads="", buffers=None, extra=""):
     """A node as PyTorch 2.5 and later print it on a GPU. Written by hand."""
+    layout = "size=[Max(1, s0), 8], stride=[8, 1], offset=16"
     outputs = "".join(
         f"    {buffer}: ComputedBuffer\n    {buffer}.layout = FixedLayout('cuda:1', torch.bfloat16, {layout})\n"
         f"    {buffer}.users = []\n"

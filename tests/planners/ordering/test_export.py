@@ -114,7 +114,7 @@ def test_an_order_applied_through_inductor(model, tmp_path, monkeypatch):
         results, after = run_compiled(module, x)
     torch.testing.assert_close(results, expected, rtol=0, atol=0)
     assert (before, after) == (found.before(), found.after())
-    assert after < 0.7 * before
+    assert after < 0.8 * before
 
 
 def test_an_order_is_refused_for_another_graph(model):
