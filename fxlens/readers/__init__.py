@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -32,7 +33,9 @@ def _read(inputs: Sequence[Path | Source]) -> Bundle:
     if not inputs:
         raise Unreadable("the upload", "it holds no files.")
     upload = Upload()
-    with closing(Unpacker()) as unpacker, collector_paused():
+    with closing(Unpacker()) as unpacker, collector_paused(), warnings.catch_warnings():
+        # Python's parser warns about odd text, such as `1if`, on the standard error stream.
+        warnings.filterwarnings("ignore", module="<unknown>")
         for item in inputs:
             if isinstance(item, Path):
                 upload.add(str(item), unpacker.files_at(item))

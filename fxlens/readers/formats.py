@@ -14,10 +14,21 @@ BINARY_READERS = ("pt2", "pickles")
 TEXT_READERS = ("simulator", "sharding_plan", "autoparallel", "scheduler_ir", "fx_text")
 """Modules of this package, each with `recognises(source) -> bool` and `read(source) -> Iterator[Graph]`."""
 
+_OLD_PICKLE = re.compile(rb"c[\w.]+\n|[(}\]]")
 _FX_STATEMENT = re.compile(r"\n[ \t]*+(?:%\w++ :|\w++(?:: [^\n=]++| )= )")
 
 
-def reader_for(source: Source, names: Sequence[str]) -> ModuleType | None:
+def binary_reader(source: Source) -> ModuleType | None:
+    # The oldest pickle protocols look like text. They start with a global, a mark or an empty container.
+    could_be = decoding.encoding_of(source.head) is None or _OLD_PICKLE.match(source.head)
+    return _first_reader(source, BINARY_READERS) if could_be else None
+
+
+def text_reader(source: Source) -> ModuleType | None:
+    return _first_reader(source, TEXT_READERS)
+
+
+def _first_reader(source: Source, names: Sequence[str]) -> ModuleType | None:
     for name in names:
         reader = importlib.import_module(f"{__package__}.{name}")
         if reader.recognises(source):

@@ -13,6 +13,7 @@ _FENCE = re.compile(r"^ {0,8}(?:```+|~~~+(?=[a-z]* *$))[\w+-]* *$", re.MULTILINE
 _MARGIN = re.compile(r"^[ \t]*(?=\S)", re.MULTILINE)
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _PREFIX_REACH = 1000
+_MOST_PREFIXES = 4096
 
 
 @dataclass
@@ -54,22 +55,25 @@ class _Sorter:
         self._messages: dict[str, _Draft] = {}
         self._output: dict[str, _Draft] = {}
         self._latest_output: _Draft | None = None
-        self._latest_message: tuple[str, _Draft] | None = None
+        self._bare_lines_follow = False
+        self._by_prefix: dict[str, _Draft] = {}
         self._torn: list[_Draft] = []
 
     def add(self, number: int, line: str) -> None:
         # All the lines of a message have one prefix, so most lines need no pattern.
-        if self._latest_message and line.startswith(self._latest_message[0]):
-            prefix, draft = self._latest_message
-            if not line.startswith(_HEADINGS, len(prefix)):
-                self._append(draft, number, line[len(prefix) :])
-                return
+        end = line.find("] ", line.find(" [__", 0, _PREFIX_REACH)) + 2
+        draft = self._by_prefix.get(line[:end])
+        if draft and self._messages[draft.passage.speaker] is draft and not line.startswith(_HEADINGS, end):
+            self._append(draft, number, line[end:])
+            return
         carried = self._carrier.match(line)
         start = carried.end() if carried else 0
         if found := _torch_prefix(line, start):
             draft = self._message(line, found)
-            if found["artifact"] and line[found.end() - 1] == " ":
-                self._latest_message = (line[: found.end()], draft)
+            if len(self._by_prefix) > _MOST_PREFIXES:
+                self._by_prefix.clear()
+            if found["artifact"] and found.end() == end:
+                self._by_prefix[line[:end]] = draft
             self._append(draft, number, line[found.end() :])
         elif self._torn and not start:
             self._torn.pop(0).lines[-1] += line
@@ -105,16 +109,16 @@ class _Sorter:
             draft = _Draft(Passage("", rank, speaker, found["compile_id"], found["artifact"]), place)
             self._messages[speaker] = draft
             self._drafts.append(draft)
-            self._latest_message = None
         return draft
 
     def _add_output(self, number: int, prefix: str, body: str) -> None:
         # Most loggers prefix only the first line of a message, so a bare line continues the one before it.
-        draft = None if prefix else self._latest_output
+        # A rank's prefix is on every line, though, unless the graph starts right after it.
+        draft = self._latest_output if self._bare_lines_follow and not prefix else None
         if draft is None:
             speaker = prefixes.speaker(prefix)
             draft = self._output.get(speaker) or self._new_output(speaker)
-        if draft is not self._drafts[-1] and _GRAPH_START.match(body):
+        if draft is not self._drafts[-1] and draft.lines and _GRAPH_START.match(body):
             # A passage of its own keeps the graph in its place among PyTorch's messages.
             passage = Passage("", draft.passage.rank, draft.passage.speaker)
             self._output[passage.speaker] = draft = _Draft(passage, draft.place)
@@ -122,6 +126,8 @@ class _Sorter:
         draft.lines.append(body)
         draft.numbers.append(number)
         self._latest_output = draft
+        if prefix:
+            self._bare_lines_follow = draft.passage.rank is None or _GRAPH_START.search(body, 0, 500) is not None
 
     def _new_output(self, speaker: str) -> _Draft:
         rank = prefixes.rank_in(speaker)

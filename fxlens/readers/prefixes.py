@@ -1,6 +1,7 @@
 """What loggers, launchers and CI systems put before each line."""
 
 import re
+import string
 from itertools import islice
 
 _COMPILE_ID = r"(?:!\d+(?:/\d+/\d+)?|[\d-]+/[\d-]+)(?:_\d+)?"
@@ -37,6 +38,7 @@ _RANK = re.compile(r"(?:\[rank|\brank[= ])(\d{1,7})\b|\[\d+,(\d{1,7})\]<", re.IG
 
 # Each of these stands at the start of a line of some format, so whatever comes before it is a prefix.
 _LANDMARKS = ("def forward(", "graph():", ".unmet_dependencies =", "def call(", '"nodes":')
+_NAME_LETTERS = string.ascii_letters + string.digits + "_"
 _MOST_LANDMARKS = 256
 _MOST_LEARNED = 32
 _LONGEST_PREFIX = 300
@@ -76,14 +78,18 @@ def _learned(text: str) -> list[str]:
                 continue
             lead = text[start : found.start()]
             if landmark.startswith("."):
-                lead = lead.rstrip("abcdefghijklmnopqrstuvwxyz0123456789_")
-            if len(lead) > _LONGEST_PREFIX or known.fullmatch(lead) or _has_torch_prefix(lead):
+                lead = lead.rstrip(_NAME_LETTERS)
+            if len(lead) > _LONGEST_PREFIX or known.fullmatch(lead) or _is_json(lead) or _has_torch_prefix(lead):
                 continue
             pattern = _generalised(lead.rstrip())
             following = text.find("\n", found.end()) + 1
             if following and len(patterns) < _MOST_LEARNED and re.match(pattern, text[following : following + 999]):
                 patterns[pattern] = None
     return sorted(patterns, key=len, reverse=True)
+
+
+def _is_json(lead: str) -> bool:
+    return "{" in lead or '"' in lead
 
 
 def _has_torch_prefix(lead: str) -> bool:

@@ -85,6 +85,8 @@ def _is_whole(record: dict[str, Any], text: str) -> bool:
     payload = text.partition("\n")[2].removeprefix("\t").replace("\n\t", "\n")
     if "has_payload" not in record:
         return not payload
+    if payload.endswith("\n}"):  # Whole JSON, even if paths were edited out of it.
+        return True
     return hashlib.md5(payload.encode(errors="replace"), usedforsecurity=False).hexdigest() == record["has_payload"]
 
 

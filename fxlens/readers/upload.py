@@ -84,7 +84,7 @@ class Upload:
             return self._read_cut_off(source)
         if fxl.is_unpacked_fxl(source.head):
             return self._read_fxl(file)
-        if reader := formats.reader_for(source, formats.BINARY_READERS):
+        if reader := formats.binary_reader(source):
             return list(self._graph_parts(whole, reader))
         if torch_trace.recognises(source):
             return self._read_log(source, torch_trace.pieces(source, self._notes))
@@ -176,7 +176,7 @@ class Upload:
             # Generated code can quote a graph, in a comment or to test a kernel against.
             if (companion := companions.companion_in(source)) and ".unmet_dependencies =" not in source.text:
                 return [Part(piece.compile, companion)]
-            if reader := formats.reader_for(source, formats.TEXT_READERS):
+            if reader := formats.text_reader(source):
                 return parts + list(self._graph_parts(piece, reader))
         except Unreadable as error:
             raise type(error)(

@@ -1,0 +1,71 @@
+"""A dump that was saved or passed on in another way gives the same graphs."""
+
+import re
+
+import pytest
+
+from tests.fxlens.readers.dumps import dump, read, substance
+
+SAMPLES = {
+    "readable": ("forward_1.0", "fx_graph_readable"),
+    "scheduler": ("backward_2.1", "ir_post_fusion"),
+    "simulator": ("tlparse", "forward_1_fused"),
+    "log": ("stderr.log",),
+    "trace": ("trace/",),
+}
+
+
+def prefixed(prefix):
+    return lambda text: "".join(prefix.format(n=n, s=n % 60) + line for n, line in enumerate(text.splitlines(True), 1))
+
+
+CHANGES = {
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-le": lambda text: text.encode("utf-16-le"),
+    "utf-16-be": lambda text: text.encode("utf-16-be"),
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "cr": lambda text: text.replace("\n", "\r"),
+    "colour": lambda text: re.sub(r"\w+", "\x1b[2;32m\\g<0>\x1b[0m", text),
+    "no-break-spaces": lambda text: text.replace("  ", "\xa0 "),
+    "fenced": lambda text: f"```python\n{text}\n```\n",
+    "indented": prefixed("    "),
+    "quoted": prefixed("> "),
+    "pytest": prefixed("E       "),
+    "rank": prefixed("[rank3]:"),
+    "torchrun": prefixed("[default0]:[rank3]:"),
+    "github": prefixed("2025-01-02T03:04:{s:02}.1234567Z "),
+    "gh-run-view": prefixed("test (3.11)\tRun pytest\t2025-01-02T03:04:{s:02}.1234567Z "),
+    "jenkins": prefixed("[2025-01-02T03:04:{s:02}.123Z] "),
+    "ray": prefixed("\x1b[36m(RayTrainWorker pid=812, ip=10.0.0.7)\x1b[0m "),
+    "slurm": prefixed(" 7: "),
+    "mpirun": prefixed("[1,3]<stderr>:"),
+    "pdsh": prefixed("node-17: "),
+    "compose": prefixed("trainer-1  | "),
+    "buildkit": prefixed("#8 {n}.25 "),
+    "python-logging": prefixed("2025-01-02 03:04:{s:02},123 - train - INFO - "),
+    "numbered": prefixed("{n:6}\t"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_the_graphs_are_the_same(sample, change):
+    text = dump(*SAMPLES[sample])
+    changed = read(CHANGES[change](text))
+    assert substance(changed) == substance(read(text))
+    assert changed.notes == []
+
+
+def test_printed_graphs_of_two_ranks_are_taken_apart():
+    first, second = (dump(phase, "fx_graph_readable") for phase in ("forward_1.0", "backward_2.1"))
+    lines = [(at, f"[rank0]:{line}") for at, line in enumerate(first.splitlines())]
+    lines += [(at, f"[rank1]:{line}") for at, line in enumerate(second.splitlines())]
+    bundle = read("\n".join(line for _, line in sorted(lines)))
+    assert [graph.rank for graph in bundle.graphs] == [0, 1]
+    assert [graph.nodes for graph in bundle.graphs] == [read(text).graphs[0].nodes for text in (first, second)]
+
+
+def test_a_windows_code_page_keeps_its_letters():
+    text = dump(*SAMPLES["readable"]).replace("model.py", "modèle.py")
+    assert {node.source.file for node in read(text.encode("cp1252")).graphs[0].nodes if node.source} == {"modèle.py"}
