@@ -45,15 +45,18 @@ def _linked(forward: Graph, backward: Graph) -> Graph:
     saved = [step.name for step in backward.wrapper if step.action == "input" and not step.name.startswith(_NOT_SAVED)]
     # The forward graph returns the user's results first, and then what the backward graph takes, in its order.
     sources = dict(zip(reversed(saved), reversed(returned), strict=False))
-    if len(sources) < len(saved) or any(
-        name.startswith("primals_") and storage != name for name, (storage, _) in sources.items()
-    ):
+    if len(sources) < len(saved) or not all(_may_be(name, storage) for name, (storage, _) in sources.items()):
         return backward
     inputs = [
         replace(value, storage=source[0], storage_bytes=source[1]) if (source := sources.get(value.name)) else value
         for value in backward.inputs
     ]
     return replace(backward, inputs=inputs)
+
+
+def _may_be(name: str, storage: str) -> bool:
+    """An input is handed on as it is, or as a copy in the layout that a convolution prefers."""
+    return not name.startswith("primals_") or storage == name or storage.startswith(FROM_FORWARD)
 
 
 def _returned_storages(forward: Graph) -> list[tuple[str, Dim | None]]:

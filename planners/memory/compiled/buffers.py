@@ -94,8 +94,7 @@ def _add_inputs(graph: Graph, plan: BufferPlan, ledger: Ledger) -> None:
         plan.of[value.name]
         for value in graph.inputs
         if not backward
-        or is_resident_name(value.name)
-        or is_resident_name(value.storage or "")
+        or is_resident_name(value.storage or value.name)
         or (value.buffer and value.buffer.type == "ConstantBuffer")
     }
     for value in graph.inputs:
