@@ -27,7 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
     parser.add_argument("--public-url", metavar="URL", help="the address that users type; its path is the prefix")
     parser.add_argument("--database", metavar="URL", help="postgresql://USER@HOST/NAME, or an SQLite file")
-    parser.add_argument("--max-upload", default="1GiB", metavar="SIZE", help="on the page; default: %(default)s")
     parser.add_argument("--api-max-size", default="256MiB", metavar="SIZE", help="of a request; default: %(default)s")
     parser.add_argument("--api-rate", type=int, default=60, metavar="N", help="requests a minute; default: %(default)s")
 
@@ -66,7 +65,6 @@ def deployment_from(arguments: argparse.Namespace) -> Deployment:
         sign_in=sign_in,
         secret=secret,
         api_tokens=tokens,
-        max_upload_bytes=parse_size(arguments.max_upload, "--max-upload"),
         api_max_bytes=parse_size(arguments.api_max_size, "--api-max-size"),
         api_requests_per_minute=arguments.api_rate,
     )

@@ -40,8 +40,6 @@ class Deployment:
     secret: str = field(default="", repr=False)
     """Signs the sign-in cookie. Replicas need the same one."""
     api_tokens: tuple[str, ...] = field(default=(), repr=False)
-    max_upload_bytes: int = 8 << 30
-    """For the page."""
     api_max_bytes: int = 256 << 20
     api_requests_per_minute: int = 60
 

@@ -3,6 +3,7 @@
 from typing import Any
 from urllib.parse import urlsplit
 
+from fxlens import limits
 from viewer.server.deployment import Deployment, is_loopback
 
 FIXED_OPTIONS: dict[str, Any] = {
@@ -27,7 +28,7 @@ def streamlit_options(deployment: Deployment, host: str, port: int) -> dict[str,
         "server.port": port,
         "server.headless": True,
         "server.baseUrlPath": deployment.prefix.strip("/"),
-        "server.maxUploadSize": max(1, deployment.max_upload_bytes >> 20),
+        "server.maxUploadSize": limits.UPLOAD.value // limits.MIB,
         "server.enableCORS": True,
         "server.enableXsrfProtection": True,
         "server.enableStaticServing": False,

@@ -22,11 +22,11 @@ def identity() -> Identity:
     return Identity.of_key(key)
 
 
-def name(field: str = "") -> str:
+def name(field: str | None = None) -> str:
     """`field` is the key of a `name_field` that was just submitted."""
     if current().sign_in:
         return str(st.user.get("name") or st.user.get("email") or st.user["sub"])
-    if typed := st.session_state.get(field, "").strip():
+    if field and (typed := st.session_state.get(field, "").strip()):
         st.session_state[_NAME] = typed
     return str(st.session_state.get(_NAME, ""))
 
