@@ -7,6 +7,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from fxlens.inference.allowed import Function, NotInferred
+from fxlens.inference.values import shapes
 
 
 def _fresh(results: Any) -> Any:
@@ -18,9 +19,8 @@ def _stacked(results: Any, length: int) -> Any:
 
 
 def _cond(_: Any, if_true: Function, if_false: Function, operands: Any) -> Any:
-    results, others = if_true(*operands), if_false(*operands)
-    shapes = [str(tree_map_only(torch.Tensor, torch.Tensor.size, tuple(each))) for each in (results, others)]
-    if shapes[0] != shapes[1]:
+    results = if_true(*operands)
+    if shapes(results) != shapes(if_false(*operands)):
         raise NotInferred("the shapes of its two branches differ")
     return _fresh(results)
 

@@ -12,13 +12,14 @@ import torch
 from msgspec.structs import replace
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._pytree import tree_map_only
 
 from fxlens.inference import allowed
 from fxlens.inference.allowed import NotInferred
 from fxlens.inference.higher_order import HIGHER_ORDER
 from fxlens.inference.inputs import Given
 from fxlens.inference.modules import rebuild
-from fxlens.inference.values import Describer, fake, live
+from fxlens.inference.values import Describer, fake, live, shapes
 from fxlens.model import Graph, Node, Value, ValueKind
 
 _DEVICE = re.compile(r"(?:cuda|xpu|mps|hpu|mtia|meta|cpu)(?::\d+)?")
@@ -114,7 +115,11 @@ class Run:
             return fake(node.outputs[0], self._dims)
         function = self._function(node)
         args = [self._argument(arg, node) for arg in node.args]
-        return function(*args, **{key: self._argument(arg, node) for key, arg in node.kwargs.items()})
+        kwargs = {key: self._argument(arg, node) for key, arg in node.kwargs.items()}
+        operands = [*args, *kwargs.values()]
+        if any(isinstance(each, torch.SymFloat) for each in operands) and any(map(torch.is_tensor, operands)):
+            return _with_any_float(function, args, kwargs)
+        return function(*args, **kwargs)
 
     def _argument(self, arg: Any, node: Node) -> Any:
         if isinstance(arg, str) and _DEVICE.fullmatch(arg) and "autocast" not in node.target:
@@ -181,6 +186,19 @@ class Run:
             yield f"The shapes of {len(failures) - _FAILURES_SHOWN:,} more nodes could not be inferred."
         if after := len(unknown - self._failures.keys()):
             yield f"Nodes with no shape because they depend on a cycle or on an unknown value: {after:,}."
+
+
+def _with_any_float(function: allowed.Function, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """Dynamo passes `eps` or `scale` in a tensor, whose value is unknown. Two trials show whether it matters."""
+
+    def trial(number: float) -> Any:
+        filled, named = tree_map_only(torch.SymFloat, lambda _: number, (args, kwargs))
+        return function(*filled, **named)
+
+    result = trial(0.25)
+    if shapes(result) != shapes(trial(0.75)):
+        raise NotInferred("it depends on a number that the file does not record")
+    return result
 
 
 def _merged(recorded: Value, inferred: Value, with_storage: bool) -> Value:

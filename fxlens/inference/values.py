@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from fxlens.inference import allowed
 from fxlens.inference.allowed import NotInferred
@@ -53,6 +54,11 @@ def _built(function: str, args: list[Any]) -> Any:
     if function == "complex":
         return complex(*args)
     return allowed.function("builtins.slice" if function == "slice" else function)(*args)
+
+
+def shapes(results: Any) -> list[str]:
+    """For comparing two results. As text, a symbolic size needs no guard."""
+    return [str(each.shape) for each in tree_leaves(results) if isinstance(each, torch.Tensor)]
 
 
 class Describer:

@@ -15,6 +15,9 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Runtim
 def opened(source: Source) -> Iterator[zipfile.ZipFile]:
     try:
         with source.open() as stream, zipfile.ZipFile(stream) as archive:
+            # In a file that is cut off, the last directory may be that of a zip stored inside it.
+            if min((member.header_offset for member in archive.infolist()), default=0):
+                raise zipfile.BadZipFile
             yield archive
     except _DAMAGE:
         raise Unreadable(source.name, "this PyTorch archive is cut off or damaged.") from None

@@ -10,13 +10,14 @@ from fxlens.sizes import dtype_abbreviation
 _TENSOR = re.compile(r"([a-z][\w.]*+)\[([^\[\]]*+)\](?:\[([^\[\]]*+)\])?([a-z_]++(?::\d++)?)?")
 _WRAPPED = re.compile(r"(\w++)\((.*)\)")
 PLACEMENT = re.compile(r"R|[A-Za-z_]++\((?:[^()]|\([^()]*+\))*+\)(?:\[\d++\])?")
+_LONGEST = 20_000
 _SIZE = re.compile(r"-?[0-9]{1,18}")
 _SCALAR_TYPES = {"int", "float", "bool", "torch.SymInt", "torch.SymFloat", "torch.SymBool"}
 _TENSOR_TYPES = {"torch.Tensor", "torch.nn.parameter.Parameter", "torch.distributed.tensor.DTensor"}
 
 
 def annotated_value(name: str, annotation: str | None) -> Value:
-    return Value(name, *_facts(annotation)) if annotation else Value(name)
+    return Value(name, *_facts(annotation)) if annotation and len(annotation) < _LONGEST else Value(name)
 
 
 @lru_cache(maxsize=4096)

@@ -43,6 +43,8 @@ class Function(Draft):
     def _signature(self, header: str) -> bool:
         parts = [header.partition("(")[2].partition("  #")[0].strip()]
         while not _SIGNATURE_END.search(parts[-1]):
+            if "):" in parts[-1]:
+                return False
             line = self._lines.peek()
             if line is None or starts_graph(line):
                 return False

@@ -41,7 +41,7 @@ CONSTANTS: dict[str, Arg] = {"None": None, "True": True, "False": False} | {
 
 _TOKEN = re.compile(
     r"""[^\W\d][\w.]*+ | \d++\.?\d*+(?:e[-+]?\d++)?j? | \.\.\. | \.[^\W\d][\w.]*+
-    | '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+"
+    | '(?:[^'\\]|\\.)*+'? | "(?:[^"\\]|\\.)*+"?
     | <[^\W\d](?:[^<>]|<[^<>]{0,200}+>){0,300}+>
     | \#.* | \*\*=? | //=? | <<=? | >>=? | [-+*/%@&|^<>=!]=? | \S""",
     re.VERBOSE,
@@ -216,7 +216,7 @@ def whole_number(number: int) -> Arg:
 
 
 def _string(token: str) -> str:
-    if len(token) < 2:
+    if len(token) < 2 or token[0] != token[-1]:
         raise NotUnderstood
     if "\\" not in token:
         return token[1:-1]

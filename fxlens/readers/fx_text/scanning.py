@@ -46,19 +46,25 @@ class Scan:
                     self._around[-1].append(line)
             elif found := CLASS.search(line):
                 self._class = found[1]
-                if line[: found.start()].strip() or not found.start():
-                    self._open.clear()
+                self._close_classes(line[: found.start()], found[1])
             elif found := FORWARD.search(line):
                 self._function(line[found.start() :], found.start())
             elif LISTING.search(line):
                 self._listing(line)
+
+    def _close_classes(self, margin: str, name: str) -> None:
+        """A nested class follows its owner directly. After other text, it must be one that the owner names."""
+        while self._open and (margin.strip() or self._open[-1][0] > len(margin)):
+            self._open.pop()
+        if self._open and self._around[-1] and all(node.target != name for node in self._open[-1][1].nodes):
+            self._open.clear()
 
     def _function(self, header: str, indent: int) -> None:
         start, class_name, self._class = self._lines.number, self._class, None
         function = Function(self._lines, self._imports)
         function.read(header)
         if not function.complete:
-            if function.looks_generated or self._lines.peek() is None:
+            if function.looks_generated or (self._lines.peek() is None and "):" not in header.rstrip()[:-1]):
                 self.cut_off.append(start)
             return
         graph = function.graph(class_name or "")

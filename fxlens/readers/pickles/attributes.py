@@ -63,7 +63,7 @@ class Attributes:
     def mesh(self) -> Mesh | None:
         thing = self.data.get("mesh")
         names = tuple(thing) if isinstance(thing, dict) else None
-        shape = integers(list(thing.values()) if names else thing)
+        shape = integers(list(fields(thing).values()) if names else thing)
         is_sound = shape and min(shape) > 0 and all(isinstance(name, str) for name in names or ())
         return self._checked(
             "mesh", Mesh(shape, names) if shape and is_sound else None, "like {'dp': 2, 'tp': 4} or (2, 4)"

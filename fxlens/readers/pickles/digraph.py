@@ -122,8 +122,6 @@ class Digraph:
     def _add_scheduler_node(self, graph: Graph, node: Node, vertex: Attributes) -> None:
         (value,) = node.outputs
         value.buffer = BufferFacts(mutates=[edge.value for edge in node.reads if edge.kind == "mutation"][:1])
-        if value.shape is None and isinstance(value.storage_bytes, int):
-            value.buffer.alloc_bytes = value.buffer.free_bytes = value.storage_bytes
         if vertex.flag("output"):
             graph.outputs.append(value.name)
         if node.op in ("input", "placeholder"):

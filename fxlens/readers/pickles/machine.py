@@ -85,7 +85,7 @@ class Machine:
             b"L": lambda: int(line().rstrip(b"L")),
             b"F": lambda: float(line()),
             b"G": lambda: struct.unpack(">d", self._exactly(8))[0],
-            b"V": lambda: codecs.decode(line(), "raw-unicode-escape").encode(errors="replace").decode(),
+            b"V": self._escaped_text,
             b"\x8c": lambda: self._exactly(number(1)).decode(errors="replace"),
             b"X": lambda: self._text(number(4)),
             b"\x8d": lambda: self._text(number(8)),
@@ -158,6 +158,10 @@ class Machine:
         if length > _LONGEST_TEXT:
             raise Refused(f"the code in this pickle is longer than {_LONGEST_TEXT >> 20} MiB.")
         return (head + self._exactly(length - len(head))).decode(errors="replace")
+
+    def _escaped_text(self) -> str | Blob:
+        data = codecs.decode(self._line(), "raw-unicode-escape").encode(errors="replace")
+        return self._skip(data, len(data)) if data.startswith(_SAVED_STORAGE_AS_TEXT) else data.decode()
 
     def _blob(self, length: int) -> Blob:
         return self._skip(self._exactly(min(length, 512)), length)
