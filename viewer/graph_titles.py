@@ -27,8 +27,7 @@ def graph_title(bundle: Bundle, position: int) -> str:
         None if graph.rank is None else f"rank {graph.rank}",
         graph.compile_id if several_compiles else None,
         graph.phase or (None if graph.name == graph.stage else graph.name),
-        _STAGES.get(graph.stage or "", graph.stage),
-        graph.after_pass and f"after {graph.after_pass}",
+        f"after {graph.after_pass}" if graph.after_pass else _STAGES.get(graph.stage or "", graph.stage),
     ]
     return " · ".join(dict.fromkeys(word for word in words if word))
 

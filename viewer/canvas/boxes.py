@@ -42,7 +42,7 @@ def node_box(graph: Graph, position: int, boxed: Collection[int], colour: str, o
     rows = []
     if op.strip("_").lower() not in node.name.lower() and node.op != "placeholder" and not node.members:
         rows.append((shorten(op, 30), ""))
-    rows += _capped([(shorten(member.name, 12), shorten(short_op(member), 24)) for member in node.members], "fused")
+    rows += _capped([(shorten(member.name, 12), shorten(short_op(member), 34)) for member in node.members], "fused")
     rows += _capped(_input_rows(graph, node, boxed, overlay), "inputs")
     size = node_bytes(graph, node)
     if overlay.colouring != "kind" and colour != UNKNOWN:

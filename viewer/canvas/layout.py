@@ -8,7 +8,7 @@ from typing import Any
 
 from viewer.canvas.boxes import SMALL_FONT, text_width
 from viewer.canvas.dot import run_dot
-from viewer.canvas.scene import Link, Scene
+from viewer.canvas.scene import Box, Link, Scene
 
 _POINTS_PER_INCH = 72
 _BADGE_ROOM = 8
@@ -17,6 +17,7 @@ _HEADER = (
     'node [shape=box, fixedsize=true, label=""]; edge [dir=none];'
 )
 _ARROW = 6
+_LOOP = 36
 
 _cached_dot = lru_cache(maxsize=32)(run_dot)
 
@@ -52,7 +53,8 @@ def _dot_text(scene: Scene) -> Iterator[str]:
             continue
         # Every edge is laid out downwards, so that one against the order is the one that points up.
         upper, lower = sorted((order[link.source], order[link.target]))
-        label = f", label={_room(text_width(link.label, SMALL_FONT) + 14, 14)}" if link.label else ""
+        width = text_width(link.label, SMALL_FONT) + 14 + (_LOOP if upper == lower else 0)
+        label = f", label={_room(width, 14)}" if link.label or upper == lower else ""
         weight = 4 if lower - upper == 1 or (link.mark and order[link.source] == upper) else 1
         yield f"n{upper} -> n{lower} [id={number}, weight={weight}{label}];"
     yield "}"
@@ -77,11 +79,21 @@ def _take_coordinates(scene: Scene, drawn: dict[str, Any]) -> None:
     order = {box.id: number for number, box in enumerate(scene.boxes)}
     for item in drawn.get("edges", []):
         link = scene.links[int(item["id"])]
+        if link.source == link.target:
+            _route_loop(link, scene.boxes[order[link.source]])
+            continue
         if "pos" in item:
             points = [point(text) for text in item["pos"].split(";")[0].split()]
             _route(link, points[::-1] if order[link.source] > order[link.target] else points)
         if "lp" in item:
             link.label_at = point(item["lp"])
+
+
+def _route_loop(link: Link, box: Box) -> None:
+    """Wider than dot's own, which is easy to miss."""
+    x, y = box.x + box.width, box.y + box.height / 2
+    _route(link, [(x, y + 7), (x + 2 * _LOOP, y + 44), (x + 2 * _LOOP, y - 44), (x + 1, y - 7)])
+    link.label_at = (x + 1.5 * _LOOP + 8 + text_width(link.label, SMALL_FONT) / 2, y)
 
 
 def _route(link: Link, points: list[tuple[float, float]]) -> None:

@@ -30,7 +30,7 @@ def follow_url(session: Session) -> None:
             session.error = str(error)
         else:
             session.address = {"share": token}
-            session.show(document, _view_in_url(view) or view)
+            session.show(document, _view_in_url(view))
     elif token := query.get("open"):
         if found := opening.published(token):
             session.begin(Pending(found, {"open": token}, _view_in_url(ViewState())))
@@ -42,7 +42,7 @@ def follow_url(session: Session) -> None:
 
 def open_sample(session: Session, key: str, view: ViewState | None = None) -> None:
     if sample := next((sample for sample in samples.catalogue() if sample.key == key), None):
-        session.begin(Pending(Opening.of_paths([sample.path], sample.settings), {"sample": key}, view))
+        session.begin(Pending(Opening.of_paths([sample.path], sample.settings), {"sample": key}, view or ViewState()))
     else:
         session.error = f"There is no sample called {key}."
 
@@ -63,19 +63,19 @@ def write_url(session: Session) -> None:
         st.query_params.from_dict(wanted)
 
 
-def _view_in_url(base: ViewState) -> ViewState | None:
-    """`base` with the URL's choices, or None if the URL makes none."""
+def _view_in_url(base: ViewState) -> ViewState:
+    """`base` with the URL's choices."""
     given: dict[str, object] = {key: st.query_params[key] for key in _IN_URL if key in st.query_params}
     if "subgraph" in given:
         given["subgraph"] = str(given["subgraph"]).split("/")
     try:
         view = msgspec.convert(given, ViewState, strict=False)
     except msgspec.ValidationError:
-        return None
+        return base
     view.depth = min(view.depth, DEEPEST)
     # The URL leaves out what is at its default, so one that holds a selection holds all of its keys.
     keys = _IN_URL if given.keys() & {"graph", "node", "finding"} else given
     merged = msgspec.structs.replace(base, **{key: getattr(view, key) for key in keys})
     if (merged.graph, merged.subgraph, merged.mode) != (base.graph, base.subgraph, base.mode):
         merged.open_groups = merged.revealed = merged.plot_range = None
-    return merged if given else None
+    return merged

@@ -19,8 +19,8 @@ class Pending:
 
     opening: Opening
     address: dict[str, str]
-    view: ViewState | None = None
-    """None opens on the worst finding."""
+    view: ViewState = field(default_factory=ViewState)
+    """One without a selection opens on the worst finding."""
     same_upload: bool = False
     """Only the settings changed."""
     shown: bool = False
@@ -60,11 +60,13 @@ class Session:
     def close(self) -> None:
         self.document, self.pending, self.error, self.address = None, None, None, {}
 
-    def show(self, document: Document, view: ViewState | None, same_upload: bool = False) -> None:
-        self.document, self.view = document, view or ViewState(graph=_worst_graph(document))
+    def show(self, document: Document, view: ViewState, same_upload: bool = False) -> None:
+        self.document, self.view = document, view
+        if not same_upload and _chooses_nothing(self.view):
+            self.view.graph = _worst_graph(document)
         self.upload = self.upload if same_upload else secrets.token_hex(4)
         _make_valid(self.view, document)
-        if view is None or not (view.node or view.finding):
+        if not (self.view.node or self.view.finding):
             self.context().select_worst()
 
     def catch_up(self) -> None:
@@ -73,11 +75,14 @@ class Session:
             return
         opening = pending.opening
         finished = opening.finished.is_set()
-        untouched = pending.chosen == self._selection()
-        if opening.document and (not pending.shown or (untouched and pending.view is None)):
-            self.address = pending.address
-            self.show(opening.document, pending.view, pending.same_upload or pending.shown)
-            pending.shown, pending.chosen = True, self._selection()
+        if opening.document and not pending.shown:
+            automatic = _chooses_nothing(pending.view)
+            self.address, pending.shown = pending.address, True
+            self.show(opening.document, pending.view, pending.same_upload)
+            pending.chosen = self._selection() if automatic else ()
+        elif opening.document and pending.chosen == self._selection():
+            self.show(opening.document, ViewState(panel=self.view.panel))
+            pending.chosen = self._selection()
         if finished:
             self.pending, self.error = None, opening.error and str(opening.error)
 
@@ -95,6 +100,10 @@ def show(document: Document, view: ViewState) -> None:
     session = current()
     session.pending = None
     session.show(document, view)
+
+
+def _chooses_nothing(view: ViewState) -> bool:
+    return not (view.graph or view.subgraph or view.node or view.finding)
 
 
 def _worst_graph(document: Document) -> int:

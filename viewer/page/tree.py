@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from viewer.canvas.boxes import shorten
 from viewer.components import Event, mount
 from viewer.page.context import Context
 from viewer.page.events import handle
@@ -22,7 +23,9 @@ def tag(name: str, *children: Tree, click: Event | None = None, current: bool = 
 
 
 def node_link(name: str, text: str | None = None, graph: int | None = None) -> Tree:
-    return tag("button.link", text or name, click={"type": "jump", "name": name, "graph": graph})
+    return tag(
+        "button.link", shorten(text or name, 30), click={"type": "jump", "name": name, "graph": graph}, title=name
+    )
 
 
 def capped(items: Iterable[Tree], total: int, most: int = 12) -> list[Tree]:

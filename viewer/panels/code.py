@@ -31,27 +31,26 @@ def _lines(context: Context, position: int, first: bool) -> Iterator[Tree]:
         "div.line",
         tag("b", "return" if node.op == "output" else node.name),
         tag("span.soft", f": {types}") if types.strip(", ") else None,
-        shorten(_statement(graph, node), 600),
+        f" {shorten(_statement(graph, node), 600)}",
         click={"type": "jump", "name": node.name, "graph": None},
         current=node.name == context.view.node,
     )
 
 
 def _statement(graph: Graph, node: Node) -> str:
-    gap = "\N{NO-BREAK SPACE}"
     match node.op:
         case "placeholder":
             return ""
         case "output" if node.args:
-            return f"{gap}{spell(node.args[0])}"
+            return spell(node.args[0])
         case "get_attr":
-            return f"{gap}= self.{node.target}"
+            return f"= self.{node.target}"
         case "call_method" if node.args:
-            return f"{gap}= {spell(node.args[0])}.{spell_call(node.target, node.args[1:], node.kwargs)}"
+            return f"= {spell(node.args[0])}.{spell_call(node.target, node.args[1:], node.kwargs)}"
         case "call_module":
-            return f"{gap}= self.{spell_call(node.target, node.args, node.kwargs)}"
+            return f"= self.{spell_call(node.target, node.args, node.kwargs)}"
     if node.args or node.kwargs:
-        return f"{gap}= {spell_call(node.target, node.args, node.kwargs)}"
+        return f"= {spell_call(node.target, node.args, node.kwargs)}"
     reads = ", ".join(edge.value if edge.kind is EdgeKind.DATA else f"{edge.kind} {edge.value}" for edge in node.reads)
     writes = f" → {', '.join(value.name for value in node.outputs)}" if graph.kind == "scheduler" else ""
-    return f"{gap}= {node.target or node.op}({reads}){writes}"
+    return f"= {node.target or node.op}({reads}){writes}"
