@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fxlens.collector import collector_paused
 from fxlens.model import Graph
 from planners.ordering.result import Model, Ordering, Progress
 
@@ -14,7 +15,13 @@ def search_orders(
     """Yields progress several times a second, and last of all the result."""
     from planners.ordering.planner import plan  # It brings in numpy and OR-Tools.
 
-    yield from plan(graph, model, seconds)
+    events = plan(graph, model, seconds)
+    while True:
+        with collector_paused():  # A large graph is millions of objects, which the collector would walk over and over.
+            event = next(events, None)
+        if event is None:
+            return
+        yield event
 
 
 def best_order(graph: Graph, model: Model = "real", seconds: float = DEFAULT_SECONDS) -> Ordering:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import heapq
 import time
+from collections.abc import Generator
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from planners.ordering.problem import Order, Problem
@@ -57,23 +59,29 @@ class Stretch:
         self._deferred = deferred
         self._needs = [needs & ~deferred for needs in self._needs]
 
-    def search(self, below: int, enough: int, width: int, by_peak: bool, deadline: float) -> Order | None:
+    def search(
+        self, below: int, enough: int, width: int, by_peak: bool, deadline: float
+    ) -> Generator[None, None, Order | None]:
         """An order of the stretch whose peak is under `below`. No peak counts as lower than `enough`."""
         ready = sum(1 << node for node, needs in enumerate(self._needs) if not needs) & ~self._deferred
         layers: list[dict[int, _State]] = [{} for _ in range(len(self._nodes) + 1)]
         layers[0][0] = _State(self._alive, enough, 0, ready, None)
-        rank = (lambda state: (state.peak, state.alive)) if by_peak else (lambda state: (state.alive, state.peak))
+        rank = attrgetter("peak", "alive") if by_peak else attrgetter("alive", "peak")
         for layer in layers[:-1]:
             for state in heapq.nsmallest(width, layer.values(), key=rank):
                 if time.monotonic() > deadline:
                     return None
                 for grown in self._moves(state, below):
-                    rivals = layers[(grown.done & ~self._deferred).bit_count()]
-                    if not grown.ready:
-                        rivals = layers[-1]
+                    rivals = layers[(grown.done & ~self._deferred).bit_count() if grown.ready else -1]
                     if grown.done not in rivals or grown.peak < rivals[grown.done].peak:
                         rivals[grown.done] = grown
-            layer.clear()
+                    if len(rivals) > 8 * width + 256:
+                        best = heapq.nsmallest(width, rivals.values(), key=rank)
+                        rivals.clear()
+                        rivals.update((kept.done, kept) for kept in best)
+            if layer:
+                layer.clear()
+                yield
         for state in layers[-1].values():
             order, trail = [], state.trail
             while trail:

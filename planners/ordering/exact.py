@@ -8,6 +8,8 @@ before it; the sets must form a chain, as the prefixes of one order do.
 from __future__ import annotations
 
 import time
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -54,7 +56,9 @@ class _Prefix:
         )
 
 
-def solve(problem: Problem, watched: list[int], order: Order, bound: int, to_beat: int, deadline: float) -> Verdict:
+def solve(
+    problem: Problem, watched: list[int], order: Order, bound: int, to_beat: int, deadline: float
+) -> Generator[None, None, Verdict]:
     """`order` guides the search, and orders the nodes that fall between two watched ones."""
     model = cp_model.CpModel()
     peak = model.new_int_var(bound, to_beat - 1, "peak")
@@ -63,6 +67,7 @@ def solve(problem: Problem, watched: list[int], order: Order, bound: int, to_bea
     for node in sorted(watched, key=step.__getitem__):
         if time.monotonic() > deadline:
             return Verdict(bound, None)
+        yield
         prefixes.append(prefix := _Prefix(problem, model, node))
         model.add(prefix.memory <= peak)
         for other, ran in prefix.free.items():
@@ -70,6 +75,7 @@ def solve(problem: Problem, watched: list[int], order: Order, bound: int, to_bea
     for first, second in combinations(prefixes, 2):
         if time.monotonic() > deadline:
             return Verdict(bound, None)
+        yield
         _nest(model, first, second, prefixes)
     model.minimize(peak)
 
@@ -80,7 +86,7 @@ def solve(problem: Problem, watched: list[int], order: Order, bound: int, to_bea
     solver.parameters.add_lp_constraints_lazily = False
     solver.parameters.max_time_in_seconds = max(deadline - time.monotonic(), 0.01)
     solver.parameters.catch_sigint_signal = False
-    status = solver.solve(model)
+    status = yield from _run(solver, model)
     if status == cp_model.INFEASIBLE:
         return Verdict(to_beat, None)
     if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):
@@ -95,6 +101,18 @@ def solve(problem: Problem, watched: list[int], order: Order, bound: int, to_bea
         gap[prefix.node] -= 1
     proven = solver.value(peak) if status == cp_model.OPTIMAL else bound
     return Verdict(proven, sorted(order, key=gap.__getitem__))
+
+
+def _run(solver: Any, model: Any) -> Generator[None, None, Any]:
+    """On a thread of its own, so that the caller can show progress, and stop it by closing the generator."""
+    with ThreadPoolExecutor(1) as thread:
+        solving = thread.submit(solver.solve, model)
+        try:
+            while not wait([solving], timeout=0.1).done:
+                yield
+        finally:
+            solver.stop_search()
+    return solving.result()
 
 
 def _nest(model: Any, first: _Prefix, second: _Prefix, prefixes: list[_Prefix]) -> None:

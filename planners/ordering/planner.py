@@ -1,7 +1,7 @@
 """From a graph to its best order: states the problem, runs the search, and scores what it finds in both models."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from msgspec.structs import replace
 
@@ -20,6 +20,8 @@ from planners.ordering.search import Search
 
 _MOST_BYTES = 2**52  # The solvers work in 64 bits, and add sizes up.
 _REPORT_EVERY = 0.2
+_MOST_NODES_TO_SIMULATE = 20_000
+"""Past this, only the recorded order and the chosen one are scored in both models."""
 
 
 def plan(graph: Graph, model: Model, seconds: float) -> Iterator[Progress | Ordering]:
@@ -61,32 +63,39 @@ class _Planner:
         self._scored = {tuple(self._recorded): self._curves(profile)}
 
     def run(self) -> Iterator[Progress | Ordering]:
-        known = {RECORDED: self._recorded} | self._heuristic_orders()
-        methods = [self._method(name, order) for name, order in known.items()]
-        starts = [self._start, *(method.order for method in methods if method.allowed)]
-        starts = [list(order) for order in dict.fromkeys(map(tuple, starts))]
-
         problem = self._problem()
         is_relaxed = self._model == "real" and self._estimate is not None
-        search = Search(
-            problem,
-            [post_order(order, problem.before) for order in starts],
-            self._started + self._seconds / (2 if is_relaxed else 1),
-        )
-        lowest = min(map(self._peak, starts))
+        is_huge = problem.size > _MOST_NODES_TO_SIMULATE
+        methods = [self._method(RECORDED, self._recorded)]
+        for name, order in self._heuristic_orders().items():
+            yield from self._report("Scoring the known orders", self._peak(self._recorded), 0)
+            if not is_huge or tuple(order) in self._scored:
+                methods.append(self._method(name, order))
+            elif not is_relaxed:
+                curves = {self._model: problem.curve(order).tolist()}
+                methods.append(Method(name, order, curves, respects(order, self._before)))
+        allowed = [self._start, *(method.order for method in methods if method.allowed)]
+        starts = [list(order) for order in dict.fromkeys(map(tuple, allowed))]
+        best = self._start if is_huge else min(starts, key=self._peak)
+        lowest = self._peak(best)
+
+        deadline = self._started + self._seconds / (2 if is_relaxed else 1)
+        search = Search(problem, [post_order(order, problem.before) for order in starts], deadline)
         for activity in search.run():
             yield from self._report(activity, lowest if is_relaxed else search.peak, search.bound)
-            if lowest <= search.bound:
-                break
-        best = min([*starts, [node for node in search.order if node < len(self._recorded)]], key=self._peak)
-        if is_relaxed and self._peak(best) > search.bound:
-            polished = best
-            for polished, peak in polish(self._before, best, self._predict):  # noqa: B007
-                yield from self._report("Trying moves around the peak", min(peak, lowest), search.bound)
-                if peak <= search.bound or time.monotonic() > self._started + self._seconds:
-                    break
-            best = self._beyond_doubt(min(best, polished, key=self._peak))
+        best = min(best, [node for node in search.order if node < len(self._recorded)], key=self._peak)
+        if is_relaxed:
+            best = yield from self._polished(best, search.bound)
         yield self._result(best, [*methods, self._method(OURS, best)], search)
+
+    def _polished(self, order: Order, bound: int) -> Generator[Progress, None, Order]:
+        """The search saw a relaxation. This goes on with the full prediction."""
+        polished, lowest = order, self._peak(order)
+        tries = polish(self._before, order, self._predict)
+        while lowest > bound and time.monotonic() < self._started + self._seconds and (tried := next(tries, None)):
+            polished, lowest = tried[0], min(lowest, tried[1])
+            yield from self._report("Trying moves around the peak", lowest, bound)
+        return self._beyond_doubt(min(order, polished, key=self._peak))
 
     def _heuristic_orders(self) -> dict[str, Order]:
         graph, baseline = self._graph, self._start
@@ -139,7 +148,7 @@ class _Planner:
 
     def _beyond_doubt(self, order: Order) -> Order:
         """Where the prediction for the recorded order is below what its code needs, that error is no gain."""
-        unchanged = self._predict(self._start) if self._profile.basis == "wrapper" else None
+        unchanged = self._predict(self._start) if self._profile.basis == "wrapper" and order != self._start else None
         return self._start if unchanged and self._peak(order) >= unchanged.peak_bytes else order
 
     def _report(self, activity: str, peak: int, bound: int) -> Iterator[Progress]:

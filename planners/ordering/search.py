@@ -11,7 +11,8 @@ from planners.ordering.beam import Stretch
 from planners.ordering.cuts import Cuts, simple_bound
 from planners.ordering.problem import Order, Problem
 
-_LONGEST_STRETCH = 2048
+_LONGEST_REACH = 2048
+_WIDEST_BEAM = 4096
 _LARGEST_EXACT = 20_000
 
 
@@ -20,43 +21,45 @@ class Search:
 
     def __init__(self, problem: Problem, starts: list[Order], deadline: float) -> None:
         self.problem = problem
-        self.order = min(starts, key=problem.peak)
+        self._starts = sorted(starts, key=problem.peak)
+        self.order = self._starts[0]
         self.peak = problem.peak(self.order)
         self.bound = simple_bound(problem)
         self.solver_proved = False
-        self._starts = starts
         self._deadline = deadline
-
-    @property
-    def is_over(self) -> bool:
-        return self.bound >= self.peak or time.monotonic() > self._deadline
+        self._activity = ""
 
     def run(self) -> Iterator[str]:
         """Yields what it is doing, often."""
-        if self.is_over:
-            return
-        self._cuts = Cuts(self.problem)
-        for activity in self._phases():
-            if self.is_over:
-                return
-            yield activity
+        if not self._is_over():
+            self._cuts = Cuts(self.problem)
+            for _ in self._phases():
+                if self._is_over():
+                    return
+                yield self._activity
 
-    def _phases(self) -> Iterator[str]:
-        for start in sorted(self._starts, key=self.problem.peak):
-            yield from self._descend(start, width=2)
-        yield from self._raise_bound()
-        yield from self._descend(self.order, width=16)
+    def _is_over(self) -> bool:
+        return self.bound >= self.peak or time.monotonic() > self._deadline
+
+    def _share(self, share: float) -> float:
+        """When a phase must end, so that none of them can starve the others."""
+        now = time.monotonic()
+        return now + (self._deadline - now) * share
+
+    def _phases(self) -> Iterator[None]:
+        until = self._share(0.25)
+        for start in self._starts:
+            yield from self._descend(start, 2, until)
+        yield from self._raise_bound(self._share(0.2))
+        yield from self._descend(self.order, 16, self._share(0.15))
         watched: list[int] = []
         width, seconds = 16, 2.0
         while True:
             if self.problem.size <= _LARGEST_EXACT:
-                yield from self._prove(watched, min(time.monotonic() + seconds, self._deadline))
-            width, seconds = min(width * 4, 4096), seconds * 2
-            yield from self._descend(self.order, width)
-
-    def _offer(self, order: Order) -> None:
-        if (peak := self.problem.peak(order)) < self.peak:
-            self.order, self.peak = order, peak
+                yield from self._prove(watched, min(time.monotonic() + 2 * seconds, self._deadline))
+            width = min(width * 4, _WIDEST_BEAM)
+            yield from self._descend(self.order, width, time.monotonic() + seconds)
+            seconds *= 2
 
     def _height(self, order: Order) -> tuple[int, int]:
         """Repeated layers reach the same peak many times, and to lower one of them is progress."""
@@ -64,69 +67,71 @@ class Search:
         peak = int(curve.max())
         return peak, int(np.count_nonzero(curve == peak))
 
-    def _descend(self, order: Order, width: int) -> Generator[str, None, Order]:
-        """Lowers the highest step of `order` for as long as that works."""
+    def _descend(self, order: Order, width: int, until: float) -> Generator[None, None, Order]:
+        """Lowers the highest step of `order` for as long as that works: by its cut, or else by beam search."""
+        self._activity = "Searching for a better order"
         while True:
-            self._offer(order)
-            yield "Searching for a better order"
             curve = self.problem.curve(order)
             top = int(curve.argmax())
+            if curve[top] < self.peak:
+                self.order, self.peak = order, int(curve[top])
+            yield
+            if time.monotonic() > until:
+                return order
             cut = self._cuts.at(order[top])
             self.bound = max(self.bound, cut.least_bytes)
-            yield "Searching for a better order"
-            better = min(cut.applied(order), key=self._height)
-            if self._height(better) >= self._height(order):
-                found = yield from self._around(order, top, width)
-                if found is None:
-                    return order
-                better = found
+            yield
+            better: Order | None = min(cut.applied(order), key=self._height)
+            if better is None or self._height(better) >= self._height(order):
+                better = yield from self._around(order, top, width, until)
+            if better is None:
+                return order
             order = better
 
-    def _around(self, order: Order, top: int, width: int) -> Generator[str, None, Order | None]:
+    def _around(self, order: Order, top: int, width: int, until: float) -> Generator[None, None, Order | None]:
         """Searches ever longer stretches around step `top` for an order in which they stay below it."""
         curve = self.problem.curve(order)
         reach = 16
-        while reach <= _LONGEST_STRETCH:
+        while reach <= _LONGEST_REACH and time.monotonic() < until:
             start, end = max(top - reach, 0), min(top + reach, len(order))
             stretch = Stretch(self.problem, order, start, end, int(curve[start]) - self.problem.during[order[start]])
             for by_peak in (True, False):
-                if found := stretch.search(int(curve[top]), self.bound, width, by_peak, self._deadline):
+                if found := (yield from stretch.search(int(curve[top]), self.bound, width, by_peak, until)):
                     return order[:start] + found + order[end:]
-                yield "Searching for a better order"
             if end - start == len(order):
                 break
             reach *= 4
         return None
 
-    def _raise_bound(self) -> Iterator[str]:
+    def _raise_bound(self, until: float) -> Iterator[None]:
         """A node's cut is no higher than its step in any order, so few nodes can raise the bound."""
+        self._activity = "Raising the lower bound"
         ceiling = np.full(self.problem.size, self.peak)
         for order in (self.order, *self._starts):
             ceiling[order] = np.minimum(ceiling[order], self.problem.curve(order))
-        give_up = time.monotonic() + (self._deadline - time.monotonic()) / 4
         for node in np.argsort(-ceiling, kind="stable").tolist():
-            if ceiling[node] <= self.bound or time.monotonic() > give_up:
+            if ceiling[node] <= self.bound or time.monotonic() > until:
                 return
             self.bound = max(self.bound, self._cuts.least_bytes(node))
-            yield "Raising the lower bound"
+            yield
 
-    def _prove(self, watched: list[int], until: float) -> Iterator[str]:
+    def _prove(self, watched: list[int], until: float) -> Iterator[None]:
         """Solves the relaxation, and watches the nodes at which its answer turns out too high, again and again."""
-        yield "Asking the exact solver"
-        from planners.ordering import exact
+        from planners.ordering import exact  # CP-SAT takes a second to import, and most graphs never need it.
 
         candidate = self.order
         while time.monotonic() < until:
+            self._activity = "Asking the exact solver"
             curve = self.problem.curve(candidate)
             highest = (candidate[at] for at in np.argsort(-curve, kind="stable").tolist() if curve[at] > self.bound)
             watched += [node for node in highest if node not in watched][:2]
-            verdict = exact.solve(self.problem, watched, self.order, self.bound, self.peak, until)
+            verdict = yield from exact.solve(self.problem, watched, self.order, self.bound, self.peak, until)
             self.solver_proved |= verdict.bound > self.bound
             self.bound = verdict.bound
-            yield "Asking the exact solver"
+            yield
             if verdict.order is None:
                 return
             candidate = verdict.order
-            lowered = yield from self._descend(candidate, width=2)
+            lowered = yield from self._descend(candidate, 2, until)
             if lowered[int(self.problem.curve(lowered).argmax())] not in watched:
                 candidate = lowered

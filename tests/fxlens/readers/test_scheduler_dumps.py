@@ -97,7 +97,7 @@ def test_two_dumps_in_a_row_are_two_graphs():
 
 
 def block(name, header, reads="", buffers=None, extra=""):
-    """A node as PyTorch 2.5 and later print it on a GPU. Written by hand."""
+    """A node as PyTorch 2.5 and later print it for a GPU. It is from no real run."""
     layout = "size=[Max(1, s0), 8], stride=[8, 1], offset=16"
     outputs = "".join(
         f"    {buffer}: ComputedBuffer\n    {buffer}.layout = FixedLayout('cuda:1', torch.bfloat16, {layout})\n"

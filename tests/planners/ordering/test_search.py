@@ -47,7 +47,11 @@ def test_a_cut_is_the_least_that_its_node_needs_in_any_order(case):
 def test_the_solver_finds_the_optimum_of_the_watched_steps(case, watched):
     _, problem, curves = case
     least = min(max(curve[order.index(node)] for node in watched) for order, curve in curves)
-    verdict = exact.solve(problem, watched, curves[0][0], 0, 10_000, time.monotonic() + 60)
+    with pytest.raises(StopIteration) as end:
+        solving = exact.solve(problem, watched, curves[0][0], 0, 10_000, time.monotonic() + 60)
+        while True:
+            next(solving)
+    verdict = end.value.value
     assert verdict.bound == least
     assert respects(verdict.order, problem.before)
     assert max(problem.curve(verdict.order)[verdict.order.index(node)] for node in watched) == least
