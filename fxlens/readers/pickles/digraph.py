@@ -122,6 +122,8 @@ class Digraph:
     def _add_scheduler_node(self, graph: Graph, node: Node, vertex: Attributes) -> None:
         (value,) = node.outputs
         value.buffer = BufferFacts(mutates=[edge.value for edge in node.reads if edge.kind == "mutation"][:1])
+        if value.storage_bytes is not None and (value.shape is None or value.dtype is None):
+            value.dtype, value.shape, value.stride = "u8", (value.storage_bytes,), None
         if vertex.flag("output"):
             graph.outputs.append(value.name)
         if node.op in ("input", "placeholder"):
