@@ -12,6 +12,7 @@ from fxlens.model import Bundle, Graph, SourceLine
 LEFT_OUT = "<source left out>"
 # A frame of a traceback, or a comment in generated code. The code follows it, so the whole text goes.
 _FRAME = re.compile(r'\.pyw?(?:", line |:)\d|File:? \S{1,500}(?:, line |:)\d')
+_FOLDERS = re.compile(r"(?<![\w/\\])(?:[A-Za-z]:|~)?[/\\](?:[^\s/\\]+[/\\])+")
 _SHORTEST_QUOTE = 8
 
 
@@ -21,8 +22,8 @@ def without_source(bundle: Bundle) -> Bundle:
     bare: Bundle = _scrubbed(bundle, removed)
     quotes = {text for line in removed for text in (line.file, line.code) if text and len(text) >= _SHORTEST_QUOTE}
     graphs = [_without_paths(graph, quotes) for graph in bare.graphs]
-    folders = {graph.file.removesuffix(_file_name(graph.file)) for graph in bare.graphs if graph.file} - {"", "/"}
-    return replace(bare, graphs=graphs, name=_file_name(bare.name), notes=_notes(bare.notes, quotes | folders))
+    notes = [note.replace(bare.name, _file_name(bare.name)) for note in bare.notes]
+    return replace(bare, graphs=graphs, name=_file_name(bare.name), notes=_notes(notes, quotes))
 
 
 def _scrubbed(part: Any, removed: set[SourceLine]) -> Any:
@@ -57,8 +58,12 @@ def _without_paths(graph: Graph, quotes: set[str]) -> Graph:
 def _notes(notes: list[str], quotes: set[str]) -> list[str]:
     """A note warns of something, so one that quotes the source leaves a trace."""
     private = (note == LEFT_OUT or any(quote in note for quote in quotes) for note in notes)
-    stand_in = "A note was left out, because it quoted the source or a path."
-    return list(dict.fromkeys(stand_in if hidden else note for note, hidden in zip(notes, private, strict=True)))
+    stand_in = "A note was left out, because it quoted the source."
+    return list(
+        dict.fromkeys(
+            stand_in if hidden else _FOLDERS.sub("", note) for note, hidden in zip(notes, private, strict=True)
+        )
+    )
 
 
 def _file_name(path: str) -> str:
