@@ -91,7 +91,7 @@ def _unpacked(data: bytes, name: str) -> bytearray:
     try:
         for at in range(0, len(data), _STEP):
             content += inflater.decompress(data[at : at + _STEP])
-            limits.check_unpacked(name, len(data), len(content))
+            limits.check_unpacked(name, at + _STEP, len(content))
             limits.TEXT.check(name, len(content))
             if inflater.eof:
                 return content

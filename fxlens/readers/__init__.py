@@ -33,12 +33,14 @@ def _read(inputs: Sequence[Path | Source]) -> Bundle:
     if not inputs:
         raise Unreadable("the upload", "it holds no files.")
     upload = Upload()
+    name = ""
     with closing(Unpacker()) as unpacker, collector_paused(), warnings.catch_warnings():
         # Python's parser warns about odd text, such as `1if`, on the standard error stream.
         warnings.filterwarnings("ignore", module="<unknown>")
-        for item in inputs:
-            if isinstance(item, Path):
-                upload.add(str(item), unpacker.files_at(item))
-            else:
-                upload.add(item.name, unpacker.files_in(item))
-        return upload.bundle()
+        try:
+            for item in inputs:
+                name = str(item) if isinstance(item, Path) else item.name
+                upload.add(name, unpacker.files_at(item) if isinstance(item, Path) else unpacker.files_in(item))
+            return upload.bundle()
+        except MemoryError as error:
+            raise Unreadable(name, "there is not enough memory to read it.") from error

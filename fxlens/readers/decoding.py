@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import unicodedata
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # It starts like the UTF-16 mark, so it goes first.
@@ -53,6 +54,7 @@ def plain(text: str) -> str:
     if not text.isascii():
         for odd, usual in _LOOKALIKES.items():
             text = text.replace(odd, usual)
+        text = unicodedata.normalize("NFC", text)
     return text
 
 

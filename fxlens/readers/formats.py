@@ -55,7 +55,7 @@ def check_text(source: Source) -> None:
 
 
 def as_refusal(error: Exception, name: str) -> Unreadable:
-    """For whatever a reader raises. Running out of memory is left to the caller, who knows the cap."""
+    """For whatever a reader raises. Running out of memory ends the whole upload."""
     if isinstance(error, Unreadable):
         return error
     if isinstance(error, MemoryError):

@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -58,11 +59,14 @@ class _Joiner:
             for graph in self._graphs.values():
                 graph.from_inductor = True
 
-    @property
+    @cached_property
     def _is_one_frame(self) -> bool:
         """Whether the graphs share their symbols: they have one compile id, or are the stages of one graph."""
-        stages = [graph.stage for graph in self._graphs.values()]
-        return self._compile.id is not None or (None not in stages and len(set(stages)) == len(stages))
+        kinds = [
+            (graph.stage, _is_simulated(graph), "runnable" in (graph.file or "")) for graph in self._graphs.values()
+        ]
+        staged = len(kinds) == 1 or all(stage for stage, *_ in kinds)
+        return self._compile.id is not None or (staged and len(set(kinds)) == len(kinds))
 
     def _near(self, at: int) -> Iterator[int]:
         """The nearest first. In a log, what belongs to a part comes before it."""
@@ -81,10 +85,10 @@ class _Joiner:
             return next(fitting, None)
         ranked = sorted(fitting, key=lambda fx: _LOWERED_STAGES.index(fx.stage))
         best = [fx for fx in ranked if fx.stage == ranked[0].stage]
-        if any(_placeholders(fx) != _placeholders(best[0]) for fx in best[1:]):
+        if not all(_same_inputs(fx, best[0]) for fx in best[1:]):
             graph.notes.append("Several FX graphs beside it could be its own, so none of them is joined to it.")
             return None
-        return best[0] if best else None
+        return max(best, key=lambda fx: any(node.source for node in fx.nodes), default=None)
 
     def _by_symbol(self, at: int, hints: Hints) -> dict[str, int]:
         following = (self._graphs.get(near) for near in (*range(at + 1, at + 3), *self._near(at)))
@@ -162,6 +166,11 @@ def _is_simulated(graph: Graph) -> bool:
 def _agree(first: Value | WrapperStep, second: Value) -> bool:
     counts = {element_count(first.shape, {}), element_count(second.shape, {})} - {None}
     return len(counts) < 2 and len({first.dtype, second.dtype} - {None}) < 2
+
+
+def _same_inputs(first: Graph, second: Graph) -> bool:
+    ours, theirs = _placeholders(first), _placeholders(second)
+    return ours.keys() == theirs.keys() and all(_agree(ours[name], theirs[name]) for name in ours)
 
 
 def _has_inputs_of(fx: Graph, graph: Graph) -> bool:

@@ -12,6 +12,8 @@ _MARKS = ("def forward(", "graph():", ".unmet_dependencies", "def call(", '"node
 _GRAPH_HEADINGS = ("TRACED GRAPH", "BEFORE FUSION", "AFTER FUSION")
 _TABLES = re.compile(r"TRACED GRAPH\n *__compiled_fn")
 """TORCH_LOGS=graph has the same heading, but a table under it."""
+_THREAD = re.compile(r"^\d{11,}")
+"""Up to 2.4 the prefix names the thread, and a backward graph may be compiled on another."""
 _SECTION = re.compile(
     r"\n(?:(?P<heading>TRACED GRAPH|BEFORE FUSION|AFTER FUSION|Output code:)"
     r"|(?P<fx>class \S{1,200}\(torch\.nn\.Module\):|def forward\(self|graph\(\):)"
@@ -26,7 +28,8 @@ def recognises(source: Source) -> bool:
 def pieces(source: Source) -> Iterator[Piece]:
     for passage in source.passages:
         identity = passage.compile_id and passage.compile_id.partition("_")[0]
-        compile = Compile(f"{source.name} {passage.speaker}", passage.rank, identity, in_order=True)
+        process = _THREAD.sub("", passage.speaker)
+        compile = Compile(f"{source.name} {process}", passage.rank, identity, in_order=True)
         numbers = passage.line_numbers or range(1, passage.text.count("\n") + 2)
         starts = [0] if passage.artifact else _section_starts(passage.text)
         line = 0

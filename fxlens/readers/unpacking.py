@@ -1,5 +1,6 @@
 """Opens folders and archives, down to the plain files in them."""
 
+import errno
 import importlib
 import io
 import os
@@ -12,6 +13,7 @@ from typing import IO
 
 from fxlens import limits
 from fxlens.errors import Unreadable
+from fxlens.readers.decoding import encoding_of
 from fxlens.readers.source import Source
 from fxlens.readers.spool import Spool
 
@@ -110,12 +112,12 @@ class Unpacker:
     def _unpacked(self, file: File, depth: int) -> list[File]:
         try:
             inside = self._contents(file)
-        except limits.OverLimit:
+        except (limits.OverLimit, MemoryError):
             raise
         except Unreadable as error:
             return [replace(file, fault=error)]
         except Exception as error:  # Each archive module has errors of its own, and lets others through.
-            full = isinstance(error, OSError) and error.strerror and error.errno != 22
+            full = isinstance(error, OSError) and error.strerror and error.errno != errno.EINVAL
             cause = f"it cannot be unpacked: {error}." if full else "this archive is cut off or damaged."
             return [replace(file, fault=Unreadable(file.source.name, cause))]
         if inside is None:
@@ -143,9 +145,17 @@ class Unpacker:
         start = self._spool.size
         with file.source.open() as packed, importlib.import_module(module).open(packed) as stream:
             try:
-                return replace(file, source=self._spooled(name, stream))
+                head = stream.peek(512)[:512]
+                is_text = len(head) == 512 and b"\0" not in head and encoding_of(head) is not None
+                while chunk := stream.read1(_CHUNK):  # `read` would drop what it holds when the stream breaks off.
+                    self._add(chunk)
+                    # Judged as it goes, a bomb or an endless text is refused early.
+                    limits.check_unpacked(self._outermost, packed.tell(), self._spool.size - start)
+                    if is_text:
+                        limits.TEXT.check(name, self._spool.size - start)
             except EOFError:
                 return replace(file, source=self._spool.source(name, start), cut_off=True)
+        return replace(file, source=self._spool.source(name, start))
 
     def _zip_members(self, source: Source) -> list[File] | None:
         import zipfile
@@ -201,11 +211,13 @@ class Unpacker:
 
     def _spooled(self, name: str, stream: IO[bytes]) -> Source:
         start = self._spool.size
-        read = getattr(stream, "read1", stream.read)  # `read` would drop what it holds when the stream breaks off.
-        while chunk := read(_CHUNK):
-            self._check_size(len(chunk))
-            self._spool.append(chunk)
+        while chunk := stream.read(_CHUNK):
+            self._add(chunk)
         return self._spool.source(name, start)
+
+    def _add(self, chunk: bytes) -> None:
+        self._check_size(len(chunk))
+        self._spool.append(chunk)
 
     def _check_size(self, coming: int) -> None:
         limits.check_unpacked(self._outermost, self._packed_bytes, self._spool.size + coming)

@@ -127,6 +127,10 @@ class Upload:
     def _read_prefixed(self, whole: Piece) -> list[Part]:
         source = whole.source
         pieces = list(torch_logs.pieces(source))
+        if pieces and "x across cluster]" in source.decoded:
+            self._notes.append(
+                f"{source.name}: Ray left out repeated lines, so graphs may lack nodes. Set RAY_DEDUP_LOGS=0."
+            )
         if len(pieces) > 1 or any(passage.artifact for passage in source.passages):
             return self._read_log(source, pieces)
         # One dump that went through a logger still belongs with the files beside it.
@@ -213,18 +217,27 @@ def _without_tlparse_copies(files: list[File]) -> list[File]:
     roots = {folder for folder, name in places if name == "index.html"}
     logged = tuple(f"{root}/" for root in roots if (root, "raw.log") in places)
 
-    def is_copy(folder: str, name: str) -> bool:
+    originals = [file.source for file in files if "torch_trace" in _place(file)[1] and not file.fault]
+
+    def is_copy(file: File) -> bool:
+        folder, name = _place(file)
+        if name == "raw.log" and not file.fault:
+            return any((log.size, log.head) == (file.source.size, file.source.head) for log in originals)
         outer, _, inner = folder.rpartition("/")
         if (inner == "payloads" and (outer or ".") in roots) or labels.tlparse_artifact(name) in labels.REPEATS:
             return True
-        return name != "raw.log" and (f"{folder}/".startswith(logged) or "./" in logged)
+        return f"{folder}/".startswith(logged) or "./" in logged
 
-    return [file for file in files if file.named or not is_copy(*_place(file))]
+    return [file for file in files if file.named or not is_copy(file)]
 
 
 def _foreign_cause(source: Source) -> str:
     if decoding.encoding_of(source.head) and not source.decoded.strip():
         return "the file is empty."
+    if re.match(r"\s*(?://|/\*)[^\n]*\s*\{", source.decoded[:4096]):
+        return "it starts with a comment, which JSON does not allow."
+    if source.decoded[:4096].lstrip().startswith("{"):
+        return "this JSON is no sharding plan, AutoParallel solution or graph of Inductor's memory simulator."
     return "this is no graph format that fxlens reads, such as a pickled GraphModule, print_readable() text or a log."
 
 

@@ -4,9 +4,11 @@ python -m tests.fxlens.readers.fuzz --seconds 600 --seed 1 [--keep FOLDER] [MORE
 """
 
 import argparse
+import copy
 import gzip
 import io
 import itertools
+import json
 import random
 import re
 import sys
@@ -56,7 +58,7 @@ def seeds(more=()):
         for path in sorted(_TESTS.rglob("*"))
         if path.parent.name != "dump_data" and "data" in str(path.relative_to(_TESTS).parent)
     )
-    for path in itertools.chain(others, more):
+    for path in itertools.chain(others, sorted(_TESTS.parent.glob("samples/graphs/*")), more):
         if path.is_file() and path.stat().st_size < 200_000:
             found[str(path)] = {path.name: path.read_bytes()}
     return {name: upload for name, upload in found.items() if _is_readable(upload)}
@@ -115,9 +117,33 @@ def _damaged(data, chance):
                 content = old.read(name)
                 new.writestr(name, _damaged(content, chance) if name.endswith(("pkl", "json")) else content)
         return packed.getvalue()
+    if data.startswith(b"{") and chance.random() < 0.7:
+        return _with_other_values(data, chance)
     for _ in range(chance.choice([1, 1, 2, 5, 20])):
         data = _changed(data, chance)
     return data
+
+
+def _with_other_values(data, chance):
+    """Keeps JSON well formed and mostly well typed, so that the damage gets as far as the passes."""
+    document = json.loads(data)
+    places = {}
+    pending = [(document, "")]
+    for holder, outer in pending:
+        for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
+            field = key if isinstance(holder, dict) else outer
+            places.setdefault((field, type(value)), []).append((holder, key, value))
+            if isinstance(value, dict | list):
+                pending.append((value, field))
+    for _ in range(chance.choice([1, 2, 4]) if places else 0):
+        alike = chance.choice(list(places.values()))
+        holder, key, value = chance.choice(alike)
+        odd = {int: [-1, 0, 3, 2**62], str: ["", "?", "s9//0"], list: [[], value * 2 if type(value) is list else []]}
+        if isinstance(holder, dict) and chance.random() < 0.3:
+            holder.pop(key, None)
+        else:
+            holder[key] = copy.deepcopy(chance.choice([chance.choice(alike)[2], *odd.get(type(value), [])]))
+    return json.dumps(document).encode()
 
 
 def _changed(data, chance):

@@ -90,6 +90,22 @@ def test_the_fx_graph_supplies_input_sizes_and_the_runnable_one_hints(tmp_path):
     assert inductor_estimate(joined).peak_bytes == truth()[1]["inductor_peak"]
 
 
+def test_files_named_one_by_one_are_joined_like_their_folder(root):
+    [folder] = root.glob("torch_compile_debug/*/*/*backward*")
+    named, together = fxlens.load(*sorted(folder.iterdir())), fxlens.load(folder)
+    assert at_stage(named, "post_fusion") == at_stage(together, "post_fusion")
+    assert all(graph.dims == truth()[1]["dims"] for graph in named.graphs)
+
+
+def test_a_trace_beside_its_tlparse_folder_is_read_once(tmp_path):
+    write(tmp_path, {name: content for name, content in files().items() if name.startswith(("trace/", "tlparse/"))})
+    assert substance(fxlens.load(tmp_path)) == substance(fxlens.load(tmp_path / "trace"))
+
+
+def test_lines_that_ray_left_out_are_pointed_out():
+    assert "RAY_DEDUP_LOGS" in read(dump("stderr.log") + "(Worker pid=7) Hello [repeated 3x across cluster]").notes[0]
+
+
 def test_files_of_another_graph_are_not_joined(tmp_path):
     other = {name: dump("forward_1.0", name) for name in ("fx_graph_readable.py", "output_code.py")}
     write(tmp_path, other | {"ir_post_fusion.txt": dump("backward_2.1", "ir_post_fusion")})
