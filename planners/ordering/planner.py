@@ -161,7 +161,7 @@ class _Planner:
         unknown = by_inductor.unknown_sizes if by_inductor else self._profile.unknown_sizes
         ordering = Ordering(self._model, None, methods, search.bound, None, unknown, list(self._notes(order)))
         peak = self._peak(order)
-        if peak < search.bound:
+        if peak < search.problem.peak(post_order(order, search.problem.before)):
             ordering.lower_bound_bytes = 0
             ordering.notes.append("This graph needs less than the bound's model of it allows, so there is no bound.")
         elif peak == search.bound and not unknown:

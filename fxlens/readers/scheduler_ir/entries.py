@@ -10,6 +10,7 @@ HEADER = re.compile(r"^[ \t]*(\w+): ((?=\w*SchedulerNode|Fused)\w+)\(([\w,]*)\)[
 _ASSIGNMENT = re.compile(r"(\w+)(?:\.([\w.]+(?:\[\d+\])?))? =(?: |$)")
 _BUFFER = re.compile(r"(\w+): (\w+)$")
 _LOOP_LINE = re.compile(r"\w+ = |def \w+\(self|return\b")
+_INDEXED = re.compile(r"MemoryDep\('([^']*)'")
 _BANNERS = {"BEFORE FUSION": "pre_fusion", "AFTER FUSION": "post_fusion"}
 _LISTS = {"writes", "unmet_dependencies", "met_dependencies", "users", "aliases", "mutations"}
 _KEPT = {*_LISTS, "layout", "sizes", "node.kernel"}
@@ -30,6 +31,8 @@ class Entry:
     """The IR class of each output."""
     operations: list[str] = field(default_factory=list)
     """The calls in its loop body, each from the operator's name on."""
+    loop: list[str] | None = None
+    """The lines of its loop body, kept only where it reads one input in several ways."""
     members: list[Entry] = field(default_factory=list)
     parts_seen: int = 0
     outputs_closed: bool | None = None
@@ -143,6 +146,8 @@ class _Scanner:
         elif line.endswith((" code:", " multi template buffer")):
             self.section = "kernel"
         elif self.section == "loop":
+            if entry.loop is not None:
+                entry.loop.append(line)
             if (call := line.partition(" = ops.")[2]) and not call.startswith("load("):
                 entry.operations.append(call)
             return bool(call or _LOOP_LINE.match(line))
@@ -171,6 +176,8 @@ class _Scanner:
             entry.buffers[buffer[1]] = buffer[2]
         elif line.endswith("_loop_body:"):
             self.section = "loop"
+            inputs = _INDEXED.findall(entry.fields.get((entry.name, "met_dependencies"), ""))
+            entry.loop = [] if len(set(inputs)) < len(inputs) else None
         else:
             return False
         return True

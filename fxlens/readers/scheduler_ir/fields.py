@@ -63,6 +63,22 @@ def parse_accesses(text: str) -> list[tuple[str, str]]:
     ]
 
 
+def last_loads(loop: list[str]) -> dict[str, Dim | None]:
+    """For each buffer that a loop body loads, the elements touched by the last index that it is newly loaded at."""
+    assigned: dict[str, str] = {}
+    loads: dict[tuple[str, str], None] = {}
+    for line in loop:
+        name, _, expression = line.partition(" = ")
+        words = expression.split("'")
+        if len(words) == 3 and words[0] == "self.get_index(":
+            assigned[name] = assigned.get(words[1], "")
+        elif len(words) == 3 and words[0] == "ops.load(":
+            loads[words[1], assigned.get(words[2].strip(", )"), "")] = None
+        else:
+            assigned[name] = expression
+    return {buffer: _elements(f"{index} {assigned.get('var_ranges', '')}") for buffer, index in loads}
+
+
 @lru_cache(maxsize=4096)
 def _elements(access: str) -> Dim | None:
     """The product of the ranges that the index uses, from `, 64*c0 + c1, {c0: 8, c1: 64})`."""

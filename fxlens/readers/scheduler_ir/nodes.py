@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from fxlens.model import Edge, Node, Value, ValueKind
 from fxlens.model.scheduler import BufferFacts
 from fxlens.readers.scheduler_ir.entries import Entry
-from fxlens.readers.scheduler_ir.fields import parse_accesses, parse_dependencies, parse_layout
+from fxlens.readers.scheduler_ir.fields import last_loads, parse_accesses, parse_dependencies, parse_layout
 
 QUOTED = re.compile(r"'([^']*)'")
 _KINDS = {"MultiOutputLayout": ValueKind.TUPLE, "NoneLayout": ValueKind.OTHER}
@@ -52,6 +52,9 @@ def _node(entry: Entry, layouts: dict[str, str]) -> Node:
     ]
     if members:
         _take_last_accesses(reads, members)
+    elif entry.loop:
+        last = last_loads(entry.loop)
+        reads.sort(key=lambda edge: edge.met and edge.value in last and edge.elements == last[edge.value])
     return Node(entry.name, entry.node_class, _target(entry), reads=reads, outputs=outputs, members=members)
 
 
@@ -82,11 +85,12 @@ def _output(entry: Entry, name: str, ir_class: str, layouts: dict[str, str]) -> 
 
 def _take_last_accesses(reads: list[Edge], members: list[Node]) -> None:
     """The dump sorts a fused node's accesses, but Inductor sizes an input by the last one, in its members' order."""
-    first_seen: dict[tuple[str, object], int] = {}
-    for at, member in enumerate(members):
-        for edge in member.reads:
-            first_seen.setdefault((edge.value, edge.elements), at)
-    reads.sort(key=lambda edge: first_seen.get((edge.value, edge.elements), 0) + 1 if edge.met else 0)
+    turn: dict[tuple[str, object], int] = {}
+    for member in members:
+        own = dict.fromkeys((edge.value, edge.elements) for edge in reversed(member.reads))
+        for access in reversed(own):
+            turn.setdefault(access, len(turn) + 1)
+    reads.sort(key=lambda edge: turn.get((edge.value, edge.elements), 0) if edge.met else 0)
 
 
 def label(operators: Iterable[str]) -> str | None:

@@ -133,6 +133,24 @@ def test_triton_code_templates_and_nested_foreach_and_grouped_nodes():
     assert [value.name for value in grouped.outputs] == ["buf4", "buf5"]
 
 
+def test_a_saved_input_counts_with_the_access_that_the_loop_makes_last():
+    accesses = "MemoryDep('div', 4*c0, {c0: 128}), MemoryDep('div', c0, {c0: 512})"
+    loop = """div_layout = FixedLayout('cpu', torch.float32, size=[128, 4], stride=[4, 1])
+        class op0_loop_body:
+        var_ranges = {p0: 128, p1: 4}
+        index0 = 4*p0 + p1
+        index1 = 4*p0
+        def body(self, ops):
+        get_index = self.get_index('index%d')
+        load = ops.load('div', get_index)
+        get_index_1 = self.get_index('index%d')
+        load_1 = ops.load('div', get_index_1)
+        return None"""
+    text = block("op0", "SchedulerNode(ComputedBuffer)", extra=loop)
+    text = text.replace(".met_dependencies = []", f".met_dependencies = [{accesses}]")
+    assert [inductor_estimate(read(text % turn)).charges[0].freed for turn in [(0, 1), (1, 0)]] == [512, 2048]
+
+
 def test_in_pytorch_2_4_a_node_is_its_own_buffer():
     graph = read((DATA / "torch_2_4.txt").read_text())
     kernel, part, fused = graph.nodes
