@@ -43,13 +43,10 @@ def main():
     keep("export.txt", program.graph_module, str(program))
     keep("listing.txt", program.graph_module, str(program.graph))
     torch.export.save(program, DATA / "model.pt2")
-    loaded = torch.export.load(DATA / "model.pt2").graph_module
-    keep("loaded.txt", loaded, loaded.code)
     with zipfile.ZipFile(DATA / "model.pt2") as archive:
         graph = scrubbed(archive.read("serialized_exported_program.json").decode())
     with zipfile.ZipFile(DATA / "model.pt2", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("serialized_exported_program.json", graph)
-    expected["model.pt2"] = expected["loaded.txt"]
     layers = Net().layers
     traced = torch.fx.symbolic_trace(layers)
     keep("traced.pkl", traced, pickle.dumps(traced))
