@@ -12,6 +12,7 @@ from planners.strides import Layouts, channels_last, contiguous, same_layout, vi
 
 _GETITEM = ("operator.getitem", "_operator.getitem")
 _RESULT_FIELDS = {"values": 0, "indices": 1}
+_PAIR_WITH_DIM = ("max", "min", "median", "nanmedian")
 _NO_TENSOR = (ValueKind.SCALAR, ValueKind.OTHER)
 _LAYOUT_DECIDES = {"reshape", "reshape_as", "flatten", "contiguous", "ravel"}
 
@@ -179,6 +180,8 @@ class _FxTracer:
         found = self._found
         picks = self._picks.get(value.name, {})
         results = effect.results if effect and effect.results not in ("T", "L", "?") else ""
+        if not results and op_name(node) in _PAIR_WITH_DIM:
+            results = "TT"
         count = len(value.items) or len(results)
         picks = {item % count if count else item: pick for item, pick in picks.items()}
         parts = found.parts[value.name] = {}

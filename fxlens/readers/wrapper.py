@@ -63,6 +63,11 @@ class _Wrapper:
         self._numbers = {variable: int(number) for variable, number in _EXAMPLE_NUMBER.findall(examples)}
         self._latest: dict[str, WrapperStep] = {}
         self._tensors: set[str] = set()
+        self._passed: set[str] = set()
+        """The arguments of the partition that is about to run, or is running."""
+        self._borrowed: set[str] = set()
+        """Those of them that the caller still holds."""
+        self._in_partition = False
         self._read_function("call")
         if not self.steps or self.steps[-1].action != "return":
             raise Unreadable(name, "the generated `call` function is cut off before its return.")
@@ -78,19 +83,24 @@ class _Wrapper:
                 continue
             try:
                 for statement in ast.parse(line).body:
-                    self._read(statement, line.endswith("# reuse"), outermost=function == "call")
+                    self._read(statement, line.endswith("# reuse"))
             except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
                 if re.match(r"buf\d+ = |return\b", line):
                     raise Unreadable(self._name, "this line of the generated code is not whole.", number) from error
 
-    def _read(self, statement: ast.stmt, reuse: bool, outermost: bool) -> None:
+    def _read(self, statement: ast.stmt, reuse: bool) -> None:
+        outermost = not self._in_partition
         match statement:
             case ast.Assign([ast.Tuple(targets)], ast.Name("args")):
                 for variable in (target.id for target in targets if isinstance(target, ast.Name) and outermost):
                     self._add_input(variable)
-            case ast.Assign(_, ast.Call(ast.Subscript(ast.Attribute(attr="partitions"), ast.Constant(number)))):
-                if f"partition_{number}" in self._functions:
-                    self._read_function(f"partition_{number}")
+            case ast.Assign([ast.Name(variable)], ast.List(items)) if variable.startswith("partition"):
+                self._passed = {item.id for item in items if isinstance(item, ast.Name)}
+                self._borrowed = set(self._passed)
+            case ast.Assign(
+                [results], ast.Call(ast.Subscript(ast.Attribute(attr="partitions"), ast.Constant(int(number))))
+            ) if outermost:
+                self._read_partition(number, {node.id for node in ast.walk(results) if isinstance(node, ast.Name)})
             case ast.Assign([ast.Name(variable)], ast.Name(origin)) if _SYMBOL.fullmatch(variable):
                 if origin in self._numbers:
                     self.dims[variable] = self._numbers[origin]
@@ -105,6 +115,16 @@ class _Wrapper:
             case ast.Return(results) if outermost:
                 listed = results.elts if isinstance(results, ast.Tuple | ast.List) else [results]
                 self.steps.append(WrapperStep("return", uses=[_base(result) or "" for result in listed]))
+
+    def _read_partition(self, number: int, results: set[str]) -> None:
+        if f"partition_{number}" not in self._functions:
+            raise Unreadable(self._name, f"the generated code calls partition_{number}, and does not define it.")
+        start, self._in_partition = len(self.steps), True
+        self._read_function(f"partition_{number}")
+        # What it neither deleted nor returned goes with its frame.
+        own = self._passed | {step.name for step in self.steps[start:]}
+        self._free(sorted(own - results - {step.name for step in self.steps[start:] if step.action == "free"}))
+        self._passed, self._borrowed, self._in_partition = set(), set(), False
 
     def _add(self, step: WrapperStep) -> None:
         self.steps.append(step)
@@ -122,7 +142,11 @@ class _Wrapper:
         self._add(WrapperStep("input", variable, **(_layout(example) if isinstance(example, ast.Call) else {})))
 
     def _free(self, variables: list[str]) -> None:
-        self.steps += [WrapperStep("free", variable) for variable in variables if variable in self._tensors]
+        for variable in variables:
+            if variable in self._passed and not self._in_partition:
+                self._borrowed.discard(variable)
+            elif variable in self._tensors and variable not in self._borrowed:
+                self.steps.append(WrapperStep("free", variable))
 
     def _describe(self, variable: str, shape: tuple[Dim, ...] | None, stride: tuple[Dim, ...] | None) -> None:
         """An assertion has the symbolic sizes, where the example input has their values."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from fxlens.collector import collector_paused
 from fxlens.model import Graph
 from planners.memory.compiled.buffers import buffer_plan
 from planners.memory.compiled.predict import predict
@@ -27,6 +28,7 @@ def reordered(graph: Graph, positions: Sequence[int]) -> Graph:
     return replace(graph, nodes=[graph.nodes[at] for at in positions], wrapper=[])
 
 
+@collector_paused()
 def profile_or_reason(graph: Graph) -> tuple[MemoryProfile | None, str]:
     """The profile, or else what to type in or upload to get one."""
     if not graph.nodes:
@@ -116,6 +118,7 @@ def _notes(graph: Graph, ledger: Ledger) -> list[str]:
 
 
 def runs_ahead(graph: Graph) -> bool:
+    """Whether a node comes before something that it needs."""
     return any(needed and max(needed) > at for at, needed in enumerate(graph.index.predecessors))
 
 

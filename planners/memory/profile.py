@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from itertools import accumulate
+from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 CATEGORIES = ("saved", "temporary", "communication", "output")
 
 
-class Block(Struct, gc=False):
+class Block(Struct, gc=False, array_like=True):
     """One storage, and the stretch of the order in which it is alive. Nodes are known by position.
 
     Where compiled code hands a storage on from one buffer to the next, each of them has a block.
@@ -45,6 +47,17 @@ class MemoryProfile(Struct):
     """eager: node by node; wrapper: a replay of the generated code; predicted: what Inductor would generate;
     inductor: Inductor's own estimate, for a file that holds nothing more."""
     resident_by_device: dict[str | None, int] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle would take several times as long over 100,000 blocks."""
+        try:
+            return _unpacked, (msgspec.msgpack.encode(self),)
+        except (OverflowError, UnicodeError):
+            return MemoryProfile, msgspec.structs.astuple(self)
+
+
+def _unpacked(packed: bytes) -> MemoryProfile:
+    return msgspec.msgpack.decode(packed, type=MemoryProfile)
 
 
 def curve_of(blocks: Iterable[Block], length: int) -> list[int]:

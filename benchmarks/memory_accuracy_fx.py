@@ -1,0 +1,78 @@
+"""Our peaks for FX graphs against real runs, node by node.
+
+python -m benchmarks.memory_accuracy_fx [MODEL...]
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+
+from benchmarks import zoo
+from benchmarks.memory_accuracy import percent
+from benchmarks.node_by_node import measured_curve
+from fxlens.capturing.live import bundle_of
+from fxlens.model import Graph
+from fxlens.readers import read_sources
+from fxlens.readers.source import Source
+from planners.memory import memory_profile
+
+MODELS = ("gpt2", "bert", "phi", "t5", "whisper", "resnet", "densenet", "mobilenet_v2")
+COLUMNS = ("live graph", "text with strides", "text without")
+
+
+def readings(module: Any) -> list[Graph]:
+    texts = [module.print_readable(print_output=False, include_stride=strides) for strides in (True, False)]
+    printed = [read_sources([Source.from_text("graph.txt", text)]) for text in texts]
+    return [bundle.graphs[0] for bundle in (bundle_of(module), *printed)]
+
+
+def runs(model: str) -> Iterator[tuple[str, list[Graph], list[int]]]:
+    """Dynamo's graph of a training step, and the forward and the backward ATen graph."""
+    found = []
+
+    def measuring(stage: str) -> Callable[[Any, list[Any]], Any]:
+        def compiler(module: Any, examples: list[Any]) -> Any:
+            graphs = readings(module)
+
+            def run(*inputs: Any) -> Any:
+                # Each gets a storage of its own, as a graph alone does not say what its inputs are views of.
+                own = [_copy(given) if isinstance(given, torch.Tensor) else given for given in inputs]
+                found.append((stage, graphs, measured_curve(module, own, backward=stage == "backward")))
+                return module(*inputs)
+
+            return run
+
+        return compiler
+
+    def backend(module: Any, examples: list[Any]) -> Any:
+        found.append(("dynamo", readings(module), measured_curve(module, [_copy(given) for given in examples])))
+        return aot_autograd(fw_compiler=measuring("forward"), bw_compiler=measuring("backward"))(module, examples)
+
+    specimen = zoo.build(model)
+    torch.compiler.reset()
+    torch.compile(specimen.loss, backend=backend, fullgraph=True)(specimen.inputs).backward()
+    yield from found
+
+
+def _copy(tensor: Any) -> Any:
+    reach = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    flat = tensor.detach().as_strided([reach + 1 if tensor.numel() else 0], [1])
+    return flat.clone().as_strided(tensor.shape, tensor.stride())
+
+
+def main() -> None:
+    print(f"| model | graph | nodes | measured bytes | {' | '.join(COLUMNS)} |\n|---|---|{'--:|' * 5}")
+    for model in sys.argv[1:] or MODELS:
+        for stage, graphs, curve in runs(model):
+            errors = []
+            for profile in map(memory_profile, graphs):
+                floor = " (floor)" if profile and profile.unknown_sizes else ""
+                errors.append(percent(profile.peak_bytes / max(curve) - 1) + floor if profile else "none")
+            print(f"| {model} | {stage} | {len(curve)} | {max(curve):,} | {' | '.join(errors)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

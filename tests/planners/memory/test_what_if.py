@@ -1,0 +1,100 @@
+"""Each change is also made to the real program, which is then measured."""
+
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from benchmarks.node_by_node import measured_curve
+from planners.memory import memory_profile, reordered, what_if
+from planners.memory.recompute import Recomputer
+from planners.memory.timeline import Timeline
+from tests.planners.memory.traced import printed
+
+X = torch.randn(16, 32)
+
+
+def traced(function, x=X, mode="fake"):
+    return make_fx(function, tracing_mode=mode)(x)
+
+
+def measured(function, x=X):
+    return max(measured_curve(traced(function, x), [x]))
+
+
+def scores(x):
+    return (x @ x.t()).softmax(-1) @ x
+
+
+def keeps(x):
+    idle = x.repeat(4, 1)
+    total = idle.sum()
+    large = (x * total).repeat(8, 1).sin().sum()
+    return (idle * large).sum()
+
+
+def recomputes(x):
+    total = x.repeat(4, 1).sum()
+    large = (x * total).repeat(8, 1).sin().sum()
+    return (x.repeat(4, 1) * large).sum()
+
+
+def recomputer(function):
+    graph = printed(traced(function))
+    timeline = Timeline.of(graph, memory_profile(graph))
+    return Recomputer(timeline), {block.name: block for block in timeline.blocks}
+
+
+def test_another_size():
+    graph = printed(traced(scores, mode="symbolic"))
+    rows, columns = graph.nodes[0].outputs[0].shape
+    assert what_if.size_symbols(graph) == sorted([rows, columns])
+    peaks = what_if.peak_against(what_if.with_sizes(graph, {columns: 32}), rows, [8, 100])
+    assert peaks == {size: (measured(scores, torch.randn(size, 32)), size * 32 * 4) for size in (8, 100)}
+
+
+def test_another_dtype():
+    graph = what_if.with_dtype(printed(traced(scores)), "f32", "bf16")
+    assert memory_profile(graph).peak_bytes == measured(scores, X.bfloat16())
+
+
+def test_a_moved_node_takes_its_users_along():
+    def function(x):
+        early = x.repeat(4, 1).t()
+        return x.repeat(8, 1).sin().sum() * early
+
+    module = traced(function)
+    graph = printed(module)
+    order, carried = what_if.moved(what_if.needs_of(graph), 1, graph.index.position["sum_1"])
+    nodes = list(module.graph.nodes)
+    for at in order[:-1]:
+        nodes[-1].prepend(nodes[at])
+    module.graph.lint()
+    assert carried == 1
+    assert memory_profile(reordered(graph, order)).curve == measured_curve(module, [X])
+    assert max(measured_curve(module, [X])) < measured(function)
+
+
+def test_the_best_recomputation_gives_the_peak_of_the_rewritten_program():
+    best, *_ = recomputer(keeps)[0].best()
+    assert (best.block.name, best.peak_bytes) == ("repeat", measured(recomputes))
+    assert best.peak_bytes < measured(keeps)
+
+
+def test_recomputing_keeps_the_producers_inputs_alive():
+    def function(x):
+        idle = x.repeat(4, 1).sin()
+        return idle * (x * idle.sum()).repeat(8, 1).sin().sum()
+
+    planner, blocks = recomputer(function)
+    assert planner.best() == []
+    assert [block.name for block in planner.plan(blocks["sin"]).prolonged] == ["repeat"]
+
+
+def test_random_and_overwritten_tensors_are_not_recomputed():
+    def function(x):
+        noise, changed = torch.rand_like(x), x.sin()
+        changed.add_(1)
+        return x.repeat(8, 1).sin().sum() * noise * changed
+
+    planner, blocks = recomputer(function)
+    assert "random" in planner.plan(blocks["rand_like"])
+    assert "overwritten" in planner.plan(blocks["sin"])
