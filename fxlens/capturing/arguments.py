@@ -1,5 +1,6 @@
 """The targets and arguments of live FX nodes, spelled as generated code spells them."""
 
+import builtins
 import enum
 import math
 from collections.abc import Callable
@@ -25,6 +26,8 @@ def target_name(target: Any) -> str:
         name = _get_qualified_name(target)
     except (AttributeError, RuntimeError):  # A lambda without source, or a callable object.
         name = getattr(target, "__qualname__", type(target).__qualname__)
+    if getattr(builtins, name, None) is target:
+        return f"builtins.{name}"
     return name[1:] if name.startswith("_operator.") else name.removeprefix("torch.ops.")
 
 

@@ -55,7 +55,7 @@ class BufferReader:
         facts.layout = type(layout).__name__
         facts.unaligned = name in getattr(self._lowering, "unaligned_buffers", ())
         if facts.layout == "MultiOutputLayout":
-            return Value(name, ValueKind.TUPLE, buffer=facts)
+            return Value(name, ValueKind.TUPLE, device=layout.device and str(layout.device), buffer=facts)
         if facts.layout == "NoneLayout" or not hasattr(layout, "dtype"):
             return Value(name, ValueKind.OTHER, buffer=facts)
         shape, stride = self.symbols.dims(layout.size), self.symbols.dims(layout.stride)

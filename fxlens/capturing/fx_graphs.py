@@ -122,10 +122,11 @@ class _Copier:
         settings = {key: self._inert(item) for key, item in vars(module).items() if key[0] != "_" and _is_plain(item)}
         tensors = {
             key: f"{dtype_name(tensor.dtype)}[{', '.join(map(str, tensor.shape))}]"
-            for key, tensor in (*module.named_parameters(), *module.named_buffers())
+            for key, tensor in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))
             if not torch.nn.parameter.is_lazy(tensor)
         }
-        return ModuleRecord(f"{type(module).__module__}.{type(module).__qualname__}", settings, tensors)
+        children = {key: self._module(child) for key, child in module.named_children()}
+        return ModuleRecord(f"{type(module).__module__}.{type(module).__qualname__}", settings, tensors, children)
 
 
 def _is_plain(setting: object) -> bool:
@@ -137,6 +138,7 @@ def _is_plain(setting: object) -> bool:
 def _describe_input(node: Node, live: torch.fx.Node, example: Any) -> None:
     """Dynamo knows the expression that each input came from."""
     source = getattr(live.meta.get("grapharg"), "source", None) or getattr(live, "_dynamo_source", None)
+    node.module = None  # Dynamo notes the module that first used the input, which need not own it.
     if source is None or not isinstance(example, torch.Tensor):
         return
     try:

@@ -57,7 +57,7 @@ class FxPasses(threading.local):
     def _finished_by_hand(self, call: Call) -> Steps:
         scopes = self._stages.scopes
         if scopes and scopes[-1].stage == "dynamo" and (name := _calling_pass()):
-            self._check(getattr(call.args[0], "owning_module", call.args[0]), name)
+            self._check(scopes[-1].module, name)
         yield
 
     def _check(self, module: Any, name: str) -> None:

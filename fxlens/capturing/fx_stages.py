@@ -106,6 +106,9 @@ class FxStages:
 
     def _stray(self, live: Any, scope: Scope | None) -> Scope:
         """A graph that the user's own code was working on."""
+        if live in self._copies:
+            earlier = self._copies[live][1]
+            return Scope(live, earlier.name, earlier.stage or "", earlier.phase, earlier.compile_id)
         if scope is None:
             return Scope(live, "crashed", "", None, None)
         return Scope(live, scope.name, scope.stage, scope.phase, scope.compile_id)
@@ -120,7 +123,7 @@ class FxStages:
         wiring, graph = self._copies.get(_fx_graph_of(scope.module), (None, None))
         if graph is not None and wiring == fx_wiring(scope.module):
             return graph
-        return self._record(scope, "the backend" if scope.stage == "dynamo" else None)
+        return self._record(scope, "the backend" if scope.stage in ("dynamo", "aot") else None)
 
     def _within(self, scope: Scope) -> Steps:
         self.scopes.append(scope)
@@ -207,7 +210,7 @@ class FxStages:
                 self.blame(scope.recorded[-1], call.error)
             self.record_crash(call.error, scope)
         elif not any(graph.kind == "scheduler" for graph in scope.recorded):
-            self.recording.note("Inductor scheduled a graph in another process, where capture could not see it.")
+            self.recording.note("A compile has no scheduler graphs: Inductor may have run it in another process.")
 
     def _export(self, call: Call) -> Steps:
         from fxlens.capturing.fx_graphs import exported_graph

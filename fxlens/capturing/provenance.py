@@ -22,8 +22,10 @@ def module_of(node: Any) -> str | None:
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
     if not stack:
         return str(node.target) if node.op == "call_module" else None
-    innermost = next(reversed(stack.values()))
-    return module_path(innermost[0]) if isinstance(innermost, tuple) else None
+    paths = [entry[0] for entry in stack.values() if isinstance(entry, tuple)]
+    # A module that a library keeps in a global has no place in the model, so its caller stands for it.
+    placed = [path for path in paths if "__import_" not in path] or paths
+    return module_path(placed[-1]) if placed else None
 
 
 @lru_cache(maxsize=4096)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 
+from fxlens.capturing.crashes import describe
 from fxlens.capturing.environment import declare_process, workspace_settings
 from fxlens.model import Bundle, Graph
 from fxlens.saved import with_saved_storage
@@ -21,7 +22,12 @@ class Recording:
         self._inductor_compiles: set[str | None] = set()
 
     def bundle(self) -> Bundle:
-        return Bundle(with_saved_storage(list(self.graphs)), self.name, list(self.notes))
+        graphs = list(self.graphs)
+        try:
+            graphs = with_saved_storage(graphs)
+        except Exception as fault:  # It only refines the graphs, and must not cost the user the file.
+            self.note(f"Which saved tensors share storage is unknown, because capture failed with {describe(fault)}")
+        return Bundle(graphs, self.name, list(self.notes))
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -42,11 +48,11 @@ class Recording:
 
     def discard(self, graphs: list[Graph]) -> None:
         unwanted = set(map(id, graphs))
-        if unwanted:
-            self.graphs = [graph for graph in self.graphs if id(graph) not in unwanted]
+        self.graphs = [graph for graph in self.graphs if id(graph) not in unwanted]
         for compile_id in {graph.compile_id for graph in graphs if graph.compile_id}:
-            self._compiles.pop(compile_id, None)
-            self._aot_counts.pop(compile_id, None)
+            self._compiles[compile_id] = [graph for graph in self._compiles[compile_id] if id(graph) not in unwanted]
+            if not self._compiles[compile_id]:
+                self._aot_counts.pop(compile_id, None)
 
     def find(self, compile_id: str | None, stage: str, phase: str | None = None) -> Graph | None:
         stages = self._compiles.get(compile_id or "", [])

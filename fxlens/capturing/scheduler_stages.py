@@ -54,7 +54,7 @@ class SchedulerStages(threading.local):
     def _scheduling(self, call: Call) -> Steps:
         lowering = sys.modules["torch._inductor.virtualized"].V.graph
         scope = self._scope_of(lowering)
-        run = scope and _Run(call.args[0], lowering, scope)
+        run = None if scope is None else _Run(call.args[0], lowering, scope)
         outer, self._run = self._run, run
         yield
         self._run = outer
