@@ -21,6 +21,7 @@ def validate(graph: Graph, source: str) -> int:
         for body in level:
             count += len(body.nodes)
             limits.NODES.check(source, count)
+            _settle_results(body, source)
             _check_names(body, source)
             if _nests_deeper(body, deepest):
                 raise limits.NESTING.refusal(source)
@@ -40,6 +41,15 @@ def _check_names(graph: Graph, source: str) -> None:
         if len(distinct) < len(names):
             [(name, times)] = Counter(names).most_common(1)
             raise Unreadable(source, f"{times} {what} of one graph are named {name[:80]!r}.")
+
+
+def _settle_results(graph: Graph, source: str) -> None:
+    """An FX node for which a file lists no result gets an unknown one."""
+    for node in graph.nodes if graph.kind == "fx" else ():
+        if not node.outputs and node.op != "output":
+            node.outputs = [Value(node.name)]
+        elif node.outputs and (len(node.outputs) > 1 or node.outputs[0].name != node.name):
+            raise Unreadable(source, f"the FX node {node.name[:80]!r} must have one result, named as the node.")
 
 
 def _nests_deeper(graph: Graph, deepest: int) -> bool:

@@ -18,14 +18,19 @@ if TYPE_CHECKING:
 
 def read_paths(paths: Sequence[Path]) -> Bundle:
     """Files, folders and archives, as one upload. Bad input raises `Unreadable`."""
-    return _read([Path(path) for path in paths])
+    return _read([(str(path), Path(path)) for path in paths])
 
 
 def read_sources(sources: Sequence[Source]) -> Bundle:
-    return _read(sources)
+    """Sources whose names start with the same folder, as a browser sends one, are read as that folder."""
+    groups: dict[str | int, list[Source]] = {}
+    for at, source in enumerate(sources):
+        folder, slash, _ = source.name.partition("/")
+        groups.setdefault(folder if folder and slash else at, []).append(source)
+    return _read([(str(key) if len(group) > 1 else group[0].name, group) for key, group in groups.items()])
 
 
-def _read(inputs: Sequence[Path | Source]) -> Bundle:
+def _read(inputs: Sequence[tuple[str, Path | list[Source]]]) -> Bundle:
     # Imported here, so that importing one reader does not import all that uses it.
     from fxlens.readers.unpacking import Unpacker
     from fxlens.readers.upload import Upload
@@ -33,14 +38,15 @@ def _read(inputs: Sequence[Path | Source]) -> Bundle:
     if not inputs:
         raise Unreadable("the upload", "it holds no files.")
     upload = Upload()
-    name = ""
     with closing(Unpacker()) as unpacker, collector_paused(), warnings.catch_warnings():
         # Python's parser warns about odd text, such as `1if`, on the standard error stream.
         warnings.filterwarnings("ignore", module="<unknown>")
         try:
-            for item in inputs:
-                name = str(item) if isinstance(item, Path) else item.name
-                upload.add(name, unpacker.files_at(item) if isinstance(item, Path) else unpacker.files_in(item))
+            for name, item in inputs:
+                if isinstance(item, Path):
+                    upload.add(name, unpacker.files_at(item))
+                else:
+                    upload.add(name, unpacker.files_among(name, item) if len(item) > 1 else unpacker.files_in(item[0]))
             return upload.bundle()
         except MemoryError as error:
             raise Unreadable(name, "there is not enough memory to read it.") from error

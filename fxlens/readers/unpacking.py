@@ -72,6 +72,13 @@ class Unpacker:
         self._count()
         return self._outer(File(source, named=True))
 
+    def files_among(self, folder: str, sources: list[Source]) -> list[File]:
+        """For a folder that arrives as its files."""
+        self._outermost = folder
+        self._count(len(sources))
+        wanted = (source for source in sources if not _LITTER.search(source.name))
+        return [file for source in wanted for file in self._outer(File(source, named=False))]
+
     def _spooled_pipe(self, name: str, pipe: IO[bytes]) -> Source:
         start = self._spool.size
         while chunk := pipe.read(_CHUNK):

@@ -53,6 +53,7 @@ def test_unknown_fields_are_passed_over():
         (b'{"format":"fxlens","version":2,"bundle":7}', "version 2 .* upgrade"),
         (VERSION_ONE.replace('"version":1', '"version":2').encode(), "version 2 .* upgrade"),
         (VERSION_ONE.replace('"op":"output"', '"op":4').encode(), r"damaged.*nodes\[1\].op"),
+        (VERSION_ONE.replace('[{"name":"x","kind"', '[{"name":"y","kind"').encode(), "'x' must have one result"),
         (VERSION_ONE.replace('"name":"output"', '"name":"x"').encode(), "2 nodes .* named 'x'"),
         (VERSION_ONE.replace('["ref","x"]', '["seq",[' * 60 + "]]" * 60).encode(), "nest more than 50"),
         (VERSION_ONE.replace('["ref","x"]', '["seq",[' * 9000 + "]]" * 9000).encode(), "nest more than 50"),

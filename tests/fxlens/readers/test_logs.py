@@ -7,6 +7,8 @@ import pytest
 
 import fxlens
 from fxlens import Unreadable
+from fxlens.readers import read_sources
+from fxlens.readers.source import Source
 from planners.memory.inductor import inductor_estimate
 from tests.fxlens.readers.dumps import dump, files, read, substance, truth, write
 
@@ -95,6 +97,12 @@ def test_files_named_one_by_one_are_joined_like_their_folder(root):
     named, together = fxlens.load(*sorted(folder.iterdir())), fxlens.load(folder)
     assert at_stage(named, "post_fusion") == at_stage(together, "post_fusion")
     assert all(graph.dims == truth()[1]["dims"] for graph in named.graphs)
+
+
+def test_a_folder_from_a_browser_is_read_like_one_on_disk(root, monkeypatch):
+    sent = [Source.from_bytes(name, content) for name, content in files().items() if name.startswith("torch_compile")]
+    monkeypatch.chdir(root)
+    assert read_sources(sent[::-1]) == fxlens.load("torch_compile_debug")
 
 
 def test_a_trace_beside_its_tlparse_folder_is_read_once(tmp_path):
