@@ -19,7 +19,7 @@ from fxlens.readers import read_sources
 from fxlens.readers.source import Source
 from planners.memory import memory_profile
 
-MODELS = ("gpt2", "bert", "phi", "t5", "whisper", "resnet", "densenet", "mobilenet_v2")
+MODELS = ("resnet", "mobilenet_v2", "densenet", "gpt_neox", "phi", "whisper")
 COLUMNS = ("live graph", "text with strides", "text without")
 
 
@@ -29,8 +29,8 @@ def readings(module: Any) -> list[Graph]:
     return [bundle.graphs[0] for bundle in (bundle_of(module), *printed)]
 
 
-def runs(model: str) -> Iterator[tuple[str, list[Graph], list[int]]]:
-    """Dynamo's graph of a training step, and the forward and the backward ATen graph."""
+def runs(model: str) -> Iterator[tuple[str, list[Graph], list[list[int]]]]:
+    """Dynamo's graph of a training step, and the forward and the backward ATen graph, with a curve for each."""
     found = []
 
     def measuring(stage: str) -> Callable[[Any, list[Any]], Any]:
@@ -38,9 +38,10 @@ def runs(model: str) -> Iterator[tuple[str, list[Graph], list[int]]]:
             graphs = readings(module)
 
             def run(*inputs: Any) -> Any:
-                # Each gets a storage of its own, as a graph alone does not say what its inputs are views of.
-                own = [_copy(given) if isinstance(given, torch.Tensor) else given for given in inputs]
-                found.append((stage, graphs, measured_curve(module, own, backward=stage == "backward")))
+                real = measured_curve(module, inputs, backward=stage == "backward")
+                # Text does not say which saved tensors share a storage, so it is held to a run in which none do.
+                apart = measured_curve(module, [*map(_copy, inputs)], backward=True) if stage == "backward" else real
+                found.append((stage, graphs, [real, apart, apart]))
                 return module(*inputs)
 
             return run
@@ -48,7 +49,7 @@ def runs(model: str) -> Iterator[tuple[str, list[Graph], list[int]]]:
         return compiler
 
     def backend(module: Any, examples: list[Any]) -> Any:
-        found.append(("dynamo", readings(module), measured_curve(module, [_copy(given) for given in examples])))
+        found.append(("dynamo", readings(module), [measured_curve(module, [*map(_copy, examples)])] * 3))
         return aot_autograd(fw_compiler=measuring("forward"), bw_compiler=measuring("backward"))(module, examples)
 
     specimen = zoo.build(model)
@@ -66,12 +67,12 @@ def _copy(tensor: Any) -> Any:
 def main() -> None:
     print(f"| model | graph | nodes | measured bytes | {' | '.join(COLUMNS)} |\n|---|---|{'--:|' * 5}")
     for model in sys.argv[1:] or MODELS:
-        for stage, graphs, curve in runs(model):
+        for stage, graphs, curves in runs(model):
             errors = []
-            for profile in map(memory_profile, graphs):
+            for profile, curve in zip(map(memory_profile, graphs), curves, strict=True):
                 floor = " (floor)" if profile and profile.unknown_sizes else ""
                 errors.append(percent(profile.peak_bytes / max(curve) - 1) + floor if profile else "none")
-            print(f"| {model} | {stage} | {len(curve)} | {max(curve):,} | {' | '.join(errors)} |", flush=True)
+            print(f"| {model} | {stage} | {len(curves[0])} | {max(curves[0]):,} | {' | '.join(errors)} |", flush=True)
 
 
 if __name__ == "__main__":

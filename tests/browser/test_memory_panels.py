@@ -1,0 +1,74 @@
+import csv
+import re
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.driver import dashboard, new_page
+from tests.planners.memory.compiled_cases import DATA, MEASURED
+
+PLOT = ".st-key-memory_plot .js-plotly-plot"
+
+
+@pytest.fixture(scope="module")
+def url():
+    with dashboard(DATA / "dynamic_shapes") as address:
+        yield address
+
+
+def point_of(page, position):
+    """Where a position of the order lies on the screen."""
+    page.locator(PLOT).scroll_into_view_if_needed()
+    box = page.locator(f"{PLOT} .nsewdrag").bounding_box()
+    first, last = page.locator(PLOT).evaluate("chart => chart.layout.xaxis.range")
+    return box["x"] + box["width"] * (position - first) / (last - first), box["y"] + box["height"] / 2
+
+
+def test_the_plot_selects_zooms_and_holds_a_budget(browser, url):
+    page = new_page(browser)
+    page.goto(url)
+    panel = page.locator(".st-key-panel_memory")
+    expect(page.locator(PLOT)).to_contain_text("peak 121 KiB")
+    expect(panel).to_contain_text("(the peak)")
+    with page.expect_download() as download:
+        panel.get_by_role("button", name="CSV of these").click()
+    rows = csv.DictReader(Path(download.value.path()).read_text().splitlines())
+    assert sum(int(row["bytes"]) for row in rows) == MEASURED["dynamic_shapes", 0]
+
+    page.mouse.move(*point_of(page, 1))
+    expect(page.locator(f"{PLOT} .hovertext")).to_contain_text("op1")
+    page.mouse.click(*point_of(page, 1))
+    expect(panel).to_contain_text("Alive at op1: 2 tensors, 48 KiB")
+    expect(page.get_by_test_id("graph-canvas")).to_have_attribute("data-selected", "op1")
+
+    page.mouse.move(*point_of(page, 2))
+    page.mouse.down()
+    page.mouse.move(*point_of(page, 6), steps=4)
+    page.mouse.up()
+    expect(panel.get_by_role("button", name="Zoom out")).to_be_visible()
+    page.wait_for_function(f"document.querySelector('{PLOT}').layout.xaxis.range.join() === '1.5,6.5'")
+    panel.get_by_role("button", name="Zoom out").click()
+    page.wait_for_function(f"document.querySelector('{PLOT}').layout.xaxis.range.join() === '-0.5,8.5'")
+
+    panel.get_by_label("Budget").fill("lots")
+    page.keyboard.press("Enter")
+    expect(panel).to_contain_text("is not a size")
+    panel.get_by_label("Budget").fill("260KiB")
+    page.keyboard.press("Enter")
+    expect(panel).to_contain_text("First over the budget at op2")
+    panel.get_by_text("Against Inductor").click()
+    panel.get_by_role("button", name="Go to Inductor's peak").click()
+    expect(panel).to_contain_text("overwrites it in place")
+
+
+def test_what_if_the_size_or_the_dtype_changes(browser, url):
+    page = new_page(browser)
+    page.goto(f"{url}&panel=what_if")
+    panel = page.locator(".st-key-panel_what_if")
+    panel.get_by_role("radio", name="Size").click()
+    panel.get_by_label("Its value").fill("320")
+    page.keyboard.press("Enter")
+    expect(panel).to_contain_text("rises from 121 KiB to 962 KiB")  # Measured: 985,600 bytes.
+    panel.get_by_role("radio", name="Dtype").click()
+    expect(panel).to_contain_text(re.compile(r"The peak falls from 121 KiB to 60\.4 KiB"))
