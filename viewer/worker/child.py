@@ -4,6 +4,7 @@ import contextlib
 import gc
 import importlib
 import os
+import select
 import sys
 import tempfile
 import threading
@@ -15,9 +16,15 @@ from fxlens.errors import Unreadable
 from fxlens.limits import MIB
 from viewer.worker.messages import OUT_OF_MEMORY, Job, Reply, packed, receive, send, unpacked
 
-_PRELOADED = ("fxlens.readers", "planners.analysis")
-_KEPT_BYTES = 160 * MIB
-_KEPT_BYTES_WITH_TORCH = 480 * MIB
+_PRELOADED = (
+    "fxlens.readers.upload",
+    "fxlens.readers.fx_text",
+    "planners.analysis",
+    "planners.dependency",
+    "planners.memory",
+)
+_KEPT_BYTES = 140 * MIB
+_KEPT_BYTES_WITH_TORCH = 420 * MIB
 
 
 def main() -> None:
@@ -28,6 +35,8 @@ def main() -> None:
     os.dup2(2, 1)
     _end_with_server(lifeline)
     for name in _PRELOADED:
+        if os.name != "posix" or select.select([requests], [], [], 0)[0]:
+            break  # A job that already waits imports only what it needs.
         importlib.import_module(name)
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
@@ -124,10 +133,11 @@ def _watch_memory(cap: int, finished: threading.Event) -> None:
 
 
 def _resident_bytes() -> int:
-    """The present figure on Linux, the highest so far on macOS, and 0 where neither is known."""
+    """The present figure without mapped libraries on Linux, the highest so far on macOS, and 0 elsewhere."""
     if sys.platform == "linux":
         with open("/proc/self/statm") as figures:
-            return int(figures.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+            _, resident, shared, *_ = map(int, figures.read().split())
+        return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
     if sys.platform == "darwin":
         import resource
 
