@@ -40,7 +40,7 @@ def source_lines(bundle: Bundle, position: int, name: str) -> list[SourceLine]:
     return []
 
 
-def nodes_at_line(bundle: Bundle, file: str, line: int) -> list[tuple[int, list[str]]]:
+def nodes_at_line(bundle: Bundle, file: str, line: int | None) -> list[tuple[int, list[str]]]:
     """The nodes of every graph that came from one line of the user's code."""
     stages = Stages(bundle)
 

@@ -86,5 +86,5 @@ def _loop_when_opened(nodes: list[Node], opened: Collection[str]) -> list[str]:
         for part in group:
             needed = [producer.get(edge.value) for edge in (*part.reads, *shared) if not edge.met]
             digraph.add_edges_from((name, part.name) for name in needed if name not in (None, part.name))
-    looped = next((found for found in nx.strongly_connected_components(digraph) if len(found) > 1), set())
+    looped: set[str] = next((found for found in nx.strongly_connected_components(digraph) if len(found) > 1), set())
     return [part.name for group in parts.values() for part in group if part.name in looped]

@@ -48,9 +48,12 @@ class History:
         seen = f"It first appears in {stage_words(graph)}"
         if graph.after_pass:
             seen = f"{graph.after_pass} introduced it"
-        return Onset(
-            first, finding, before, f"{seen}: {stage_words(self._graphs[before])} {self._state(before, finding)}."
-        )
+        clean = [before]
+        if self._graphs[before].after_pass:
+            stage = next((at for at in self.stages.earlier(before) if not self._graphs[at].after_pass), None)
+            clean += [stage] if stage is not None and not self._same_fault(first, finding, stage) else []
+        states = ", and ".join(f"{stage_words(self._graphs[at])} {self._state(at, finding)}" for at in clean)
+        return Onset(first, finding, before, f"{seen}: {states}.")
 
     def repaired_in(self, position: int, finding: Finding) -> int | None:
         """The first later stage that is free of a fault, unless a stage proper, between passes, still has it."""

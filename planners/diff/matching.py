@@ -18,27 +18,36 @@ _NEAR = 24
 
 def match(before: Outline, after: Outline) -> list[int]:
     """For each item of `before`, its number in `after`, or MISSING."""
-    if (before.labels, before.constants, before.inputs) == (after.labels, after.constants, after.inputs):
-        return list(range(len(before.items)))
-    if (named := _by_name(before, after)) is not None:
-        return named
+    if len(before.items) == len(after.items):
+        for guess in (_by_place, _by_name):
+            if _keeps_every_edge(before, after, partner := guess(before, after)):
+                return partner
     matcher = _Matcher(before, after)
     matcher.run()
     return matcher.old.partner[:-1]
 
 
-def _by_name(before: Outline, after: Outline) -> list[int] | None:
-    """The pairing by name, if it keeps every edge: the graph was only reordered or fused."""
-    if len(before.items) != len(after.items):
-        return None
+def _by_place(before: Outline, after: Outline) -> list[int]:
+    """Right if the graph was only renumbered. A scheduler graph's inputs have no order, so their users tell them."""
+    count = len(before.graph.inputs)
+    old, new = (sorted(range(count), key=lambda at: (side.users[at], side.types[at])) for side in (before, after))
+    inputs = dict(zip(old, new, strict=True))
+    return [inputs.get(at, at) for at in range(len(before.items))]
+
+
+def _by_name(before: Outline, after: Outline) -> list[int]:
+    """Right if the graph was only reordered or fused."""
     numbers = {item.name: at for at, item in enumerate(after.items)}
-    partner = [*(numbers.pop(item.name, MISSING) for item in before.items), MISSING]
-    kept = not numbers and all(
-        (before.labels[at], before.constants[at]) == (after.labels[partner[at]], after.constants[partner[at]])
-        and after.arranged(partner[other] for other in inputs) == after.arranged(after.inputs[partner[at]])
-        for at, inputs in enumerate(before.inputs)
+    return [numbers.pop(item.name, MISSING) for item in before.items]
+
+
+def _keeps_every_edge(before: Outline, after: Outline, partner: list[int]) -> bool:
+    look_up = [*partner, MISSING].__getitem__
+    return MISSING not in partner and all(
+        (before.labels[old], before.constants[old]) == (after.labels[new], after.constants[new])
+        and after.arranged(map(look_up, before.inputs[old])) == after.arranged(after.inputs[new])
+        for old, new in enumerate(partner)
     )
-    return partner[:-1] if kept else None
 
 
 class _Half:
@@ -58,7 +67,7 @@ class _Half:
             self._users[producer] = {}
             for user in self.outline.users[producer]:
                 self._users[producer].setdefault(self.outline.labels[user], deque()).append(user)
-        return self._first_free(self._users[producer].get(label))
+        return self.first_free(self._users[producer].get(label))
 
     def index_twins(self) -> None:
         outline = self.outline
@@ -66,7 +75,7 @@ class _Half:
             self._twins.setdefault((outline.own[at], outline.arranged(outline.inputs[at])), deque()).append(at)
 
     def free_twins(self, own: int, inputs: Iterable[int]) -> list[int]:
-        return self._first_free(self._twins.get((own, self.outline.arranged(inputs))))
+        return self.first_free(self._twins.get((own, self.outline.arranged(inputs))))
 
     def past_free(self, starts: Iterable[int], links: list[list[int]]) -> Iterator[int]:
         """The items a few links from `starts`, going on only through items that have no partner."""
@@ -76,7 +85,7 @@ class _Half:
             yield from level
             level = [at for at in level if self.partner[at] == MISSING]
 
-    def _first_free(self, waiting: deque[int] | None) -> list[int]:
+    def first_free(self, waiting: deque[int] | None) -> list[int]:
         found: list[int] = []
         while waiting and len(found) < _CANDIDATES:
             if self.partner[at := waiting.popleft()] == MISSING:
@@ -93,19 +102,25 @@ class _Matcher:
 
     def run(self) -> None:
         self._pair_inputs()
-        self._pair_unique(lambda side: zip(side.above, side.below, strict=True))
         self._pair_unique(lambda side: zip(side.above, side.around, strict=True))
+        # In repeated layers, past and future can point to different layers. Weights must follow their users.
+        self._sweep_back()
+        self._pair_unique(lambda side: zip(side.above, side.below, side.types, strict=True))
         self._pair_unique(lambda side: zip(side.below, side.around, strict=True))
         self._pair_unique(lambda side: (label if label == "output" else None for label in side.labels))
         self.old.index_twins()
         self.new.index_twins()
-        self._sweep()
+        # Twins that look alike are often told apart by their users, so ties are left until those have partners.
+        self._sweep(break_ties=False)
+        self._sweep(break_ties=True)
+        self._pair_islands()
         for key in (
             lambda side: zip(side.around, side.own, side.types, strict=True),
             lambda side: zip((item.name for item in side.items), side.own, side.types, strict=True),
         ):
             if self._pair_unique(key):
-                self._sweep()
+                self._sweep(break_ties=True)
+        self._pair_gaps()
 
     def _pair(self, old: int, new: int) -> None:
         self.old.partner[old], self.new.partner[new] = new, old
@@ -132,23 +147,62 @@ class _Matcher:
             self._pair(*pair)
         return bool(pairs)
 
-    def _sweep(self) -> None:
+    def _sweep(self, break_ties: bool) -> None:
         for _ in range(2):
             for old in self.old.free():
-                if self.old.partner[old] == MISSING:
-                    self._pair_forward(old)
-            for old in reversed(range(len(self.before.items))):
-                self._pair_inputs_of(old)
+                self._pair_forward(old, break_ties)
+            self._sweep_back()
 
-    def _pair_forward(self, old: int) -> None:
-        candidates = _siblings(old, self.old, self.new) or self._further_on(old)
-        for new in sorted(candidates, key=lambda new: (self._likeness(old, new), -new), reverse=True):
-            likeness = self._likeness(old, new)
-            if all(
-                self._likeness(rival, new) <= likeness for rival in _siblings(new, self.new, self.old) if rival != old
-            ):
-                self._pair(old, new)
-                return
+    def _sweep_back(self) -> None:
+        for old in reversed(range(len(self.before.items))):
+            self._pair_inputs_of(old)
+
+    def _pair_forward(self, old: int, break_ties: bool) -> None:
+        """A candidate is passed over if another item of the earlier graph has a better claim to it."""
+
+        def score(one: int, other: int) -> tuple[int, ...]:
+            same_name = break_ties and self.before.items[one].name == self.after.items[other].name
+            return (*self._likeness(one, other), same_name)
+
+        own, candidates = self.before.own[old], _siblings(old, self.old, self.new)
+        if all(self.after.own[new] != own for new in candidates):
+            further = list(dict.fromkeys(self._further_on(old)))
+            candidates = [new for new in further if self.after.own[new] == own] or candidates or further
+        ranked = sorted(((score(old, new), -new) for new in candidates), reverse=True)
+        for place, (best, negated) in enumerate(ranked):
+            claims = [score(rival, -negated) for rival in _siblings(-negated, self.new, self.old) if rival != old]
+            if any(claim > best for claim in claims):
+                continue
+            if break_ties or best not in (*claims, *(other for other, _ in ranked[place + 1 :])):
+                self._pair(old, -negated)
+            return
+
+    def _pair_islands(self) -> None:
+        """Identical parts that touch nothing else, such as the counters of batch norms, in order."""
+        before, after = self.before, self.after
+        alike: dict[Hashable, deque[int]] = {}
+        for new in self.new.free():
+            alike.setdefault((after.above[new], after.below[new]), deque()).append(new)
+        free = self.old.free()
+        for old in sorted(free, key=lambda at: before.labels[at] == INPUT):
+            if self.old.partner[old] == MISSING:
+                self._pair_forward(old, break_ties=True)
+            if self.old.partner[old] == MISSING:
+                for new in self.new.first_free(alike.get((before.above[old], before.below[old])))[:1]:
+                    self._pair(old, new)
+            self._pair_inputs_of(old)
+
+    def _pair_gaps(self) -> None:
+        """A node that lost its inputs and its users is still known by its op and its place in the order."""
+        before, after = self.before, self.after
+        last = MISSING
+        for old in range(len(before.items)):
+            for new in range(last + 1, len(after.items))[: _REACH + 1]:
+                if self.old.partner[old] != MISSING or self.new.partner[new] != MISSING:
+                    break
+                if (before.own[old], before.types[old]) == (after.own[new], after.types[new]):
+                    self._pair(old, new)
+            last = last if self.old.partner[old] == MISSING else self.old.partner[old]
 
     def _further_on(self, old: int) -> list[int]:
         """Candidates behind nodes that were added or removed. They must also go on alike."""
@@ -193,7 +247,7 @@ class _Matcher:
             before.own[old] == after.own[new],
             before.ahead[old] == after.ahead[new],
             before.types[old] == after.types[new],
-            before.items[old].name == after.items[new].name,
+            (before.items[old].module, before.items[old].source) == (after.items[new].module, after.items[new].source),
         )
 
 

@@ -49,8 +49,8 @@ def run(arguments: argparse.Namespace) -> int:
     labels = graph_labels(before.bundle), graph_labels(after.bundle)
     alone: dict[str, list[str]] = {"only_before": [], "only_after": []}
     if after is not before and not (arguments.old or arguments.new):
-        for side, (key, places) in enumerate(zip(alone, (olds, news), strict=True)):
-            alone[key] = [labels[side][at] for at in sorted(set(places) - {pair[side] for pair in pairs})]
+        for end, (key, places) in enumerate(zip(alone, (olds, news), strict=True)):
+            alone[key] = [labels[end][at] for at in sorted(set(places) - {pair[end] for pair in pairs})]
     changed = any(alone.values()) or not all(diff.is_empty for diff in diffs.values())
 
     if arguments.json:

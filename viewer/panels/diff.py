@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from viewer.canvas.scene import Mark
 
 _PER_KIND = 40
-_CANVAS_HEIGHT = 300
+_CANVAS_HEIGHT = 440
 
 
 def applies(context: Context) -> bool:
@@ -38,7 +38,8 @@ def draw(context: Context) -> None:
     owner, uploaded = st.session_state.get("diff_upload", (None, None))
     uploaded = uploaded if owner == id(document.original) else None
     choices = {str(at): (document, at) for at in range(len(document.bundle.graphs)) if at != view.graph}
-    choices |= {f"upload {at}": (uploaded, at) for at in range(len(uploaded.bundle.graphs) if uploaded else 0)}
+    if uploaded:
+        choices |= {f"upload {at}": (uploaded, at) for at in range(len(uploaded.bundle.graphs))}
     option = f"diff.with.{view.graph}"
     chosen = view.options.get(option, "")
     chosen = chosen if chosen in choices else _default_choice(context, uploaded) or next(iter(choices), "")
@@ -80,20 +81,20 @@ def draw_diff(context: Context, before_document: Document, before_position: int)
     with st.spinner("Comparing"):
         diff = before_document.cached(key, lambda: worker.call(compare, before, after))
     panes = _Panes(context, before_document, before.graph, diff, key)
-    listing, left, right = st.columns([5, 3, 3], gap="small")
+    listing, left, right = st.columns([4, 3, 3], gap="small")
     with listing:
         heading = ". ".join(filter(None, [diff.summary[0].upper() + diff.summary[1:], peak_change(before, after)]))
         mount("fxlensTree", tag("div.fx-listing", *_listing(panes, heading)), "diff_changes", panes.on_row)
-    with left:
+    with left.container(gap="xxsmall"):
         panes.draw("Before", is_before=True)
-    with right:
+    with right.container(gap="xxsmall"):
         panes.draw("After", is_before=False)
     if before.analysis and before.analysis.memory and after.analysis and after.analysis.memory:
         from viewer.charts.diff import curves_figure
 
         sides = [("Before", before.graph, before.analysis.memory), ("After", after.graph, after.analysis.memory)]
         figure = before_document.cached((key, "curves"), lambda: curves_figure(sides))
-        st.plotly_chart(figure, key="diff_curves", on_select=panes.on_plot, selection_mode="points")
+        listing.plotly_chart(figure, key="diff_curves", on_select=panes.on_plot, selection_mode="points")
 
 
 @dataclass
@@ -183,7 +184,7 @@ def _marks(diff: Diff, is_before: bool) -> dict[str, "Mark"]:
 
 def _listing(panes: _Panes, heading: str) -> Iterator[Tree]:
     diff, (old, new) = panes.diff, panes.selection
-    yield tag("div.row", tag("b", heading), **{"data-testid": "diff-summary"})
+    yield tag("div.row", tag("b", heading))
     yield from (tag("div.row.soft", note) for note in diff.notes)
     for word, style, findings in (("New", "error", diff.appeared), ("Gone", "clean", diff.vanished)):
         for found in findings[:3]:
@@ -200,7 +201,7 @@ def _listing(panes: _Panes, heading: str) -> Iterator[Tree]:
             cells = (tag("td", shorten(text, 90)) for text in (change.kind, change_names(change), change.detail))
             rows.append(tag("tr", *cells, click={"change": number}, current=is_selected(change)))
     if rows:
-        yield tag("div.scroll", tag("table", tag("tbody", *rows)), style="height: auto; max-height: 260px")
+        yield tag("div.scroll", tag("table", tag("tbody", *rows)), style="height: auto; max-height: 190px")
     if rest := len(diff.changes) - len(rows):
         yield tag("div.soft", f"{rest:,} more show when their node is selected. fxlens diff --all lists every one.")
 
@@ -208,12 +209,9 @@ def _listing(panes: _Panes, heading: str) -> Iterator[Tree]:
 def _default_choice(context: Context, uploaded: Document | None) -> str | None:
     graphs, position = context.document.bundle.graphs, context.view.graph
     if uploaded:
-        pairs = pair_graphs(uploaded.bundle.graphs, [graphs[position]])
-        paired = {
-            new: old
-            for old, new in [*((old, position) for old, _ in pairs), *pair_graphs(uploaded.bundle.graphs, graphs)]
-        }
-        return f"upload {paired.get(position, 0)}"
+        others = uploaded.bundle.graphs
+        pairs = [pair for pair in pair_graphs(others, graphs) if pair[1] == position]
+        return f"upload {(pairs or pair_graphs(others, [graphs[position]]) or [(0, 0)])[0][0]}"
     stages = Stages(context.document.bundle)
     related = [*stages.earlier(position), *stages.later(position), *range(len(graphs))]
     return next((str(at) for at in related if at != position and graphs[at].kind == graphs[position].kind), None)

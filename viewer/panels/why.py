@@ -6,15 +6,17 @@ from functools import partial
 import streamlit as st
 
 from fxlens.errors import Unreadable
-from fxlens.model import Graph
+from fxlens.model import Graph, SourceLine
 from planners.dependency.steps import Step, members_of
 from planners.dependency.structure import subgraph_at
 from planners.dependency.when import History, Onset
 from planners.dependency.why import Why, explain
 from planners.findings import Finding
-from planners.provenance import across, source_lines
+from planners.provenance import across, nodes_at_line, source_lines
+from planners.stages import stage_words
 from viewer import worker
 from viewer.bug_report import as_markdown
+from viewer.canvas.boxes import shorten
 from viewer.canvas.component import draw_canvas
 from viewer.canvas.focus import focus_scene
 from viewer.graph_titles import graph_title
@@ -24,7 +26,7 @@ from viewer.repro_files import ReproFiles, make_repro
 from viewer.text import plain
 
 _MOST_ROWS = 60
-_CANVAS_HEIGHT = 300
+_CANVAS_HEIGHT = 380
 
 
 def applies(context: Context) -> bool:
@@ -41,7 +43,7 @@ def draw(context: Context) -> None:
         ("when", key), lambda: None if finding.graphs else _history(context).onset(position, finding)
     )
     has_stages = onset is not None and onset.before is not None
-    text, *pictures = st.columns([5, 3, 3] if has_stages else [1], gap="small")
+    text, *pictures = st.columns([4, 3, 3] if has_stages else [1], gap="small")
     with text.container(gap="xsmall"):
         with st.container(horizontal=True, gap="xsmall"):
             if finding.nodes:
@@ -52,10 +54,10 @@ def draw(context: Context) -> None:
                 st.code(context.cached(("report", key), lambda: as_markdown(graph, finding)), language=None, height=260)
         draw_tree(context, tag("div", *_explanation(context, position, finding, why, onset)), "why_text")
     if onset and onset.before is not None:
-        with pictures[0]:
-            _draw_stage(context, onset, onset.before, "Without the fault")
-        with pictures[1]:
-            _draw_stage(context, onset, onset.first, "First with the fault")
+        with pictures[0].container(gap="xxsmall"):
+            _draw_stage(context, onset, onset.before, "Without it")
+        with pictures[1].container(gap="xxsmall"):
+            _draw_stage(context, onset, onset.first, "First with it")
 
 
 def _history(context: Context) -> History:
@@ -79,8 +81,7 @@ def _explanation(
     body = subgraph_at(context.document.bundle.graphs[position], finding.subgraph)
     yield from _members(body, finding)
     lines = dict.fromkeys(line for name in finding.nodes[:4] for line in _lines_of(context, position, finding, name))
-    if lines:
-        yield _line("Code", *capped((tag("div.code", line) for line in lines), len(lines), 6))
+    yield from (_code(context, line) for line in list(lines)[:6])
     if not onset and not finding.graphs:
         hint = "To learn when it began, add an earlier stage, or record it with fxlens run --trace-passes."
         yield tag("div.row.soft", hint)
@@ -90,14 +91,32 @@ def _line(title: str, *content: Tree) -> Tree:
     return tag("div.row", tag("b", f"{title}. "), *content)
 
 
-def _lines_of(context: Context, position: int, finding: Finding, name: str) -> list[str]:
+def _lines_of(context: Context, position: int, finding: Finding, name: str) -> list[SourceLine]:
     bundle = context.document.bundle
     if finding.subgraph:
         node = subgraph_at(bundle.graphs[position], finding.subgraph).index.node(name)
-        found = [node.source] if node.source else []
-    else:
-        found = context.cached(("lines", position, name), lambda: source_lines(bundle, position, name))
-    return [f"{str(line).rpartition('/')[2]}  {line.code or ''}".rstrip() for line in found]
+        return [node.source] if node.source else []
+    return context.cached(("lines", position, name), lambda: source_lines(bundle, position, name))
+
+
+def _place(line: SourceLine | None) -> str:
+    return str(line or "").rpartition("/")[2]
+
+
+def _code(context: Context, line: SourceLine) -> Tree:
+    """A line of the user's code opens to show what it became in every stage."""
+    bundle = context.document.bundle
+    made = context.document.cached(("nodes at", line), lambda: nodes_at_line(bundle, line.file, line.line))
+    rows = (
+        tag(
+            "div.links",
+            tag("span.soft", graph_title(bundle, at)),
+            *capped((node_link(name, graph=at) for name in names), len(names), 8),
+        )
+        for at, names in made
+    )
+    summary = tag("summary", _place(line), tag("span.code", f" {line.code or ''}"))
+    return tag("details.row", summary, *capped(rows, len(made)))
 
 
 def _loop_table(context: Context, position: int, finding: Finding, why: Why) -> Tree:
@@ -105,9 +124,8 @@ def _loop_table(context: Context, position: int, finding: Finding, why: Why) -> 
         return tag("td", node_link(name), tag("span.soft", f" {', '.join(members[:3])}"))
 
     def row(step: Step) -> Tree:
-        place = str(step.source).rpartition("/")[2] if step.source else None
-        if place is None and why.length <= 8:
-            place = next(iter(_lines_of(context, position, finding, step.user)), "").partition("  ")[0]
+        traced = _lines_of(context, position, finding, step.user) if why.length <= 8 else []
+        place = _place(step.source or next(iter(traced), None))
         carried = tag("td", step.label, tag("span.error", " against the order") if step.backward else None)
         return tag(
             "tr",
@@ -122,7 +140,7 @@ def _loop_table(context: Context, position: int, finding: Finding, why: Why) -> 
     if why.length > _MOST_ROWS:
         rows.insert(half, tag("tr", tag("td.soft", f"{why.length - _MOST_ROWS:,} more edges", colspan="4")))
     head = tag("tr", *(tag("th", title) for title in ("From", "To", "Kind and buffer", "Source")))
-    table = tag("table", tag("thead", head), tag("tbody", *rows), **{"data-testid": "why-loop"})
+    table = tag("table", tag("thead", head), tag("tbody", *rows))
     return tag("div.fx-listing", tag("div.scroll", table, style="height: auto; max-height: 226px"))
 
 
@@ -167,7 +185,7 @@ def _draw_stage(context: Context, onset: Onset, position: int, title: str) -> No
             focus_scene(graph, finding.nodes, finding=finding) if is_faulty else focus_scene(graph, earlier_names())
         ),
     )
-    st.caption(plain(f"{title}: {graph_title(bundle, position)}"))
+    st.caption(plain(shorten(f"{title}: {stage_words(bundle.graphs[position])}", 58)))
     key = "why_after" if is_faulty else "why_before"
     draw_canvas(scene, key, view.node, partial(_select, context, position, path), _CANVAS_HEIGHT, context.dark)
 

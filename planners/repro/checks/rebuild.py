@@ -20,11 +20,8 @@ def resolve(op: str, target: str) -> Any:
     if op == "call_function" and path == ["operator"]:
         arithmetic = r"i?(add|sub|mul|truediv|floordiv|pow|matmul|mod)|neg|and_|or_|[gs]etitem|[lg][te]|eq|ne"
         return getattr(operator, name) if re.fullmatch(arithmetic, name) else opaque
-    if (
-        op == "call_function"
-        and len(path) == 2
-        and torch._C._dispatch_has_kernel("::".join(path) + ("" if name == "default" else f".{name}"))
-    ):
+    is_op = op == "call_function" and re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*){2}", target, flags=re.ASCII)
+    if is_op and torch._C._dispatch_has_kernel("::".join(path) + ("" if name == "default" else f".{name}")):
         return getattr(getattr(getattr(torch.ops, path[0]), path[1]), name)
     found: Any = torch
     for part in ["Tensor", name] if op == "call_method" else [*path[1:], name] if path[:1] == ["torch"] else ["?"]:

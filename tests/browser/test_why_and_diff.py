@@ -1,0 +1,58 @@
+import pytest
+from playwright.sync_api import expect
+
+import fxlens
+from tests.browser.driver import DRAWN, dashboard, new_page
+from tests.planners.dependency.graphs import fx_graph
+from tests.planners.dependency.real import DATA
+
+
+def open_panel(browser, url, title):
+    page = new_page(browser)
+    page.goto(url)
+    page.wait_for_selector(DRAWN)
+    page.locator(".st-key-panel_tabs").get_by_text(title, exact=True).click()
+    return page, page.locator(f".st-key-panel_{title.lower()}")
+
+
+@pytest.fixture(scope="module")
+def url():
+    with dashboard(DATA / "self_loop") as address:
+        yield address
+
+
+def test_why_explains_the_self_loop_and_gives_a_repro(browser, url, tmp_path):
+    page, panel = open_panel(browser, url, "Why")
+    expect(panel).to_contain_text("the graph before fusion is acyclic")
+    expect(panel.locator("table")).to_contain_text("weak ordering buf2")
+    expect(panel.locator('[data-state="drawn"]')).to_have_count(2)
+
+    panel.get_by_role("button", name="Repro").click()
+    page.get_by_role("button", name="Cut the graph down").click()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="repro.fxl").click()
+    download.value.save_as(tmp_path / "repro.fxl")
+    assert [node.name for node in fxlens.load(tmp_path / "repro.fxl").graphs[0].nodes] == ["op1_op2_op3_op4"]
+    page.context.close()
+
+
+def test_diff_with_a_second_upload_follows_a_click(browser, tmp_path):
+    fxlens.save(fx_graph("x; a:aten.sin.default x; b:aten.cos.default a; output b"), tmp_path / "old.fxl")
+    fxlens.save(
+        fx_graph("x; p:aten.sin.default x; q:aten.neg.default p; r:aten.cos.default q; output r"), tmp_path / "new.fxl"
+    )
+    (tmp_path / "empty.txt").touch()
+    with dashboard(tmp_path / "new.fxl") as address:
+        page, panel = open_panel(browser, address, "Diff")
+        panel.get_by_role("button", name="Compare with a file").click()
+        field = page.get_by_test_id("stPopoverBody").locator("input[type=file]")
+        field.set_input_files(tmp_path / "empty.txt")
+        expect(panel).to_contain_text("empty.txt: ")
+        field.set_input_files(tmp_path / "old.fxl")
+        expect(panel).to_contain_text("1 added, 1 rewired")
+        page.keyboard.press("Escape")
+        expect(panel.locator('[data-state="drawn"]')).to_have_count(2)
+        expect(panel.locator(".scatterlayer .trace")).to_have_count(2)
+        panel.get_by_text("r (was b)").click()
+        expect(page.get_by_test_id("node-details")).to_contain_text("aten.cos.default(q)")
+        page.context.close()

@@ -1,0 +1,146 @@
+import random
+
+import pytest
+import torch
+from msgspec.structs import replace
+
+import fxlens
+from fxlens.model import Bundle, Edge, Graph
+from planners.analysis import analyse
+from planners.diff import Side, compare, pair_graphs
+from tests.planners.dependency import real
+from tests.planners.dependency.graphs import fx_graph, fx_node, operation, scheduler_graph
+from tests.planners.dependency.real import aten
+
+
+def diff_of(before, after):
+    return compare(Side(before), Side(after))
+
+
+def renumbered(module, seed=0):
+    """Deals the names out anew, so that every name misleads."""
+    nodes = real.calls(module)
+    for node, name in zip(nodes, random.Random(seed).sample([node.name for node in nodes], len(nodes)), strict=True):
+        node.name = name
+    return real.read(module)
+
+
+def names(diff, kind):
+    return {name for change in diff.changes if change.kind == kind for name in change.after or change.before}
+
+
+@pytest.fixture(scope="module")
+def original():
+    return real.read(real.transformer())
+
+
+def test_renumbering_alone_is_no_change(original):
+    diff = diff_of(original, renumbered(real.transformer()))
+    assert diff.is_empty and diff.matched == len(original.nodes)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_inserted_nodes_are_found_exactly(original, seed):
+    module = real.transformer()
+    for node in random.Random(seed).sample([node for node in real.calls(module) if node.users], 4):
+        real.wrap(module, node, aten.neg.default, spare_first=True)
+    added = real.calls(module, aten.neg.default)
+    after = renumbered(module, seed)
+    diff = diff_of(original, after)
+    assert set(diff.counts) == {"added", "rewired"}
+    assert names(diff, "added") == {node.name for node in added}
+    assert names(diff, "rewired") == {user.name for node in added for user in node.users} - names(diff, "added")
+    assert diff_of(after, original).counts == {"removed": 4, "rewired": diff.counts["rewired"]}
+
+
+def test_a_residual_wired_to_the_wrong_layer(original):
+    module = real.transformer()
+    sums = real.calls(module, aten.add.Tensor)
+    sums[3].update_arg(0, sums[1].args[0])
+    diff = diff_of(original, renumbered(module))
+    assert [(change.kind, change.after) for change in diff.changes] == [("rewired", [sums[3].name])]
+
+
+def test_one_moved_node(original):
+    module = real.transformer()
+    moved = real.calls(module, aten.t.default)[-1]
+    real.calls(module)[0].append(moved.args[0])
+    moved.args[0].append(moved)
+    diff = diff_of(original, renumbered(module))
+    assert diff.counts == {"reordered": 2} and moved.name in names(diff, "reordered")
+
+
+def test_one_more_layer_is_only_added(original):
+    after = real.read(real.transformer(layers=4))
+    counts = diff_of(original, after).counts
+    assert counts["added"] == len(after.nodes) - len(original.nodes)
+    assert "removed" not in counts and counts["rewired"] <= 3
+
+
+def test_other_sizes_and_dtypes_keep_every_node(original):
+    assert set(diff_of(original, real.read(real.transformer(batch=3))).counts) == {"shape", "arguments"}
+    assert set(diff_of(original, real.read(real.transformer(dtype=torch.float64))).counts) == {"dtype"}
+
+
+def test_placements_count_but_unknowns_and_the_names_of_symbols_do_not():
+    def graph(**facts):
+        node = fx_node("x")
+        return Graph("g", "fx", [replace(node, outputs=[replace(node.outputs[0], **facts)])])
+
+    assert diff_of(graph(placements=("R",)), graph(placements=("S(0)",))).counts == {"placement": 1}
+    assert diff_of(graph(shape=("s77", 4)), graph(shape=("s27", 4))).is_empty
+    assert diff_of(graph(), graph(shape=None, dtype=None)).is_empty
+
+
+def test_swapped_operands():
+    assert diff_of(fx_graph("x; y; a x y; output a"), fx_graph("x; y; a y x; output a")).counts == {"rewired": 1}
+
+
+def test_fusion_and_the_finding_that_came_with_it():
+    folder = real.DATA / "self_loop"
+    bundle = Bundle([fxlens.load(folder / f"ir_{stage}_fusion.txt").graphs[0] for stage in ("pre", "post")])
+    before, after = (Side(*pair) for pair in zip(bundle.graphs, analyse(bundle).graphs, strict=True))
+    diff = compare(before, after)
+    assert [(change.kind, change.before) for change in diff.changes] == [("fused", ["op1", "op2", "op3", "op4"])]
+    assert [finding.rule for finding in diff.appeared] == ["self-loop"]
+    assert [finding.rule for finding in compare(after, before).vanished] == ["self-loop"]
+    assert compare(after, after).is_empty
+
+
+def test_a_lost_weak_edge_counts_only_if_it_ordered_something():
+    def graph(*reads, weak=()):
+        return scheduler_graph(operation(0), operation(1, *reads, weak=weak))
+
+    assert diff_of(graph(weak=[0]), graph()).counts == {"rewired": 1}
+    assert diff_of(graph(0, weak=[0]), graph(0)).is_empty
+
+
+def test_a_change_inside_a_subgraph():
+    def graph(key, body):
+        outer = fx_graph("x; body x; output body", subgraphs={key: fx_graph(body)})
+        outer.nodes[1] = replace(outer.nodes[1], op="get_attr", target=key, args=[], reads=[])
+        outer.nodes[2].reads = [Edge("body")]
+        return outer
+
+    diff = diff_of(graph("true_graph_0", "x; output x"), graph("true_graph_1", "x; a x; output a"))
+    assert {(change.kind, change.subgraph) for change in diff.changes} == {
+        ("added", ("true_graph_1",)),
+        ("rewired", ("true_graph_1",)),
+    }
+
+
+def test_a_read_moved_across_a_write_appears_as_a_finding():
+    before = fx_graph("x; r:aten.sin.default x; w:aten.relu_.default x; output r w")
+    after = fx_graph("x; w2:aten.relu_.default x; r2:aten.sin.default x; output r2 w2")
+    assert [finding.rule for finding in diff_of(before, after).appeared] == ["mutation-reordered"]
+
+
+def test_graphs_are_paired_by_stage_and_phase():
+    def graph(stage, phase):
+        return fx_graph("x", stage=stage, phase=phase)
+
+    before = [graph("aot", "forward"), graph("aot", "backward"), graph("post_grad", "forward")]
+    assert pair_graphs(before, [graph("aot", "backward"), graph("dynamo", None), graph("aot", "forward")]) == [
+        (1, 0),
+        (0, 2),
+    ]

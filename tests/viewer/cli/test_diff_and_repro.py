@@ -1,0 +1,82 @@
+import json
+import re
+
+import pytest
+
+import fxlens
+from planners.analysis import analyse
+from tests.planners.dependency.graphs import fx_graph
+from tests.planners.dependency.real import DATA
+from viewer.bug_report import as_markdown
+from viewer.cli import main
+
+
+def run(capsys, *words):
+    status = main(list(map(str, words)))
+    printed = capsys.readouterr()
+    return status, printed.out + printed.err
+
+
+def test_check_explains_the_self_loop(capsys):
+    _, text = run(capsys, "check", DATA / "self_loop")
+    assert "kept a weak dependency on buf2, which it produces itself" in text
+    assert "the graph before fusion is acyclic" in text
+
+
+def test_check_names_the_fusion(capsys):
+    assert "the fusion of op0 and op2 into op0_op2" in run(capsys, "check", DATA / "fusion_cycle")[1]
+
+
+def test_diff_of_two_files_and_of_two_stages_agree(capsys):
+    folder = DATA / "fusion_cycle"
+    for words in (
+        [folder / "ir_pre_fusion.txt", folder / "ir_post_fusion.txt"],
+        [folder],
+        [folder, "--from", "pre_fusion", "--to", "post_fusion"],
+    ):
+        status, text = run(capsys, "diff", *words, "--json")
+        [pair] = json.loads(text)["graphs"]
+        assert (status, pair["counts"]) == (0, {"fused": 1})
+        assert [finding["rule"] for finding in pair["findings"]["appeared"]] == ["cycle"]
+
+
+def test_exit_code(capsys):
+    assert run(capsys, "diff", DATA / "self_loop", DATA / "self_loop", "--exit-code")[0] == 0
+    status, text = run(capsys, "diff", DATA / "self_loop", "--exit-code")
+    assert status == 1 and "fuses op1, op2, op3 and op4" in text
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["diff", DATA / "self_loop" / "ir_pre_fusion.txt"], "no two stages"),
+        (["diff", DATA / "self_loop", "--from", "aot"], "no graph has the stage"),
+        (["repro", DATA / "self_loop" / "ir_pre_fusion.txt", "-o", "out"], "nothing to cut down"),
+        (["repro", DATA / "self_loop", "--rule", "cycle", "-o", "out"], "It has self-loop at"),
+    ],
+)
+def test_mistakes_get_one_sentence(capsys, words, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, text = run(capsys, *words)
+    assert status == 2 and cause in text and text.count("\n") == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_repro_overwrites_neither_its_input_nor_a_test_of_the_user(capsys, tmp_path):
+    fxlens.save(fx_graph("x; a a"), tmp_path / "bug.fxl")
+    (tmp_path / "test_small.py").write_text("mine")
+    assert run(capsys, "repro", tmp_path / "bug.fxl", "-o", tmp_path / "bug.fxl")[0] == 2
+    assert run(capsys, "repro", tmp_path / "bug.fxl", "-o", tmp_path / "small.fxl")[0] == 2
+    assert (tmp_path / "test_small.py").read_text() == "mine"
+    for _ in range(2):
+        assert run(capsys, "repro", tmp_path / "bug.fxl", "-o", tmp_path / "other.fxl")[0] == 0
+    assert (tmp_path / "test_other.py").exists()
+
+
+def test_a_bug_report_keeps_names_as_text():
+    name = '```"]<img>@someone'
+    graph = fx_graph(f"x; {name} x b; b {name}")
+    report = as_markdown(graph, analyse(graph).graphs[0].findings[0])
+    assert "someone" not in re.sub(r"(?ms)^(`{3,})\w+\n.*?^\1$", "", report)
+    drawing = report.split("```mermaid\n")[1].split("```")[0]
+    assert drawing.count("==>") == 2 and "<img" not in drawing
