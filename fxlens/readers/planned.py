@@ -1,5 +1,6 @@
 """What the readers of sharding plans and of AutoParallel's solutions have in common."""
 
+import json
 import re
 from collections import Counter
 from typing import TypeVar
@@ -23,10 +24,11 @@ def is_json_object(source: Source) -> bool:
 
 def decode(source: Source, schema: type[_File], what: str) -> _File:
     try:
-        return msgspec.json.decode(source.text, type=schema)
+        # Python's own parser, because a cost may be spelled Infinity or NaN.
+        return msgspec.convert(json.loads(source.text), schema)
     except msgspec.ValidationError as error:
         raise Unreadable(source.name, f"this is not a valid {what}: {error}.") from error
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise Unreadable(source.name, f"this {what} is cut short or damaged: {error}.") from error
 
 

@@ -7,7 +7,7 @@ import logging
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -18,6 +18,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._op_schema import OpSchema
 from torch.distributed.tensor._redistribute import _gen_transform_infos
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fxlens.inference import allowed
@@ -30,6 +31,7 @@ from planners.sharding.questions import Answer, Move, Operand, Question, Step
 from planners.sharding.specs import operand_of, spec_of
 
 _MOST_RESULTS = 10_000
+_CPU_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 _NO_RULE = "DTensor has no strategy for it"
 
 
@@ -37,6 +39,22 @@ _NO_RULE = "DTensor has no strategy for it"
 class _Run:
     mesh: DeviceMesh
     moves: list[Move] = field(default_factory=list)
+
+
+class _OutOfPatience(BaseException):
+    """No `Exception`, which DTensor would swallow before it tries the next candidate."""
+
+
+class _Patience(TorchDispatchMode):
+    """For an op without a strategy DTensor tries every placement on its decomposition, which can take minutes."""
+
+    left = 5000
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.left -= 1
+        if self.left < 0:
+            raise _OutOfPatience
+        return op(*args, **(kwargs or {}))
 
 
 class _Probe(torch.Tensor):
@@ -60,6 +78,9 @@ class _Probe(torch.Tensor):
         kwargs = kwargs or {}
         try:
             with unset_fake_temporarily():
+                if op is _CPU_ATTENTION:
+                    # DTensor has strategies only for the accelerators' kernels, which is where such a graph ran.
+                    return _propagate(torch.ops.aten._scaled_dot_product_flash_attention.default, args[:3], {})[:2]
                 return _propagate(op, args, kwargs)
         except NotImplementedError:
             if (result := op.decompose(*args, **kwargs)) is NotImplemented:
@@ -76,11 +97,15 @@ def _propagate(op: Any, args: Any, kwargs: Any) -> Any:
             return tensor.spec
         return spec_of(operand_of(tensor, ("R",) * run.mesh.ndim), run.mesh)
 
+    if run.mesh.ndim > 2 and any("_S" in str(each) for tensor in tensors for each in spec(tensor).placements):
+        raise allowed.NotInferred("DTensor takes minutes over a strided shard on more than two mesh dimensions")
     propagator = DTensor._op_dispatcher.sharding_propagator
     info = propagator.op_to_schema_info.get(op)
     info = info or getattr(propagator, "op_to_schema_info_for_single_dim_strategy", {}).get(op)
     schema = OpSchema(op, *tree_map_only(torch.Tensor, spec, (tuple(args), kwargs)), schema_info=info)
-    sharding = propagator.propagate_op_sharding_non_cached(schema)
+    has_strategy = op in propagator.op_strategy_funcs or op in getattr(propagator, "op_single_dim_strategy_funcs", ())
+    with nullcontext() if has_strategy else _Patience():
+        sharding = propagator.propagate_op_sharding_non_cached(schema)
     if sharding.needs_redistribute and sharding.redistribute_schema is not None:
         given, wanted = tree_leaves(args), tree_leaves(sharding.redistribute_schema.args_schema)
         wanted_specs = [leaf for leaf in wanted if hasattr(leaf, "placements")]
@@ -165,7 +190,7 @@ def run(question: Question) -> Answer:
             return _answer(question)
     except allowed.NotInferred as error:
         return Answer(refusal=str(error), has_rule=False)
-    except NotImplementedError:
+    except (NotImplementedError, _OutOfPatience):
         return Answer(refusal=_NO_RULE, has_rule=False)
     except Exception as error:  # An operator raises whatever it likes on arguments that it does not take.
         first_line = re.sub(r"\s+", " ", str(error).strip().partition("\n")[0])[:300].rstrip(".")

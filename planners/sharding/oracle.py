@@ -41,9 +41,14 @@ def ask(question: Question) -> Answer:
         from planners.sharding.dtensor import run
 
         if len(_answers) >= _MOST_ANSWERS:
-            _answers.clear()
+            forget()
         answer = _answers[key] = run(question)
     return answer
+
+
+def forget() -> None:
+    _answers.clear()
+    move_to.cache_clear()
 
 
 def _frozen(arg: Arg, slots: dict[str, int]) -> Hashable:
@@ -73,8 +78,12 @@ def best_answer(question: Question, recorded: Recorded, dtype: str | None = None
     def demerit(answer: Answer) -> tuple[bool, bool, bool]:
         return bool(answer.refusal), bool(disagreements(answer, recorded, question.mesh)), answer.communicates
 
+    if question.node.target.endswith(".scaled_dot_product_attention"):
+        # Accelerators keep a fused kernel under dropout or a mask. The CPU, on which we ask, falls back to matmuls.
+        kept = {key: arg for key, arg in question.node.kwargs.items() if key not in ("dropout_p", "attn_mask")}
+        question = question._replace(node=replace(question.node, args=question.node.args[:3], kwargs=kept))
     best = ask(question)
-    if best.has_rule and any(demerit(best)):
+    if best.has_rule and (best.refusal or (any(recorded) and any(demerit(best)))):
         return min([best, *map(ask, _variants(question, best, dtype))], key=demerit)
     return best
 
@@ -86,10 +95,6 @@ def _variants(question: Question, first: Answer, dtype: str | None) -> Iterator[
         cast = {name: one._replace(dtype=dtype) if one.dtype in _FLOATS else one for name, one in operands.items()}
         yield (question := question._replace(operands=cast))
     yield question._replace(training=True)
-    if question.node.target.endswith(".scaled_dot_product_attention"):
-        # Accelerators keep a fused kernel under dropout or a mask. The CPU, on which we ask, falls back to matmuls.
-        kept = {key: arg for key, arg in question.node.kwargs.items() if key not in ("dropout_p", "attn_mask")}
-        yield question._replace(node=replace(question.node, args=question.node.args[:3], kwargs=kept))
     if first.refusal:
         yield question._replace(operands={name: one._replace(stride=None) for name, one in operands.items()})
     if any(word.startswith("_S") for one in operands.values() for word in one.placements or ()):

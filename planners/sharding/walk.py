@@ -45,10 +45,11 @@ def _keep_what_holds(first: Survey, other: Survey) -> None:
 def _beyond_judging(node: Node, placements: list[Placements | None], mesh: Mesh | None) -> str | None:
     if mesh is None and any(word.startswith("_S") for words in placements for word in words or ()):
         return "a strided shard means nothing without the mesh's sizes"
-    if "scaled_dot_product" in node.target and all(
-        any("S(2" in word for word in words or ()) for words in placements[:3]
-    ):
-        return "attention over a sharded sequence has a strategy only while context parallelism is on"
+    if "scaled_dot_product" in node.target:
+        taken = {word for words in placements[:3] for word in normalised(words or ())}
+        on_accelerator = (node.outputs[0].device or "cpu") != "cpu"
+        if taken & {"S(2)"} if on_accelerator else taken - {"R", "S(0)", "S(1)"}:
+            return "beyond batches and heads, attention's strategies turn on the device and on context parallelism"
     return None
 
 
@@ -82,10 +83,10 @@ class _Walk:
             return
         if self.lost and any(edge.value in self.lost for edge in node.reads):
             self._skip(node, "it follows an op that was not checked")
-        elif self.follows_inputs and self._stays_replicated(node, placed):
-            self._replicate(node, value)
         elif (placed or value.placements) and (kind := written_kind(node)):
             self._written(node, value, kind)
+        elif self.follows_inputs and self._stays_replicated(node, placed):
+            self._replicate(node, value)
         elif node.target == "operator.getitem" and placed and placed[0] in self.tuples:
             self._part(node, value, placed[0])
         elif placed or (node.sharding and node.sharding.parameters):

@@ -1,0 +1,37 @@
+from playwright.sync_api import expect
+
+import samples
+from tests.browser.driver import DRAWN, dashboard, new_page
+from tests.planners.sharding.dumps import dump
+
+SAMPLES = {sample.key: sample.path for sample in samples.catalogue()}
+
+
+def open_panel(browser, url, panel):
+    page = new_page(browser)
+    page.goto(f"{url}{'&' if '?' in url else '?'}panel={panel}")
+    page.wait_for_selector(DRAWN)
+    return page, page.locator(f".st-key-panel_{panel}")
+
+
+def test_a_click_in_a_lane_opens_that_ranks_collective(browser):
+    with dashboard(SAMPLES["hanging_ranks"]) as url:
+        page, panel = open_panel(browser, url, "ranks")
+        expect(panel.locator("tbody tr")).to_have_count(2)
+        expect(panel.locator("tbody tr").last).to_contain_text("ranks 1–3")
+        panel.get_by_text("● reduce-scatter").click()
+        expect(page.locator(".st-key-details_pane")).to_contain_text("reduce_scatter_tensor")
+
+
+def test_placements_typed_in_propagate(browser, tmp_path):
+    lines = ['hidden: "f32[8, 64]" = x @ up', 'weights: "f32[8, 64]" = hidden.softmax(-1)']
+    (tmp_path / "graph.txt").write_text(dump('x: "f32[8, 32]", up: "f32[32, 64]"', *lines))
+    with dashboard(tmp_path / "graph.txt") as url:
+        page, panel = open_panel(browser, url, "sharding")
+        panel.get_by_role("textbox", name="Mesh").fill("tp=4")
+        panel.get_by_role("textbox", name="Placements of inputs").fill("up = S(1)")
+        panel.get_by_role("button", name="Propagate").click()
+        expect(page.locator(".st-key-findings_pane")).to_contain_text("implicit-redistribution")
+        panel.get_by_role("button", name="Collectives").click()
+        expect(panel.locator("tbody tr")).to_contain_text("all-gather")
+        expect(panel.locator("tbody tr")).to_contain_text("1.5 KiB")

@@ -1,0 +1,39 @@
+import torch.distributed as dist
+from torch.distributed.tensor import Replicate, Shard
+
+from benchmarks import sharding_differential, sharding_transformers
+from benchmarks.fake_mesh import fake_mesh, sharded
+from planners import sharding
+from planners.findings import Severity
+from planners.sharding import oracle
+from tests.planners.sharding.dumps import DATA, checked
+
+
+def test_random_programs_get_dtensors_placements_and_collectives():
+    tally = sharding_differential.run(range(36), sharding_differential.Tally())
+    assert tally.differences == []
+    assert tally.collectives > 20 and tally.unchecked < tally.ops / 10
+
+
+def test_a_sequence_parallel_transformer_is_healthy_until_faults_are_planted():
+    with fake_mesh(tp=4) as mesh:
+        model = sharding_transformers.parallel_decoder(mesh, sequence_parallel=True, layers=1)
+        cases = list(sharding_transformers.forward_and_backward("", mesh, *model))
+    for _, graph in cases:
+        result = sharding.check(graph)
+        assert [finding for finding in result.findings if finding.severity is Severity.ERROR] == []
+        assert result.figures.checked_ops > 50 and not result.figures.unchecked
+    for name, errors in sharding_transformers.planted_faults(cases, 20):
+        assert errors == [[name]]
+
+
+def test_the_callers_process_group_is_left_alone_and_nothing_is_printed(capfd):
+    oracle.forget()
+    with fake_mesh(tp=4) as mesh:
+        world = dist.group.WORLD
+        assert checked((DATA / "implicit_redistribution.txt").read_text()).findings
+        assert dist.group.WORLD is world
+        product = sharded(mesh, (8, 32), Replicate()) @ sharded(mesh, (32, 64), Shard(1))
+        assert product.softmax(-1).device_mesh is mesh
+    assert checked((DATA / "dp_tp.txt").read_text(), "dp=2,tp=4").figures.checked_ops
+    assert not dist.is_initialized() and capfd.readouterr() == ("", "")

@@ -1,0 +1,81 @@
+"""The ranks' collectives as aligned lanes, with the first divergence marked."""
+
+from planners.sharding.ranks.lanes import Lane, Lanes, RankFigures
+from planners.sharding.ranks.programs import ranks_in_words
+from viewer.canvas.boxes import shorten
+from viewer.page.context import Context
+from viewer.page.tree import Tree, draw_tree, tag
+from viewer.panels.sharding.tables import cells, choice, listing
+from viewer.text import count
+
+_WINDOW, _LEAD_IN, _MOST_LANES = 6, 2, 64
+
+
+def applies(context: Context) -> bool:
+    return "sharding" in context.document.analysis.spanning.figures
+
+
+def draw(context: Context) -> None:
+    figures: RankFigures = context.document.analysis.spanning.figures["sharding"]
+    options = context.view.options
+    stages = {stage.title: stage for stage in figures.stages}
+    faulty = [stage for stage in figures.stages if stage.fault]
+    stage = stages.get(options.get("ranks.stage", "")) or (faulty or figures.stages)[0]
+    tabs = [
+        choice(f"{'● ' if one.fault else ''}{title}", "ranks.stage", title, one is stage)
+        for title, one in stages.items()
+    ]
+    ranks = count(sum(len(lane.ranks) for lane in stage.lanes), "rank")
+    verdict = tag("span.error", stage.fault) if stage.fault else tag("span.clean", f"No divergence among the {ranks}.")
+    draw_tree(context, tag("div", tag("div.links", *tabs, verdict), _table(context, stage)), "ranks_lanes")
+
+
+def _table(context: Context, stage: Lanes) -> Tree:
+    # Lanes are shifted so that the collectives that should have met stand in one column.
+    marked = max((lane.mark for lane in stage.lanes if lane.mark is not None), default=None)
+    shifts = [0 if marked is None or lane.mark is None else marked - lane.mark for lane in stage.lanes]
+    length = max(shift + len(lane.calls) for shift, lane in zip(shifts, stage.lanes, strict=True))
+    last_start = max(0, max(length, (marked or 0) + 1) - _WINDOW)
+    home = min(max(0, (marked or 0) - _LEAD_IN), last_start)
+    number, _, title = context.view.options.get("ranks.start", "").partition(" ")
+    start = min(int(number), last_start) if title == stage.title and number.isascii() and number.isdigit() else home
+    columns = range(start, min(start + _WINDOW, max(length, (marked or 0) + 1)))
+
+    def turn(text: str, to: int) -> Tree:
+        to = min(max(to, 0), last_start)
+        return choice(text, "ranks.start", f"{to} {stage.title}") if to != start else None
+
+    heads = [tag("span.error", f"{at + 1} · first divergence") if at == marked else str(at + 1) for at in columns]
+    rows = [
+        tag("tr", *cells(_title(lane)), *(_cell(context, lane, at - shift) for at in columns))
+        for shift, lane in zip(shifts, stage.lanes[:_MOST_LANES], strict=False)
+    ]
+    hidden = len(stage.lanes) - _MOST_LANES
+    place = f"Collectives {start + 1:,}–{columns[-1] + 1:,} of {length:,}" + (
+        f"; {hidden:,} more lanes" if hidden > 0 else ""
+    )
+    turns = turn("First", 0), turn("Earlier", start - _WINDOW), turn("Later", start + _WINDOW), turn("Last", last_start)
+    back = turn("To the divergence", home) if marked is not None else None
+    return listing([None, *heads], rows, tag("div.links", tag("span.soft", place), *turns, back))
+
+
+def _title(lane: Lane) -> Tree:
+    note = None if lane.same_groups else tag("div.soft", f"groups as on rank {lane.ranks[0]}")
+    return tag("div", tag("strong", ranks_in_words(lane.ranks)), note)
+
+
+def _cell(context: Context, lane: Lane, at: int) -> Tree:
+    is_marked = at == lane.mark
+    if not 0 <= at < len(lane.calls):
+        return tag("td", tag("strong.error", "● nothing more") if is_marked else None)
+    call, view = lane.calls[at], context.view
+    collective = call.collective
+    group = "" if collective.group is None else f" · group {shorten(collective.group, 10)}"
+    return tag(
+        "td",
+        tag("strong.error", f"● {collective.title}") if is_marked else tag("span.link", collective.title),
+        tag("div.error" if is_marked else "div.soft", f"{shorten(collective.payload, 26)}{group}"),
+        click={"type": "jump", "name": collective.node, "graph": call.graph, "subgraph": list(collective.subgraph)},
+        current=(call.graph, collective.node) == (view.graph, view.node),
+        title=f"{collective.node} on rank {call.rank}",
+    )

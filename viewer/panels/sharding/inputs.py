@@ -1,0 +1,54 @@
+"""Lets the user shard a graph that has no placements: a mesh, and a placement for some of its inputs."""
+
+import streamlit as st
+from msgspec.structs import replace
+
+from fxlens.placements import tensor_inputs
+from fxlens.sizes import format_type
+from planners.sharding.figures import ShardingFigures
+from viewer.canvas.boxes import shorten
+from viewer.page.context import Context
+from viewer.page.tree import Tree, draw_tree, tag
+from viewer.panels.sharding.tables import cells, listing
+
+_MOST_INPUTS = 400
+_HELP = "One input a line. A name may hold *, and the last match wins. Inputs that you leave out are replicated."
+
+
+def draw(context: Context, figures: ShardingFigures) -> None:
+    settings = context.document.settings
+    # The widgets start afresh whenever what they show changes.
+    mesh_key, lines_key = (f"sharding_{name}_{id(context.document)}" for name in ("mesh", "placements"))
+
+    def submit() -> None:
+        lines = (
+            line.replace(":", "=", "=" not in line).partition("=") for line in st.session_state[lines_key].splitlines()
+        )
+        placements = {name.strip(): text.strip() for name, _, text in lines if name.strip()}
+        context.view.options = context.view.options | {"sharding.section": "Set placements"}
+        context.view.colour = "placement" if placements else context.view.colour
+        mesh = st.session_state[mesh_key].strip() or None
+        context.change_settings(replace(settings, mesh=mesh, placements=placements))
+
+    left, right = st.columns([2, 3])
+    with left, st.form("sharding_form", border=False), st.container(horizontal=True):
+        with st.container(width=130):
+            st.text_input("Mesh", settings.mesh or "", key=mesh_key, placeholder="dp=2,tp=4")
+            st.form_submit_button("Propagate", on_click=submit, type="primary")
+        typed = "\n".join(f"{name} = {text}" for name, text in settings.placements.items())
+        example = "x = S(0)R\n*up*weight* = RS(0)"
+        st.text_area("Placements of inputs", typed, key=lines_key, placeholder=example, help=_HELP, height=150)
+    with right:
+        draw_tree(context, _inputs(context, figures), "sharding_inputs")
+
+
+def _inputs(context: Context, figures: ShardingFigures) -> Tree:
+    inputs = context.cached("tensor inputs", lambda: tensor_inputs(context.outer_graph))
+    rows = []
+    for value, node, parameter in inputs[:_MOST_INPUTS]:
+        given = node.sharding.parameters.get(parameter) if parameter and node.sharding else value.placements
+        placement = tag("strong", "".join(given)) if given else "".join(figures.placements.get(value.name, ()))
+        name = tag("span", shorten(value.name, 72), title=value.name)
+        click = {"type": "jump", "name": node.name, "graph": context.view.graph}
+        rows.append(tag("tr", *cells(name, format_type(value) or "no shape yet", placement), click=click))
+    return listing(("Input", "Type", "Placement"), rows)
