@@ -110,8 +110,9 @@ def _node(graph: Graph, node: Node) -> dict[str, Any]:
             "shape": None if value.shape is None or None in sizes else tuple(sizes),
             "device": value.device,
             "placements": value.placements,
-            "mesh": value.mesh.shape if value.mesh and value.mesh != graph.mesh else None,
         }
+        if mesh := value.mesh:
+            record |= {"mesh": mesh.shape, "mesh_names": mesh.dim_names, "mesh_ranks": mesh.ranks}
     record |= {"stream": node.stream, "sharding": msgspec.to_builtins(node.sharding) or None}
     record["source"] = node.source and str(node.source)
     return {key: value for key, value in record.items() if value not in (None, "", [], {})}

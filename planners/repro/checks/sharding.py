@@ -97,6 +97,18 @@ def check_unreduced_partial(graphs: list[Nodes], nodes: Nodes, names: list[str])
             reached += [other for other in node.all_input_nodes if other not in reached]
 
 
+def check_mesh_mismatch(graphs: list[Nodes], nodes: Nodes, names: list[str]) -> None:
+    operands = [other.meta for other in nodes[names[0]].all_input_nodes if "mesh" in other.meta]
+    meshes = {(meta["mesh"], meta.get("mesh_names"), meta.get("mesh_ranks")) for meta in operands}
+    assert len(meshes) <= 1, f"mesh-mismatch: {names[0]} takes tensors on {meshes}"
+
+
+def check_undone_redistribution(graphs: list[Nodes], nodes: Nodes, names: list[str]) -> None:
+    first, last = (nodes[name] for name in names)
+    start, middle, end = (node.meta.get("placements") for node in (first.all_input_nodes[0], first, last))
+    assert middle == start or end not in (start, None), f"undone-redistribution: {start} becomes {middle} and goes back"
+
+
 def solver_view(node: torch.fx.Node) -> dict[str, Any]:
     """What an index of the solver's variables means for a node."""
     facts = node.meta.get("sharding", {})
