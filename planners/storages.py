@@ -13,6 +13,7 @@ from planners.strides import Layouts, channels_last, contiguous, same_layout, vi
 _GETITEM = ("operator.getitem", "_operator.getitem")
 _RESULT_FIELDS = {"values": 0, "indices": 1}
 _PAIR_WITH_DIM = ("max", "min", "median", "nanmedian")
+_DEVICE_CONTROL = ("streams.", "torch.cuda.", "torch.accelerator.", "torch._dynamo.graph_bytecode_inputs.")
 _NO_TENSOR = (ValueKind.SCALAR, ValueKind.OTHER)
 _LAYOUT_DECIDES = {"reshape", "reshape_as", "flatten", "contiguous", "ravel"}
 
@@ -171,7 +172,7 @@ class _FxTracer:
         if value.kind is not ValueKind.UNKNOWN:
             return value.kind in _NO_TENSOR
         if effect is None:
-            return not self._graph.index.successors[at]
+            return node.target.startswith(_DEVICE_CONTROL) or not self._graph.index.successors[at]
         if not effect.results.strip("-"):
             return True
         return "operator." in node.target and all(edge.value in self._plain for edge in node.reads)

@@ -163,7 +163,8 @@ class _Wrapper:
         base = _base(inner)
         match inner:
             case ast.Call(ast.Name(function)) if allocator := _ALLOCATOR.fullmatch(function):
-                self._add(WrapperStep("allocate", variable, **{"device": allocator[1]} | _layout(inner)))
+                layout = _layout(inner)
+                self._add(WrapperStep("allocate", variable, device=layout.pop("device", allocator[1]), **layout))
             case ast.Subscript(ast.Name(whole), ast.Constant(int(item))) if whole in self._tensors:
                 self._add(WrapperStep("pick", variable, [whole], item=item))
             case _ if base is not None:

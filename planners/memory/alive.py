@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from fxlens.sizes import format_type
 from planners.memory.profile import Block
-from planners.memory.timeline import Timeline
+from planners.memory.timeline import Timeline, owner_of
 
 
 class Tensor(Struct, gc=False):
@@ -20,18 +20,25 @@ class Tensor(Struct, gc=False):
     last_user: int | None
     module: str
     source: str
+    forward_producer: str = ""
+    """For a saved tensor whose forward graph is not on the timeline: its producer there."""
 
 
 def describe(timeline: Timeline, block: Block) -> Tensor:
     at, value = timeline.origin(block)
-    op = module = source = ""
-    if at is not None:
-        node = timeline.node(at)
-        member = next((part for part in node.members if any(out.name == block.name for out in part.outputs)), node)
+    node, name = None if at is None else timeline.node(at), block.name
+    op = module = source = forward_producer = ""
+    if timeline.forward and block.first < 0 and name in timeline.origins:
+        name = timeline.origins[name]
+        if (made_at := owner_of(timeline.forward, name)[0]) is not None:
+            node = timeline.forward.nodes[made_at]
+            at, forward_producer = None, node.name
+    if node:
+        member = next((part for part in node.members if any(out.name == name for out in part.outputs)), node)
         op = "input" if node.op == "placeholder" else member.target or node.target
         module, source = member.module or node.module or "", str(member.source or node.source or "")
     last_user = block.users[-1] if block.users else None
-    return Tensor(block, format_type(value) if value else "", at, op, last_user, module, source)
+    return Tensor(block, format_type(value) if value else "", at, op, last_user, module, source, forward_producer)
 
 
 def bytes_by_module(tensors: Iterable[Tensor]) -> Counter[tuple[str, ...]]:

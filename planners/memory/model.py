@@ -78,7 +78,8 @@ def _compiled_ledger(graph: Graph, estimate: InductorEstimate) -> Ledger:
         ledger.notes.append("Before fusion every node has a buffer of its own; the post-fusion graph is what runs.")
     if any(buffer.category == "saved" and buffer.value.storage is None for buffer in plan.buffers.values()):
         ledger.notes.append(
-            "Each saved tensor counts with a storage of its own, though it may be a view of a weight or of another. "
+            "Each saved tensor counts with a storage of its own, though it may be a view, "
+            "and each weight as resident, though it may be a copy in another layout. "
             "Add the output_code.py of both the forward and the backward graph to tell."
         )
     return ledger

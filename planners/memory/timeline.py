@@ -26,10 +26,13 @@ class Timeline:
     curve: list[int]
     origins: dict[str, str] = field(default_factory=dict)
     """For the backward graph's inputs, their blocks in the forward graph."""
+    forward: Graph | None = None
+    """For a backward graph on its own: the graph that made its saved tensors."""
 
     @classmethod
-    def of(cls, graph: Graph, profile: MemoryProfile) -> "Timeline":
-        return cls([Part(graph, profile)], profile.blocks, profile.curve)
+    def of(cls, graph: Graph, profile: MemoryProfile, forward: Graph | None = None) -> "Timeline":
+        origins = saved_origins(forward, graph) if forward else {}
+        return cls([Part(graph, profile)], profile.blocks, profile.curve, origins, forward)
 
     @classmethod
     def of_step(cls, forward: Part, backward: Part) -> "Timeline":
@@ -107,10 +110,13 @@ class Timeline:
     def origin(self, block: Block) -> tuple[int | None, Value | None]:
         """The position of the node that makes a block's tensor, and that tensor, where the graph has them."""
         part = self.part_at(block.first)
-        graph = part.graph
-        if graph.kind == "fx" and (owner := storages(graph).owners.get(block.name)):
-            return owner[0] + part.offset, owner[1]
-        if (at := graph.index.producer.get(block.name)) is not None:
-            return at + part.offset, graph.index.values[block.name]
-        value = graph.index.values.get(block.name)
+        at, value = owner_of(part.graph, block.name)
+        if at is not None:
+            return at + part.offset, value
         return block.first if value is None and block.first >= 0 else None, value
+
+
+def owner_of(graph: Graph, storage: str) -> tuple[int | None, Value | None]:
+    if graph.kind == "fx" and (owner := storages(graph).owners.get(storage)):
+        return owner
+    return graph.index.producer.get(storage), graph.index.values.get(storage)

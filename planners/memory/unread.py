@@ -10,6 +10,7 @@ _WITH_INDICES = {
     *(f"max_pool{rank}d_with_indices" for rank in (1, 2, 3)),
     *(f"{pool}{rank}d" for rank in (1, 2, 3) for pool in ("adaptive_max_pool", "fractional_max_pool")),
 }
+_WITH_ONE_BYTE_EACH = {"native_dropout": "b8", "_low_memory_max_pool_with_offsets": "i8"}
 _ALIKE = {"var_mean", "std_mean", "aminmax", "log_sigmoid_forward"}
 _WITH_STATISTICS = {"native_layer_norm", "native_group_norm", "native_batch_norm", "_native_batch_norm_legit"}
 _NOTHING = Value("", ValueKind.OTHER)
@@ -26,8 +27,8 @@ def unread_result(node: Node, item: int, siblings: Mapping[int, Value]) -> Value
         return _like(other, other.dtype)
     if other and item == 1 and op in _WITH_INDICES:
         return _like(other, "i64")
-    if other and item == 1 and op == "native_dropout":
-        return _like(other, "b8")
+    if other and item == 1 and op in _WITH_ONE_BYTE_EACH:
+        return _like(other, _WITH_ONE_BYTE_EACH[op])
     if op in _WITH_STATISTICS and (other := known.get(3 - item)):
         return _like(other, other.dtype)
     if (output := known.get(0)) is None or not output.shape:

@@ -143,8 +143,8 @@ def _unread(kernel: Node, whole: Value, picked: list[Value]) -> list[tuple[int, 
     if known is None or len(picked) != 1 or known.results[:2] != "TT":
         return []
     item = 0 if picked[0].dtype == "i64" else 1
-    part = unread_result(kernel, item, {1 - item: picked[0]})
-    return [(item, part)] if part and part.kind is ValueKind.TENSOR else []
+    other = unread_result(kernel, item, {1 - item: picked[0]})
+    return [(item, other)] if other and other.kind is ValueKind.TENSOR else []
 
 
 def _mark_internal(node: Node, at: int, buffers: dict[str, Buffer]) -> None:

@@ -27,6 +27,7 @@ def predict(graph: Graph, plan: BufferPlan, ledger: Ledger, estimate: list[int])
     alive: dict[str, Block] = {}
     dying: dict[int, list[str]] = {}
     pools: dict[Hashable, list[Block]] = {}
+    unaligned = _unaligned(graph)
     blocks = ledger.blocks
 
     for name, buffer in born.pop():
@@ -38,8 +39,12 @@ def predict(graph: Graph, plan: BufferPlan, ledger: Ledger, estimate: list[int])
         for name, buffer in born[at]:
             facts, users = buffer.value.buffer, buffer.users
             old = None
+            if buffer.internal and _is_local(node, buffer):
+                continue
             if facts and facts.overwritable and not extern:
                 old = _overwritten(graph, plan, at, buffer, facts.overwritable, alive)
+                if old and old.name in unaligned:
+                    unaligned.add(name)
             if old is None:
                 if buffer.internal:
                     continue
@@ -57,15 +62,39 @@ def predict(graph: Graph, plan: BufferPlan, ledger: Ledger, estimate: list[int])
                 dying.setdefault(last, []).append(name)
         if at in dying:
             for name in sorted(dying.pop(at)):
-                if (dead := alive.pop(name, None)) and name in of:
+                if (dead := alive.pop(name, None)) and name in of and name not in unaligned:
                     pools.setdefault(_reuse_key(buffers[name]), []).append(dead)
     ledger.unknown += [name for name, buffer in buffers.items() if buffer.size is None and not buffer.internal]
     ledger.blocks = [block for block in blocks if block.last >= block.first and block.last >= 0]
 
 
+def _unaligned(graph: Graph) -> set[str]:
+    """The buffers that Inductor does not assume to be aligned, and so never hands on to a new one.
+
+    They are the inputs on a CPU, and the results of a fallback kernel that reads such a buffer.
+    """
+    on_cpu = any(value.device == "cpu" for node in graph.nodes[:1] for value in node.outputs)
+    found = {value.name for value in graph.inputs if value.device == "cpu" or (value.device is None and on_cpu)}
+    for node in graph.nodes:
+        if "Extern" in node.op and node.outputs and (facts := node.outputs[0].buffer):
+            inherits = facts.type in ("FallbackKernel", "MultiOutput")
+            if facts.unaligned or (inherits and any(edge.value in found for edge in node.reads)):
+                found.add(node.outputs[0].name)
+    return found
+
+
+def _is_local(node: Node, internal: Buffer) -> bool:
+    """Loops that share only their outer loop pass a row on in a local array, which overwrites nothing."""
+    if node.op != "OuterLoopFusedSchedulerNode":
+        return False
+    return not any(
+        value.buffer and value.buffer.reduction and value.shape == internal.value.shape for value in node.outputs
+    )
+
+
 def _reuse_key(buffer: Buffer) -> Hashable:
     value = buffer.value
-    return buffer.size, value.dtype, value.device, _symbolic_part(value), value.buffer and value.buffer.unaligned
+    return buffer.size, value.dtype, value.device, _symbolic_part(value)
 
 
 def _symbolic_part(value: Value) -> Hashable:
@@ -83,7 +112,7 @@ def _overwritten(
     new = result.value
     for name in candidates:
         old = plan.buffers.get(name)
-        if old is None or name not in alive or old.kept or not old.users or old.users[-1] != at:
+        if old is None or name not in alive or old.kept or (old.users[-1] if old.users else old.first) != at:
             continue
         value = old.value
         if (value.dtype, value.device) != (new.dtype, new.device) or old.size is None or result.size is None:

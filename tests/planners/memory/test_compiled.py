@@ -9,6 +9,7 @@ import fxlens
 from fxlens.model import Bundle
 from planners.analysis import analyse
 from planners.memory import check, memory_profile, reordered
+from planners.memory.alive import describe
 from planners.memory.compiled.headroom import Headroom
 from planners.memory.difference import differences
 from planners.memory.timeline import Part, Timeline
@@ -22,6 +23,7 @@ def test_replay_and_prediction_give_the_measured_peak(case, index):
     replayed, predicted = memory_profile(graph), memory_profile(reordered(graph, range(len(graph.nodes))))
     assert (replayed.basis, predicted.basis) == ("wrapper", "predicted")
     assert replayed.peak_bytes == predicted.peak_bytes == MEASURED[case, index]
+    assert predicted.curve == replayed.curve
     assert replayed.unknown_sizes == predicted.unknown_sizes == 0
 
 
@@ -84,6 +86,14 @@ def test_a_training_step_carries_saved_tensors_across():
     assert step.curve == forward.curve + backward.curve
     assert [block.size for block in forward.blocks if block.category == "output"] == [4]  # The loss.
     assert any(block.first < len(forward.curve) < block.last for block in step.blocks)
+
+
+def test_a_saved_tensor_names_its_producer_in_the_forward_graph():
+    forward, backward = graphs_of("transformer_training")
+    timeline = Timeline.of(backward, memory_profile(backward), forward)
+    tensors = {block.name: describe(timeline, block) for block in timeline.blocks}
+    assert tensors["addmm_2"].op == "extern_kernels.addmm"
+    assert forward.index.node(tensors["addmm_2"].forward_producer).outputs[0].shape == (256, 256)
 
 
 def test_a_profile_survives_pickling():

@@ -9,8 +9,9 @@ from planners.memory.alive import Tensor, describe
 from planners.memory.difference import differences
 from viewer.charts.memory_details import lifetimes_figure, treemap_figure
 from viewer.charts.memory_style import LABELS
+from viewer.page.tree import Tree, node_link
 from viewer.panels.memory.plot import PLAIN_CHART
-from viewer.panels.memory.scope import Scope, keep_option
+from viewer.panels.memory.scope import Scope, forward_position, keep_option
 from viewer.panels.memory.table import draw_table
 from viewer.text import count, to_csv
 
@@ -58,7 +59,8 @@ def alive_csv(scope: Scope, tensors: list[Tensor]) -> str:
     header = ("tensor", "bytes", "shape", "category", "producer", "op", "last_user", "module", "source", "device")
     rows = (
         (
-            *(tensor.block.name, tensor.block.size, tensor.type, tensor.block.category, scope.name(tensor.producer)),
+            *(tensor.block.name, tensor.block.size, tensor.type, tensor.block.category),
+            tensor.forward_producer or scope.name(tensor.producer),
             *(tensor.op, scope.name(tensor.last_user), tensor.module, tensor.source, tensor.block.device or ""),
         )
         for tensor in tensors
@@ -79,13 +81,15 @@ def _offer_csv(label: str, name: str, make: Callable[[], str]) -> None:
     st.download_button(label, make, f"{name}.csv", "text/csv", key=f"memory_{name}_csv", on_click="ignore")
 
 
-def _row(scope: Scope, tensor: Tensor) -> list[str | int]:
+def _row(scope: Scope, tensor: Tensor) -> list[Tree | int]:
     block = tensor.block
-    producer, last_user = ("" if at is None else at for at in (tensor.producer, tensor.last_user))
+    producer: Tree | int = tensor.producer
+    if made_by := tensor.forward_producer:
+        producer = node_link(made_by, f"forward: {made_by[:24]}", forward_position(scope.context))
     name = f"{block.name} (reuses {block.reuses})" if block.reuses else block.name
     size, category = format_bytes(block.size), LABELS[block.category]
     source = tensor.source.rpartition("/")[2]
-    return [name, size, tensor.type, category, producer, tensor.op, last_user, tensor.module, source]
+    return [name, size, tensor.type, category, producer, tensor.op, tensor.last_user, tensor.module, source]
 
 
 def _draw_differences(scope: Scope, at: int) -> None:

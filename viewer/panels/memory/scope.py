@@ -73,6 +73,12 @@ def set_option(context: Context, name: str, text: str) -> None:
         context.view.options.pop(name, None)
 
 
+def forward_position(context: Context) -> int | None:
+    """The place in the bundle of the open backward graph's forward graph."""
+    pair = _training_pair(context)
+    return pair[0] if pair and pair[1] == context.view.graph else None
+
+
 def _training_pair(context: Context) -> tuple[int, ...] | None:
     document = context.document
     for pair in document.cached("training pairs", lambda: training_pairs(document.bundle.graphs)):
@@ -84,4 +90,7 @@ def _training_pair(context: Context) -> tuple[int, ...] | None:
 def _timeline(context: Context, graphs: tuple[int, ...]) -> Timeline:
     bundle, analysis = context.document.bundle, context.document.analysis
     parts = [Part(bundle.graphs[at], profile) for at in graphs if (profile := analysis.graphs[at].memory)]
-    return Timeline.of_step(*parts) if len(parts) > 1 else Timeline.of(parts[0].graph, parts[0].profile)
+    if len(parts) > 1:
+        return Timeline.of_step(*parts)
+    forward = forward_position(context)
+    return Timeline.of(parts[0].graph, parts[0].profile, None if forward is None else bundle.graphs[forward])
