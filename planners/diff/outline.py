@@ -133,7 +133,9 @@ def _without_names(arg: Arg) -> str:
     if isinstance(arg, Ref):
         return "·"
     if isinstance(arg, Seq):
-        return f"[{', '.join(map(_without_names, arg.items))}]"
+        # How many nodes a list holds is a matter of wiring.
+        only_nodes = arg.items and all(isinstance(item, Ref) for item in arg.items)
+        return "[·]" if only_nodes else f"[{', '.join(map(_without_names, arg.items))}]"
     if isinstance(arg, Call):
         return f"{arg.function}({', '.join(map(_without_names, [*arg.args, *arg.kwargs.values()]))})"
     return spell(arg)
