@@ -2,6 +2,6 @@
 
 import streamlit as st
 
-from viewer.server.application import draw, middleware, routes
+from viewer.server.application import draw, middleware, report_bug, routes
 
-app = st.App(draw, routes=routes(), middleware=middleware())
+app = st.App(draw, routes=routes(), middleware=middleware(), on_script_error=report_bug)

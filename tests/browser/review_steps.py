@@ -40,7 +40,7 @@ def write_comment(page, text, name=None):
 def comment(page, text, name=None):
     write_comment(page, text, name)
     expect(shown_comments(page).filter(has_text=text)).to_have_count(1)
-    expect(page.get_by_placeholder("Your comment")).to_have_value("")
+    expect(page.locator(".st-key-comments").get_by_placeholder("Your comment")).to_have_value("")
 
 
 def shown_comments(page):

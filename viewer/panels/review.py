@@ -8,7 +8,7 @@ from planners.findings import Finding
 from viewer.finding_keys import finding_key
 from viewer.graph_titles import graph_title
 from viewer.page.context import Context
-from viewer.sharing.comments import describe, draw_thread
+from viewer.sharing.comments import describe, draw_new_thread, draw_thread
 from viewer.sharing.expiry import moment
 from viewer.sharing.paging import one_page
 from viewer.sharing.places import position_of
@@ -28,9 +28,11 @@ def draw(context: Context) -> None:
     if not (visit := open_visit()):
         return
     draw_failure("review")
-    left, right = st.columns(2, gap="medium")
+    left, middle, right = st.columns([4, 3, 4], gap="medium")
     with left, st.container(key="review_threads", gap="xsmall"):
         _draw_threads(context, visit)
+    with middle:
+        draw_new_thread(context, visit, "review")
     with right, st.container(key="review_revisions", gap="xsmall"):
         draw_revisions(visit)
     draw_changes(context, visit)
@@ -39,7 +41,7 @@ def draw(context: Context) -> None:
 def _draw_threads(context: Context, visit: Visit) -> None:
     threads = sorted(visit.review.threads, key=lambda thread: (thread.resolved_by is not None, -thread.id))
     if not threads:
-        st.text("No comments yet. Select a node or a finding, and write under its details on the right.")
+        st.text("No comments yet. One can be on the selected finding, the selected node or the graph.")
         return
     resolved = sum(thread.resolved_by is not None for thread in threads)
     with st.container(horizontal=True, vertical_alignment="center"):
@@ -47,7 +49,7 @@ def _draw_threads(context: Context, visit: Visit) -> None:
         csv = partial(comments_csv, visit.review.threads)
         st.download_button("CSV", csv, "comments.csv", "text/csv", key="review_csv", on_click="ignore", type="tertiary")
         shown = one_page(threads, _PAGE, "review_page")
-    with st.container(height=300 if len(shown) > 1 else "content", border=False, gap="xsmall"):
+    with st.container(height=240 if len(shown) > 1 else "content", border=False, gap="xsmall"):
         for thread in shown:
             with st.container(border=True, gap="xxsmall", key=f"review_thread_{thread.id}"):
                 _draw_thread(context, visit, thread)

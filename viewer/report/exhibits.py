@@ -14,6 +14,7 @@ from planners.findings import Finding
 from planners.memory.profile import MemoryProfile
 from viewer.canvas.focus import focus_scene
 from viewer.canvas.scene import Scene
+from viewer.report.budget import final_stages
 from viewer.report.outcome import Entry, Outcome
 from viewer.report.wording import holder, memory_summary, printable, some, source_line
 
@@ -90,7 +91,8 @@ def exhibits_of(outcome: Outcome) -> Exhibits:
 
     positions, _ = outcome.memory_graphs(_MOST_PEAKS)
     faulty = list(dict.fromkeys(picture.graph for picture in exhibits.data.pictures))[:_MOST_PEAKS]
-    for at in sorted({*positions, *faulty}):
+    final = set(final_stages(outcome.document.bundle))
+    for at in sorted({*positions, *faulty}, key=lambda at: (at not in final, at)):
         if profile := outcome.analysis.graphs[at].memory:
             exhibits.data.plots[at] = _plot(outcome.graphs[at], profile, exhibits, at)
             exhibit, picture = _of_peak(outcome, at, profile)

@@ -16,6 +16,13 @@ def draw() -> None:
     draw_page()
 
 
+def report_bug(error: Exception) -> bool:
+    """For a fault in a callback or a dialog, which the page cannot catch. Streamlit's message speaks of its cloud."""
+    st.error(f"That failed, which is a bug in fxlens ({type(error).__name__}). The log has more.")
+    st.button("Go on")
+    return True
+
+
 def routes() -> list[BaseRoute]:
     return api_routes(_prefix())
 

@@ -66,11 +66,13 @@ def _run(listener: socket.socket, deployment: Deployment, host: str, port: int) 
     import uvicorn
     from streamlit.web.bootstrap import load_config_options
 
-    from viewer.server.application import draw, middleware, routes
+    from viewer.server.application import draw, middleware, report_bug, routes
 
     # Not `App.run`, which puts the launcher's folder on sys.path and polls for configuration files.
     load_config_options(streamlit_options(deployment, host, port))
-    app = st.App(draw, routes=routes(), middleware=middleware(), secrets=_secrets(deployment))
+    app = st.App(
+        draw, routes=routes(), middleware=middleware(), on_script_error=report_bug, secrets=_secrets(deployment)
+    )
     config = uvicorn.Config(
         app,
         log_level="warning",

@@ -34,6 +34,7 @@ def streamlit_options(deployment: Deployment, host: str, port: int) -> dict[str,
         "server.enableStaticServing": False,
         "server.enableAgentApi": False,
         "logger.level": "warning",
+        "logger.enableRich": False,  # It would print to stdout.
     }
     public = urlsplit(deployment.public_url or "")
     if public.hostname:

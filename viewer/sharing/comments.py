@@ -50,7 +50,7 @@ def draw_comments(context: Context) -> None:
                 st.caption(plain(f"On {describe(thread.target)}"))
                 draw_thread(visit, thread, "comments")
         draw_failure("comments")
-        _draw_new_thread(visit, targets)
+        draw_new_thread(context, visit, "comments")
 
 
 def _targets(context: Context) -> dict[str, Target]:
@@ -120,20 +120,21 @@ def _start_reply(key: str | None) -> None:
     st.session_state[_REPLYING] = key
 
 
-def _draw_new_thread(visit: Visit, targets: dict[str, Target]) -> None:
-    choice = f"comments_on_{len(targets)}_{next(iter(targets))}"
+def draw_new_thread(context: Context, visit: Visit, place: str) -> None:
+    targets = _targets(context)
+    choice = f"{place}_on_{len(targets)}_{next(iter(targets))}"
 
-    @action("comments")
+    @action(place)
     def post() -> None:
         target = targets[st.session_state[choice]]
-        text, author = st.session_state["comments_text"], visitor.name("comments_name")
+        text, author = st.session_state[f"{place}_text"], visitor.name(f"{place}_name")
         library.store().comment(visit.token, visit.number, target, author, text)
-        st.session_state["comments_text"] = ""  # Only now, so that a failure loses nothing.
+        st.session_state[f"{place}_text"] = ""  # Only now, so that a failure loses nothing.
 
-    with st.form("comments_form", border=False), st.container(gap="xsmall"):
-        _text_field("Your comment", "comments_text")
-        visitor.name_field("comments_name")
+    with st.form(f"{place}_form", border=False), st.container(gap="xsmall"):
+        _text_field("Your comment", f"{place}_text")
         with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+            visitor.name_field(f"{place}_name")
             st.form_submit_button("Comment", on_click=post)
             st.radio("Comment on", list(targets), key=choice, horizontal=True, label_visibility="collapsed")
 

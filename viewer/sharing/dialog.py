@@ -147,7 +147,7 @@ def _draw_reach() -> None:
     if reach.local_only:
         st.warning(
             "The link works on this machine only. For a reviewer elsewhere, send the report, or share through a team "
-            "server with `fxlens share --server`. `--host` and `--public-url` open this dashboard to other machines."
+            "server with `fxlens share --server`. Or start this dashboard with `--host` and `--public-url`."
         )
     elif reach.caveat:
         st.info(plain(reach.caveat))

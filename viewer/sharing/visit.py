@@ -68,10 +68,7 @@ def enter(token: str, number: int | None = None) -> tuple[Document, ViewState]:
     visit = Visit(token, review, number or numbers.get(st.query_params.get(_REVISION_IN_URL, ""), len(numbers)))
     document = visit.document_of(visit.number)
     st.session_state[_VISIT] = visit
-    # A revision that came from a file has no view of its own, and opens as that file would.
-    preview = sessions.Session()
-    preview.show(document, None if visit.revision.view == ViewState() else copy.deepcopy(visit.revision.view))
-    return document, preview.view
+    return document, copy.deepcopy(visit.revision.view)
 
 
 def switch(token: str, number: int, panel: str | None = None) -> None:
