@@ -23,6 +23,8 @@ def validate(graph: Graph, source: str) -> int:
             limits.NODES.check(source, count)
             _settle_results(body, source)
             _check_names(body, source)
+            if any(step.action in ("view", "reuse", "pick") and not step.uses for step in body.wrapper):
+                raise Unreadable(source, "a step of the generated code does not say whose storage it takes.")
             if _nests_deeper(body, deepest):
                 raise limits.NESTING.refusal(source)
         level = [inner for body in level for inner in body.subgraphs.values()]
