@@ -69,6 +69,12 @@ def _experts(class_name: str, layers: int = 2, **settings: Any) -> Specimen:
     return _decoder(class_name, layers, num_experts_per_tok=2, experts_implementation="batched_mm", **settings)
 
 
+def _gpt2() -> Specimen:
+    specimen = _language("GPT2LMHeadModel", n_embd=64, n_layer=8, n_head=4, n_positions=64)
+    specimen.model.loss_type = "ForCausalLM"  # Otherwise it logs a warning, which breaks the graph.
+    return specimen
+
+
 def _encoder_decoder(layers: int) -> dict[str, int]:
     sizes = {"layers": layers, "attention_heads": 4, "ffn_dim": 128}
     return {"d_model": 64} | {f"{side}_{key}": size for side in ("encoder", "decoder") for key, size in sizes.items()}
@@ -100,7 +106,7 @@ def _timm(module: str, class_name: str, **settings: Any) -> Specimen:
 ZOO: dict[str, Callable[[], Specimen]] = {
     # Dense language models. Fusion leaves some 27 nodes a layer, so the deep ones pass 200 nodes.
     "llama": partial(_decoder, "LlamaForCausalLM", 8),
-    "gpt2": partial(_language, "GPT2LMHeadModel", n_embd=64, n_layer=4, n_head=4, n_positions=64),
+    "gpt2": _gpt2,
     "bert": partial(_stack, "BertForMaskedLM", 8),
     "qwen3": partial(_decoder, "Qwen3ForCausalLM", 8, head_dim=16),
     "gemma2": partial(_decoder, "Gemma2ForCausalLM", 8, head_dim=16, sliding_window=32),

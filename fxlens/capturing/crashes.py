@@ -20,6 +20,7 @@ def causes(error: BaseException | None) -> list[BaseException]:
 
 
 def describe(error: BaseException) -> str:
+    error = getattr(error, "inner_exception", None) or error  # Dynamo's wrapper says only that the backend raised.
     first_line = str(error).strip().partition("\n")[0][:_LONGEST_MESSAGE].rstrip(": ")
     return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
 

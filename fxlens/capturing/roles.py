@@ -16,8 +16,8 @@ def inherit_roles(graph: Graph, live: Any, recording: Recording) -> None:
         for node, placeholder in zip(inputs, placeholders, strict=True):
             described = placeholder.meta.get("desc")
             at = described.idx if type(described).__name__ == "PlainAOTInput" else len(originals)
-            # A backend may have rearranged the inputs before it called AOTAutograd.
-            if at < len(originals) and originals[at].outputs[0].shape == node.outputs[0].shape:
+            # A backend may have split the graph, or rearranged its inputs, before it called AOTAutograd.
+            if at < len(originals) <= len(inputs) and originals[at].outputs[0].shape == node.outputs[0].shape:
                 node.role, node.module = originals[at].role, originals[at].module
     for node in inputs:
         if graph.phase in ("backward", "joint") and node.name.startswith("tangents_"):

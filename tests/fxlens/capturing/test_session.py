@@ -135,6 +135,7 @@ def test_a_backend_that_breaks_the_graph_and_crashes(capturing):
     with pytest.raises(torch._dynamo.exc.BackendCompilerFailed), capturing() as captured:
         run_wave(backend)
     assert cyclic(captured) == [False, True]
+    assert "RuntimeError: Argument 'cos'" in captured.graphs[1].notes[0]
 
 
 def test_a_backend_whose_broken_graph_crashes_only_when_it_runs(capturing):
