@@ -74,6 +74,8 @@ def _compiled_ledger(graph: Graph, estimate: InductorEstimate) -> Ledger:
         predict(graph, plan, ledger, estimate.curve)
         if graph.wrapper:
             ledger.notes.append("The output_code.py that came with this graph belongs to another, and is not used.")
+    if graph.subgraphs:
+        ledger.notes.append("What the subgraphs allocate while they run is not counted.")
     if graph.stage == "pre_fusion":
         ledger.notes.append("Before fusion every node has a buffer of its own; the post-fusion graph is what runs.")
     if any(buffer.category == "saved" and buffer.value.storage is None for buffer in plan.buffers.values()):

@@ -3,12 +3,12 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import replace
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from benchmarks.node_by_node import measured_curve
 from fxlens.capturing.live import bundle_of
-from fxlens.model import Mesh
+from fxlens.model import Bundle
+from fxlens.placements import with_sharding
 from planners.memory import check, memory_profile
 from planners.strides import viewed
 from tests.planners.memory.traced import dynamo_graph, printed
@@ -108,8 +108,8 @@ def test_a_node_without_a_size_makes_a_floor_and_a_cycle_is_said():
 def test_with_placements_bytes_are_those_of_the_largest_shard():
     x = torch.randn(10, 8)
     graph = printed(make_fx(lambda x: x.sin(), tracing_mode="fake")(x))
-    nodes = [replace(node, outputs=[replace(v, placements=("S(0)",)) for v in node.outputs]) for node in graph.nodes]
-    profile = memory_profile(replace(graph, nodes=nodes, mesh=Mesh((4,))))
+    (sharded,) = with_sharding(Bundle([graph]), "dp=4", {graph.nodes[0].name: "S(0)"}).graphs
+    profile = check(sharded).figures
     assert profile.peak_bytes == profile.resident_bytes == x.chunk(4)[0].nbytes
 
 
