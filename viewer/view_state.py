@@ -23,6 +23,8 @@ class ViewState(Struct, omit_defaults=True):
     colour: str = "kind"
     search: str = ""
     panel: str | None = None
+    suggested_panel: str | None = None
+    """The tab of the last finding. It shows while `panel` is None, also after a click has dropped that finding."""
     plot_range: tuple[int, int] | None = None
     options: dict[str, str] = {}
     """The panels' own choices, such as a budget or the graph to compare with."""

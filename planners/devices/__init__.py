@@ -1,8 +1,29 @@
-"""The devices pass."""
+"""The devices pass: ops that mix devices, work on a device that the rank does not own, and the transfers."""
 
 from fxlens.model import Graph
+from planners.bodies import bodies_with_facts
+from planners.device_use import NO_DEVICES, device_use, is_accelerator
+from planners.devices.device_mismatch import device_mismatch
+from planners.devices.ownership import rank_facts
+from planners.devices.transfers import DeviceFigures, transfers_of
 from planners.findings import NotChecked, PassResult
+
+_NO_OWNER = (
+    "Whether the rank runs on its own device was not checked. Declare rank, and the device that it owns under "
+    "[ranks.N]."
+)
 
 
 def check(graph: Graph) -> PassResult:
-    return PassResult(not_checked=[NotChecked("devices", "This pass is not built yet.")])
+    recorded = device_use(graph).recorded
+    findings = []
+    for path, body in bodies_with_facts(graph):
+        for finding in device_mismatch(body):
+            finding.subgraph = path
+            findings.append(finding)
+    if not recorded:
+        return PassResult(findings, [NotChecked("devices", NO_DEVICES)])
+    if len(recorded) == 1 and not any(map(is_accelerator, recorded)):
+        return PassResult(findings)
+    not_checked = [] if rank_facts(graph).owns else [NotChecked("devices", _NO_OWNER)]
+    return PassResult(findings, not_checked, DeviceFigures(sorted(recorded), transfers_of(graph)))

@@ -1,8 +1,61 @@
-"""The streams pass."""
+"""The streams pass: which accesses nothing orders, and which syncs order nothing."""
+
+from collections.abc import Iterator
 
 from fxlens.model import Graph
+from fxlens.ops.declared import FUNCTIONALISED, declaration_of, op_keys
+from planners.bodies import bodies_with_facts
+from planners.device_use import HOST, NO_DEVICES, device_use, is_accelerator
 from planners.findings import NotChecked, PassResult
+from planners.streams.host_read_before_sync import host_read_before_sync
+from planners.streams.lanes import lanes_of
+from planners.streams.missing_wait import missing_wait
+from planners.streams.redundant_sync import redundant_sync
+from planners.streams.steps import HOST_LANE, Work, is_collective, is_sync
+from planners.streams.stream_race import stream_race
+from planners.streams.walk import Ordering, ordering_of
+
+_RULES = (missing_wait, host_read_before_sync, stream_race, redundant_sync)
+_NAMES_SHOWN = 5
 
 
 def check(graph: Graph) -> PassResult:
-    return PassResult(not_checked=[NotChecked("streams", "This pass is not built yet.")])
+    findings, reasons = [], []
+    for path, body in bodies_with_facts(graph):
+        if ordering := ordering_of(body):
+            # A scheduler graph keeps its syncs, but not their arguments or the streams of its kernels.
+            for check_rule in _RULES if body.kind == "fx" else (missing_wait,):
+                for finding in check_rule(ordering):
+                    finding.subgraph = path
+                    findings.append(finding)
+            reasons += _gaps(ordering)
+    outer = ordering_of(graph)
+    if not device_use(graph).recorded:
+        reasons.insert(0, f"Host reads were not checked. {NO_DEVICES}" if outer else NO_DEVICES)
+    not_checked = [NotChecked("streams", reason) for reason in dict.fromkeys(reasons)]
+    return PassResult(findings, not_checked, lanes_of(outer) if outer else None)
+
+
+def _gaps(ordering: Ordering) -> Iterator[str]:
+    graph = ordering.graph
+    use = device_use(graph)
+    if graph.kind == "scheduler" and any(map(is_sync, use.targets)):
+        yield "A scheduler graph does not say on which stream a kernel runs. Open the post-grad graph for races."
+    if storages := [clash.storage for clash in ordering.undecided]:
+        yield f"Two streams use slices of {', '.join(storages[:_NAMES_SHOWN])} whose places are unknown."
+    if HOST not in use.recorded or not any(map(is_accelerator, use.recorded)):
+        return
+    launches = (
+        graph.nodes[step.position] for step in ordering.steps if isinstance(step, Work) and step.lane != HOST_LANE
+    )
+    undeclared = {
+        op_keys(node)[0]
+        for node in launches
+        if graph.kind == "fx"
+        and any(use.of.get(name) == HOST for name in (node.name, *(edge.value for edge in node.reads)))
+        and not (use.effect(node) or is_collective(node.target) or declaration_of(node, graph.declarations))
+        and node.target not in FUNCTIONALISED
+    }
+    if undeclared:
+        listed = ", ".join(sorted(undeclared)[:_NAMES_SHOWN])
+        yield f"The graph does not say whether {listed} writes the host memory that it is given. Declare its writes."

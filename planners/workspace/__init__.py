@@ -1,8 +1,27 @@
-"""The workspace pass."""
+"""The workspace pass: the scratch space that each context has, against what was asked for and what kernels need."""
 
 from fxlens.model import Graph
+from planners.bodies import bodies_with_facts
 from planners.findings import NotChecked, PassResult
+from planners.workspace.demand import Demand, demand_of
+from planners.workspace.overridden import workspace_overridden
+from planners.workspace.starved import workspace_starved
+
+_NO_SIZE = "No workspace size is known. Declare requested_bytes or effective_bytes under [workspace]."
+_NO_NEEDS = "Whether kernels wait was not checked. Declare workspace_bytes for the ops that need scratch space."
 
 
 def check(graph: Graph) -> PassResult:
-    return PassResult(not_checked=[NotChecked("workspace", "This pass is not built yet.")])
+    if (outer := demand_of(graph)) is None:
+        return PassResult(not_checked=[NotChecked("workspace", _NO_SIZE)])
+    findings, needs = list(workspace_overridden(graph)), {}
+    for path, body in bodies_with_facts(graph):
+        demand = demand_of(body) if path else outer
+        assert demand
+        needs |= {"/".join((*path, name)): size for name, size in demand.needs.items()}
+        for finding in workspace_starved(demand):
+            finding.subgraph = path
+            findings.append(finding)
+    told = any(op.workspace_bytes is not None for op in graph.declarations.ops.values())
+    not_checked = [] if told else [NotChecked("workspace", _NO_NEEDS)]
+    return PassResult(findings, not_checked, Demand(outer.size, outer.contexts, needs))

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from fxlens.errors import Unreadable
@@ -23,6 +24,8 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Python's parser warns about odd text in an upload, and calls that text `<unknown>`.
+    warnings.filterwarnings("ignore", module="<unknown>")
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="fxlens", description="Debug PyTorch FX and Inductor scheduler graphs.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

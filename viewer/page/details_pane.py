@@ -130,8 +130,9 @@ def _provenance(context: Context, node: Node) -> Iterator[tuple[str, list[Tree]]
 
 def _mesh_picture(context: Context, node: Node) -> Iterator[Tree]:
     for value in node.outputs[:1]:
-        placements, mesh = value.placements or context.placements.get(value.name), value.mesh or context.graph.mesh
-        if placements and mesh:
+        placements = value.placements or context.placements.get(value.name)
+        mesh = value.mesh or context.graph.mesh or getattr(context.analysis.figures.get("sharding"), "mesh", None)
+        if placements and mesh and len(placements) == len(mesh.shape):
             from viewer.charts.mesh import mesh_svg
 
             if svg := mesh_svg(value, placements, mesh, context.graph.dims):

@@ -2,7 +2,6 @@
 
 import importlib
 import logging
-from importlib.util import find_spec
 from types import ModuleType
 
 import streamlit as st
@@ -10,7 +9,7 @@ import streamlit as st
 from fxlens.errors import Unreadable
 from viewer.page.context import Context
 from viewer.page.settings_form import draw_settings_form, needs_sizes, offer_inference
-from viewer.panels import PANELS
+from viewer.panels import PANEL_FOR_RULE, PANELS
 from viewer.text import plain
 
 _log = logging.getLogger(__name__)
@@ -18,12 +17,10 @@ _log = logging.getLogger(__name__)
 
 def draw_panels(context: Context) -> None:
     view = context.view
-    offered = [
-        name
-        for name in PANELS
-        if name == "memory" or (find_spec(f"viewer.panels.{name}") and _panel(name).applies(context))
-    ]
-    chosen = view.panel if view.panel in offered else "memory"
+    offered = [name for name in PANELS if name == "memory" or _panel(name).applies(context)]
+    suggested = PANEL_FOR_RULE.get(context.finding.rule) if context.finding else view.suggested_panel
+    chosen = next(name for name in (view.panel, suggested, "memory") if name and name in offered)
+    view.suggested_panel = suggested
 
     def choose() -> None:
         view.panel = st.session_state["panel_tabs"]

@@ -13,9 +13,21 @@ PANELS = {
     "diff": "Diff",
     "nodes": "Nodes",
     "code": "Code",
+    "declare": "Declare",
     "review": "Review",
 }
 """Modules of this package and their titles. Each has `applies(context) -> bool` and `draw(context)`.
 
 Every module is imported before the first drawing, so it imports plotly and the like inside `draw`.
 """
+
+PANEL_FOR_RULE = {
+    "collective-mismatch": "ranks",
+    **dict.fromkeys(
+        ["cluster-mismatch", "implicit-redistribution", "unlike-twins", "undone-redistribution"], "sharding"
+    ),
+    **dict.fromkeys(["stream-race", "host-read-before-sync", "missing-wait", "redundant-sync"], "streams"),
+    **dict.fromkeys(["workspace-overridden", "workspace-starved"], "workspace"),
+    "device-mismatch": "devices",
+}
+"""The tab that shows a finding best. It opens as long as the user has chosen none."""

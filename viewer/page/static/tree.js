@@ -15,12 +15,16 @@ globalThis.fxlensTree = {
     made.classList.add("fx-tree");
     const scroller = (root) => root.querySelector(".scroll") ?? root;
     const scrolled = old && old.querySelector(".current") ? scroller(old).scrollTop : 0;
+    const scrolledAcross = old && scroller(old).scrollLeft;
     old ? old.replaceWith(made) : host.append(made);
 
     const [pane, current] = [scroller(made), made.querySelector(".current")];
     if (!current) return;
     pane.scrollTop = scrolled;
+    pane.scrollLeft = old ? scrolledAcross : 0;
     const [outer, inner] = [pane.getBoundingClientRect(), current.getBoundingClientRect()];
     if (inner.top < outer.top + 24 || inner.bottom > outer.bottom) pane.scrollTop += inner.top - outer.top - outer.height / 3;
+    const isNarrow = inner.width < outer.width / 2;
+    if (isNarrow && (inner.left < outer.left + 90 || inner.right > outer.right)) pane.scrollLeft += inner.left - outer.left - outer.width / 3;
   },
 };

@@ -1,0 +1,78 @@
+"""The stream, device and workspace passes on 8 streams: linear time, and against PyTorch's sanitizer.
+
+python -m benchmarks.streams_speed
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+from torch.cuda._sanitizer import EventHandler
+
+from fxlens.model import Arg, Edge, Graph, Node, Ref, Value, ValueKind, references
+from planners import devices, streams, workspace
+
+STREAMS = 8
+
+
+def pipeline(size: int) -> Graph:
+    """Eight chains. Every tenth step, each takes its neighbour's result behind an event."""
+    nodes = [Node("x", "placeholder", outputs=[Value("x", ValueKind.TENSOR, "f32", (64,), device="cuda:0")])]
+
+    def call(target: str, args: list[Arg], stream: int | None = None) -> str:
+        name = f"n{len(nodes)}"
+        result = Value(name) if stream is None else replace(nodes[0].outputs[0], name=name)
+        reads = [Edge(value) for value in dict.fromkeys(references(args))]
+        nodes.append(Node(name, "call_function", target, args, reads=reads, outputs=[result], stream=stream))
+        return name
+
+    latest = ["x"] * STREAMS
+    for step in range(size):
+        for stream in range(STREAMS):
+            other = (stream + 1) % STREAMS if step % 10 == 9 else stream
+            if other != stream:
+                call("streams.record_event.default", [STREAMS + other, other])
+                call("streams.wait_event.default", [STREAMS + other, stream])
+            latest[stream] = call("aten.add.Tensor", [Ref(latest[stream]), Ref(latest[other])], stream)
+        if len(nodes) >= size:
+            break
+    return Graph("pipeline", "fx", nodes)
+
+
+def check(graph: Graph) -> None:
+    fresh = replace(graph)
+    assert not [finding for module in (streams, devices, workspace) for finding in module.check(fresh).findings]
+
+
+def sanitise(graph: Graph) -> None:
+    handler = EventHandler()
+    for node in graph.nodes[1:]:
+        if node.stream is None:
+            (handler._handle_event_record if "record" in node.target else handler._handle_event_wait)(*node.args)
+        else:
+            reads = {edge.value for edge in node.reads}
+            assert not handler._handle_kernel_launch(node.stream, reads, {node.name}, set(), "add", defaultdict(list))
+
+
+def _seconds(work: Callable[[], None]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    print(
+        "| Nodes | fxlens | torch.cuda._sanitizer | Ratio | Time a node, against the first row |\n|--:|--:|--:|--:|--:|"
+    )
+    first = 0.0
+    for size in (10_000, 30_000, 100_000):
+        graph = pipeline(size)
+        ours, theirs = (min(_seconds(partial(work, graph)) for _ in range(3)) for work in (check, sanitise))
+        first = first or ours / size
+        print(f"| {size:,} | {ours:.2f} s | {theirs:.2f} s | {ours / theirs:.2f} | {ours / size / first:.2f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""Reads `--declare` TOML, and lays it over what capture recorded."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from fxlens.errors import Unreadable
+from fxlens.model import Bundle, Graph
+from fxlens.model.declarations import Declarations, OpDeclaration, RankDeclaration, WorkspaceDeclaration
+from fxlens.ops.declared import op_key, op_keys
+
+_Table = TypeVar("_Table", bound=msgspec.Struct)
+_DEVICE = re.compile(r"[a-z][a-z0-9_]{0,30}(:\d{1,5})?")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def _is_count(value: object) -> bool:
+    return type(value) is int and 0 <= value < 2**63
+
+
+_COUNT = (_is_count, "a whole number, 0 or more")
+_FLAG = (lambda value: isinstance(value, bool), "true or false")
+_A_DEVICE = (lambda value: isinstance(value, str) and _DEVICE.fullmatch(value), 'a device such as "cuda:1"')
+_A_TABLE = (lambda value: isinstance(value, dict), "a table")
+_EXPECTED: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(["rank", "workspace_bytes", "requested_bytes", "effective_bytes"], _COUNT),
+    **dict.fromkeys(["syncs", "uses_current_device"], _FLAG),
+    **dict.fromkeys(["owns", "current"], _A_DEVICE),
+    **dict.fromkeys(["ranks", "ops", "workspace"], _A_TABLE),
+    "contexts": (lambda value: _is_count(value) and value > 0, "a whole number, 1 or more"),
+    "writes": (lambda value: isinstance(value, list) and all(map(_is_count, value)), "a list of positions such as [2]"),
+}
+
+
+def parse_declarations(text: str, name: str = "declarations") -> Declarations:
+    try:
+        tables = tomllib.loads(_COLOUR.sub("", text.removeprefix("\ufeff")).replace("\r\n", "\n").replace("\r", "\n"))
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(name, f"this is not valid TOML: {error}.") from error
+    if mistake := next(_mistakes(tables), None):
+        raise Unreadable(name, mistake)
+    tables["ranks"] = {int(rank): table for rank, table in tables.get("ranks", {}).items()}
+    tables["ops"] = {op_key(op): table for op, table in tables.get("ops", {}).items()}
+    return msgspec.convert(tables, Declarations)
+
+
+def with_declarations(bundle: Bundle, text: str, name: str) -> Bundle:
+    declared = parse_declarations(text, name)
+    graphs = [_declared(graph, declared, graph.declarations, graph.rank) for graph in bundle.graphs]
+    return replace(bundle, graphs=graphs, notes=[*bundle.notes, *_unused_ops(graphs, declared, name)])
+
+
+def _mistakes(tables: dict[str, Any]) -> Iterator[str]:
+    yield from _table_mistakes(tables, Declarations, "")
+    yield from _table_mistakes(tables.get("workspace", {}), WorkspaceDeclaration, "workspace.")
+    for rank, table in tables.get("ranks", {}).items():
+        if not re.fullmatch(r"[0-9]{1,9}", rank):
+            yield f"ranks.{rank[:60]} must name a rank by its number, as in [ranks.1]."
+        yield from _table_mistakes(table, RankDeclaration, f"ranks.{rank}.")
+    for op, table in tables.get("ops", {}).items():
+        for inner, value in table.items() if isinstance(table, dict) else ():
+            if isinstance(value, dict) and inner not in _EXPECTED:
+                yield f'an op\'s name needs quotes: write [ops."{op[:60]}.{inner[:60]}"].'
+        yield from _table_mistakes(table, OpDeclaration, f'ops."{op[:60]}".')
+
+
+def _table_mistakes(table: object, kind: type[msgspec.Struct], prefix: str) -> Iterator[str]:
+    choices = ", ".join(kind.__struct_fields__)
+    if not isinstance(table, dict):
+        yield f"{prefix[:-1]} must be a table with the keys {choices}."
+        return
+    for key, value in table.items():
+        if key not in kind.__struct_fields__:
+            yield f"unknown key {prefix}{key[:60]}. The choices are {choices}."
+        elif not _EXPECTED[key][0](value):
+            yield f"{prefix}{key} must be {_EXPECTED[key][1]}, not {repr(value)[:60]}."
+
+
+def _declared(graph: Graph, declared: Declarations, recorded: Declarations, rank: int | None) -> Graph:
+    rank = next((number for number in (rank, recorded.rank, declared.rank) if number is not None), None)
+    merged = Declarations(
+        rank,
+        recorded.ranks | {at: _over(recorded.ranks.get(at), facts) for at, facts in declared.ranks.items()},
+        recorded.ops | {op: _over(recorded.ops.get(op), facts) for op, facts in declared.ops.items()},
+        _over(recorded.workspace, declared.workspace) if declared.workspace else recorded.workspace,
+    )
+    subgraphs = {key: _declared(body, declared, recorded, rank) for key, body in graph.subgraphs.items()}
+    return replace(graph, rank=rank, declarations=merged, subgraphs=subgraphs)
+
+
+def _over(recorded: _Table | None, declared: _Table) -> _Table:
+    given = {key: value for key, value in msgspec.structs.asdict(declared).items() if value is not None}
+    return declared if recorded is None else replace(recorded, **given)
+
+
+def _unused_ops(graphs: list[Graph], declared: Declarations, name: str) -> Iterator[str]:
+    """A misspelled op would otherwise look like a clean result."""
+    present: set[str] = set()
+    waiting = list(graphs) if declared.ops else []
+    while waiting:
+        graph = waiting.pop()
+        waiting += graph.subgraphs.values()
+        present.update(key for node in graph.nodes for key in op_keys(node))
+    for op in sorted(declared.ops.keys() - present)[:20]:
+        close = difflib.get_close_matches(op[:200], present, 3)
+        yield f"{name} declares {op}, which no node calls." + (f" The graphs have {', '.join(close)}." if close else "")

@@ -1,0 +1,73 @@
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fxlens.model import Graph
+from planners.device_use import HOST
+from planners.devices.mixing import mixed_operands
+from planners.devices.ownership import Stray, rank_facts, rank_of, strays
+from planners.findings import Finding, MarkedEdge, Severity, rule
+
+_MOST_SEPARATE = 4
+_NAMES_SHOWN = 6
+
+
+@rule("device-mismatch", Severity.ERROR)
+def device_mismatch(graph: Graph) -> Iterator[Finding]:
+    """An op of PyTorch is given tensors on different devices, or a node runs on an accelerator that its rank does not
+    own. Copies, a 0-dim CPU operand, host indices and custom ops may mix devices. A rank owns only what is declared.
+
+    Why it matters: the first raises at run time. The second takes memory on another rank's device, or launches a
+    kernel where its tensors are not, as in Paddle PR 41407.
+
+    Fix: move the tensor; or set the rank's device when the process starts, and guard the launch with it.
+    """
+    found = list(strays(graph))
+    downstream = _downstream(graph, {stray.position for stray in found})
+    mixed = {at: devices for at, devices in mixed_operands(graph) if at not in downstream}
+    for position, devices in mixed.items():
+        yield _mixing(graph, position, devices)
+    by_device: dict[str, list[Stray]] = defaultdict(list)
+    for stray in found:
+        by_device[stray.device].append(stray)
+    for together in by_device.values():
+        # What only inherits the wrong device from an earlier node is the same fault, and so is a whole model there.
+        origins = [stray for stray in together if stray.by_current_device or stray.position not in downstream]
+        origins = [stray for stray in origins if stray.position not in mixed]
+        for stray in origins if len(origins) <= _MOST_SEPARATE else origins[:1]:
+            yield _straying(graph, stray, together)
+
+
+def _downstream(graph: Graph, positions: set[int]) -> set[int]:
+    reached: set[int] = set()
+    for at, needed in enumerate(graph.index.predecessors if positions else ()):
+        if any(before in positions or before in reached for before in needed):
+            reached.add(at)
+    return reached
+
+
+def _mixing(graph: Graph, position: int, devices: dict[str, str]) -> Finding:
+    node, producer = graph.nodes[position], graph.index.producer
+    wanted = rank_facts(graph).owns or next(device for device in devices.values() if device != HOST)
+    odd = ", ".join([name for name, device in devices.items() if device != wanted][:_NAMES_SHOWN])
+    return Finding(
+        "device-mismatch",
+        Severity.ERROR,
+        [node.name],
+        f"{node.name} mixes tensors on {' and '.join(sorted(set(devices.values())))}.",
+        [f"{name} is on {device}." for name, device in devices.items()][:_NAMES_SHOWN],
+        f"Move {odd} to {wanted} before {node.name}.",
+        [MarkedEdge(graph.nodes[producer[name]].name, node.name, device) for name, device in devices.items()],
+    )
+
+
+def _straying(graph: Graph, stray: Stray, together: list[Stray]) -> Finding:
+    name, owns = graph.nodes[stray.position].name, rank_facts(graph).owns
+    if stray.by_current_device:
+        evidence = [f"It launches on the current device, which is {stray.device} here, wherever its tensors are."]
+        fix = f"Set the device to {owns} when the process starts, or guard the launch with it."
+    else:
+        evidence, fix = [f"Its tensors are on {stray.device}."], f"Create the model and its inputs on {owns}."
+    if others := [graph.nodes[other.position].name for other in together if other is not stray]:
+        evidence.append(f"Also on {stray.device}: {', '.join(others[:_NAMES_SHOWN])} ({len(others):,} in all).")
+    message = f"{name} runs on {stray.device}, but rank {rank_of(graph)} owns {owns}."
+    return Finding("device-mismatch", Severity.ERROR, [name], message, evidence, fix)

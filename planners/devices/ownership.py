@@ -1,0 +1,59 @@
+"""Finds the nodes that run on an accelerator that their rank does not own."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fxlens.model import Graph, Node, Ref
+from fxlens.model.declarations import RankDeclaration
+from fxlens.ops.declared import declaration_of
+from planners.device_use import asked_device, device_use, is_accelerator, same_device, spelled_device, touched_values
+from planners.streams.steps import is_sync
+
+_SET_THE_DEVICE = ("exchange_device", "exchangeDevice", "ExchangeDevice", "set_device", "setDevice", "set_device_index")
+
+
+class Stray(NamedTuple):
+    position: int
+    device: str
+    by_current_device: bool
+
+
+def rank_of(graph: Graph) -> int | None:
+    return graph.declarations.rank if graph.rank is None else graph.rank
+
+
+def rank_facts(graph: Graph) -> RankDeclaration:
+    rank = rank_of(graph)
+    return graph.declarations.ranks.get(-1 if rank is None else rank, RankDeclaration())
+
+
+def strays(graph: Graph) -> Iterator[Stray]:
+    facts, use = rank_facts(graph), device_use(graph)
+    if not (owns := facts.owns):
+        return
+    current: str | None = facts.current or owns
+    before: dict[str, str | None] = {}
+    for position, node in enumerate(graph.nodes):
+        if node.op == "call_function" and node.target.startswith("torch.") and node.target.endswith(_SET_THE_DEVICE):
+            before[node.name], current = current, _device_after(node, current, before, owns)
+            continue
+        touched = None if is_sync(node.target) else touched_values(graph, node, use.effect(node))
+        if touched is None or use.copy_ends(node):
+            continue
+        declared, asked = declaration_of(node, graph.declarations), asked_device(node)
+        by_current = bool(declared and declared.uses_current_device) or (
+            is_accelerator(asked) and ":" not in str(asked)
+        )
+        tensors = (use.of.get(name) for name in (*(value.name for value in node.outputs), *touched))
+        device = current if by_current else next(filter(is_accelerator, tensors), None)
+        if device and is_accelerator(device) and not same_device(device, owns):
+            yield Stray(position, device, by_current)
+
+
+def _device_after(node: Node, current: str | None, before: dict[str, str | None], owns: str) -> str | None:
+    wanted = next(iter([*node.args, *node.kwargs.values()]), None)
+    if isinstance(wanted, Ref):
+        return before.get(wanted.name)
+    if type(wanted) is int:
+        return current if wanted < 0 else f"{owns.partition(':')[0]}:{wanted}"
+    return spelled_device(wanted)

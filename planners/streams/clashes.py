@@ -1,0 +1,31 @@
+"""Words a pair of unordered accesses as a finding."""
+
+from fxlens.model import Graph
+from fxlens.sizes import format_type
+from planners.findings import Finding, MarkedEdge, Severity
+from planners.streams.steps import HOST_LANE
+from planners.streams.walk import Access, Clash
+
+
+def names(graph: Graph, clash: Clash) -> tuple[str, str]:
+    return graph.nodes[clash.first.position].name, graph.nodes[clash.second.position].name
+
+
+def verb(access: Access) -> str:
+    return "writes" if access.writes else "reads"
+
+
+def clash_finding(rule: str, graph: Graph, clash: Clash, message: str, missing: str, fix: str) -> Finding:
+    first, second = names(graph, clash)
+    evidence = [_described(graph, access, clash.storage) for access in (clash.first, clash.second)]
+    return Finding(rule, Severity.ERROR, [first, second], message, evidence, fix, [MarkedEdge(first, second, missing)])
+
+
+def _described(graph: Graph, access: Access, storage: str) -> str:
+    node, value = graph.nodes[access.position], graph.index.values.get(access.value)
+    facts = " ".join(filter(None, (format_type(value), value.device))) if value else ""
+    what = (
+        access.value + (f" ({facts})" if facts else "") + (f", a view of {storage}" if storage != access.value else "")
+    )
+    lane = "the host" if access.lane == HOST_LANE else access.lane
+    return f"On {lane}, {node.name} {verb(access)} {what}" + (f", at {node.source}." if node.source else ".")

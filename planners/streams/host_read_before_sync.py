@@ -1,0 +1,24 @@
+from collections.abc import Iterator
+
+from planners.findings import Finding, Severity, rule
+from planners.streams.clashes import clash_finding, names
+from planners.streams.walk import Ordering
+
+
+@rule("host-read-before-sync", Severity.ERROR)
+def host_read_before_sync(ordering: Ordering) -> Iterator[Finding]:
+    """A stream writes host memory, by a non-blocking copy or a custom op, and the host reads it without having waited
+    for that stream. A result in device memory needs no such wait.
+
+    Why it matters: the host reads stale data and nothing fails, as in cugraph-gnn PR 73.
+
+    Fix: synchronise the stream or an event before the read, or inside the op before it returns.
+    """
+    for clash in ordering.early_host_reads:
+        first, second = names(ordering.graph, clash)
+        lane = clash.first.lane
+        message = f"The host reads {clash.storage} in {second} while {first} may still write it on {lane}."
+        fix = f"Synchronise {lane} between {first} and {second}."
+        if "copy" not in ordering.graph.nodes[clash.first.position].target and first != clash.storage:
+            fix += " If the op does so itself, declare syncs = true for it."
+        yield clash_finding("host-read-before-sync", ordering.graph, clash, message, "no host sync", fix)

@@ -1,0 +1,21 @@
+from collections.abc import Iterator
+
+from planners.findings import Finding, Severity, rule
+from planners.streams.clashes import clash_finding, names, verb
+from planners.streams.walk import Ordering
+
+
+@rule("missing-wait", Severity.ERROR)
+def missing_wait(ordering: Ordering) -> Iterator[Finding]:
+    """A node uses the result of an asynchronous collective before any wait_tensor on that storage. Taking a view of it
+    is no use, and neither is returning it.
+
+    Why it matters: the collective returns at once, so the node may see a buffer that the other ranks have not filled.
+
+    Fix: pass the result through wait_tensor, and use what that returns.
+    """
+    for clash in ordering.unwaited:
+        collective, user = names(ordering.graph, clash)
+        message = f"{user} {verb(clash.second)} the result of {collective} before any wait for it."
+        fix = f"Call wait_tensor on the result of {collective} before {user}."
+        yield clash_finding("missing-wait", ordering.graph, clash, message, "no wait_tensor", fix)

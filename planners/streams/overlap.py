@@ -1,0 +1,135 @@
+"""Whether two views of one storage share any element."""
+
+from functools import cached_property
+
+from fxlens.model import Arg, Call, Graph, Node, Seq
+from fxlens.ops import argument, effects, op_name
+from fxlens.sizes import ITEM_BYTES
+from planners.storages import picked_item, storages
+from planners.strides import Layouts, Sizes
+
+_SPLITS = {"split", "split_with_sizes", "chunk", "unsafe_split", "unsafe_chunk", "tensor_split", "unbind"}
+_NARROWING = {"slice", "select", "narrow", "getitem", "as_strided", "diagonal", *_SPLITS}
+_MOST_WORK = 100_000
+
+
+class Overlaps:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._offsets: dict[str, tuple[int | None, bool]] = {}
+        """By value: its first byte in the storage, and whether it may be a mere part of it."""
+
+    def between(self, one: str, other: str) -> bool | None:
+        """None if both are slices and the graph does not say where they lie."""
+        (start, is_part), (other_start, other_is_part) = self._offset(one), self._offset(other)
+        if one == other or not (is_part and other_is_part):
+            return True
+        layouts = self._layout(one), self._layout(other)
+        if start is None or other_start is None or layouts[0] is None or layouts[1] is None:
+            return None
+        return _share_a_byte((start, *layouts[0]), (other_start, *layouts[1]))
+
+    @cached_property
+    def _layouts(self) -> Layouts:
+        return Layouts(self._graph)
+
+    def _layout(self, name: str) -> tuple[Sizes, Sizes, int] | None:
+        value = self._graph.index.values.get(name)
+        if value is None or value.shape is None or value.dtype not in ITEM_BYTES:
+            return None
+        shape, stride = self._layouts.shape(value), self._layouts.stride(value)
+        return None if shape is None or len(shape) != len(stride) else (shape, stride, ITEM_BYTES[value.dtype])
+
+    def _offset(self, name: str) -> tuple[int | None, bool]:
+        chain: dict[str, tuple[Node, str]] = {}
+        at = name
+        while at not in self._offsets and at not in chain and (step := self._view_step(at)):
+            chain[at] = step
+            at = step[1]
+        start, is_part = self._offsets.get(at, (0, False))
+        for view, (node, base) in reversed(chain.items()):
+            self._layouts.follow(node, effects(node, self._graph.modules), base)
+            if op_name(node) in _NARROWING:
+                shift = self._shift(node, base)
+                start, is_part = None if start is None or shift is None else start + shift, True
+            self._offsets[view] = start, is_part
+        return start, is_part
+
+    def _view_step(self, name: str) -> tuple[Node, str] | None:
+        graph, found = self._graph, storages(self._graph)
+        if graph.kind != "fx" or name not in graph.index.producer:
+            return None
+        node = graph.nodes[graph.index.producer[name]]
+        if found.of.get(name) == name and (name not in found.parts or op_name(node) not in _SPLITS):
+            return None
+        effect = effects(node, graph.modules)
+        return (node, base) if effect and (base := effect.alias_of(0)) else None
+
+    def _shift(self, node: Node, base: str) -> int | None:
+        """How many bytes after `base` the node's result starts."""
+        name, item = op_name(node), picked_item(node)
+        if name in _SPLITS:
+            return 0
+        if base in storages(self._graph).parts:
+            return self._part_shift(self._graph.index.node(base), item)
+        if not (layout := self._layout(base)):
+            return None
+        shape, stride, size = layout
+        if name == "getitem":
+            starts = _index_starts(argument(node, 1, "index"), len(shape))
+        elif name in ("slice", "select", "narrow") and type(dim := argument(node, 1, "dim", 0)) is int and shape:
+            starts = {dim % len(shape): argument(node, 2, "index" if name == "select" else "start")}
+        else:
+            return None
+        if starts is None or not all(start is None or type(start) is int for start in starts.values()):
+            return None
+        return size * sum(slice(start, None).indices(shape[dim])[0] * stride[dim] for dim, start in starts.items())
+
+    def _part_shift(self, split: Node, item: int | None) -> int | None:
+        layout = self._layout(split.reads[0].value) if split.reads and op_name(split) in _SPLITS else None
+        name = op_name(split)
+        dim, sizes = argument(split, 1 if name == "unbind" else 2, "dim", 0), argument(split, 1, "split_size")
+        if not layout or not layout[0] or item is None or item < 0 or type(dim) is not int or name == "tensor_split":
+            return None
+        shape, stride, size = layout
+        dim %= len(shape)
+        if name == "unbind":
+            start = item
+        elif isinstance(sizes, Seq) and all(type(length) is int for length in sizes.items):
+            start = sum(length for length in sizes.items[:item] if isinstance(length, int))
+        elif type(sizes) is int and sizes > 0:
+            start = item * (-(-shape[dim] // sizes) if "chunk" in name else sizes)
+        else:
+            return None
+        return start * stride[dim] * size
+
+
+def _index_starts(index: Arg, rank: int) -> dict[int, Arg] | None:
+    parts = [part for part in (index.items if isinstance(index, Seq) else [index]) if part is not None]
+    starts: dict[int, Arg] = {}
+    dim = 0
+    for at, part in enumerate(parts):
+        if getattr(part, "text", "") == "Ellipsis":
+            dim = rank - (len(parts) - at - 1)
+            continue
+        if not 0 <= dim < rank:
+            return None
+        starts[dim] = (part.args[0] if len(part.args) > 1 else None) if isinstance(part, Call) else part
+        dim += 1
+    return starts
+
+
+def _share_a_byte(*views: tuple[int, Sizes, Sizes, int]) -> bool | None:
+    import numpy as np
+    from numpy.lib.stride_tricks import as_strided
+
+    # NumPy solves this from addresses, shapes and strides alone: nothing reads these arrays' memory.
+    anchor = np.zeros(1, np.uint8)
+    try:
+        arrays = [
+            as_strided(as_strided(anchor, (start + 1,), (1,))[start:], (*shape, size), (*(s * size for s in stride), 1))
+            for start, shape, stride, size in views
+        ]
+        return bool(np.shares_memory(arrays[0], arrays[1], max_work=_MOST_WORK))
+    except (ValueError, OverflowError, RuntimeError):
+        return None

@@ -1,0 +1,21 @@
+from collections.abc import Iterator
+
+from planners.findings import Finding, Severity, rule
+from planners.streams.steps import HOST_LANE
+from planners.streams.walk import Ordering
+
+
+@rule("redundant-sync", Severity.WARNING)
+def redundant_sync(ordering: Ordering) -> Iterator[Finding]:
+    """An explicit sync or wait whose waiter already comes after all that it waits for. One that orders anything new is
+    never reported, even if no access needs it: it may serve a timer or the caller.
+
+    Why it matters: it costs a call into the driver, and often shows that it was meant for another stream or place.
+
+    Fix: remove it, or move it after the work that it should wait for.
+    """
+    for sync in ordering.idle_syncs:
+        name = ordering.graph.nodes[sync.position].name
+        waiter = "the host" if sync.waiter == HOST_LANE else sync.waiter
+        message = f"{name} orders nothing: {waiter} already comes after all of {sync.awaited or 'the device'}."
+        yield Finding("redundant-sync", Severity.WARNING, [name], message, fix=f"Remove {name}, or move it later.")

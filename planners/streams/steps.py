@@ -1,0 +1,237 @@
+"""What each node does, as far as ordering goes: where it runs, what it touches, and what it waits for."""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from functools import lru_cache
+from itertools import chain
+
+from msgspec import Struct
+
+from fxlens.model import Graph, Node, references
+from fxlens.ops import Effects, argument, op_name
+from fxlens.ops.declared import FUNCTIONALISED, declaration_of
+from planners.device_use import HOST, device_use, is_accelerator, is_non_blocking, touched_values
+from planners.storages import storages
+
+Lane = str
+"""`host`, `stream 1`, or `group '0'` for the collectives of one process group."""
+HOST_LANE = "host"
+
+_COLLECTIVE_NAMESPACES = ("_c10d_functional.", "c10d_functional.", "_c10d_functional_autograd.")
+_SYNC_ARGUMENTS = {
+    "record_event": ("event", "stream"),
+    "wait_event": ("event", "stream"),
+    "sync_dealloc": ("event", "stream"),
+    "wait_stream": ("stream", "stream"),
+    "synchronize_event": ("event",),
+    "synchronize_stream": ("stream",),
+}
+_DEVICE_SYNCS = {f"torch.{backend}.synchronize" for backend in ("cuda", "xpu", "accelerator")}
+_FETCH_A_RESULT = {
+    *("item", "tolist", "_local_scalar_dense", "equal", "allclose", "is_nonzero", "nonzero", "argwhere"),
+    *("masked_select", "unique", "_unique", "_unique2", "unique_consecutive", "unique_dim", "bincount"),
+}
+_MAY_FETCH = {"tensor", "as_tensor", "new_tensor", "_linalg_check_errors", "bool", "int", "float", "one_hot"}
+_INDEXING = {"index", "_unsafe_index", "getitem", "index_put", "index_put_", "_index_put_impl_", "setitem"}
+
+
+class Blocks(Enum):
+    """Whether an op makes the host wait for its stream."""
+
+    NO = auto()
+    YES = auto()
+    PERHAPS = auto()
+    """It then orders accesses, but makes no later sync redundant."""
+
+
+class Work(Struct, gc=False):
+    position: int
+    lane: Lane
+    reads: list[str]
+    writes: list[str]
+    """Values, not storages: two slices of one storage may not overlap."""
+    host_reads: list[str] = []
+    """Scalars and indices in host memory, which the host reads as it launches the op."""
+    blocks: Blocks = Blocks.NO
+    group: Lane | None = None
+    """Set for a collective."""
+
+
+class Sync(Struct, gc=False):
+    position: int
+    waiter: Lane
+    awaited: Lane | None
+    """A stream or an event; None for every stream."""
+    explicit: bool = True
+
+
+class Record(Struct, gc=False):
+    position: int
+    lane: Lane
+    event: Lane
+
+
+class Wait(Struct, gc=False):
+    """Completes the collectives that write these values."""
+
+    position: int
+    lane: Lane
+    values: list[str]
+
+
+Step = Work | Sync | Record | Wait
+
+
+def is_collective(target: str) -> bool:
+    return target.startswith(_COLLECTIVE_NAMESPACES)
+
+
+def is_sync(target: str) -> bool:
+    return target.startswith("streams.") or target in _DEVICE_SYNCS
+
+
+@lru_cache(maxsize=256)
+def stream_lane(stream: object) -> Lane:
+    return f"stream {stream}"
+
+
+def steps_of(graph: Graph) -> Iterator[Step]:
+    return _Reader(graph).steps()
+
+
+class _Reader:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._use = device_use(graph)
+        self._devices = self._use.of
+        self._ordering_bodies = {key for key, body in graph.subgraphs.items() if _orders_work(body)}
+
+    def steps(self) -> Iterator[Step]:
+        graph = self._graph
+        for position, node in enumerate(graph.nodes):
+            if is_sync(node.target) and node.op != "placeholder":
+                yield from _sync(position, node)
+                continue
+            effect = self._use.effect(node)
+            stream = stream_lane(node.stream or 0)
+            if is_collective(node.target) and ("wait" in node.target or "_wrap_" in node.target):
+                values = [edge.value for edge in node.reads if edge.keeps_alive]
+                yield Wait(position, HOST_LANE if self._on_host(values) else stream, values)
+            elif (reads := touched_values(graph, node, effect)) is None:
+                continue
+            elif self._ordering_bodies and self._calls_an_ordering_body(node):
+                # The body is checked on its own. Out here it may have waited for anything.
+                yield Wait(position, stream, reads)
+                yield Sync(position, HOST_LANE, None, explicit=False)
+                yield Work(position, stream, [], [], blocks=Blocks.PERHAPS)
+            else:
+                yield self._work(position, node, effect, reads, stream)
+
+    def _work(self, position: int, node: Node, effect: Effects | None, reads: list[str], stream: Lane) -> Work:
+        graph, devices = self._graph, self._devices
+        results, overwritten = self._written(position, node, effect)
+        declared = declaration_of(node, graph.declarations)
+        if declared and declared.writes and node.target not in FUNCTIONALISED:
+            arguments = [*node.args, *node.kwargs.values()]
+            overwritten += references(arguments[at] for at in declared.writes if at < len(arguments))
+        work = Work(position, stream, reads, [*overwritten, *results])
+        if is_collective(node.target):
+            names = [arg for arg in (*node.args, node.kwargs.get("group_name")) if isinstance(arg, str)]
+            work.group = f"group {names[-1]!r}" if names else "collectives"
+        if self._on_host([*reads, *work.writes]):
+            work.lane = HOST_LANE
+            if op_name(node) in ("copy_", "fill_", "zero_"):
+                work.reads = [name for name in reads if name not in overwritten]
+        elif (ends := self._use.copy_ends(node)) and not (is_accelerator(ends[1]) and is_accelerator(ends[2])):
+            work.blocks = self._copy_blocks(node, ends[1], ends[2])
+        elif effect is not None and not work.group:
+            work.host_reads = [name for name in reads if devices.get(name) == HOST]
+            work.reads = [name for name in reads if devices.get(name) != HOST] if work.host_reads else reads
+            work.blocks = self._op_blocks(node, work)
+        elif not work.group:
+            is_told = node.target in FUNCTIONALISED or (declared and (declared.syncs is False or declared.writes))
+            work.writes = work.writes if is_told else [name for name in work.writes if devices.get(name) != HOST]
+        if declared and declared.syncs:
+            work.blocks = Blocks.YES
+        return work
+
+    def _written(self, position: int, node: Node, effect: Effects | None) -> tuple[list[str], list[str]]:
+        """The new tensors, and the older ones that the node overwrites."""
+        found = storages(self._graph)
+        if self._graph.kind == "scheduler":
+            picks = (self._graph.nodes[at] for at in self._graph.index.successors[position])
+            outputs = chain(node.outputs, *(pick.outputs for pick in picks if pick.target == "MultiOutput"))
+            return [value.name for value in outputs], list(found.writes.get(position, ()))
+        made = found.parts[node.name].values() if node.name in found.parts else [node.name]
+        results = [name for name in made if name in found.owners and found.owners[name][0] == position]
+        return results, list(effect.writes) if effect else []
+
+    def _on_host(self, values: list[str]) -> bool:
+        devices = self._devices
+        return bool(values) and devices.get(values[0], HOST) == HOST and self._all_on_host(values)
+
+    def _all_on_host(self, values: list[str]) -> bool:
+        known = {self._devices.get(name) for name in values}
+        # Where every recorded device is the host, so is that of a tensor without a record.
+        return known == {HOST} or (known <= {HOST, None} and self._use.recorded == {HOST})
+
+    def _copy_blocks(self, node: Node, source: str | None, target: str | None) -> Blocks:
+        if source is None and target is None:
+            return Blocks.PERHAPS if op_name(node) in ("copy", "copy_") and not is_non_blocking(node) else Blocks.NO
+        # Inductor syncs by itself after a copy to the host. Without both devices, there may be no transfer at all.
+        if source is None or target is None or self._graph.kind == "scheduler":
+            return Blocks.PERHAPS
+        if is_non_blocking(node):
+            return Blocks.PERHAPS if self._graph.from_inductor and target == HOST else Blocks.NO
+        return Blocks.YES
+
+    def _op_blocks(self, node: Node, work: Work) -> Blocks:
+        name = op_name(node)
+        values = self._graph.index.values
+        fetches = name in _FETCH_A_RESULT or (name == "where" and len(node.args) + len(node.kwargs) == 1)
+        if name == "repeat_interleave" and node.kwargs.get("output_size") is None:
+            counts = (
+                node.args[0] if len(node.args) == 1 and "repeats" not in node.kwargs else argument(node, 1, "repeats")
+            )
+            fetches = not set(work.reads).isdisjoint(references([counts]))
+        elif name in _INDEXING:
+            indices = [values[index] for index in references(node.args[1:2]) if index in values]
+            fetches = any(
+                index.dtype in ("b8", "u8") or (index.name in work.host_reads and index.shape) for index in indices
+            )
+            if fetches and name not in ("index", "getitem"):  # Assigning a scalar through a mask is a masked fill.
+                return Blocks.PERHAPS
+        if fetches:
+            return Blocks.YES if any(is_accelerator(self._devices.get(name)) for name in work.reads) else Blocks.PERHAPS
+        return Blocks.PERHAPS if name in _MAY_FETCH and node.op != "call_method" else Blocks.NO
+
+    def _calls_an_ordering_body(self, node: Node) -> bool:
+        index, nodes = self._graph.index, self._graph.nodes
+        needed = (nodes[index.producer[edge.value]] for edge in node.reads if edge.value in index.producer)
+        return any(other.target in self._ordering_bodies for other in (node, *needed))
+
+
+def _sync(position: int, node: Node) -> Iterator[Step]:
+    name = node.target.split(".")[1]
+    kinds = _SYNC_ARGUMENTS.get(name, ())
+    numbers = [*node.args, *node.kwargs.values()][: len(kinds)]
+    if name == "synchronize_device" or node.target in _DEVICE_SYNCS:
+        # A bare torch.cuda.synchronize() is traced as device 0 on every rank, so the device says nothing.
+        yield Sync(position, HOST_LANE, None)
+    elif len(numbers) < len(kinds) or not all(type(number) is int for number in numbers):
+        yield Sync(position, HOST_LANE, None, explicit=False)
+    elif kinds:
+        lanes = [f"{kind} {number}" for kind, number in zip(kinds, numbers, strict=True)]
+        if name == "record_event":
+            yield Record(position, lanes[1], lanes[0])
+        elif name == "wait_stream":
+            yield Sync(position, lanes[0], lanes[1])
+        else:
+            yield Sync(position, lanes[1] if len(lanes) > 1 else HOST_LANE, lanes[0])
+
+
+def _orders_work(body: Graph) -> bool:
+    targets = device_use(body).targets
+    has_sync = any(is_sync(target) or is_collective(target) for target in targets)
+    fetches = any(not _FETCH_A_RESULT.isdisjoint(target.split(".")) for target in targets)
+    return has_sync or fetches or len(device_use(body).recorded) > 1 or any(map(_orders_work, body.subgraphs.values()))

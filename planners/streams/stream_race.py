@@ -1,0 +1,28 @@
+from collections.abc import Iterator
+
+from planners.findings import Finding, Severity, rule
+from planners.streams.clashes import clash_finding, names, verb
+from planners.streams.walk import Ordering
+
+
+@rule("stream-race", Severity.ERROR)
+def stream_race(ordering: Ordering) -> Iterator[Finding]:
+    """Two streams access one storage, at least one writes, and nothing orders them. Views count; slices that share no
+    element do not.
+
+    Why it matters: the result depends on which kernel the device happens to run first, so it is wrong only sometimes,
+    and most often under load.
+
+    Fix: record an event after the first access and have the second stream wait for it, or use wait_stream.
+    """
+    for clash in ordering.races:
+        first, second = names(ordering.graph, clash)
+        earlier, later = clash.first, clash.second
+        message = (
+            f"{second} {verb(later)} {clash.storage} on {later.lane} while {first} may still "
+            f"{verb(earlier)[:-1]} it on {earlier.lane}."
+        )
+        fix = f"Record an event on {earlier.lane} after {first}, and make {later.lane} wait for it before {second}."
+        if not earlier.lane.startswith("stream"):
+            fix = f"Make {later.lane} wait for the stream that waited for {first}, or wait for {first} on {later.lane}."
+        yield clash_finding("stream-race", ordering.graph, clash, message, "no wait between streams", fix)

@@ -1,0 +1,56 @@
+"""Replaces each `control_deps` wrapper by the one op inside it, at the same position and under the same name."""
+
+from msgspec.structs import replace
+
+from fxlens.model import Arg, Call, Edge, Graph, Node, Ref, Seq, ValueKind, references
+from planners.storages import picked_item
+
+WRAPPER = "higher_order.control_deps"
+
+
+def unwrapped(graph: Graph) -> Graph:
+    nodes: list[Node] = []
+    results: dict[str, list[Arg]] = {}
+    for node in graph.nodes:
+        item = picked_item(node)
+        if node.target == WRAPPER and (opened := _opened(graph, node)):
+            node, returned = opened
+            if isinstance(returned, Seq):
+                results[node.name] = returned.items
+        elif item is not None and 0 <= item < len(passed := results.get(node.reads[0].value, [])):
+            node = _calling(node, "aten.alias.default", [passed[item]], {})
+        nodes.append(node)
+    return replace(graph, nodes=nodes)
+
+
+def _opened(graph: Graph, wrapper: Node) -> tuple[Node, Arg] | None:
+    """The inner call and what the wrapper returns, both in the outer graph's names."""
+    holder = graph.index.position.get(next(references(wrapper.args[1:2]), ""))
+    body = None if holder is None else graph.subgraphs.get(graph.nodes[holder].target)
+    calls = [node for node in body.nodes if node.op.startswith("call_")] if body else []
+    if not body or len(calls) != 1:
+        return None
+    (call,) = calls
+    inputs = [node.name for node in body.nodes if node.op == "placeholder"]
+    outer = dict(zip(inputs, wrapper.args[2:], strict=False)) | {call.name: Ref(wrapper.name)}
+
+    def renamed(arg: Arg) -> Arg:
+        if isinstance(arg, Seq):
+            return Seq(list(map(renamed, arg.items)), arg.is_tuple)
+        if isinstance(arg, Call):
+            return replace(arg, args=list(map(renamed, arg.args)))
+        return outer.get(arg.name) if isinstance(arg, Ref) else arg
+
+    kwargs = {key: renamed(arg) for key, arg in call.kwargs.items()}
+    inner = _calling(wrapper, call.target, list(map(renamed, call.args)), kwargs)
+    returned = renamed(body.nodes[-1].args[0]) if body.nodes[-1].op == "output" and body.nodes[-1].args else None
+    if isinstance(returned, Seq):
+        is_sync = call.target.startswith("streams.")
+        inner.outputs = [replace(value, name=wrapper.name) for value in call.outputs]
+        inner.outputs = [replace(value, kind=ValueKind.OTHER) for value in inner.outputs] if is_sync else inner.outputs
+    return inner, returned
+
+
+def _calling(node: Node, target: str, args: list[Arg], kwargs: dict[str, Arg]) -> Node:
+    reads = [Edge(name) for name in dict.fromkeys(references([*args, *kwargs.values()]))]
+    return replace(node, target=target, args=args, kwargs=kwargs, reads=reads)

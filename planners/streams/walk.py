@@ -1,0 +1,266 @@
+"""Happens-before by vector clocks: one for the host, one for each stream, event and process group."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from fxlens.collector import collector_paused
+from fxlens.model import Graph
+from fxlens.model.index import GraphIndex
+from planners.device_use import HOST, device_use
+from planners.storages import storages
+from planners.streams.overlap import Overlaps
+from planners.streams.steps import (
+    HOST_LANE,
+    Blocks,
+    Lane,
+    Record,
+    Step,
+    Sync,
+    Wait,
+    Work,
+    is_collective,
+    is_sync,
+    steps_of,
+)
+from planners.streams.unwrapping import WRAPPER, unwrapped
+
+Clock = dict[Lane, int]
+_MOST_COMPARED = 64
+"""Of one lane's unordered accesses to a storage, how many different views are compared, the latest first."""
+
+
+class Access(NamedTuple):
+    position: int
+    lane: Lane
+    tick: int
+    value: str
+    writes: bool
+
+
+class Clash(NamedTuple):
+    """Two accesses to one storage of which neither is known to come first."""
+
+    storage: str
+    first: Access
+    second: Access
+
+
+@dataclass
+class Ordering:
+    graph: Graph
+    """With its wrappers opened; positions and names are the original's."""
+    steps: list[Step] = field(default_factory=list)
+    races: list[Clash] = field(default_factory=list)
+    early_host_reads: list[Clash] = field(default_factory=list)
+    unwaited: list[Clash] = field(default_factory=list)
+    idle_syncs: list[Sync] = field(default_factory=list)
+    undecided: list[Clash] = field(default_factory=list)
+    """Between slices whose places are unknown."""
+    held_until: dict[str, int] = field(default_factory=dict)
+    """By storage: the wait until which a collective or another stream keeps it from being reused."""
+
+
+_known: WeakKeyDictionary[GraphIndex, Ordering | None] = WeakKeyDictionary()
+
+
+def ordering_of(graph: Graph) -> Ordering | None:
+    """None for a graph in which nothing runs beside anything else."""
+    if graph.index not in _known:
+        _known[graph.index] = _Walk(graph).run() if _is_concurrent(graph) else None
+    return _known[graph.index]
+
+
+def _is_concurrent(graph: Graph) -> bool:
+    use = device_use(graph)
+    return (
+        len(use.recorded) > 1
+        or any(is_sync(target) or is_collective(target) or target == WRAPPER for target in use.targets)
+        or any(node.stream for node in graph.nodes)
+    )
+
+
+def _join(clock: Clock, other: Clock) -> bool:
+    """Returns whether `clock` gained anything."""
+    gained = False
+    for lane, tick in other.items():
+        if clock.get(lane, 0) < tick:
+            clock[lane], gained = tick, True
+    return gained
+
+
+class _Walk:
+    def __init__(self, graph: Graph) -> None:
+        # A copy in either case, so that the cached result does not keep its own key alive.
+        self._graph = unwrapped(graph)
+        self._found = Ordering(self._graph)
+        self._storages = storages(self._graph)
+        self._devices = device_use(self._graph).of
+        self._overlaps = Overlaps(self._graph)
+        self._host: Clock = {}
+        self._clocks: dict[Lane, Clock] = {HOST_LANE: self._host}
+        self._history: dict[str, dict[tuple[Lane, bool], dict[str, Access]]] = {}
+        """By storage, then by lane and kind of access: the latest access through each view, in order."""
+        self._pending: dict[str, list[tuple[Access, Clock, list[str]]]] = {}
+        """By storage: the collectives that write it, each with its clock and the storages that it reads."""
+        self._home: dict[str, Lane] = {}
+        self._lent: dict[tuple[Lane, Lane], dict[str, int]] = {}
+        """By the lane that made them and another that uses them: storages, with the tick of that use."""
+        self._reported: set[tuple[object, ...]] = set()
+
+    @collector_paused()
+    def run(self) -> Ordering:
+        self._found.steps = list(steps_of(self._graph))
+        for step in self._found.steps:
+            if isinstance(step, Work):
+                self._clock(step.lane)
+        for step in self._found.steps:
+            match step:
+                case Work():
+                    self._work(step)
+                case Record():
+                    self._clocks[step.event] = dict(self._launching(step.lane))
+                case Sync():
+                    self._sync(step)
+                case Wait():
+                    self._wait(step)
+        return self._found
+
+    def _clock(self, lane: Lane) -> Clock:
+        """A stream, and an event that the graph has not recorded, start with the caller's work on them."""
+        return self._clocks[lane] if lane in self._clocks else self._clocks.setdefault(lane, {lane: 1})
+
+    def _launching(self, lane: Lane) -> Clock:
+        clock = self._clock(lane)
+        _join(clock, self._host)
+        return clock
+
+    def _work(self, work: Work) -> None:
+        for value in work.host_reads:
+            self._access(Access(work.position, HOST_LANE, 0, value, False), self._host)
+        clock = self._launching(work.lane)
+        if work.lane != HOST_LANE:
+            clock[work.lane] += 1
+        tick = clock.get(work.lane, 0)
+        for value in work.reads:
+            self._access(Access(work.position, work.lane, tick, value, False), clock)
+        if work.group:
+            self._start_collective(work, work.group, clock)
+        else:
+            for value in work.writes:
+                self._access(Access(work.position, work.lane, tick, value, True), clock)
+        if work.blocks is not Blocks.NO and work.lane != HOST_LANE:
+            _join(self._host, clock)
+            self._release(work.position, HOST_LANE)
+            clock[work.lane] += work.blocks is Blocks.PERHAPS
+
+    def _start_collective(self, work: Work, group: Lane, launching: Clock) -> None:
+        clock = self._clock(group)
+        _join(clock, launching)
+        clock[group] += 1
+        # These two work on a copy of their input, which is then free at once.
+        copies = self._graph.nodes[work.position].target.split(".")[1].startswith(("all_reduce", "broadcast"))
+        inputs = [] if copies else [storage for value in work.reads for storage in self._held(value)]
+        writes = [Access(work.position, group, clock[group], value, True) for value in work.writes]
+        for access in writes:
+            self._access(access, clock)
+        for access in writes:
+            for storage in self._held(access.value):
+                self._pending.setdefault(storage, []).append((access, dict(clock), inputs))
+
+    def _sync(self, sync: Sync) -> None:
+        clock = self._launching(sync.waiter)
+        lanes = [sync.awaited] if sync.awaited else [lane for lane in self._clocks if not lane.startswith("event")]
+        gained = [_join(clock, self._clock(lane)) for lane in lanes]
+        if sync.awaited is None:
+            gained.append(_join(clock, self._clock("stream 0")))
+        if any(gained):
+            self._release(sync.position, sync.waiter)
+        elif sync.explicit:
+            self._found.idle_syncs.append(sync)
+
+    def _wait(self, wait: Wait) -> None:
+        clock = self._launching(wait.lane)
+        for storage in (storage for value in wait.values for storage in self._held(value)):
+            for _, done, inputs in self._pending.pop(storage, ()):
+                _join(clock, done)
+                self._found.held_until.update(dict.fromkeys(inputs, wait.position))
+
+    def _release(self, position: int, waiter: Lane) -> None:
+        """A storage can be reused once the lane that made it is known to come after its use on another."""
+        clock = self._clocks[waiter]
+        for (home, user), lent in self._lent.items():
+            while waiter in (home, HOST_LANE) and lent and next(iter(lent.values())) <= clock.get(user, 0):
+                storage = next(iter(lent))
+                del lent[storage]
+                self._found.held_until[storage] = position
+
+    def _held(self, value: str) -> list[str]:
+        parts = self._storages.parts.get(value)
+        return [self._storages.of.get(value, value)] if parts is None else list(parts.values())
+
+    def _access(self, access: Access, clock: Clock) -> None:
+        lane = access.lane
+        for storage in self._held(access.value):
+            history = self._history.get(storage)
+            if history is None:
+                history = self._history[storage] = {}
+                if access.writes and storage == access.value and lane.startswith("stream"):
+                    self._home[storage] = lane
+            elif storage in self._pending and self._meets_collective(storage, access):
+                continue
+            elif len(history) > 1 or (lane, True) not in history:
+                self._compare(storage, history, access, clock)
+            if lane == HOST_LANE:  # Whatever is launched later comes after it.
+                continue
+            latest = history.setdefault((lane, access.writes), {})
+            latest.pop(access.value, None)
+            latest[access.value] = access
+            if (home := self._home.get(storage, lane)) != lane and lane.startswith("stream"):
+                lent = self._lent.setdefault((home, lane), {})
+                lent.pop(storage, None)
+                lent[storage] = access.tick
+
+    def _meets_collective(self, storage: str, access: Access) -> bool:
+        for started, _, _ in self._pending[storage][-_MOST_COMPARED:]:
+            if started.position != access.position and self._overlaps.between(started.value, access.value):
+                self._report(self._found.unwaited, Clash(storage, started, access), (started.position,))
+                return True
+        return False
+
+    def _compare(
+        self, storage: str, history: dict[tuple[Lane, bool], dict[str, Access]], access: Access, clock: Clock
+    ) -> None:
+        on_host = access.lane == HOST_LANE
+        if on_host and (access.writes or self._devices.get(access.value) != HOST):
+            return
+        for earlier in sorted(self._unordered(history, access, clock), reverse=True):
+            if storage in self._pending and not earlier.lane.startswith("stream"):
+                continue
+            clash = Clash(storage, earlier, access)
+            if (overlap := self._overlaps.between(earlier.value, access.value)) is None:
+                self._report(self._found.undecided, clash, (storage,))
+            elif overlap:
+                found = self._found.early_host_reads if on_host else self._found.races
+                self._report(found, clash, (earlier.position,) if on_host else (storage, earlier.position, access.lane))
+                return
+
+    def _unordered(
+        self, history: dict[tuple[Lane, bool], dict[str, Access]], access: Access, clock: Clock
+    ) -> Iterator[Access]:
+        for (lane, writes), latest in history.items():
+            if lane != access.lane and (writes or access.writes):
+                for earlier in islice(reversed(latest.values()), _MOST_COMPARED):
+                    if earlier.tick <= clock.get(lane, 0):
+                        break
+                    if earlier.position != access.position:
+                        yield earlier
+
+    def _report(self, found: list[Clash], clash: Clash, fault: tuple[object, ...]) -> None:
+        """Later accesses that suffer from the same `fault` add no finding, and two nodes clash only once."""
+        keys = {(id(found), *fault), (id(found), "nodes", clash.first.position, clash.second.position)}
+        if self._reported.isdisjoint(keys):
+            found.append(clash)
+        self._reported |= keys

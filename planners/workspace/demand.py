@@ -1,0 +1,36 @@
+"""How much workspace there is, and how much each node needs."""
+
+from msgspec import Struct
+
+from fxlens.model import Graph
+from fxlens.ops.declared import declaration_of
+
+
+class Demand(Struct):
+    size: int
+    """Of one context's workspace."""
+    contexts: int
+    needs: dict[str, int]
+    """By node name."""
+
+    def waiting(self, size: int) -> list[str]:
+        """The nodes that would wait with a workspace of `size`."""
+        return [name for name, needed in self.needs.items() if needed > size]
+
+    @property
+    def enough(self) -> int:
+        """The smallest size at which no node waits."""
+        return max(self.needs.values(), default=0)
+
+
+def demand_of(graph: Graph) -> Demand | None:
+    """None if no size is known."""
+    declarations = graph.declarations
+    if (workspace := declarations.workspace) is None:
+        return None
+    size = workspace.requested_bytes if workspace.effective_bytes is None else workspace.effective_bytes
+    if size is None:
+        return None
+    declared = ((node, declaration_of(node, declarations)) for node in (graph.nodes if declarations.ops else ()))
+    needs = {node.name: op.workspace_bytes for node, op in declared if op and op.workspace_bytes}
+    return Demand(size, workspace.contexts or 1, needs)

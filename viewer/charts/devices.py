@@ -1,0 +1,42 @@
+"""Memory against node order, one line for each device."""
+
+import html
+from collections import defaultdict
+from itertools import cycle
+
+from plotly.graph_objects import Figure
+
+from fxlens.sizes import format_bytes
+from planners.memory.profile import Block, MemoryProfile, curve_of
+from viewer.charts.memory_style import COLOURS, MOST_POINTS, byte_axis, layout, plain_axis, thinned
+
+_HEIGHT = 240
+_MOST_DEVICES = 16
+
+
+def device_figure(profile: MemoryProfile, dark: bool) -> Figure:
+    """Resident inputs are included, since they fill a device as much as anything else."""
+    blocks: dict[str | None, list[Block]] = defaultdict(list, {device: [] for device in profile.resident_by_device})
+    for block in profile.blocks:
+        blocks[block.device].append(block)
+    devices = sorted(blocks, key=str)[:_MOST_DEVICES]
+    colours = cycle(COLOURS[name] for name in ("temporary", "saved", "output", "communication", "workspace"))
+    traces, highest = [], 1
+    for device, colour, dash in zip(devices, colours, cycle(("solid", "dash", "dot")), strict=False):
+        resident = profile.resident_by_device.get(device, 0)
+        curve = [resident + size for size in curve_of(blocks[device], len(profile.curve))]
+        kept = thinned(curve, 0, len(curve) - 1, MOST_POINTS // len(devices))
+        highest = max(highest, *curve)
+        traces.append(
+            {
+                "x": kept,
+                "y": [float(curve[at]) for at in kept],
+                "text": [format_bytes(curve[at]) for at in kept],
+                "name": f"{html.escape(device or 'unknown')}, peak {format_bytes(max(curve))}",
+                "mode": "lines",
+                "line": {"shape": "hvh", "color": colour, "dash": dash},
+                "hovertemplate": "%{text} at node %{x}<extra></extra>",
+            }
+        )
+    axes = {"xaxis": plain_axis(dark, title="node order"), "yaxis": byte_axis(0, highest * 1.08, dark)}
+    return Figure(traces, layout(dark, _HEIGHT, showlegend=True, **axes))

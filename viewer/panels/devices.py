@@ -1,0 +1,58 @@
+"""Memory by device, and the copies between devices."""
+
+from collections import Counter
+
+import streamlit as st
+
+from fxlens.sizes import format_bytes
+from planners.devices.transfers import DeviceFigures
+from viewer.page.context import Context
+from viewer.page.tree import Tree, draw_tree, tag
+from viewer.text import count
+
+_MOST_ROWS = 200
+
+
+def applies(context: Context) -> bool:
+    return "devices" in context.analysis.figures
+
+
+def draw(context: Context) -> None:
+    from viewer.charts.devices import device_figure
+
+    plot, transfers = st.columns([3, 2])
+    with plot:
+        if memory := context.analysis.memory:
+            figure = context.cached(("device plot", context.dark), lambda: device_figure(memory, context.dark))
+            st.plotly_chart(figure, key="devices_plot", theme=None, config={"displayModeBar": False})
+        else:
+            st.text("The sizes are unknown, so there is no plot of memory by device.")
+    with transfers:
+        draw_tree(context, _transfers(context, context.analysis.figures["devices"]), "devices_transfers")
+
+
+def _transfers(context: Context, figures: DeviceFigures) -> Tree:
+    colour = tag("button.link", "Colour the graph by device", click={"type": "colour", "colour": "device"})
+    if not figures.transfers:
+        return tag("div", tag("p", f"Nothing is copied between devices. In use: {', '.join(figures.devices)}."), colour)
+    largest = sorted(figures.transfers, key=lambda transfer: -(transfer.size or 0))[:_MOST_ROWS]
+    rows = (
+        tag(
+            "tr",
+            tag("td", transfer.node),
+            tag("td", f"{transfer.source} → {transfer.target}"),
+            tag("td", "unknown" if transfer.size is None else format_bytes(transfer.size)),
+            tag("td", {True: "non-blocking", False: "blocking", None: ""}[transfer.non_blocking]),
+            click={"type": "jump", "name": transfer.node, "graph": context.view.graph},
+            current=transfer.node == context.view.node,
+        )
+        for transfer in largest
+    )
+    totals: Counter[str] = Counter()
+    for transfer in figures.transfers:
+        totals[f"{transfer.source} → {transfer.target}"] += transfer.size or 0
+    summary = ", ".join(f"{way} {format_bytes(size)}" for way, size in totals.most_common(4))
+    heads = tag("tr", *(tag("th", head) for head in ("Transfer", "Devices", "Bytes", "Kind")))
+    table = tag("div.scroll", tag("table", tag("thead", heads), tag("tbody", *rows)))
+    footer = tag("span.soft", f"{count(len(figures.transfers), 'transfer')}: {summary}")
+    return tag("div.fx-listing", table, tag("div.links", footer, colour))

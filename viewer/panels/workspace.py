@@ -1,0 +1,52 @@
+"""A slider over the workspace's size: waits against memory."""
+
+import streamlit as st
+
+from fxlens.sizes import format_bytes
+from planners.workspace.demand import Demand
+from viewer.page.context import Context
+from viewer.text import count
+
+_MOST_SIZES = 12
+
+
+def applies(context: Context) -> bool:
+    return "workspace" in context.analysis.figures
+
+
+def draw(context: Context) -> None:
+    from viewer.charts.workspace import workspace_figure
+
+    demand: Demand = context.analysis.figures["workspace"]
+    held = f"{count(demand.contexts, 'context')} × {format_bytes(demand.size)}"
+    if not demand.needs:
+        st.text(f"{held} is a band in the memory plot. Under Declare, say which ops need workspace to see what waits.")
+        return
+    workspace = context.outer_graph.declarations.workspace
+    asked = workspace.requested_bytes if workspace else None
+    # The waits change only at the sizes that some node needs.
+    sizes = sorted({0, demand.size, asked or 0, *sorted(set(demand.needs.values()))[-_MOST_SIZES:]})
+    chosen = next((size for size in sizes if str(size) == context.view.options.get("workspace.size")), demand.size)
+
+    def choose() -> None:
+        context.view.options = context.view.options | {"workspace.size": str(st.session_state["workspace_size"])}
+
+    controls, plot = st.columns([2, 3], gap="large")
+    with controls:
+        st.session_state["workspace_size"] = chosen
+        st.select_slider(
+            "Workspace of one context", sizes, format_func=_exactly, key="workspace_size", on_change=choose
+        )
+        st.text(
+            f"At this size {len(demand.waiting(chosen)):,} of {count(len(demand.needs), 'node')} wait, "
+            f"and the contexts take {format_bytes(chosen * demand.contexts)}.\n"
+            f"The smallest size without a wait is {_exactly(demand.enough)}, "
+            f"or {format_bytes(demand.enough * demand.contexts)} in all.\nThe program has {held}."
+        )
+    with plot:
+        figure = workspace_figure(demand, sizes, chosen, context.dark)
+        st.plotly_chart(figure, key="workspace_plot", theme=None, config={"displayModeBar": False})
+
+
+def _exactly(size: int) -> str:
+    return format_bytes(size) if size < 1024 else f"{format_bytes(size)} ({size:,})"
