@@ -42,6 +42,7 @@ def profile_or_reason(graph: Graph) -> tuple[MemoryProfile | None, str]:
     position = curve.index(peak)
     while graph.nodes[position].op == "placeholder" and curve[position + 1 : position + 2] == [peak]:
         position += 1
+    can_run = not runs_ahead(graph)
     profile = MemoryProfile(
         curve,
         peak,
@@ -49,7 +50,8 @@ def profile_or_reason(graph: Graph) -> tuple[MemoryProfile | None, str]:
         sum(ledger.resident.values()),
         len(ledger.unknown),
         ledger.blocks,
-        notes=_notes(graph, ledger),
+        notes=_notes(graph, ledger, can_run),
+        can_run=can_run,
         basis=ledger.basis,
         resident_by_device=dict(ledger.resident),
     )
@@ -101,7 +103,7 @@ def _remedy(graph: Graph, ledger: Ledger) -> str:
     return "The nodes have no sizes. Give each a shape and a dtype."
 
 
-def _notes(graph: Graph, ledger: Ledger) -> list[str]:
+def _notes(graph: Graph, ledger: Ledger, can_run: bool) -> list[str]:
     notes = []
     if unknown := ledger.unknown:
         has = "tensor has" if len(unknown) == 1 else "tensors have"
@@ -112,7 +114,7 @@ def _notes(graph: Graph, ledger: Ledger) -> list[str]:
         notes.append(f"The resident bytes leave out the inputs of unknown size: {ledger.unknown_resident:,}.")
     if ledger.sizer.sharded:
         notes.append("Bytes are per rank: a tensor with placements counts with its largest shard, any other whole.")
-    if runs_ahead(graph):
+    if not can_run:
         notes.append(
             "A node comes before something that it needs, so the graph cannot run in this order, "
             "and with a cycle in none. The plot follows the recorded order."

@@ -47,6 +47,8 @@ class MemoryProfile(Struct):
     """eager: node by node; wrapper: a replay of the generated code; predicted: what Inductor would generate;
     inductor: Inductor's own estimate, for a file that holds nothing more."""
     resident_by_device: dict[str | None, int] = {}
+    can_run: bool = True
+    """False if a node comes before something that it needs."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle would take several times as long over 100,000 blocks."""

@@ -186,7 +186,9 @@ class _Plot:
         reach = max(self._highest - self._lowest, 1)
         # Large resident inputs would flatten the curve, so only the top of their band shows.
         low = max(0.0, self._base + self._lowest - 0.3 * reach)
-        title = "node order (a floor: some sizes are unknown)" if self._timeline.is_floor else "node order"
+        can_run = all(part.profile.can_run for part in self._timeline.parts)
+        title = "node order" if can_run else "recorded order, in which the graph cannot run"
+        title += " (a floor: some sizes are unknown)" if self._timeline.is_floor else ""
         xaxis = plain_axis(self._dark, range=[self._first - 0.5, self._last + 0.5], tickformat=",d")
         xaxis |= {"title": {"text": title, "standoff": 2, "font": {"size": 11}}}
         if self._last - self._first < 12:
@@ -231,4 +233,6 @@ class _Plot:
 
     def _label(self, text: str, colour: str, **place: Any) -> None:
         look = {"showarrow": False, "font": {"color": colour}, "bgcolor": translucent(self._theme.paper, 0.75)}
-        self._labels.append({"text": text, "yshift": 4} | look | place)
+        self._labels.append(
+            {"text": text, "yshift": 4, "xshift": 7 if place["xanchor"] == "left" else -7} | look | place
+        )
