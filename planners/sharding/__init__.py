@@ -30,6 +30,7 @@ _RULES = (
     undone_redistribution,
 )
 _NO_PLACEMENTS = "The graph has no placements. Upload the Dynamo graph of a model that uses DTensor"
+_PLACED_EARLIER = "The graph has no placements. They were checked in the Dynamo graph of the same compile."
 _NO_MESH = (
     "The mesh's sizes are unknown, so bytes are too, and only faults that hold for 2, 3, 4 and 8 ranks are reported. "
     "Give the mesh, as in --mesh tp=4."
@@ -49,8 +50,10 @@ def check(graph: Graph) -> PassResult:
         twins = find_twins(found)
         findings += unlike_twins(found, twins)
         transfers = [transfer for verdict in found.verdicts.values() for transfer in transfers_of(found, verdict)]
-        for each in (*findings, *transfers):
-            each.subgraph = path
+        for finding in findings:
+            finding.subgraph = path
+        for transfer in transfers:
+            transfer.subgraph = path
         result.findings += findings
         figures.transfers += transfers
         figures.checked_ops += len(found.checked)
@@ -66,7 +69,18 @@ def check(graph: Graph) -> PassResult:
 
 
 def check_bundle(bundle: Bundle, results: list[PassResult]) -> PassResult:
-    return compare_ranks(bundle)
+    spanning = compare_ranks(bundle)
+    pairs = list(zip(bundle.graphs, results, strict=False))
+    placed = {
+        (graph.rank, graph.compile_id) for graph, result in pairs if result.figures and result.figures.checked_ops
+    }
+    for graph, result in pairs:
+        for gap in (gap for gap in result.not_checked if gap.reason.startswith(_NO_PLACEMENTS)):
+            if graph.compile_id is not None and (graph.rank, graph.compile_id) in placed:
+                gap.reason = _PLACED_EARLIER
+            elif graph.rank is not None and spanning.figures:
+                gap.reason += " Its collectives were compared with the other ranks'."
+    return spanning
 
 
 def _unchecked(surveys: list[Survey]) -> list[Unchecked]:

@@ -36,7 +36,8 @@ def compare(graph: Graph, node: Node, root: Node) -> list[Comparison]:
     found = []
     for at, (mine, theirs) in enumerate(zip_longest(own.inputs or (), roots.inputs or ())):
         if mine is None or theirs is None:
-            found.append(Comparison("inputs", *([edge.name for edge in one.inputs or ()] for one in (own, roots))))
+            names = [[edge.name for edge in one.inputs or ()] for one in (own, roots)]
+            found.append(Comparison("inputs", names[0], names[1]))
             break
         producers = mine.name, theirs.name
         offers = [_offers(graph, name) for name in producers]
@@ -47,7 +48,7 @@ def compare(graph: Graph, node: Node, root: Node) -> list[Comparison]:
         if not own.strategies and mine.wanted and theirs.wanted:
             found.append(Comparison(f"how input {at} is taken", [_word(mine.wanted)], [_word(theirs.wanted)]))
     if own.strategies and roots.strategies:
-        found.append(Comparison("strategies", *([_strategy(s) for s in one.strategies or ()] for one in (own, roots))))
+        found.append(Comparison("strategies", [*map(_strategy, own.strategies)], [*map(_strategy, roots.strategies)]))
         if own.chosen is not None and roots.chosen is not None:
             found.append(Comparison("chosen strategy", [f"number {own.chosen}"], [f"number {roots.chosen}"]))
     elif (placed := _placed(node)) and (roots_placed := _placed(root)):

@@ -112,6 +112,8 @@ def _propagate(op: Any, args: Any, kwargs: Any) -> Any:
         for tensor, target in zip((t for t in given if isinstance(t, torch.Tensor)), wanted_specs, strict=False):
             if isinstance(tensor, _Probe) and tensor.spec.placements != target.placements:
                 run.moves.append(_move(op, tensor, target))
+    if op in DTensor._op_dispatcher._custom_op_handlers and any(move.communicates for move in run.moves):
+        raise allowed.NotInferred("DTensor runs it by a handler of its own, and not by its strategies")
     if sharding.output_spec is None:
         if op._schema.returns:
             raise allowed.NotInferred("its result depends on the data")
@@ -140,10 +142,8 @@ def _move(op: Any, tensor: _Probe, target: Any) -> Move:
 
 
 def _steps(source: Any, target: Any) -> tuple[Step, ...]:
-    return tuple(
-        step_between(info.mesh_dim, *map(str, info.src_dst_placements), source.mesh.size(info.mesh_dim))  # type: ignore[call-arg]
-        for info in _gen_transform_infos(source, target)
-    )
+    changes = ((info.mesh_dim, *info.src_dst_placements) for info in _gen_transform_infos(source, target))
+    return tuple(step_between(dim, str(old), str(new), source.mesh.size(dim)) for dim, old, new in changes)
 
 
 def _described(probe: _Probe) -> Operand:

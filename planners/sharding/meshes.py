@@ -30,7 +30,7 @@ class Meshes:
     @property
     def main(self) -> Mesh | None:
         recorded = next((value.mesh for _, value in self.placed if value.mesh), None)
-        return self._graph.mesh or recorded or self._implied.get(max(self._widths, default=0))
+        return recorded or self._graph.mesh or self._implied.get(max(self._widths, default=0))
 
     @cached_property
     def faults(self) -> dict[str, str]:

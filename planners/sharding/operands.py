@@ -9,6 +9,7 @@ from fxlens.sizes import TORCH_DTYPES, evaluate
 from planners.sharding.questions import Operand
 from planners.sharding.written import attribute_read, subject
 
+_OTHER_QUERIES = {"device_mesh", "placements", "_spec", "requires_grad", "is_contiguous", "stride", "numel"}
 _EVEN_SIZE = 3 * 1024
 
 
@@ -70,6 +71,8 @@ class Operands:
     def note_query(self, node: Node) -> bool:
         """Answers `x.shape`, `x.size(0)` and the like. False if the node is none of them."""
         query = attribute_read(node) or (node.target if node.op == "call_method" else None)
+        if query in _OTHER_QUERIES:
+            return True
         if query not in ("shape", "size", "dtype", "device", "ndim", "dim"):
             return False
         if tensor := self.tensor(subject(node) or ""):

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
+from types import ModuleType
 
 from msgspec.structs import replace
 
@@ -22,6 +23,15 @@ _answers: dict[Hashable, Answer] = {}
 Recorded = Sequence[Placements | None]
 
 
+@lru_cache(maxsize=1)
+def _dtensor() -> ModuleType | None:
+    try:
+        from planners.sharding import dtensor
+    except ImportError:
+        return None
+    return dtensor
+
+
 def ask(question: Question) -> Answer:
     node, operands = question.node, question.operands
     slots = {name: at for at, name in enumerate(operands)}
@@ -38,11 +48,11 @@ def ask(question: Question) -> Answer:
     if (answer := _answers.get(key)) is None:
         if len(question.mesh) > MOST_MESH_DIMS:
             return Answer(refusal=f"its mesh has more than {MOST_MESH_DIMS} dimensions")
-        from planners.sharding.dtensor import run
-
+        if (dtensor := _dtensor()) is None:
+            return Answer(refusal="the installed PyTorch is too old, or was built without DTensor", has_rule=False)
         if len(_answers) >= _MOST_ANSWERS:
             forget()
-        answer = _answers[key] = run(question)
+        answer = _answers[key] = dtensor.run(question)
     return answer
 
 
@@ -58,7 +68,7 @@ def _frozen(arg: Arg, slots: dict[str, int]) -> Hashable:
         return arg.is_tuple, *[_frozen(item, slots) for item in arg.items]
     if isinstance(arg, Call):
         return arg.function, *arg.kwargs, *[_frozen(item, slots) for item in (*arg.args, *arg.kwargs.values())]
-    return type(arg), arg
+    return type(arg).__name__, arg
 
 
 def disagreements(answer: Answer, recorded: Recorded, mesh: tuple[int, ...]) -> list[tuple[int, int]]:
@@ -106,10 +116,11 @@ def contradicts(question: Question, answer: Answer, recorded: Recorded) -> bool:
     dims = {dim for _, dim in disagreements(answer, recorded, question.mesh)}
     if not dims or not answer.communicates:
         return bool(dims)
-    return not all(_some_strategy_gives(question, recorded, dim) for dim in dims)
+    dtype = next((result.dtype for result in answer.results if result), None)
+    return not all(_some_strategy_gives(question, recorded, dim, dtype) for dim in dims)
 
 
-def _some_strategy_gives(question: Question, recorded: Recorded, dim: int) -> bool:
+def _some_strategy_gives(question: Question, recorded: Recorded, dim: int, dtype: str | None) -> bool:
     """Tries each placement for one operand. The others are replicated, and so become whatever suits at no cost."""
     mesh = (question.mesh[dim],)
     wanted = [placements and placements[dim : dim + 1] for placements in recorded]
@@ -119,7 +130,7 @@ def _some_strategy_gives(question: Question, recorded: Recorded, dim: int) -> bo
         if one.placements:
             words = [normalised(one.placements)[dim], *(f"S({axis})" for axis in range(len(one.shape)))]
             trials += [whole | {name: one._replace(placements=(word,))} for word in dict.fromkeys(words)]
-    answers = (ask(question._replace(operands=operands, mesh=mesh)) for operands in trials)
+    answers = (best_answer(question._replace(operands=operands, mesh=mesh), (), dtype) for operands in trials)
     return any(not answer.refusal and not disagreements(answer, wanted, mesh) for answer in answers)
 
 
@@ -130,8 +141,7 @@ def move_to(tensor: Operand, target: Placements, mesh: tuple[int, ...], operand:
     before, after = normalised(tensor.placements or (), ndim), normalised(target, ndim)
     pairs = enumerate(zip(before, after, strict=True))
     steps = tuple(step_between(dim, old, new, mesh[dim]) for dim, (old, new) in pairs if old != new)
-    if steps and 1 < len(mesh) <= MOST_MESH_DIMS and all(map(parse_placement, before + after)):
-        from planners.sharding.dtensor import planned_steps
-
-        steps = planned_steps(tensor, target, mesh) or steps
+    is_intricate = steps and 1 < len(mesh) <= MOST_MESH_DIMS and all(map(parse_placement, before + after))
+    if is_intricate and (dtensor := _dtensor()):
+        steps = dtensor.planned_steps(tensor, target, mesh) or steps
     return Move(operand, tensor, target, steps)

@@ -47,7 +47,7 @@ def twin_groups(graph: Graph, nodes: list[Node]) -> list[list[Node]]:
 def _colours(graph: Graph) -> list[int]:
     """Weisfeiler-Lehman refinement: equal colours mean equal ops and shapes for `_REACH` steps up and down."""
     producers, users = graph.index.predecessors, graph.index.successors
-    colours = [hash(_label(node)) for node in graph.nodes]
+    colours = [hash(label_of(node)) for node in graph.nodes]
     for _ in range(_REACH):
         colour = colours.__getitem__
         colours = [
@@ -57,8 +57,8 @@ def _colours(graph: Graph) -> list[int]:
     return colours
 
 
-def _label(node: Node) -> Hashable:
+def label_of(node: Node) -> Hashable:
     shape = node.outputs[0].shape if node.outputs else None
     if node.reads:
         return node.target if node.op != "call_module" else None, shape, node.module and _INDEX.sub("#", node.module)
-    return node.op, shape, _INDEX.sub("#", node.target or node.name)
+    return node.op, shape, _INDEX.sub("#", node.target if "." in node.target else node.name)

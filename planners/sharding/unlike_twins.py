@@ -1,11 +1,11 @@
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from fxlens.model import Node
 from fxlens.placements import normalised
 from planners.findings import Finding, Severity, rule
 from planners.sharding.figures import Twins
-from planners.sharding.repeats import is_named_twin, layer_of, twin_groups
+from planners.sharding.repeats import is_named_twin, label_of, layer_of, twin_groups
 from planners.sharding.verdicts import Survey, spelled
 from planners.sharding.written import written_kind
 
@@ -57,7 +57,13 @@ def find_twins(survey: Survey) -> list[Twins]:
         return []
     faulty = {wrong.node for verdict in survey.verdicts.values() for wrong in verdict.contradictions}
     faulty |= survey.meshes.faults.keys()
-    decisions = [node for node in graph.nodes if _is_decision(node) and node.name not in faulty]
+    alike: dict[Hashable, list[Node]] = {}
+    for node in graph.nodes:
+        if _is_decision(node) and node.name not in faulty:
+            alike.setdefault(label_of(node), []).append(node)
+    placements = survey.known.placements
+    # Most graphs end here, before the dearer look at each node's surroundings.
+    decisions = [node for nodes in alike.values() if len({placements.get(n.name) for n in nodes}) > 1 for node in nodes]
     found = []
     for group in twin_groups(graph, decisions):
         by_inputs: dict[tuple[str, ...], list[Node]] = {}
@@ -67,8 +73,9 @@ def find_twins(survey: Survey) -> list[Twins]:
             words = {node.name: _word(survey, node.name) for node in nodes}
             usual, agreeing = Counter(words.values()).most_common(1)[0]
             odd = [name for name, word in words.items() if word != usual]
-            # Without names, a stack of column- and row-parallel layers looks like twins that take turns.
-            if odd and (len(odd) * 3 <= agreeing or (is_named_twin(nodes[0]) and len(odd) <= max(1, agreeing // 2))):
+            # Without names, the q, k, v and out projections of a layer look like twins, of which one in four is odd.
+            most_odd = max(1, agreeing // 2) if is_named_twin(nodes[0]) else int(agreeing > 3)
+            if 0 < len(odd) <= most_odd:
                 found.append(Twins([name for name, word in words.items() if word == usual], odd))
     return found
 

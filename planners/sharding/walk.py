@@ -9,7 +9,7 @@ from planners.sharding.operands import Operands
 from planners.sharding.questions import Answer, Operand, Question
 from planners.sharding.unargued import stand_in_question
 from planners.sharding.verdicts import Contradiction, Survey, Verdict
-from planners.sharding.written import requested_placements, subject, written_kind
+from planners.sharding.written import part_taken, requested_placements, subject, written_kind
 
 _TRIAL_RANKS = (2, 4, 8, 3)
 _NO_TENSOR = (ValueKind.SCALAR, ValueKind.OTHER)
@@ -87,8 +87,8 @@ class _Walk:
             self._written(node, value, kind)
         elif self.follows_inputs and self._stays_replicated(node, placed):
             self._replicate(node, value)
-        elif node.target == "operator.getitem" and placed and placed[0] in self.tuples:
-            self._part(node, value, placed[0])
+        elif placed and placed[0] in self.tuples and (index := part_taken(node)) is not None:
+            self._part(node, value, placed[0], index)
         elif placed or (node.sharding and node.sharding.parameters):
             self._operator(node, value, placed)
 
@@ -144,14 +144,13 @@ class _Walk:
                     self.known.note_result(value.name, source._replace(placements=target), value)
         self._conclude(verdict)
 
-    def _part(self, node: Node, value: Value, whole: str) -> None:
-        index = node.args[-1] if node.args else None
+    def _part(self, node: Node, value: Value, whole: str, index: int) -> None:
         parts = self.known.constants.get(whole)
-        if isinstance(index, int) and index < 0 and isinstance(parts, Seq):
+        if index < 0 and isinstance(parts, Seq):
             index += len(parts.items)
         name = f"{whole}[{index}]"
         if (part := self.known.tensor(name)) is None or part.placements is None:
-            return None if isinstance(index, int) else self._skip(node, NO_SHAPES)
+            return None
         ndim, recorded = len(part.shape), value.placements
         contradictions: tuple[Contradiction, ...] = ()
         if name in self.due:
@@ -203,10 +202,9 @@ class _Walk:
         found = {at: (node.name, part) for at, part in enumerate(value.items) if part.placements}
         index = self.graph.index
         for user in map(self.graph.nodes.__getitem__, index.successors[index.position[node.name]]):
-            if user.target == "operator.getitem" and user.outputs and user.args:
-                at, part = user.args[-1], user.outputs[0]
-                if isinstance(at, int) and 0 <= at < 10_000 and part.name not in self.meshes.faults:
-                    found.setdefault(at, (user.name, part))
+            at = part_taken(user)
+            if at is not None and 0 <= at < 10_000 and user.outputs and user.name not in self.meshes.faults:
+                found.setdefault(at, (user.name, user.outputs[0]))
         return [found.get(at, (node.name, None)) for at in range(max(found, default=-1) + 1)]
 
     def _without_earlier_fault(

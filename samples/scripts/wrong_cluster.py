@@ -23,7 +23,8 @@ from fxlens.plan_writer import save_sharding_plan
 WIDTH, HIDDEN, TOKENS = 256, 1024, 512
 
 
-def blocks(x: Any, up_0: Any, down_0: Any, up_1: Any, down_1: Any, up_2: Any, down_2: Any) -> Any:
+def blocks(x: Any, positions: Any, up_0: Any, down_0: Any, up_1: Any, down_1: Any, up_2: Any, down_2: Any) -> Any:
+    x = x + positions
     for up, down in ((up_0.t(), down_0), (up_1, down_1), (up_2, down_2)):
         x = x + torch.relu(x @ up) @ down
     return x
@@ -56,7 +57,13 @@ def tensor_parallel_choice(node: Any, strategies: list[Any]) -> int:
 def main(path: str) -> None:
     dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=4)
     mesh = init_device_mesh("cpu", (4,), mesh_dim_names=("tp",))
-    shapes = [(TOKENS, WIDTH), (HIDDEN, WIDTH), (HIDDEN, WIDTH), *[(WIDTH, HIDDEN), (HIDDEN, WIDTH)] * 2]
+    shapes = [
+        (TOKENS, WIDTH),
+        (TOKENS, WIDTH),
+        (HIDDEN, WIDTH),
+        (HIDDEN, WIDTH),
+        *[(WIDTH, HIDDEN), (HIDDEN, WIDTH)] * 2,
+    ]
     graph = make_fx(blocks, tracing_mode="fake")(*map(torch.empty, shapes)).graph
     nodes = [node for node in graph.nodes if node.op != "output"]
     strategies = {node: candidates(node, mesh) for node in nodes}

@@ -56,7 +56,7 @@ def _table(context: Context, stage: Lanes) -> Tree:
     )
     turns = turn("First", 0), turn("Earlier", start - _WINDOW), turn("Later", start + _WINDOW), turn("Last", last_start)
     back = turn("To the divergence", home) if marked is not None else None
-    return listing([None, *heads], rows, tag("div.links", tag("span.soft", place), *turns, back))
+    return tag("div", tag("div.links", tag("span.soft", place), *turns, back), listing([None, *heads], rows))
 
 
 def _title(lane: Lane) -> Tree:

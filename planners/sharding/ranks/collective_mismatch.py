@@ -81,7 +81,7 @@ def _place(stage: Stage, rank: int, graph: int, call: Call | None) -> int:
     before = 0
     for run in stage.runs[rank]:
         if run.graph == graph:
-            return before + (call.index if call else len(run.calls))
+            return before + (call.place if call else len(run.calls))
         before += len(run.calls)
     return before
 

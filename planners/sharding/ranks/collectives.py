@@ -8,6 +8,9 @@ from fxlens.ops import argument
 from fxlens.sizes import element_count, format_type
 from planners.dependency.steps import members_of
 
+_MOST_INLINED = 200_000
+"""Subgraphs that each call the next twice would otherwise double the list at every level."""
+
 _NAMESPACES = ("_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor", "symm_mem")
 _REDUCES, _GATHERS = ("reduce_op", "group_size", "group_name"), ("group_size", "group_name")
 # By op: what we call it, and the arguments that follow its input. Sends and receives are no collectives.
@@ -90,7 +93,7 @@ def collectives_of(graph: Graph, path: tuple[str, ...] = ()) -> list[Collective]
                     found[at] = found[at]._replace(waited_after=found[at].waited_after or len(found))
             elif pending and node.target == "operator.getitem" and node.reads and node.reads[0].value in pending:
                 pending[node.name] = pending[node.reads[0].value]
-            elif named and node.op != "get_attr":
+            elif named and node.op != "get_attr" and len(found) < _MOST_INLINED:
                 for name in (node.name, *(edge.value for edge in node.reads if _is_attribute(graph, edge.value))):
                     start = len(found)
                     found += [

@@ -29,7 +29,7 @@ class _Player:
             self.calls[meeting] = call
             timed.append((at, False, meeting))
             if blocking or call.collective.waited_after:
-                later = 0 if blocking else (call.collective.waited_after or 0) - call.index - 1
+                later = 0 if blocking else (call.collective.waited_after or 0) - call.place - 1
                 timed.append((at + later, True, meeting))
         self.events = [(is_wait, meeting) for _, is_wait, meeting in sorted(timed)]
 

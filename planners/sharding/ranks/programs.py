@@ -16,7 +16,7 @@ class Call(NamedTuple):
 
     rank: int
     graph: int
-    index: int  # type: ignore[assignment]
+    place: int
     """Its place among the graph's collectives."""
     collective: Collective
 

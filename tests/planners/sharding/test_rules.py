@@ -68,6 +68,12 @@ def test_an_op_that_must_communicate_may_give_any_strategys_output(recorded, rul
     assert [finding.rule.partition("-")[0] for finding in result.findings] == [rule]
 
 
+def test_that_holds_under_autocast_too():
+    for recorded in ("S(0)", "S(1)"):
+        text = dump("a: <f32[8, 8] S(0)>, b: <bf16[8, 8] S(1)>", f"c: <bf16[8, 8] {recorded}> = a @ b")
+        assert found(checked(text)) == [("implicit-redistribution", "c")]
+
+
 def test_a_wrong_part_of_a_tuple_is_blamed_and_its_user_is_not():
     lines = ["parts = x.chunk(2, 1)", "a: <f32[8, 4] R> = parts[0]", "b: <f32[8, 4] S(0)> = a.relu()"]
     assert found(checked(dump("x: <f32[8, 8] S(0)>", *lines))) == [("placement-mismatch", "a")]
@@ -166,7 +172,8 @@ def layers(placements, name):
 def test_a_layer_unlike_its_twins():
     named, bare = "l_self_modules_layers_modules_{}_modules_up_parameters_weight_", "primals_{}"
     assert layers(["S(0)", "S(1)", "S(0)"], named) == [named.format(1)]
-    assert layers(["S(0)", "S(0)", "R", "S(0)"], bare) == ["primals_2"]
+    assert layers(["S(0)", "S(0)", "R", "S(0)", "S(0)"], bare) == ["primals_2"]
+    assert layers(["S(0)", "S(0)", "S(0)", "S(1)"] * 2, bare) == []
     assert layers(["S(0)", "S(1)", "S(0)"], "l_self_modules_{}_parameters_weight_") == []
     assert layers(["S(0)", "S(1)"] * 3, bare) == []
 

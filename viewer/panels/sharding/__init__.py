@@ -29,7 +29,7 @@ def draw(context: Context) -> None:
         about_twins = context.finding and context.finding.rule in ("cluster-mismatch", "unlike-twins")
         chosen = "Side by side" if about_twins and "Side by side" in sections else next(iter(sections))
     tabs = [choice(title, "sharding.section", title, title == chosen) for title in sections]
-    draw_tree(context, tag("div.links", *tabs, _summary(figures)), "sharding_sections")
+    draw_tree(context, tag("div", tag("div.links", *tabs, _summary(figures))), "sharding_sections")
     with st.container(key="sharding_section"):
         sections[chosen](context, figures)
 

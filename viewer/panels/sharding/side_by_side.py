@@ -7,6 +7,7 @@ import streamlit as st
 
 from planners.sharding.clusters import Comparison, compare, links
 from planners.sharding.figures import ShardingFigures
+from planners.sharding.verdicts import spelled
 from viewer.canvas.boxes import shorten
 from viewer.page.context import Context
 from viewer.page.tree import Tree, draw_tree, node_link, tag
@@ -65,7 +66,7 @@ def _comparison(context: Context, figures: ShardingFigures, pair: Pair) -> Tree:
     if pair.relation == "twin":
         own, other = (node.outputs[0].placements or figures.placements.get(node.name) for node in nodes)
         comparisons = [one for one in comparisons if one.subject != "placements"]
-        comparisons.insert(0, Comparison("placements", *(["".join(words or ["plain"])] for words in (own, other))))
+        comparisons.insert(0, Comparison("placements", [spelled(own)], [spelled(other)]))
     rows = [row for one in sorted(comparisons, key=lambda one: not one.differs) for row in _rows(one)]
     heads = (None, node_link(pair.node), tag("span", node_link(pair.other), f" ({pair.relation})"))
     return listing(heads, rows)
