@@ -117,7 +117,7 @@ def _store(context: Context, earlier: Share | None, omit_key: str) -> None:
     else:
         expires_at = expiry_time(state["share_expiry"])
         token, number = library.store().create(state["share_title"], snapshot, [visitor.identity()], expires_at), 1
-    visit.attach(token, number, as_stored=not leave_out)
+    visit.attach(token, number, stored=None if leave_out else document.original)
     _go_to("link")
 
 
@@ -138,7 +138,7 @@ def _draw_link(context: Context, opened: Visit) -> None:
     if share.owned:
         draw_controls(share, "share")
     with st.container(horizontal=True, gap="xsmall"):
-        report_button(context.document, "Download the report", "share_report", not opened.as_stored)
+        report_button(context.document, "Download the report", "share_report", opened.stored is None)
         st.button("Share this view separately", on_click=_go_to, args=("form",))
 
 

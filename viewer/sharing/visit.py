@@ -10,6 +10,7 @@ from typing import ParamSpec
 import streamlit as st
 
 from fxlens.errors import Unreadable
+from fxlens.model import Bundle
 from viewer.document import Document
 from viewer.page import session as sessions
 from viewer.server.deployment import current
@@ -31,8 +32,8 @@ class Visit:
     review: Review
     number: int
     """The revision on screen."""
-    as_stored: bool = True
-    """False for an author whose own copy still has the source lines. That copy is never handed to others."""
+    stored: Bundle | None = None
+    """The graphs on screen, if they are the stored ones. An author's own copy may still have its source lines."""
     outage: str | None = None
     retry_at: float = 0
 
@@ -67,7 +68,7 @@ def enter(token: str, number: int | None = None) -> tuple[Document, ViewState]:
     numbers = {str(revision.number): revision.number for revision in review.revisions}
     visit = Visit(token, review, number or numbers.get(st.query_params.get(_REVISION_IN_URL, ""), len(numbers)))
     document = visit.document_of(visit.number)
-    st.session_state[_VISIT] = visit
+    visit.stored, st.session_state[_VISIT] = document.original, visit
     return document, copy.deepcopy(visit.revision.view)
 
 
@@ -81,10 +82,10 @@ def switch(token: str, number: int, panel: str | None = None) -> None:
     _write_revision(st.session_state[_VISIT])
 
 
-def attach(token: str, number: int | None, as_stored: bool) -> None:
+def attach(token: str, number: int, stored: Bundle | None) -> None:
     """Makes what is on screen the visit of a link that was just made from it."""
     review = library.store().review(token, visitor.identity())
-    visit = st.session_state[_VISIT] = Visit(token, review, number or review.share.revisions, as_stored)
+    visit = st.session_state[_VISIT] = Visit(token, review, number, stored)
     sessions.current().address = {"share": token}
     _write_revision(visit)
     _share_document(visit)
@@ -112,9 +113,11 @@ def recheck() -> None:
 
 
 def _share_document(visit: Visit) -> None:
+    """Visitors who type in the same settings end up with one document."""
     session = sessions.current()
-    if visit.as_stored and session.document and not session.pending and not session.error:
+    if session.document and session.document.original is visit.stored and not (session.pending or session.error):
         session.document = library.adopt(visit.token, visit.number, session.document)
+        visit.stored = session.document.original
 
 
 def _write_revision(visit: Visit) -> None:
