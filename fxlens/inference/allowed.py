@@ -1,8 +1,9 @@
 """What inference may call. A name from an upload is only ever looked up in here, never imported."""
 
+import importlib
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -63,6 +64,14 @@ _WITHOUT_EFFECT_ON_SHAPES = {
     *("aten.sym_constrain_range", "aten.sym_constrain_range_for_size"),
 }
 _CONSTANT_TYPES = (torch.dtype, torch.layout, torch.memory_format)
+
+
+def register_inductor_prims(targets: Iterable[str]) -> None:
+    """Inductor adds ops to `prims` when it is imported. That is slow, so it is done only when needed."""
+    names = {target.split(".")[1] for target in targets if target.startswith("prims.")}
+    if any(f"prims::{name}" not in _dispatched() for name in names):
+        importlib.import_module("torch._inductor.inductor_prims")
+        _dispatched.cache_clear()
 
 
 @lru_cache(maxsize=4096)

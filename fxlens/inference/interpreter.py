@@ -14,7 +14,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
-from fxlens.inference import allowed
+from fxlens.inference import allowed, collectives
 from fxlens.inference.allowed import NotInferred
 from fxlens.inference.higher_order import HIGHER_ORDER
 from fxlens.inference.inputs import Given
@@ -28,6 +28,7 @@ _FAILURES_SHOWN = 3
 
 
 def infer(graph: Graph, inputs: dict[str, Given]) -> Graph:
+    allowed.register_inductor_prims(node.target for node in graph.nodes)
     with _fake_world():
         run = Run(graph, graph.dims)
         run.through({name: _input(given, graph.dims) for name, given in inputs.items()})
@@ -141,6 +142,8 @@ class Run:
             return ExitStack.close
         if node.target.startswith("higher_order.") and (name := node.target.split(".")[1]) in HIGHER_ORDER:
             return HIGHER_ORDER[name]
+        if node.target.startswith(collectives.NAMESPACES):
+            return collectives.collective(node.target)
         return allowed.function(node.target)
 
     def _enter_autocast(self, *settings: Any) -> ExitStack:

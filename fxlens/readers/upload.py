@@ -16,6 +16,8 @@ from fxlens.saved import with_saved_storage
 from fxlens.validation import validate
 
 _LINE_MENTION = re.compile(r"(?<=\b[Ll]ine )\d+\b")
+_DEBUG_LOG = re.compile(r"(?:aot_\w*_)?debug\.log")
+"""Every torch_compile_debug folder has these, and they are mostly empty."""
 _PARTIAL_DUMP = "The dump is cut off after"
 _MOST_NOTES = 40
 
@@ -55,7 +57,7 @@ class Upload:
         if len(self._parts) == before:
             raise faults[0] if faults else Unreadable(name, _nothing_inside(foreign))
         self._notes += [f"Skipped {fault}" for fault in faults]
-        if foreign:
+        if foreign := [own for own in foreign if not _DEBUG_LOG.fullmatch(own)]:
             self._notes.append(f"{name}: skipped {_listed(foreign)} with no graph.")
 
     def bundle(self) -> Bundle:

@@ -2,7 +2,7 @@
 
 import re
 
-from fxlens.model import Arg, Call, Node, Ref, Seq
+from fxlens.model import Arg, Call, Name, Node, Ref, Seq
 from fxlens.readers.fx_text.annotations import annotated_value, split_top_level
 from fxlens.readers.fx_text.draft import UNKNOWN_TARGET, Draft, edges
 from fxlens.readers.fx_text.expressions import DEEPEST, NotUnderstood, parse, word
@@ -91,4 +91,5 @@ def _argument(text: str, depth: int = 0) -> Arg:
         value = parse(text) if _REPR.fullmatch(text) else word(text)
     except NotUnderstood:
         return text
-    return text if isinstance(value, Ref) else value
+    is_dotted_string = isinstance(value, Name) and "." in text and not text.startswith("torch.")
+    return text if isinstance(value, Ref) or is_dotted_string else value

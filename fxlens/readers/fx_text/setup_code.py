@@ -9,7 +9,7 @@ from fxlens.readers.fx_text.expressions import NotUnderstood, parse
 from fxlens.sizes import dtype_abbreviation
 
 _HINT = re.compile(r"([su]\d++) = (\d{1,18})")
-_INPUT = re.compile(r"(?:(\w++) = )?reader\.(storage|tensor|symint)\((.*)\)(?:  # (\w++).*)?")
+_INPUT = re.compile(r"(?:(\w++) = )?reader\.(storage|tensor|symint|opaque|const|generator)\((.*)\)(?:  # (\w++).*)?")
 _CONSTANT = re.compile(r"self\.(?:register_buffer\('(\w++)', |(\w++) = torch\.nn\.Parameter\()(.+)\)")
 _RANDOM = re.compile(r"torch\.rand(?:n\(|int\(1, size=)(\[[^\]]*+\])")
 _DTYPE = re.compile(r"\bdtype=(torch\.\w++)")
@@ -46,7 +46,9 @@ def _loaded_inputs(lines: list[str], dims: dict[str, int]) -> dict[str, Value]:
         if kind == "storage":
             device = _DEVICE.search(arguments)
             devices[variable] = ":".join(filter(None, device.groups())) if device else "cpu"
-        elif kind == "tensor" and rest:
+        elif kind == "tensor":
+            if not rest:
+                continue
             stride = _sizes(rest[1]) if rest[1:] and rest[1].startswith("(") else None
             inputs[name] = Value(name, ValueKind.TENSOR, _dtype(arguments), _sizes(rest[0]), stride, devices.get(first))
         elif kind == "symint":
@@ -55,6 +57,8 @@ def _loaded_inputs(lines: list[str], dims: dict[str, int]) -> dict[str, Value]:
             inputs[name] = Value(name, ValueKind.SCALAR, scalar=size(expression) if expression else number)
             if expression and expression.isidentifier() and isinstance(number, int):
                 dims.setdefault(expression, number)
+        else:  # A device mesh, a generator or None.
+            inputs[name] = Value(name, ValueKind.OTHER)
     return inputs
 
 

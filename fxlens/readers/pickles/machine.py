@@ -12,10 +12,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import IO, Any
 
+from fxlens import limits
 from fxlens.readers.pickles.records import Blob, Global, Record, Refused
 
-MOST_STEPS = 60_000_000
-"""A GraphPickler file takes about 300 a node."""
+_MOST_COPIED = 6_000_000
 _TALLEST_STACK = 2_000_000
 _DEEPEST = 20_000
 _LONGEST_TEXT = 256 << 20
@@ -26,6 +26,7 @@ _MAPPINGS = ("collections.OrderedDict", "collections.defaultdict", "torch.fx.imm
 _SEQUENCES = ("builtins.set", "builtins.frozenset", "builtins.list", "torch.fx.immutable_collections.immutable_list")
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _PLAIN_KEYS = (str, float, bool, type(None), Record, Global)
+_TOO_MANY_OBJECTS = "this pickle builds more objects than any graph needs."
 _CUT_OFF = "this pickle is cut off."
 
 
@@ -47,14 +48,14 @@ class Machine:
         pushes, actions = self._pushes(), self._actions()
         memo.clear()
         try:
-            for _ in range(MOST_STEPS):
+            for _ in range(limits.PICKLE_STEPS.value):
                 code = read(1)
                 if code == b"\x94":
                     memo[len(memo)] = stack[-1]
                 elif code in pushes:
                     stack.append(pushes[code]())
                     if len(stack) > _TALLEST_STACK:
-                        break
+                        raise Refused(_TOO_MANY_OBJECTS)
                 elif code == b".":
                     return stack.pop()
                 elif not code:
@@ -63,7 +64,7 @@ class Machine:
                     actions[code]()
         except (LookupError, ValueError, TypeError, AttributeError, OverflowError):
             raise Refused("this pickle is damaged.") from None
-        raise Refused("this pickle builds more objects than any graph needs.")
+        raise Refused(limits.PICKLE_STEPS.refusal("").cause)
 
     def _pushes(self) -> dict[bytes, Callable[[], Any]]:
         """The opcodes that leave one new value on the stack."""
@@ -213,8 +214,8 @@ class Machine:
         if name in _MAPPINGS or name in _SEQUENCES:
             items = first if isinstance(first, list | tuple) else ()
             self._copied += len(items)
-            if self._copied > MOST_STEPS // 10:
-                raise Refused("this pickle builds more objects than any graph needs.")
+            if self._copied > _MOST_COPIED:
+                raise Refused(_TOO_MANY_OBJECTS)
             if name in _SEQUENCES:
                 return list(items)
             return _with_entries({}, [part for key, value in items for part in (key, value)])

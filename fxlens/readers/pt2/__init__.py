@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from fxlens import limits
 from fxlens.errors import Unreadable
 from fxlens.model import Graph
 from fxlens.readers import torch_zip
@@ -15,7 +16,6 @@ from fxlens.readers.pt2 import schema
 from fxlens.readers.pt2.nodes import Rebuilder
 from fxlens.readers.source import Source
 
-_LARGEST_JSON = 1 << 30
 _OLDER_PROGRAM = "serialized_exported_program.json"
 _PROGRAM = re.compile(rf"(?:[^/]+/)?models/[^/]+\.json|{_OLDER_PROGRAM}")
 _FORMAT_RECORD = re.compile(r"(?:[^/]+/)?archive_format")
@@ -43,8 +43,7 @@ def read(source: Source) -> Iterator[Graph]:
         members = [member for member in archive.infolist() if _PROGRAM.fullmatch(member.filename)]
         if not members:
             raise Unreadable(source.name, "this .pt2 archive holds no exported program. Use torch.export.save.")
-        if sum(member.file_size for member in members) > _LARGEST_JSON:
-            raise Unreadable(source.name, f"the graph in this archive is larger than {_LARGEST_JSON >> 30} GiB.")
+        limits.TEXT.check(source.name, sum(member.file_size for member in members))
         programs = [(member.filename, _decode(archive.read(member), source.name)) for member in members]
     for member, program in programs:
         try:

@@ -30,7 +30,7 @@ def at_stage(bundle, stage):
 @pytest.mark.parametrize("path", ["stderr.log", "trace", "tlparse", "without_raw", "torch_compile_debug"])
 def test_every_kind_of_dump_gives_the_live_graphs(root, path):
     bundle = fxlens.load(root / path)
-    assert [note for note in bundle.notes if "with no graph" not in note] == []
+    assert [note for note in bundle.notes if "with no graph" not in note or path == "torch_compile_debug"] == []
     lowered, fused = at_stage(bundle, "post_grad"), at_stage(bundle, "post_fusion")
     assert [graph.phase for graph in lowered] == [graph.phase for graph in fused] == PHASES
     if path != "torch_compile_debug":

@@ -191,3 +191,9 @@ PLAIN = st.recursive(
 @given(PLAIN, st.integers(0, 5))
 def test_plain_data_loads_as_pickle_loads_it(thing, protocol):
     assert Machine(io.BytesIO(pickle.dumps(thing, protocol))).load() == thing
+
+
+def test_the_limit_on_opcodes_can_be_set(monkeypatch):
+    monkeypatch.setenv("FXLENS_MAX_PICKLE_STEPS", "20")
+    with pytest.raises(Unreadable, match=r"more than 20 opcodes.*FXLENS_MAX_PICKLE_STEPS"):
+        read(pickle.dumps(example("traced")[0]))

@@ -8,6 +8,7 @@ from torch._dynamo.repro.after_aot import generate_compiler_repro_string
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from fxlens.errors import Unreadable
+from fxlens.inference import missing_inputs
 from fxlens.model import Call, Name, Ref, Seq, SourceLine
 from fxlens.readers import fx_text
 from fxlens.readers.fx_text.annotations import annotated_value
@@ -157,6 +158,18 @@ def test_a_repro_script_gives_its_inputs_and_constants():
     assert value_facts(graph.nodes[0].outputs[0], {}) == tensor_facts(inputs[0])
     known = [(value.dtype, value.shape) for value in graph.index.values.values() if value.shape]
     assert known == [("f32", (7, 4)), ("i64", (4,))] * 2
+
+
+def test_a_repro_script_says_which_inputs_are_no_tensors():
+    gm = make_fx(lambda x, y: x.sin())(torch.ones(2), torch.ones(2))
+    graph = read(generate_compiler_repro_string(gm, [torch.ones(2), None]))
+    assert missing_inputs(graph) == []
+
+
+def test_a_listing_keeps_a_string_with_a_dot():
+    graph = torch.fx.Graph()
+    graph.output(graph.call_function(torch._C._log_api_usage_once, ("python.nn_module", torch.float32)))
+    assert read(str(graph)).nodes[0].args == ["python.nn_module", Name("torch.float32")]
 
 
 @pytest.mark.parametrize("printer", PRINTERS)

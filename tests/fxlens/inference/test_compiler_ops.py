@@ -1,0 +1,76 @@
+"""Higher-order ops, collectives and Inductor's own ops, against what PyTorch itself makes of them."""
+
+import pytest
+import torch
+import torch.distributed._functional_collectives
+from torch._higher_order_ops import scan
+from torch._higher_order_ops.map import map as map_rows
+from torch.nn.attention.flex_attention import BlockMask, flex_attention
+
+from fxlens.inference import with_input_shapes
+from fxlens.model import Bundle
+from tests.fxlens.inference.test_inference import code, flag, inferred
+from tests.fxlens.readers.fx.graphs import read, recorded_tensors, tensor_facts, value_facts
+
+
+@torch.compiler.nested_compile_region
+def layer(x):
+    return x.sin().sum(-1)
+
+
+BLOCKS = torch.ones(1, 1, 1, dtype=torch.int32), torch.zeros(1, 1, 1, 1, dtype=torch.int32)
+MASK = BlockMask.from_kv_blocks(*BLOCKS, seq_lengths=(4, 4))
+HIGHER_ORDER = {
+    "map_impl": lambda x: map_rows(lambda row, scale: (row.sum(0) * scale, row.argmax()), x, x.mean()),
+    "scan": lambda x: scan(lambda total, row: (total + row, row.sum(-1)), torch.zeros(x.shape[1:]), x),
+    "associative_scan": lambda x: torch.ops.higher_order.associative_scan(lambda a, b: [a + b], [x], ()),
+    "flex_attention": lambda x: flex_attention(x, x, x[..., :8], lambda score, *_: score * 2, MASK).sum(-1),
+    "invoke_subgraph": lambda x: layer(x) + layer(x.cos()),
+}
+
+
+def bare(gm):
+    graph = read(gm.code)
+    graph.subgraphs = {target: bare(body) for target, body in gm.named_children()}
+    return graph
+
+
+@pytest.mark.parametrize("op", HIGHER_ORDER)
+def test_a_higher_order_op_gets_the_shapes_that_dynamo_recorded(op):
+    seen = []
+
+    def backend(gm, inputs):
+        seen.append((bare(gm), flag(inputs), {name: tensor_facts(x) for name, x in recorded_tensors(gm).items()}))
+        return gm.forward
+
+    torch.compile(HIGHER_ORDER[op], backend=backend, fullgraph=True, dynamic=False)(torch.randn(3, 2, 4, 16))
+    [(graph, inputs, recorded)] = seen
+    assert f"higher_order.{op}" in [node.target for node in graph.nodes]
+    [graph] = with_input_shapes(Bundle([graph]), inputs).graphs
+    assert graph.notes == []
+    assert {name: value_facts(graph.index.values[name], {}) for name in recorded} == recorded
+
+
+@pytest.mark.parametrize(
+    ("op", "args"),
+    [
+        ("all_reduce", ("sum", "0")),
+        ("all_reduce_", ("sum", "0")),
+        ("broadcast", (0, "0")),
+        ("all_gather_into_tensor", (4, "0")),
+        ("reduce_scatter_tensor", ("sum", 4, "0")),
+        ("all_to_all_single", ([1, 2, 3, 4], [2, 2, 2, 2], "0")),
+        ("all_gather_into_tensor_coalesced", (4, "0")),
+        ("reduce_scatter_tensor_coalesced", ("sum", 4, "0")),
+    ],
+)
+def test_a_collective_gets_the_shape_of_its_meta_kernel(op, args):
+    is_list, x = op.endswith("coalesced"), torch.empty(8, 3, device="meta")
+    wanted = getattr(torch.ops._c10d_functional, op)([x] if is_list else x, *args)
+    call = f"torch.ops._c10d_functional.{op}.default({'[x]' if is_list else 'x'}, {repr(args)[1:-1]})"
+    wait = "done = torch.ops._c10d_functional.wait_tensor.default(sent)"
+    lines = [f"all = {call}", "sent = all[0]"] if is_list else [f"sent = {call}"]
+    values = inferred(code(*lines, wait), "f32[8,3]").index.values
+    assert value_facts(values["done"], {}) == tensor_facts(wanted[0] if is_list else wanted)
+    assert values["done"].storage == values["sent"].storage
+    assert (values["sent"].storage == "x") == op.endswith("_")
