@@ -25,7 +25,7 @@ def is_json_object(source: Source) -> bool:
 def decode(source: Source, schema: type[_File], what: str) -> _File:
     try:
         # Python's own parser, because a cost may be spelled Infinity or NaN.
-        return msgspec.convert(json.loads(source.text), schema)
+        return msgspec.convert(json.loads(source.text), schema, strict=False)
     except msgspec.ValidationError as error:
         raise Unreadable(source.name, f"this is not a valid {what}: {error}.") from error
     except (ValueError, RecursionError) as error:

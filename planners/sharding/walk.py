@@ -106,6 +106,11 @@ class _Walk:
             self.survey.checked.add(node.name)
         if value.shape is not None:
             self.known.placements[value.name] = self.replicated
+            if value.stride is None and node.args and len(value.shape) > 2 and (resolved := self.known.of_node(node)):
+                # How a later `linear` decomposes, and so what it sends, turns on its input's strides.
+                results = oracle.ask(Question(*resolved, (1,) * len(self.replicated))).results
+                if results and results[0] and results[0].shape == self.known.numbers(value.shape):
+                    self.known.note_result(value.name, results[0], value)
         for part in value.items:
             if part.shape is not None:
                 self.known.placements[part.name] = self.replicated

@@ -33,5 +33,4 @@ def test_placements_typed_in_propagate(browser, tmp_path):
         panel.get_by_role("button", name="Propagate").click()
         expect(page.locator(".st-key-findings_pane")).to_contain_text("implicit-redistribution")
         panel.get_by_role("button", name="Collectives").click()
-        expect(panel.locator("tbody tr")).to_contain_text("all-gather")
-        expect(panel.locator("tbody tr")).to_contain_text("1.5 KiB")
+        expect(panel.locator("tbody tr", has_text="all-gather")).to_contain_text("1.5 KiB")

@@ -151,6 +151,15 @@ def test_what_may_be_done_to_one_term_of_a_sum(lines, blamed):
     assert found(result) == ([("unreduced-partial", blamed)] if blamed else [])
 
 
+def test_a_row_sharded_embedding_is_a_partial_sum():
+    lines = [
+        'e: "DTensor(f32[4, 8], MaskP(sum, torch.Size([16, 8]), 0))" = torch.nn.functional.embedding(i, w)',
+        'local: "f32[4, 8]" = e.to_local()',
+        'y: "f32[4, 8]" = local.tanh()',
+    ]
+    assert found(checked(dump("i: <i64[4] R>, w: <f32[16, 8] S(0)>", *lines))) == [("unreduced-partial", "y")]
+
+
 def test_a_redistribution_that_is_undone():
     lines = [
         "whole: <f32[8, 8] R> = x.redistribute(placements = [Replicate()])",
@@ -182,6 +191,14 @@ def test_an_op_that_dtensor_refuses_under_the_users_placements():
     text = dump('x: "f32[8, 6]"', 'y: "f32[8, 2, 3]" = x.view(8, 2, 3)', 'z: "f32[8, 2, 3]" = y.relu()')
     result = checked(text, placements={"x": "S(1)"})
     assert found(result) == [("placement-mismatch", "y")] and "z" not in result.figures.placements
+
+
+def test_the_strides_of_replicated_values_are_followed():
+    lines = ['t: "f32[12, 3, 12, 3]" = x.permute(0, 3, 1, 2)', 'y: "f32[12, 3, 12, 10]" = torch._C._nn.linear(t, w, b)']
+    text = dump('x: "f32[12, 12, 3, 3]", w: "f32[10, 3]", b: "f32[10]"', *lines)
+    strided = text.replace('t: "f32[12, 3, 12, 3]"', 't: "f32[12, 3, 12, 3][108, 1, 9, 3]"')
+    derived, recorded = (checked(each, placements={"w": "S(1)"}).figures.transfers for each in (text, strided))
+    assert derived == recorded != []
 
 
 def test_placements_pass_through_the_modules_of_a_pickle():
