@@ -10,12 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from fxlens.errors import Unreadable
-from fxlens.model import Bundle, Graph
+from fxlens.model import Bundle, Graph, references
 from fxlens.model.declarations import Declarations, OpDeclaration, RankDeclaration, WorkspaceDeclaration
-from fxlens.ops.declared import op_key, op_keys
+from fxlens.ops.declared import FUNCTIONALISED, op_arguments, op_key, op_keys
 
 _Table = TypeVar("_Table", bound=msgspec.Struct)
-_DEVICE = re.compile(r"[a-z][a-z0-9_]{0,30}(:\d{1,5})?")
+_DEVICE = re.compile(r"(?!gpu)[a-z_]{1,30}(:(0|[1-9][0-9]{0,4}))?")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -52,7 +52,7 @@ def parse_declarations(text: str, name: str = "declarations") -> Declarations:
 def with_declarations(bundle: Bundle, text: str, name: str) -> Bundle:
     declared = parse_declarations(text, name)
     graphs = [_declared(graph, declared, graph.declarations, graph.rank) for graph in bundle.graphs]
-    return replace(bundle, graphs=graphs, notes=[*bundle.notes, *_unused_ops(graphs, declared, name)])
+    return replace(bundle, graphs=graphs, notes=[*bundle.notes, *_idle_facts(graphs, declared, name)])
 
 
 def _mistakes(tables: dict[str, Any]) -> Iterator[str]:
@@ -98,14 +98,25 @@ def _over(recorded: _Table | None, declared: _Table) -> _Table:
     return declared if recorded is None else replace(recorded, **given)
 
 
-def _unused_ops(graphs: list[Graph], declared: Declarations, name: str) -> Iterator[str]:
-    """A misspelled op would otherwise look like a clean result."""
-    present: set[str] = set()
+def _idle_facts(graphs: list[Graph], declared: Declarations, name: str) -> Iterator[str]:
+    """A misspelled op or a miscounted argument would otherwise look like a clean result."""
+    present: dict[str, set[int] | None] = {}
+    """By op: the positions at which some call has a tensor. None where a call does not show them."""
     waiting = list(graphs) if declared.ops else []
     while waiting:
         graph = waiting.pop()
         waiting += graph.subgraphs.values()
-        present.update(key for node in graph.nodes for key in op_keys(node))
+        for node in graph.nodes:
+            for key in op_keys(node):
+                positions = present.setdefault(key, set())
+                if graph.kind != "fx" or node.target in FUNCTIONALISED:
+                    present[key] = None
+                elif positions is not None and key in declared.ops:
+                    positions.update(at for at, arg in enumerate(op_arguments(node)) if any(references([arg])))
+    for op, facts in declared.ops.items():
+        if (positions := present.get(op)) and (wrong := set(facts.writes or ()) - positions):
+            choices = ", ".join(map(str, sorted(positions)))
+            yield f"{name} says that {op} writes argument {min(wrong)}, but it has tensors only at {choices}."
     for op in sorted(declared.ops.keys() - present)[:20]:
         close = difflib.get_close_matches(op[:200], present, 3)
         yield f"{name} declares {op}, which no node calls." + (f" The graphs have {', '.join(close)}." if close else "")

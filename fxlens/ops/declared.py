@@ -2,11 +2,12 @@
 
 from functools import lru_cache
 
-from fxlens.model import Name, Node
+from fxlens.model import Arg, Name, Node
 from fxlens.model.declarations import Declarations, OpDeclaration
 from fxlens.ops.spellings import of_function
 
 FUNCTIONALISED = ("higher_order.auto_functionalized", "higher_order.auto_functionalized_v2")
+_WITH_EFFECTS = "higher_order.with_effects"
 
 
 def op_key(target: str) -> str:
@@ -19,10 +20,15 @@ def op_keys(node: Node) -> tuple[str, ...]:
     """The names under which the node's op may be declared."""
     if node.op in ("placeholder", "get_attr", "output"):
         return ()
-    wrapped = node.args[0] if node.args and node.target in (*FUNCTIONALISED, "higher_order.with_effects") else None
-    if node.target == "higher_order.with_effects" and len(node.args) > 1:
+    wrapped = node.args[0] if node.args and node.target in FUNCTIONALISED else None
+    if node.target == _WITH_EFFECTS and len(node.args) > 1:
         wrapped = node.args[1]
     return _keys(wrapped.text if isinstance(wrapped, Name) else node.target, node.op == "call_method")
+
+
+def op_arguments(node: Node) -> list[Arg]:
+    """The arguments that a declaration's `writes` counts."""
+    return [*node.args[2 if node.target == _WITH_EFFECTS else 0 :], *node.kwargs.values()]
 
 
 def declaration_of(node: Node, declarations: Declarations) -> OpDeclaration | None:

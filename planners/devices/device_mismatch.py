@@ -7,7 +7,7 @@ from planners.devices.mixing import mixed_operands
 from planners.devices.ownership import Stray, rank_facts, rank_of, strays
 from planners.findings import Finding, MarkedEdge, Severity, rule
 
-_MOST_SEPARATE = 4
+_MOST_SEPARATE = 10
 _NAMES_SHOWN = 6
 
 
@@ -21,28 +21,17 @@ def device_mismatch(graph: Graph) -> Iterator[Finding]:
 
     Fix: move the tensor; or set the rank's device when the process starts, and guard the launch with it.
     """
-    found = list(strays(graph))
-    downstream = _downstream(graph, {stray.position for stray in found})
-    mixed = {at: devices for at, devices in mixed_operands(graph) if at not in downstream}
+    mixed = dict(mixed_operands(graph))
     for position, devices in mixed.items():
         yield _mixing(graph, position, devices)
-    by_device: dict[str, list[Stray]] = defaultdict(list)
-    for stray in found:
-        by_device[stray.device].append(stray)
-    for together in by_device.values():
-        # What only inherits the wrong device from an earlier node is the same fault, and so is a whole model there.
-        origins = [stray for stray in together if stray.by_current_device or stray.position not in downstream]
-        origins = [stray for stray in origins if stray.position not in mixed]
-        for stray in origins if len(origins) <= _MOST_SEPARATE else origins[:1]:
+    by_cause: dict[tuple[str, bool], list[Stray]] = defaultdict(list)
+    for stray in strays(graph):
+        if stray.position not in mixed:
+            by_cause[stray.device, stray.by_current_device].append(stray)
+    for together in by_cause.values():
+        # A whole model on the wrong device is one fault.
+        for stray in together if len(together) <= _MOST_SEPARATE else together[:1]:
             yield _straying(graph, stray, together)
-
-
-def _downstream(graph: Graph, positions: set[int]) -> set[int]:
-    reached: set[int] = set()
-    for at, needed in enumerate(graph.index.predecessors if positions else ()):
-        if any(before in positions or before in reached for before in needed):
-            reached.add(at)
-    return reached
 
 
 def _mixing(graph: Graph, position: int, devices: dict[str, str]) -> Finding:
@@ -68,6 +57,6 @@ def _straying(graph: Graph, stray: Stray, together: list[Stray]) -> Finding:
     else:
         evidence, fix = [f"Its tensors are on {stray.device}."], f"Create the model and its inputs on {owns}."
     if others := [graph.nodes[other.position].name for other in together if other is not stray]:
-        evidence.append(f"Also on {stray.device}: {', '.join(others[:_NAMES_SHOWN])} ({len(others):,} in all).")
+        evidence.append(f"Also on {stray.device}: {', '.join(others[:_NAMES_SHOWN])} ({len(together):,} nodes in all).")
     message = f"{name} runs on {stray.device}, but rank {rank_of(graph)} owns {owns}."
     return Finding("device-mismatch", Severity.ERROR, [name], message, evidence, fix)

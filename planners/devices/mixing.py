@@ -1,19 +1,21 @@
 """Finds the ops of PyTorch whose tensors lie on different devices."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
-from fxlens.model import Graph, Node, references
+from fxlens.model import Graph, Node, Seq, references
 from fxlens.ops import op_name
 from planners.device_use import HOST, device_use, same_device, touched_values
 from planners.streams.steps import is_collective
 
 _TAKE_HOST_INDICES = {"index", "_unsafe_index", "index_put", "index_put_", "_index_put_impl_", "getitem", "setitem"}
-_TAKE_HOST_TENSORS = (
-    *("_foreach_", "_fused_", "_amp_", "_nested_", "_cudnn_", "miopen_", "_scaled_dot_product_", "_flash_attention_"),
-    *("_efficient_attention_", "_pack_padded", "_pad_packed", "pack_padded", "pad_packed", "lstm", "gru", "rnn_"),
-    *("ctc_loss", "_ctc_loss", "tensor_split", "set_", "diagonal_scatter", "as_strided_scatter", "_assert"),
+# Both by prefix. The first take lengths, offsets or seeds on the host by design.
+_TAKE_HOST_INTEGERS = (
+    *("_nested_", "_cudnn_", "miopen_", "_scaled_dot_product_", "_flash_attention_", "_efficient_attention_"),
+    *("_pack_padded", "_pad_packed", "pack_padded", "pad_packed", "lstm", "gru", "rnn_", "ctc_loss", "_ctc_loss"),
+    "tensor_split",
 )
-"""By prefix: these take lengths, seeds or whole lists on the host by design, or are copies."""
+_TAKE_ANY_DEVICE = ("_fused_", "_amp_", "set_", "diagonal_scatter", "as_strided_scatter", "_assert")
 
 
 def mixed_operands(graph: Graph) -> Iterator[tuple[int, dict[str, str]]]:
@@ -27,11 +29,11 @@ def mixed_operands(graph: Graph) -> Iterator[tuple[int, dict[str, str]]]:
         placed = {edge.value: values[edge.value].device for edge in node.reads if edge.value in values}
         if len(set(placed.values()) - {None}) < 2 or (effect := use.effect(node)) is None:
             continue
-        if is_collective(node.target) or op_name(node).startswith(_TAKE_HOST_TENSORS) or node.op == "call_module":
+        if is_collective(node.target) or op_name(node).startswith(_TAKE_ANY_DEVICE) or node.op == "call_module":
             continue
         if use.copy_ends(node) and not _assigns_by_tensor(graph, node):
             continue
-        free = set(references(node.args[1:2])) if op_name(node) in _TAKE_HOST_INDICES else set()
+        free = _may_be_on_the_host(graph, node)
         counted = {
             name: device
             for name in touched_values(graph, node, effect) or ()
@@ -39,8 +41,26 @@ def mixed_operands(graph: Graph) -> Iterator[tuple[int, dict[str, str]]]:
             and device != "meta"
             and not (device == HOST and (name in free or (values[name].shape == () and name not in effect.writes)))
         }
-        if any(not same_device(one, other) for one in set(counted.values()) for other in set(counted.values())):
-            yield position, counted
+        for names in _used_together(node) or [list(counted)]:
+            together = {name: counted[name] for name in names if name in counted}
+            if any(not same_device(*pair) for pair in combinations(set(together.values()), 2)):
+                yield position, together
+                break
+
+
+def _may_be_on_the_host(graph: Graph, node: Node) -> set[str]:
+    if op_name(node).startswith(_TAKE_HOST_INTEGERS):
+        values = (graph.index.values.get(edge.value) for edge in node.reads)
+        return {value.name for value in values if value and (value.dtype or "i").startswith(("i", "u"))}
+    return set(references(node.args[1:2])) if op_name(node) in _TAKE_HOST_INDICES else set()
+
+
+def _used_together(node: Node) -> list[list[str]]:
+    """A foreach op works on each place of its lists alone. Empty for any other op."""
+    if not op_name(node).startswith("_foreach_"):
+        return []
+    lists = [arg.items for arg in node.args if isinstance(arg, Seq)]
+    return [list(references(items)) for items in zip(*lists, strict=False)] or [[]]
 
 
 def _assigns_by_tensor(graph: Graph, node: Node) -> bool:

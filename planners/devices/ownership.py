@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from fxlens.model import Graph, Node, Ref
 from fxlens.model.declarations import RankDeclaration
+from fxlens.ops import op_name
 from fxlens.ops.declared import declaration_of
 from planners.device_use import asked_device, device_use, is_accelerator, same_device, spelled_device, touched_values
 from planners.streams.steps import is_sync
+from planners.streams.unwrapping import WRAPPER
 
 _SET_THE_DEVICE = ("exchange_device", "exchangeDevice", "ExchangeDevice", "set_device", "setDevice", "set_device_index")
 
@@ -37,7 +39,9 @@ def strays(graph: Graph) -> Iterator[Stray]:
         if node.op == "call_function" and node.target.startswith("torch.") and node.target.endswith(_SET_THE_DEVICE):
             before[node.name], current = current, _device_after(node, current, before, owns)
             continue
-        touched = None if is_sync(node.target) else touched_values(graph, node, use.effect(node))
+        if is_sync(node.target) or node.target == WRAPPER or op_name(node) == "wait_tensor":
+            continue
+        touched = touched_values(graph, node, use.effect(node))
         if touched is None or use.copy_ends(node):
             continue
         declared, asked = declaration_of(node, graph.declarations), asked_device(node)
@@ -45,7 +49,11 @@ def strays(graph: Graph) -> Iterator[Stray]:
             is_accelerator(asked) and ":" not in str(asked)
         )
         tensors = (use.of.get(name) for name in (*(value.name for value in node.outputs), *touched))
-        device = current if by_current else next(filter(is_accelerator, tensors), None)
+        places = [device for device in tensors if device and is_accelerator(device)]
+        # A custom op may reach into a peer's memory from the rank's own device.
+        if not by_current and use.effect(node) is None and owns in places:
+            continue
+        device = current if by_current else next(iter(places), None)
         if device and is_accelerator(device) and not same_device(device, owns):
             yield Stray(position, device, by_current)
 

@@ -13,6 +13,7 @@ from planners.streams.missing_wait import missing_wait
 from planners.streams.redundant_sync import redundant_sync
 from planners.streams.steps import HOST_LANE, Work, is_collective, is_sync
 from planners.streams.stream_race import stream_race
+from planners.streams.unwrapping import opened_bodies
 from planners.streams.walk import Ordering, ordering_of
 
 _RULES = (missing_wait, host_read_before_sync, stream_race, redundant_sync)
@@ -21,8 +22,10 @@ _NAMES_SHOWN = 5
 
 def check(graph: Graph) -> PassResult:
     findings, reasons = [], []
+    wrapped: set[tuple[str, ...]] = set()
     for path, body in bodies_with_facts(graph):
-        if ordering := ordering_of(body):
+        if path not in wrapped and (ordering := ordering_of(body)):
+            wrapped.update((*path, key) for key in opened_bodies(body, ordering.graph))
             # A scheduler graph keeps its syncs, but not their arguments or the streams of its kernels.
             for check_rule in _RULES if body.kind == "fx" else (missing_wait,):
                 for finding in check_rule(ordering):

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from fxlens.model import Arg, Call, Graph, Node, Seq
+from fxlens.model import Arg, Call, Graph, Node, Ref, Seq
 from fxlens.ops import argument, effects, op_name
 from fxlens.sizes import ITEM_BYTES
 from planners.storages import picked_item, storages
@@ -18,6 +18,19 @@ class Overlaps:
         self._graph = graph
         self._offsets: dict[str, tuple[int | None, bool]] = {}
         """By value: its first byte in the storage, and whether it may be a mere part of it."""
+        self._assigned: dict[str, tuple[Sizes, Sizes, int]] = {}
+        """By `setitem` node: the layout of the elements that it assigns."""
+
+    def part_touched(self, node: Node, value: str) -> str:
+        """The name to give `between`. Dynamo prints `x[2:4] = y` without a view, so the node stands for one."""
+        if node.target != "operator.setitem" or node.args[:1] != [Ref(value)]:
+            return value
+        start, _ = self._offset(value)
+        layout = self._layout(value)
+        if start is None or layout is None or (part := _indexed(layout, argument(node, 1, "index"))) is None:
+            return value
+        self._offsets[node.name], self._assigned[node.name] = (start + part[0], True), part[1]
+        return node.name
 
     def between(self, one: str, other: str) -> bool | None:
         """None if both are slices and the graph does not say where they lie."""
@@ -34,6 +47,8 @@ class Overlaps:
         return Layouts(self._graph)
 
     def _layout(self, name: str) -> tuple[Sizes, Sizes, int] | None:
+        if name in self._assigned:
+            return self._assigned[name]
         value = self._graph.index.values.get(name)
         if value is None or value.shape is None or value.dtype not in ITEM_BYTES:
             return None
@@ -76,7 +91,8 @@ class Overlaps:
             return None
         shape, stride, size = layout
         if name == "getitem":
-            starts = _index_starts(argument(node, 1, "index"), len(shape))
+            parts = _index_parts(argument(node, 1, "index"), len(shape))
+            starts = None if parts is None else {dim: _start_of(part) for dim, part in parts.items()}
         elif name in ("slice", "select", "narrow") and type(dim := argument(node, 1, "dim", 0)) is int and shape:
             starts = {dim % len(shape): argument(node, 2, "index" if name == "select" else "start")}
         else:
@@ -104,9 +120,29 @@ class Overlaps:
         return start * stride[dim] * size
 
 
-def _index_starts(index: Arg, rank: int) -> dict[int, Arg] | None:
+def _indexed(layout: tuple[Sizes, Sizes, int], index: Arg) -> tuple[int, tuple[Sizes, Sizes, int]] | None:
+    """The first byte and the layout of `x[index]`, for an index of plain numbers and slices."""
+    (shape, stride, size), lengths = layout, list(layout[0])
+    steps, start = list(stride), 0
+    if (parts := _index_parts(index, len(shape))) is None or (isinstance(index, Seq) and not index.is_tuple):
+        return None
+    for dim, part in parts.items():
+        if type(part) is int and -shape[dim] <= part < shape[dim]:
+            taken = range(shape[dim])[part:][:1]
+        elif isinstance(part, Call) and len(part.args) == 3 and part.args[2] != 0:
+            bounds = [bound for bound in part.args if bound is None or type(bound) is int]
+            if len(bounds) < 3:
+                return None
+            taken = range(shape[dim])[slice(*bounds)]
+        else:
+            return None
+        start, lengths[dim], steps[dim] = start + taken.start * stride[dim], len(taken), taken.step * stride[dim]
+    return start * size, (tuple(lengths), tuple(steps), size)
+
+
+def _index_parts(index: Arg, rank: int) -> dict[int, Arg] | None:
     parts = [part for part in (index.items if isinstance(index, Seq) else [index]) if part is not None]
-    starts: dict[int, Arg] = {}
+    by_dim: dict[int, Arg] = {}
     dim = 0
     for at, part in enumerate(parts):
         if getattr(part, "text", "") == "Ellipsis":
@@ -114,9 +150,13 @@ def _index_starts(index: Arg, rank: int) -> dict[int, Arg] | None:
             continue
         if not 0 <= dim < rank:
             return None
-        starts[dim] = (part.args[0] if len(part.args) > 1 else None) if isinstance(part, Call) else part
+        by_dim[dim] = part
         dim += 1
-    return starts
+    return by_dim
+
+
+def _start_of(part: Arg) -> Arg:
+    return (part.args[0] if len(part.args) > 1 else None) if isinstance(part, Call) else part
 
 
 def _share_a_byte(*views: tuple[int, Sizes, Sizes, int]) -> bool | None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from fxlens.model import Graph, Node, references
 from fxlens.ops import Effects, argument, op_name
-from fxlens.ops.declared import FUNCTIONALISED, declaration_of
+from fxlens.ops.declared import FUNCTIONALISED, declaration_of, op_arguments
 from planners.device_use import HOST, device_use, is_accelerator, is_non_blocking, touched_values
 from planners.storages import storages
 
@@ -30,7 +30,9 @@ _DEVICE_SYNCS = {f"torch.{backend}.synchronize" for backend in ("cuda", "xpu", "
 _FETCH_A_RESULT = {
     *("item", "tolist", "_local_scalar_dense", "equal", "allclose", "is_nonzero", "nonzero", "argwhere"),
     *("masked_select", "unique", "_unique", "_unique2", "unique_consecutive", "unique_dim", "bincount"),
+    *("nonzero_numpy", "unique_dim_consecutive"),
 }
+_UNTABLED = {"torch.unique", "torch.functional.unique"}
 _MAY_FETCH = {"tensor", "as_tensor", "new_tensor", "_linalg_check_errors", "bool", "int", "float", "one_hot"}
 _INDEXING = {"index", "_unsafe_index", "getitem", "index_put", "index_put_", "_index_put_impl_", "setitem"}
 
@@ -132,7 +134,7 @@ class _Reader:
         results, overwritten = self._written(position, node, effect)
         declared = declaration_of(node, graph.declarations)
         if declared and declared.writes and node.target not in FUNCTIONALISED:
-            arguments = [*node.args, *node.kwargs.values()]
+            arguments = op_arguments(node)
             overwritten += references(arguments[at] for at in declared.writes if at < len(arguments))
         work = Work(position, stream, reads, [*overwritten, *results])
         if is_collective(node.target):
@@ -140,16 +142,16 @@ class _Reader:
             work.group = f"group {names[-1]!r}" if names else "collectives"
         if self._on_host([*reads, *work.writes]):
             work.lane = HOST_LANE
-            if op_name(node) in ("copy_", "fill_", "zero_"):
+            if op_name(node) in ("copy_", "fill_", "zero_", "setitem"):
                 work.reads = [name for name in reads if name not in overwritten]
         elif (ends := self._use.copy_ends(node)) and not (is_accelerator(ends[1]) and is_accelerator(ends[2])):
             work.blocks = self._copy_blocks(node, ends[1], ends[2])
-        elif effect is not None and not work.group:
+        elif not work.group and (effect is not None or node.target in _UNTABLED):
             work.host_reads = [name for name in reads if devices.get(name) == HOST]
             work.reads = [name for name in reads if devices.get(name) != HOST] if work.host_reads else reads
             work.blocks = self._op_blocks(node, work)
         elif not work.group:
-            is_told = node.target in FUNCTIONALISED or (declared and (declared.syncs is False or declared.writes))
+            is_told = node.target in FUNCTIONALISED or declared is not None
             work.writes = work.writes if is_told else [name for name in work.writes if devices.get(name) != HOST]
         if declared and declared.syncs:
             work.blocks = Blocks.YES

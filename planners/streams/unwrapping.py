@@ -1,5 +1,7 @@
 """Replaces each `control_deps` wrapper by the one op inside it, at the same position and under the same name."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from fxlens.model import Arg, Call, Edge, Graph, Node, Ref, Seq, ValueKind, references
@@ -23,10 +25,21 @@ def unwrapped(graph: Graph) -> Graph:
     return replace(graph, nodes=nodes)
 
 
+def opened_bodies(graph: Graph, opened: Graph) -> Iterator[str]:
+    """The keys of the subgraphs whose one op now stands in `opened`."""
+    for node, inner in zip(graph.nodes, opened.nodes, strict=True) if graph.subgraphs else ():
+        if node.target == WRAPPER and inner is not node:
+            yield _body_key(graph, node)
+
+
+def _body_key(graph: Graph, wrapper: Node) -> str:
+    holder = graph.index.position.get(next(references(wrapper.args[1:2]), ""))
+    return "" if holder is None else graph.nodes[holder].target
+
+
 def _opened(graph: Graph, wrapper: Node) -> tuple[Node, Arg] | None:
     """The inner call and what the wrapper returns, both in the outer graph's names."""
-    holder = graph.index.position.get(next(references(wrapper.args[1:2]), ""))
-    body = None if holder is None else graph.subgraphs.get(graph.nodes[holder].target)
+    body = graph.subgraphs.get(_body_key(graph, wrapper))
     calls = [node for node in body.nodes if node.op.startswith("call_")] if body else []
     if not body or len(calls) != 1:
         return None

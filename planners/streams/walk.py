@@ -113,9 +113,11 @@ class _Walk:
     @collector_paused()
     def run(self) -> Ordering:
         self._found.steps = list(steps_of(self._graph))
+        # A device sync covers the caller's work on streams that the graph names only later.
         for step in self._found.steps:
-            if isinstance(step, Work):
-                self._clock(step.lane)
+            for lane in (step.waiter, step.awaited) if isinstance(step, Sync) else (step.lane,):
+                if lane and lane.startswith("stream"):
+                    self._clock(lane)
         for step in self._found.steps:
             match step:
                 case Work():
@@ -201,6 +203,9 @@ class _Walk:
         parts = self._storages.parts.get(value)
         return [self._storages.of.get(value, value)] if parts is None else list(parts.values())
 
+    def _part(self, access: Access) -> str:
+        return self._overlaps.part_touched(self._graph.nodes[access.position], access.value)
+
     def _access(self, access: Access, clock: Clock) -> None:
         lane = access.lane
         for storage in self._held(access.value):
@@ -216,8 +221,8 @@ class _Walk:
             if lane == HOST_LANE:  # Whatever is launched later comes after it.
                 continue
             latest = history.setdefault((lane, access.writes), {})
-            latest.pop(access.value, None)
-            latest[access.value] = access
+            latest.pop(part := self._part(access), None)
+            latest[part] = access
             if (home := self._home.get(storage, lane)) != lane and lane.startswith("stream"):
                 lent = self._lent.setdefault((home, lane), {})
                 lent.pop(storage, None)
@@ -225,7 +230,7 @@ class _Walk:
 
     def _meets_collective(self, storage: str, access: Access) -> bool:
         for started, _, _ in self._pending[storage][-_MOST_COMPARED:]:
-            if started.position != access.position and self._overlaps.between(started.value, access.value):
+            if started.position != access.position and self._overlaps.between(started.value, self._part(access)):
                 self._report(self._found.unwaited, Clash(storage, started, access), (started.position,))
                 return True
         return False
@@ -240,7 +245,7 @@ class _Walk:
             if storage in self._pending and not earlier.lane.startswith("stream"):
                 continue
             clash = Clash(storage, earlier, access)
-            if (overlap := self._overlaps.between(earlier.value, access.value)) is None:
+            if (overlap := self._overlaps.between(self._part(earlier), self._part(access))) is None:
                 self._report(self._found.undecided, clash, (storage,))
             elif overlap:
                 found = self._found.early_host_reads if on_host else self._found.races

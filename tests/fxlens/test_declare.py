@@ -2,7 +2,7 @@ import pytest
 
 from fxlens import Unreadable
 from fxlens.declare import parse_declarations, with_declarations
-from fxlens.model import Bundle, Graph, Node
+from fxlens.model import Bundle, Graph, Node, Ref
 from fxlens.model.declarations import Declarations, OpDeclaration
 
 
@@ -15,6 +15,8 @@ from fxlens.model.declarations import Declarations, OpDeclaration
         ("[ops.a.b]\nwrites = [2]", ['[ops."a.b"]']),
         ("[ranks.one]", ["ranks.one", "number"]),
         ("[ranks.1]\nowns = 1", ["ranks.1.owns", "cuda:1"]),
+        ('[ranks.1]\nowns = "cuda1"', ["ranks.1.owns", "cuda:1"]),
+        ('[ranks.1]\ncurrent = "gpu:1"', ["ranks.1.current", "cuda:1"]),
         ("[workspace]\neffective_bytes = -1", ["workspace.effective_bytes", "-1"]),
         ("[workspace]\ncontexts = true", ["workspace.contexts"]),
         ("workspace = 3", ["workspace", "table"]),
@@ -35,3 +37,10 @@ def test_declarations_add_to_what_capture_recorded_and_a_misspelled_op_is_noted(
     assert bundle.graphs[0].rank == 3
     assert bundle.graphs[0].declarations.ops["table.scatter"] == OpDeclaration(writes=[2], syncs=True)
     assert ["table.scater" in note and "table.scatter" in note for note in bundle.notes] == [True]
+
+
+@pytest.mark.parametrize(("position", "notes"), [(2, 0), (1, 1), (3, 1)])
+def test_a_written_argument_that_is_no_tensor_is_noted(position, notes):
+    graph = Graph("g", "fx", [Node("n", "call_function", "table.scatter", [Ref("rows"), 0.5, Ref("table")])])
+    bundle = with_declarations(Bundle([graph]), f'[ops."table.scatter"]\nwrites = [{position}]', "facts.toml")
+    assert ["only at 0, 2" in note for note in bundle.notes] == [True] * notes

@@ -40,7 +40,7 @@ def test_indices_may_be_on_the_host():
 
 
 def test_a_whole_model_on_another_ranks_device_is_one_finding():
-    module = traced(lambda x, w: (x @ w.t()).relu().sum(), tensor(4, 4), tensor(4, 4))
+    module = traced(lambda x, w: sum((x @ w.t()).relu() for _ in range(4)), tensor(4, 4), tensor(4, 4))
     assert found(module, RANK_1) == [("device-mismatch", "mm")]
     assert found(module, "rank = 1") == []
     assert "owns" in str(analyse(printed(module, "rank = 1")).graphs[0].not_checked)

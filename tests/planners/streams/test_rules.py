@@ -172,3 +172,9 @@ def test_a_collectives_result_needs_its_wait(use, reader, device):
 def test_an_in_place_collective_covers_the_old_name_too():
     module = traced(lambda x: (collectives.all_reduce_(x, "sum", "0"), x.sin()), tensor(4))
     assert found(module) == [("missing-wait", "all_reduce_", "sin")]
+
+
+def test_a_wrapped_sync_is_reported_once():
+    module = traced(lambda x: (x.sin(), streams.wait_stream(0, 0))[0].cos(), tensor(4))
+    wrap_all_sync_nodes_with_control_deps(module)
+    assert found(module) == [("redundant-sync", "control_deps")]
