@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from fxlens.capturing.viewing import view
     from fxlens.fxl import load, save
     from fxlens.model import Bundle, Graph
+    from fxlens.plan_writer import save_sharding_plan
 
-__all__ = ["Bundle", "Graph", "Unreadable", "capture", "load", "save", "view"]
+__all__ = ["Bundle", "Graph", "Unreadable", "capture", "load", "save", "save_sharding_plan", "view"]
 
 # Imported on first use, since every process of ours starts by importing this package.
 _HOMES = {
@@ -20,6 +21,7 @@ _HOMES = {
     "capture": "fxlens.capturing.session",
     "load": "fxlens.fxl",
     "save": "fxlens.fxl",
+    "save_sharding_plan": "fxlens.plan_writer",
     "view": "fxlens.capturing.viewing",
 }
 

@@ -1,6 +1,7 @@
 // One graph on screen. vis-network pans, zooms and finds what was clicked; positions come from the scene.
 const SMALLEST_OPENING_SCALE = 0.8, SMALLEST_FINDING_SCALE = 0.62, LARGEST_FIT_SCALE = 1.15, SMALLEST_TEXT_SCALE = 0.25;
 const NETWORK_OPTIONS = {
+  autoResize: false, // vis-network would zoom along with the size.
   physics: false,
   layout: { improvedLayout: false },
   interaction: { dragNodes: false, hover: true, keyboard: false, zoomSpeed: 0.6, selectConnectedEdges: false },

@@ -1,0 +1,59 @@
+"""Does the five jobs of the how-to pages in Chromium, with pictures: `python -m docs.scripts.screenshots`."""
+
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from playwright.sync_api import Page, expect
+
+import samples
+from tests.browser.canvas import upload
+from tests.browser.driver import DRAWN, PATIENCE_MS, chromium, dashboard, new_page
+
+IMAGES = Path(__file__).parents[1] / "images"
+
+
+class Job(NamedTuple):
+    picture: str
+    sample: str
+    tab: str | None
+    """The one click after the upload, if the job needs any."""
+    answer: str
+    """Words that the page must then show."""
+    height: int = 900
+
+
+JOBS = (
+    Job("page", "self_loop", None, "which it produces itself", 768),
+    Job("cycle", "fusion_cycle", "Why", "merge_equal_loops", 1100),
+    Job("peak", "transformer", None, "Saved activations", 1100),
+    Job("lower-peak", "transformer", "What if", "Recompute"),
+    Job("communication", "chatty_tensor_parallel", None, "all-gather"),
+    Job("hang", "hanging_ranks", None, "all_reduce"),
+    Job("pass", "pass_cycle", "Diff", "rewired", 1100),
+)
+
+
+def do(job: Job, page: Page, url: str) -> None:
+    page.goto(url)
+    upload(page, next(sample.path for sample in samples.catalogue() if sample.key == job.sample))
+    page.wait_for_selector(DRAWN)
+    if job.tab:
+        page.locator(".st-key-panel_tabs").get_by_text(job.tab, exact=True).click()
+    part = page.locator('[class*="st-key-panel_"]:not(.st-key-panel_tabs)') if job.picture != "page" else page
+    expect(part.get_by_text(job.answer).first).to_be_visible(timeout=PATIENCE_MS)
+
+
+def main() -> None:
+    with dashboard() as url, chromium() as browser:
+        for job in JOBS:
+            page = new_page(browser, height=job.height)
+            do(job, page, url)
+            page.mouse.move(0, 0)
+            time.sleep(3)  # Plots ease into place.
+            page.screenshot(path=IMAGES / f"{job.picture}.png")
+            page.context.close()
+
+
+if __name__ == "__main__":
+    main()
