@@ -22,10 +22,10 @@ TARGET = 1.10
 def compile_seconds(recording: Any) -> float:
     import torch
 
-    from samples.scripts.transformer import VOCABULARY, Transformer
+    from samples.scripts.transformer import LENGTH, VOCABULARY, Transformer
 
     torch.compiler.reset()
-    model, tokens = Transformer(), torch.randint(VOCABULARY, (2, 33))
+    model, tokens = Transformer(), torch.randint(VOCABULARY, (8, LENGTH + 1))
     started = time.perf_counter()
     with contextlib.redirect_stderr(io.StringIO()), recording:
         torch.compile(model)(tokens).backward()
