@@ -16,3 +16,8 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_running:
             gc.enable()
+
+
+def collect_rarely() -> None:
+    """For a process of our own, never a user's: graphs are many small objects and hold few cycles."""
+    gc.set_threshold(200_000)

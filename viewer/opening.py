@@ -1,5 +1,6 @@
 """Opens uploads in the background, so that the page can show each result as soon as it is known."""
 
+import gc
 import logging
 import secrets
 import shutil
@@ -19,6 +20,7 @@ from viewer.document import Document
 from viewer.opening_jobs import Applied, Packed, Step, Uploaded
 
 _MOST_PUBLISHED = 3
+_LARGE_BYTES = 2 << 20
 _log = logging.getLogger(__name__)
 
 
@@ -89,6 +91,8 @@ class Opening:
         for step in steps:
             match step:
                 case Packed():
+                    if len(step.data) > _LARGE_BYTES:
+                        gc.collect()  # Closed documents hold cycles, and the collector seldom runs by itself.
                     original = step.unpack()
                     self.stage, self.progress = "Inferring shapes" if settings.inputs else "Preparing", 0.4
                 case Applied(applied):
@@ -96,6 +100,8 @@ class Opening:
                     bundle = applied.unpack() if applied else original
                     document = Document(original, settings, bundle, Analysis.empty(bundle))
                     self._announce(0)
+                    if len(bundle.graphs) == 1:
+                        _ = bundle.graphs[0].index.successors, bundle.graphs[0].index.position  # While the passes run.
                 case PassOutcome():
                     document.analysis.add(step)
                     self.document = document

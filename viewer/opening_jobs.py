@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from fxlens.collector import collector_paused
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle
 from fxlens.settings import Settings, apply_settings
@@ -21,6 +22,7 @@ class Packed(msgspec.Struct):
     def of(cls, bundle: Bundle) -> "Packed":
         return cls(msgspec.json.encode(bundle))
 
+    @collector_paused()
     def unpack(self) -> Bundle:
         return msgspec.json.decode(self.data, type=Bundle)
 

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from fxlens.collector import collect_rarely
 from fxlens.errors import Unreadable
 
 COMMANDS = {
@@ -26,6 +27,8 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     # Python's parser warns about odd text in an upload, and calls that text `<unknown>`.
     warnings.filterwarnings("ignore", module="<unknown>")
+    if argv is None:
+        collect_rarely()
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="fxlens", description="Debug PyTorch FX and Inductor scheduler graphs.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

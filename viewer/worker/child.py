@@ -12,6 +12,7 @@ import time
 import traceback
 from typing import IO
 
+from fxlens.collector import collect_rarely
 from fxlens.errors import Unreadable
 from fxlens.limits import MIB
 from viewer.worker.messages import OUT_OF_MEMORY, Job, Reply, packed, receive, send, unpacked
@@ -19,9 +20,9 @@ from viewer.worker.messages import OUT_OF_MEMORY, Job, Reply, packed, receive, s
 _PRELOADED = (
     "fxlens.readers.upload",
     "fxlens.readers.fx_text",
-    "planners.analysis",
-    "planners.dependency",
-    "planners.memory",
+    "fxlens.readers.pt2",
+    "viewer.opening_jobs",
+    *(f"planners.{name}" for name in ("dependency", "memory", "sharding", "streams", "devices", "workspace")),
 )
 _KEPT_BYTES = 140 * MIB
 _KEPT_BYTES_WITH_TORCH = 420 * MIB
@@ -34,6 +35,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     _end_with_server(lifeline)
+    collect_rarely()
     for name in _PRELOADED:
         if os.name != "posix" or select.select([requests], [], [], 0)[0]:
             break  # A job that already waits imports only what it needs.
