@@ -133,7 +133,10 @@ class _Reader:
         graph, devices = self._graph, self._devices
         results, overwritten = self._written(position, node, effect)
         declared = declaration_of(node, graph.declarations)
-        if declared and declared.writes and node.target not in FUNCTIONALISED:
+        if node.target in FUNCTIONALISED:
+            # In the program, and again once Inductor has compiled it, the op writes its bases in place.
+            overwritten += references([node.kwargs.get("_all_bases")])
+        elif declared and declared.writes:
             arguments = op_arguments(node)
             overwritten += references(arguments[at] for at in declared.writes if at < len(arguments))
         work = Work(position, stream, reads, [*overwritten, *results])
@@ -150,9 +153,13 @@ class _Reader:
             work.host_reads = [name for name in reads if devices.get(name) == HOST]
             work.reads = [name for name in reads if devices.get(name) != HOST] if work.host_reads else reads
             work.blocks = self._op_blocks(node, work)
-        elif not work.group:
-            is_told = node.target in FUNCTIONALISED or declared is not None
-            work.writes = work.writes if is_told else [name for name in work.writes if devices.get(name) != HOST]
+            if not (declared and declared.writes):
+                # The host itself fills such results, as it does attention's seed and a packed batch's sizes.
+                work.writes = [name for name in work.writes if devices.get(name) != HOST]
+        elif not work.group and declared is None:
+            is_functionalised = node.target in FUNCTIONALISED
+            ready = [storages(graph).parts.get(node.name, {}).get(0)] if is_functionalised else work.writes
+            work.writes = [name for name in work.writes if devices.get(name) != HOST or name not in ready]
         if declared and declared.syncs:
             work.blocks = Blocks.YES
         return work

@@ -9,8 +9,9 @@ from weakref import WeakKeyDictionary
 from fxlens.collector import collector_paused
 from fxlens.model import Graph
 from fxlens.model.index import GraphIndex
-from planners.device_use import HOST, device_use
-from planners.storages import storages
+from fxlens.ops.declared import declaration_of
+from planners.device_use import HOST, device_use, is_non_blocking
+from planners.storages import picked_item, storages
 from planners.streams.overlap import Overlaps
 from planners.streams.steps import (
     HOST_LANE,
@@ -76,10 +77,26 @@ def ordering_of(graph: Graph) -> Ordering | None:
 def _is_concurrent(graph: Graph) -> bool:
     use = device_use(graph)
     return (
-        len(use.recorded) > 1
-        or any(is_sync(target) or is_collective(target) or target == WRAPPER for target in use.targets)
+        any(is_sync(target) or is_collective(target) or target == WRAPPER for target in use.targets)
         or any(node.stream for node in graph.nodes)
+        or (len(use.recorded) > 1 and any(_may_write_the_host_late(graph)))
     )
+
+
+def _may_write_the_host_late(graph: Graph) -> Iterator[bool]:
+    """With one stream nothing else can go wrong, and many a GPU graph has a few host tensors that cannot."""
+    use, index = device_use(graph), graph.index
+    on_host = {
+        name
+        for name, value in index.values.items()
+        if value.device == HOST or any(item.device == HOST for item in value.items)
+    }
+    # A tuple's devices may show only on its parts.
+    parts = (graph.nodes[index.producer[name]] for name in on_host if name in index.producer)
+    on_host.update([node.reads[0].value for node in parts if picked_item(node) is not None and node.reads])
+    for node in graph.nodes:
+        if node.op.startswith("call_") and (node.name in on_host or any(edge.value in on_host for edge in node.reads)):
+            yield is_non_blocking(node) or use.effect(node) is None or bool(declaration_of(node, graph.declarations))
 
 
 def _join(clock: Clock, other: Clock) -> bool:

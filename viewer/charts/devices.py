@@ -32,7 +32,7 @@ def device_figure(profile: MemoryProfile, dark: bool) -> Figure:
                 "x": kept,
                 "y": [float(curve[at]) for at in kept],
                 "text": [format_bytes(curve[at]) for at in kept],
-                "name": f"{html.escape(device or 'unknown')}, peak {format_bytes(max(curve))}",
+                "name": f"{html.escape(device or 'unknown')}, at most {format_bytes(max(curve))} with inputs",
                 "mode": "lines",
                 "line": {"shape": "hvh", "color": colour, "dash": dash},
                 "hovertemplate": "%{text} at node %{x}<extra></extra>",

@@ -7,11 +7,15 @@ import streamlit as st
 from msgspec.structs import replace
 
 from fxlens.declare import parse_declarations
+from fxlens.model import Graph, Node, references
 from fxlens.model.declarations import Declarations, OpDeclaration, RankDeclaration, WorkspaceDeclaration
-from fxlens.ops.declared import op_keys
+from fxlens.ops import effects
+from fxlens.ops.declared import FUNCTIONALISED, op_arguments, op_keys
 from fxlens.settings import Settings
+from planners.streams.steps import is_sync
 from viewer.page.context import Context
 
+_POSITIONS_OFFERED = 16
 _LARGEST = 2**53 - 1  # What a browser's number holds exactly.
 
 
@@ -40,7 +44,7 @@ def draw(context: Context) -> None:
 def _rank_form(context: Context, declared: Declarations, prefix: str) -> None:
     recorded = context.document.original.graphs[context.view.graph].rank
     rank = declared.rank if recorded is None else recorded
-    facts = declared.ranks.get(rank or 0, RankDeclaration())
+    facts = context.outer_graph.declarations.ranks.get(rank or 0, RankDeclaration())
 
     def submit() -> None:
         chosen, owns, current = _entered(prefix, "rank", "owns", "current")
@@ -57,15 +61,14 @@ def _rank_form(context: Context, declared: Declarations, prefix: str) -> None:
 
 def _op_form(context: Context, declared: Declarations, prefix: str) -> None:
     graph = context.graph
-    ops = context.cached(
-        ("op keys", context.view.subgraph),
-        lambda: sorted({key for node in graph.nodes for key in op_keys(node)[:1] if key}),
-    )
-    selected = next(iter(op_keys(context.node)), "") if context.node else ""
-    if not ops:
+    calls = context.cached(("op calls", context.view.subgraph), lambda: _calls(graph))
+    if not (ops := list(calls)):
         return
+    selected = next(iter(op_keys(context.node)), "") if context.node else ""
     op = st.selectbox("Op", ops, ops.index(selected) if selected in ops else 0, key=f"{prefix}_op_{selected}")
     facts, prefix = graph.declarations.ops.get(op, OpDeclaration()), f"{prefix}_{op}"
+    arguments = [] if calls[op].target in FUNCTIONALISED else op_arguments(calls[op])
+    tensors = {at: name for at, arg in enumerate(arguments) if (name := next(references([arg]), None))}
 
     def submit() -> None:
         entered = OpDeclaration(*_entered(prefix, "writes", "syncs", "on_current", "needs"))
@@ -73,13 +76,27 @@ def _op_form(context: Context, declared: Declarations, prefix: str) -> None:
 
     with st.form("declare_op", border=False):
         with st.container(horizontal=True, wrap=False):
-            positions = sorted({*range(16), *(facts.writes or ())})
-            st.multiselect("Arguments it writes", positions, facts.writes, key=f"{prefix}_writes", placeholder="from 0")
-            st.number_input("Workspace it needs", 0, _LARGEST, _capped(facts.workspace_bytes), key=f"{prefix}_needs")
+            st.multiselect(
+                "Arguments it writes",
+                sorted({*(tensors or range(_POSITIONS_OFFERED)), *(facts.writes or ())}),
+                facts.writes,
+                format_func=lambda at: f"{at}: {tensors[at]}" if at in tensors else str(at),
+                key=f"{prefix}_writes",
+                placeholder="none",
+            )
+            st.number_input(
+                "Workspace bytes it needs", 0, _LARGEST, _capped(facts.workspace_bytes), key=f"{prefix}_needs"
+            )
         with st.container(horizontal=True):
             st.checkbox("Syncs its stream", bool(facts.syncs), key=f"{prefix}_syncs")
             st.checkbox("Uses the current device", bool(facts.uses_current_device), key=f"{prefix}_on_current")
         st.form_submit_button("Apply the op", on_click=submit)
+
+
+def _calls(graph: Graph) -> dict[str, Node]:
+    """One call of each op, with the ops that fxlens does not know first."""
+    calls = {key: node for node in reversed(graph.nodes) for key in op_keys(node)[:1] if key and not is_sync(key)}
+    return dict(sorted(calls.items(), key=lambda call: (effects(call[1], graph.modules) is not None, call[0])))
 
 
 def _workspace_form(context: Context, declared: Declarations, prefix: str) -> None:

@@ -9,9 +9,9 @@ from viewer.page.context import Context
 from viewer.page.tree import Tree, draw_tree, tag
 
 _MISSING = {"stream-race": "wait for", "host-read-before-sync": "sync with", "missing-wait": "wait_tensor for"}
-_REACH = 4
+_REACH = 2
 _REACH_ALONE = 20
-_MOST_SYNCS_BETWEEN = 12
+_MOST_SYNCS_BETWEEN = 6
 _MOST_LANES = 16
 
 
@@ -25,7 +25,8 @@ def draw(context: Context) -> None:
     pair = [_step_of(context, lanes, name) for name in finding.nodes] if finding and finding.rule in _MISSING else []
     shown = _steps_to_show(lanes, pair, _step_of(context, lanes, context.view.node))
     waiter = "host" if finding and finding.rule == "host-read-before-sync" else lanes.lanes[pair[1]] if pair else None
-    names = sorted({"host", *(lanes.lanes[step] for step in shown)}, key=_lane_order)[:_MOST_LANES]
+    wanted = dict.fromkeys(["host", *(lanes.lanes[step] for step in (*pair, *shown))])
+    names = sorted(list(wanted)[:_MOST_LANES], key=_lane_order)
     rows: dict[str, list[Tree]] = {name: [tag("th", name)] for name in names}
 
     def add_column(lane: str | None, cell: Tree) -> None:

@@ -1,6 +1,7 @@
 """Each way in which a graph spells a copy, a sync, a collective or a device, as lines of `print_readable`."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -346,3 +347,29 @@ def test_a_declared_write_races_like_any_other():
 def test_an_effect_token_does_not_shift_the_written_argument():
     lines = ["t = torch.ops.higher_order.with_effects(scalar, k.spill.default, gpu, cpu)", "read:cpu = cpu.sin()"]
     assert found(*lines, declare='[ops."k.spill"]\nwrites = [1]') == [("host-read-before-sync", "t", "read")]
+
+
+def test_a_seed_that_attention_returns_on_the_host_is_ready():
+    attend = "a = aten._scaled_dot_product_efficient_attention.default(gpu, gpu, gpu, None, True)"
+    assert found("s = streams.wait_stream(1, 0)", attend, "seed:cpu_scalar = a[2]", "r:gpu = gpu * seed") == []
+
+
+def test_a_functionalised_op_writes_its_bases_and_nothing_else_on_the_host():
+    call = "a = torch.ops.higher_order.auto_functionalized_v2(k.fill.default, _x_base_index = 0, _all_bases = [gpu])"
+    assert found(call, "h:cpu = a[0]", READ) == []
+    assert found("r:gpu = gpu.sin()", 1, call, "new:gpu = a[1]") == [("stream-race", "r", "a")]
+
+
+def test_one_stream_with_a_host_scalar_is_not_walked():
+    (graph,) = read_sources([Source.from_text("graph.txt", text_of("a:gpu = gpu * cpu_scalar"))]).graphs
+    assert "streams" not in analyse(graph).graphs[0].figures
+
+
+@pytest.mark.parametrize(
+    ("name", "pairs"),
+    [("waited", []), ("not_waited", [("op7", "op8"), ("op9", "op10"), ("op2", "op13"), ("op3", "op16")])],
+)
+def test_inductors_collective_kernels(name, pairs):
+    """From CPU compiles under a fake process group. The second omits the wait of four collectives, two coalesced."""
+    text = (Path(__file__).parent / "data" / f"collectives_{name}.txt").read_text()
+    assert found_in(text) == [("missing-wait", *pair) for pair in pairs]
