@@ -13,6 +13,7 @@ from fxlens.readers.pieces import Compile, Hints, Part, Piece
 from fxlens.readers.source import Source
 from fxlens.readers.unpacking import File, folder_and_name
 from fxlens.saved import with_saved_storage
+from fxlens.saved_views import with_saved_views
 from fxlens.validation import validate
 
 _LINE_MENTION = re.compile(r"(?<=\b[Ll]ine )\d+\b")
@@ -62,7 +63,7 @@ class Upload:
 
     def bundle(self) -> Bundle:
         try:
-            graphs = with_saved_storage(join(self._parts, self._notes))
+            graphs = with_saved_views(with_saved_storage(join(self._parts, self._notes)))
         except Exception as error:
             raise formats.as_refusal(error, self._names[0]) from error
         if not graphs:
