@@ -1,0 +1,75 @@
+"""Takes real architectures through capture and every file format, and prints the tables of docs/sweep.md.
+
+    python -m benchmarks.sweep [--installed] [--again] [--folder FOLDER] [WORD...]
+
+It needs transformers, timm and torchvision, and uses tlparse if that is on the PATH. The files stay in FOLDER, so a
+second run only checks them.
+"""
+
+import argparse
+import importlib.util
+import multiprocessing
+import os
+import sys
+from pathlib import Path
+
+from benchmarks.sweep import truth
+from benchmarks.sweep.cases import CASES, Case
+
+_CHECKOUT = Path(__file__).resolve().parents[2]
+
+
+def _prefer_installed(parser: argparse.ArgumentParser) -> None:
+    sys.path[:] = [*(entry for entry in sys.path if Path(entry).resolve() != _CHECKOUT), str(_CHECKOUT)]
+    found = importlib.util.find_spec("fxlens")
+    if found is None or found.origin is None or Path(found.origin).resolve().parents[1] == _CHECKOUT:
+        parser.error("this Python has no fxlens but the checkout's. Install the wheel, without --editable.")
+    print(f"Using {Path(found.origin).parent}", file=sys.stderr)
+
+
+def _compile(cases: list[Case], folder: Path) -> None:
+    """In a process of its own, so that the checks run as a user's do: with no compiler imported."""
+    os.environ.update(
+        TORCH_COMPILE_DEBUG="1",
+        TORCHINDUCTOR_CACHE_DIR=str(folder / "inductor"),
+        TORCHINDUCTOR_FX_GRAPH_CACHE="0",
+        TORCHINDUCTOR_AUTOGRAD_CACHE="0",
+        TORCHINDUCTOR_COMPILE_THREADS="1",
+        OMP_NUM_THREADS="1",
+    )
+    from benchmarks.sweep.compiling import compile_all
+
+    compile_all(cases, folder)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("words", nargs="*", metavar="WORD", help="only the cases whose name holds one, such as llama")
+    parser.add_argument("--folder", type=Path, default=_CHECKOUT / "benchmarks" / ".cache" / "sweep")
+    parser.add_argument("--again", action="store_true", help="also compile the cases that the folder holds")
+    parser.add_argument("--installed", action="store_true", help="test the installed fxlens, not the checkout's")
+    parser.add_argument("--only", choices=("compile", "check"), help="do one half of the work")
+    options = parser.parse_args()
+    if options.installed:
+        _prefer_installed(parser)
+    folder = options.folder.resolve()
+    cases = [case for case in CASES if any(word in case.name for word in options.words or [""])]
+    if not cases:
+        parser.error(f"no case has such a name. The first is {CASES[0].name}.")
+    missing = [case for case in cases if options.again or not (folder / case.name / truth.FILE).exists()]
+    if missing and options.only != "check":
+        compiler = multiprocessing.get_context("fork").Process(target=_compile, args=(missing, folder))
+        compiler.start()
+        compiler.join()
+    if options.only == "compile":
+        return int(not all((folder / case.name / truth.FILE).exists() for case in cases))
+    from benchmarks.sweep.checking import check
+    from benchmarks.sweep.tables import tables
+
+    outcomes = [check(case, folder / case.name) for case in cases]
+    print(tables(outcomes))
+    return int(any(outcome.failures for outcome in outcomes))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,142 @@
+"""Compiles each case once, with capture, TORCH_LOGS, TORCH_TRACE and TORCH_COMPILE_DEBUG all on.
+
+Kernels are generated but neither built nor run: the files are the same, at a fraction of the time.
+"""
+
+import gc
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._inductor import config
+from torch._inductor.async_compile import AsyncCompile
+from torch._inductor.graph import GraphLowering
+from torch.utils._pytree import tree_map
+
+import fxlens
+from benchmarks import zoo
+from benchmarks.sweep import files
+from benchmarks.sweep.cases import Case
+from benchmarks.sweep.live import example_of, hint, hints
+from benchmarks.sweep.models import specimen_of, varying_dims
+from benchmarks.sweep.recording import Recorder
+
+_LOGS = (
+    "graph_code,aot_graphs,aot_joint_graph,pre_grad_graphs,post_grad_graphs,ir_pre_fusion,ir_post_fusion,output_code"
+)
+
+
+def compile_all(cases: list[Case], cache: Path) -> None:
+    """Each case gets a fork of this process, which has done the slow imports and a first compile."""
+    _skip_kernels()
+    torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint = True  # Some layers of transformers have them.
+    torch._dynamo.config.debug_dir_root = str(cache / "inductor" / "warm-up")
+    torch.compile(lambda x: (x @ x).softmax(0).sum())(torch.ones(4, 4, requires_grad=True)).backward()
+    torch.compiler.reset()
+    for model in dict.fromkeys(case.model for case in cases):
+        zoo.build(model)
+    gc.freeze()
+    for case in cases:
+        child = multiprocessing.get_context("fork").Process(target=_compile, args=(case, cache / case.name))
+        child.start()
+        child.join()
+        if child.exitcode:
+            print(f"{case.name}: failed; see {cache / case.name / 'stderr.log'}", file=sys.stderr)
+
+
+def _skip_kernels() -> None:
+    config.cpp.vec_isa_ok = False
+    config.cpp.threads = 1
+    config.reorder_for_peak_memory_debug = True
+    AsyncCompile.cpp_pybinding = lambda *_: None
+    load = GraphLowering.compile_to_module
+
+    def loading(lowering: Any) -> Any:
+        module = load(lowering)
+        results = [each and example_of(each) for each in lowering.module.graph.output_node().args[0]]
+        module.call = lambda _: tree_map(_stand_in, results)
+        return module
+
+    GraphLowering.compile_to_module = loading
+
+
+def _stand_in(example: Any) -> Any:
+    if isinstance(example, torch.Tensor):
+        return torch.empty_strided(hints(example.shape), hints(example.stride()), dtype=example.dtype)
+    return hint(example)
+
+
+def _compile(case: Case, folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    terminal = os.fdopen(os.dup(2), "w")
+    recorder = Recorder(case, folder)
+    with specimen_of(case) as specimen:
+        _log_to(folder)
+        with fxlens.capture(folder / "capture.fxl"):
+            with recorder.watching():
+                _step(case, specimen, recorder)
+            _export(case, specimen, recorder)
+    if tlparse := shutil.which("tlparse"):
+        [trace] = (folder / "trace").iterdir()
+        subprocess.run([tlparse, trace, "-o", folder / "tlparse", "--no-browser"], capture_output=True, check=True)
+    recorder.truth.save(folder)
+    print(f"{case.name}: compiled in {time.process_time():.0f} s of CPU", file=terminal, flush=True)
+
+
+def _log_to(folder: Path) -> None:
+    with (folder / "stderr.log").open("w") as log:
+        os.dup2(log.fileno(), 2)
+    os.environ.update(TORCH_LOGS=_LOGS, TORCH_TRACE=str(folder / "trace"))
+    torch._logging._internal.LOG_TRACE_HANDLER = None
+    torch._logging.structured.INTERN_TABLE.clear()
+    torch._logging._init_logs()
+    torch._dynamo.config.debug_dir_root = str(folder / "torch_compile_debug")
+
+
+def _step(case: Case, specimen: zoo.Specimen, recorder: Recorder) -> None:
+    """Dynamic inference makes every size symbolic. For training that is slow, so only those that would vary are."""
+    is_dynamic = "dynamic" in case.words
+    if "inference" in case.words:
+        with torch.no_grad():
+            torch.compile(specimen.model, backend=recorder.backend, fullgraph=True, dynamic=is_dynamic)(
+                **_unlabelled(specimen)
+            )
+        return
+    for name, dims in varying_dims(specimen).items() if is_dynamic else ():
+        torch._dynamo.maybe_mark_dynamic(specimen.inputs[name], dims)
+    step = torch.compile(specimen.loss, backend=recorder.backend, fullgraph=True)
+    if not {"parallel", "checkpointed"} <= set(case.words):
+        step(specimen.inputs).backward()
+        return
+    # PyTorch 2.13 fails to hand a mesh to such a backward graph, so that is compiled before the forward graph runs.
+    torch._functorch.config.force_non_lazy_backward_lowering = True
+    try:
+        step(specimen.inputs)
+    except AssertionError as error:
+        if "tensors_saved_with_vc_check" not in str(error):
+            raise
+
+
+def _unlabelled(specimen: zoo.Specimen) -> dict[str, Any]:
+    is_needed = hasattr(specimen.model, "decoder") and "decoder_input_ids" not in specimen.inputs
+    return {name: tensor for name, tensor in specimen.inputs.items() if name != "labels" or is_needed}
+
+
+def _export(case: Case, specimen: zoo.Specimen, recorder: Recorder) -> None:
+    inputs = {name: tensor.clone() for name, tensor in specimen.inputs.items()}
+    varying = {name: dict.fromkeys(dims, torch.export.Dim.AUTO) for name, dims in varying_dims(specimen).items()}
+    try:
+        program = torch.export.export(
+            specimen.model, (), inputs, dynamic_shapes=varying if "dynamic" in case.words else None
+        )
+    except Exception as error:
+        recorder.truth.export_refused = files.reason(error)
+    else:
+        recorder.exported(program)

@@ -1,0 +1,68 @@
+"""The outcomes of the sweep, as Markdown."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from benchmarks.sweep.checking import Failure, Outcome
+
+_CHECKS = ("opens", "healthy", "nodes", "findings", "peak", "faults")
+
+
+def tables(outcomes: list[Outcome]) -> str:
+    parts = [
+        _table(["architecture", "run", "FX nodes", "fused nodes", *_CHECKS], map(_case_row, outcomes)),
+        _table(["format", *_CHECKS], _format_rows(outcomes)),
+        _table(["PyTorch could not write", "graphs", "because"], _refusal_rows(outcomes)),
+        _table(["warning on a healthy capture", "count", "runs"], _warning_rows(outcomes)),
+        _table(["failure in", "graph", "check", "formats", "detail"], _failure_rows(outcomes)),
+    ]
+    return "\n\n".join(part for part in parts if part)
+
+
+def _table(head: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [f"| {' | '.join(cell.replace('|', '/') for cell in row)} |" for row in rows]
+    return "\n".join([f"| {' | '.join(head)} |", "|---" * len(head) + "|", *lines]) if lines else ""
+
+
+def _scores(outcomes: list[Outcome], format: str | None = None) -> Iterator[str]:
+    for check in _CHECKS:
+        counts = (each for outcome in outcomes for each in outcome.tried.items())
+        tried = sum(count for (name, of), count in counts if name == check and format in (None, of))
+        failures = (each for outcome in outcomes for each in outcome.failures)
+        failed = sum(each.check == check and format in (None, each.format) for each in failures)
+        yield f"**{max(tried - failed, 0):,} of {tried:,}**" if failed else f"{tried:,}" if tried else ""
+
+
+def _case_row(outcome: Outcome) -> list[str]:
+    graphs = outcome.live.graphs
+    sizes = [sum(len(live.nodes) for live in graphs if live.stage == stage) for stage in ("post_grad", "post_fusion")]
+    return [outcome.case.model, ", ".join(outcome.case.words), *(f"{size:,}" for size in sizes), *_scores([outcome])]
+
+
+def _format_rows(outcomes: list[Outcome]) -> Iterator[list[str]]:
+    for format in dict.fromkeys(format for outcome in outcomes for _, format in outcome.tried):
+        yield [format, *_scores(outcomes, format)]
+    yield ["all", *_scores(outcomes)]
+
+
+def _refusal_rows(outcomes: list[Outcome]) -> Iterator[list[str]]:
+    refusals: Counter[tuple[str, str]] = Counter()
+    for outcome in outcomes:
+        refusals.update(each for live in outcome.live.graphs for each in live.refused.items())
+        if outcome.live.export_refused:
+            refusals["torch.export", outcome.live.export_refused] += 1
+    return ([format, str(count), reason] for (format, reason), count in sorted(refusals.items()))
+
+
+def _warning_rows(outcomes: list[Outcome]) -> Iterator[list[str]]:
+    for rule, count in sum((outcome.warnings for outcome in outcomes), Counter[str]()).items():
+        yield [rule, str(count), ", ".join(outcome.case.name for outcome in outcomes if rule in outcome.warnings)]
+
+
+def _failure_rows(outcomes: list[Outcome]) -> Iterator[list[str]]:
+    for outcome in outcomes:
+        formats: dict[Failure, list[str]] = defaultdict(list)
+        for failure in outcome.failures:
+            formats[failure._replace(format="")].append(failure.format)
+        for failure, names in formats.items():
+            yield [outcome.case.name, failure.graph, failure.check, "; ".join(names), failure.detail[:400]]
