@@ -11,6 +11,7 @@ from fxlens.sizes import dtype_abbreviation
 from planners.strides import Layouts, channels_last, contiguous, same_layout, viewed
 
 _GETITEM = ("operator.getitem", "_operator.getitem")
+_PICKERS = {*_GETITEM, "getattr", "builtins.getattr"}
 _RESULT_FIELDS = {"values": 0, "indices": 1}
 _PAIR_WITH_DIM = ("max", "min", "median", "nanmedian")
 _DEVICE_CONTROL = ("streams.", "torch.cuda.", "torch.accelerator.", "torch._dynamo.graph_bytecode_inputs.")
@@ -82,11 +83,11 @@ def _really_aliases(graph: Graph, value: Value, base: str) -> bool:
 
 def picked_item(node: Node) -> int | None:
     """Which item `node` takes, if its first argument should be a tuple."""
-    if len(node.args) == 2 and type(node.args[0]) is Ref:
+    if node.target in _PICKERS and len(node.args) == 2 and type(node.args[0]) is Ref:
         key = node.args[1]
         if node.target in _GETITEM and type(key) is int:
             return key
-        if node.target.endswith("getattr") and isinstance(key, str):
+        if node.target not in _GETITEM and isinstance(key, str):
             return _RESULT_FIELDS.get(key)
     return None
 
@@ -150,7 +151,7 @@ class _FxTracer:
         """Returns the value that the result is a view of, if it is one."""
         found, name = self._found, value.name
         first = node.reads[0].value if node.reads else ""
-        if first in found.parts and (node.target in _GETITEM or node.target.endswith("getattr")):
+        if first in found.parts and node.target in _PICKERS:
             self._add_part(at, node, value, first)
             return first
         if value.shape is None and value.kind is not ValueKind.TENSOR:
@@ -161,7 +162,7 @@ class _FxTracer:
             if value.kind is ValueKind.TUPLE or results not in ("T", "?") or (results == "?" and name in self._picks):
                 self._add_tuple(at, node, value, effect)
                 return effect.alias_of(0) if effect else None
-        base = self._base(node, value, effect, 0)
+        base = None if effect and not effect.aliases else self._base(node, value, effect, 0)
         if base is None:
             found.owners[name] = at, value
         else:

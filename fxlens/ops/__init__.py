@@ -1,6 +1,7 @@
 """Which ops alias or write their arguments. It needs no torch."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -36,6 +37,8 @@ class Effects(Struct, frozen=True, gc=False):
 
 def effects(node: Node, modules: Mapping[str, ModuleRecord] | None = None) -> Effects | None:
     """None for an op that is not known. A call_module node is known only with the graph's `modules`."""
+    if node.op == "call_function" and "out" not in node.kwargs and (fixed := _whatever_the_arguments(node.target)):
+        return fixed
     record = modules.get(node.target) if modules and node.op == "call_module" else None
     found = _signature(node, record)
     if found is None:
@@ -62,6 +65,15 @@ def op_name(node: Node) -> str:
 
 def argument(node: Node, position: int, name: str, default: Arg = None) -> Arg:
     return node.args[position] if position < len(node.args) else node.kwargs.get(name, default)
+
+
+@lru_cache(maxsize=8192)
+def _whatever_the_arguments(target: str) -> Effects | None:
+    """The effects of a function that only ever makes new results, as most do."""
+    found = spellings.of_function(target)
+    if found is None or found.writes or any(found.aliases) or target.startswith("torch.nn.functional."):
+        return None
+    return Effects(results=found.results, pointwise=found.pointwise)
 
 
 def _signature(node: Node, record: ModuleRecord | None) -> Signature | None:
