@@ -18,7 +18,7 @@ from planners.sharding.undone_redistribution import undone_redistribution
 from planners.sharding.unlike_twins import find_twins, unlike_twins
 from planners.sharding.unreduced_partial import unreduced_partial
 from planners.sharding.verdicts import Survey
-from planners.sharding.walk import NO_SHAPES, follows_inputs, survey
+from planners.sharding.walk import NO_SHAPES, survey
 
 _RULES = (
     invalid_placement,
@@ -42,9 +42,9 @@ def check(graph: Graph) -> PassResult:
     result = PassResult(figures=figures)
     surveys = []
     for path, body in with_subgraphs(graph):
-        meshes = Meshes(body)
-        if not (meshes.placed or is_plan(body) or follows_inputs(body)):
+        if not _is_sharded(body):
             continue
+        meshes = Meshes(body)
         surveys.append(found := survey_plan(body, meshes) if is_plan(body) else survey(body, meshes))
         findings = [finding for find in _RULES for finding in find(found)]
         twins = find_twins(found)
@@ -81,6 +81,17 @@ def check_bundle(bundle: Bundle, results: list[PassResult]) -> PassResult:
             elif graph.rank is not None and spanning.figures:
                 gap.reason += " Its collectives were compared with the other ranks'."
     return spanning
+
+
+def _is_sharded(graph: Graph) -> bool:
+    """Plain loops, since this is all that the pass does for most graphs, before their first drawing."""
+    for node in graph.nodes:
+        if node.sharding:
+            return True
+        for value in node.outputs:
+            if value.placements or (value.items and any(part.placements for part in value.items)):
+                return True
+    return False
 
 
 def _unchecked(surveys: list[Survey]) -> list[Unchecked]:

@@ -79,6 +79,8 @@ def _spelling(target: str) -> tuple[str, tuple[str, ...]] | None:
 def collectives_of(graph: Graph, path: tuple[str, ...] = ()) -> list[Collective]:
     """Those of a subgraph count at each call of it."""
     found: list[Collective] = []
+    if graph.kind == "fx" and not graph.subgraphs and not any(map(_spelling, {node.target for node in graph.nodes})):
+        return found
     pending: dict[str, int] = {}
     bodies = {key: collectives_of(body, (*path, key)) for key, body in graph.subgraphs.items()}
     named = {node.name: bodies[node.target] for node in graph.nodes if bodies.get(node.target)} if bodies else {}
