@@ -85,6 +85,9 @@ class Pairing:
         was_set, now_set = set(was), set(now)
         lost = [name for name, at in zip(old_names, was, strict=True) if at not in now_set]
         gained = [name for name, at in zip(new_names, now, strict=True) if at not in was_set]
+        if reused := set(lost) & set(gained):
+            lost = [f"the old {name}" if name in reused else name for name in lost]
+            gained = [f"the new {name}" if name in reused else name for name in gained]
         if lost and gained:
             return f"reads {listed(gained, 4)} in place of {listed(lost, 4)}"
         if lost or gained:

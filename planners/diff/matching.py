@@ -14,6 +14,7 @@ _CANDIDATES = 8
 _REACH = 3
 """How many added or removed nodes in a row a sweep looks past."""
 _NEAR = 24
+_WIDE = 8
 
 
 def match(before: Outline, after: Outline) -> list[int]:
@@ -99,6 +100,8 @@ class _Matcher:
     def __init__(self, before: Outline, after: Outline) -> None:
         self.before, self.after = before, after
         self.old, self.new = _Half(before), _Half(after)
+        self._trusts_wide_lists = False
+        """A long list whose length changed, such as the saved tensors, has each layer's alike side by side."""
 
     def run(self) -> None:
         self._pair_inputs()
@@ -113,6 +116,10 @@ class _Matcher:
         # Twins that look alike are often told apart by their users, so ties are left until those have partners.
         self._sweep(break_ties=False)
         self._sweep(break_ties=True)
+        if self._pair_unique(lambda side: side.above):
+            self._sweep(break_ties=True)
+        self._trusts_wide_lists = True
+        self._sweep_back()
         self._pair_islands()
         for key in (
             lambda side: zip(side.around, side.own, side.types, strict=True),
@@ -220,6 +227,8 @@ class _Matcher:
             return
         before, after = self.before, self.after
         left, right = before.inputs[old], after.inputs[new]
+        if len(left) != len(right) and len(left) > _WIDE and not self._trusts_wide_lists:
+            return
         by_slot = before.ordered and len(left) == len(right)
         for slot, one in enumerate(left):
             if one == MISSING or self.old.partner[one] != MISSING:

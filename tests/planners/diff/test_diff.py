@@ -144,3 +144,27 @@ def test_graphs_are_paired_by_stage_and_phase():
         (1, 0),
         (0, 2),
     ]
+
+
+def test_a_longer_list_of_saved_tensors_does_not_mix_up_the_layers():
+    def layers(scaled):
+        """As a training graph does, it returns its weights."""
+        inputs, lines, last = [], [], "x"
+        for at in range(12):
+            inputs += [f"w{at}", *[f"s{at}"] * scaled]
+            lines += [f"m{at}:aten.mm.default {last} w{at}", *[f"k{at}:aten.mul.Tensor m{at} s{at}"] * scaled]
+            lines.append(f"r{at}:aten.relu.default {'k' if scaled else 'm'}{at}")
+            last = f"r{at}"
+            for op in ("sin", "cos", "exp", "neg"):
+                lines.append(f"{op}{at}:aten.{op}.default {last}")
+                last = f"{op}{at}"
+        return fx_graph("; ".join(["x", *inputs, *lines, f"output {last} {' '.join(inputs)}"]))
+
+    diff = diff_of(layers(False), layers(True))
+    assert diff.counts == {"added": 24, "rewired": 13}
+
+
+def test_a_replaced_input_with_the_same_name_is_told_apart():
+    before, after = (fx_graph(f"x; a:aten.{op}.default x; b:aten.cos.default a; output b") for op in ("relu", "gelu"))
+    details = [change.detail for change in diff_of(before, after).changes if change.kind == "rewired"]
+    assert details == ["reads the new a in place of the old a"]
