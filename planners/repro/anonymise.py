@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from fxlens.model import Arg, Call, Graph, Name, Node, Ref, Seq
 from fxlens.ops import op_name
+from fxlens.ops.declared import op_key
 from planners.dependency.structure import with_subgraphs
 from planners.repro.public_words import SIZE_WORD, is_generated_name, is_public_target, is_public_word
 
@@ -36,7 +37,7 @@ class Anonymiser:
             if not is_generated_name(node.name):
                 stem = "input" if node.op == "placeholder" else "node"
                 if node.op in ("call_function", "call_method") and is_public_target(node.target):
-                    stem = op_name(node).strip("_")
+                    stem = op_key(node.target).rpartition(".")[2].strip("_")
                 self._numbered("name", node.name, stem if stem.isidentifier() else "node")
 
     def graph(self, graph: Graph) -> Graph:

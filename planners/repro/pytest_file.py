@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from fxlens.model import Arg, Call, Graph, Name, Node, Ref, Seq, references
+from fxlens.ops.declared import op_keys
 from fxlens.sizes import TORCH_DTYPES, evaluate, symbols
 from planners.dependency.steps import members_of
 from planners.repro.reduce import Repro
@@ -100,6 +101,7 @@ def _node(graph: Graph, node: Node) -> dict[str, Any]:
         names = dict.fromkeys(graph.nodes[made_by[value]].name if value in made_by else value for value in needed)
         record["args"] = [{"node": name} for name in names]
         record["waits_for"] = [f"{edge.kind} {edge.value}" for edge in node.reads if not edge.met]
+    record["declared_as"] = next((key for key in op_keys(node) if key in graph.declarations.ops), None)
     record["members"] = _members(node)
     if len(node.outputs) == 1:
         value = node.outputs[0]

@@ -1,6 +1,7 @@
 """Whether two views of one storage share any element."""
 
 from functools import cached_property
+from typing import Any
 
 from fxlens.model import Arg, Call, Graph, Node, Ref, Seq
 from fxlens.ops import argument, effects, op_name
@@ -10,7 +11,7 @@ from planners.strides import Layouts, Sizes
 
 _SPLITS = {"split", "split_with_sizes", "chunk", "unsafe_split", "unsafe_chunk", "tensor_split", "unbind"}
 _NARROWING = {"slice", "select", "narrow", "getitem", "as_strided", "diagonal", *_SPLITS}
-_MOST_WORK = 100_000
+_MOST_WORK: Any = 100_000  # NumPy's stubs know only its two special values.
 
 
 class Overlaps:

@@ -14,7 +14,8 @@ _NO_NEEDS = "Whether kernels wait was not checked. Declare workspace_bytes for t
 def check(graph: Graph) -> PassResult:
     if (outer := demand_of(graph)) is None:
         return PassResult(not_checked=[NotChecked("workspace", _NO_SIZE)])
-    findings, needs = list(workspace_overridden(graph)), {}
+    findings = list(workspace_overridden(graph))
+    needs: dict[str, int] = {}
     for path, body in bodies_with_facts(graph):
         demand = demand_of(body) if path else outer
         assert demand

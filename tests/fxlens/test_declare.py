@@ -44,3 +44,7 @@ def test_a_written_argument_that_is_no_tensor_is_noted(position, notes):
     graph = Graph("g", "fx", [Node("n", "call_function", "table.scatter", [Ref("rows"), 0.5, Ref("table")])])
     bundle = with_declarations(Bundle([graph]), f'[ops."table.scatter"]\nwrites = [{position}]', "facts.toml")
     assert ["only at 0, 2" in note for note in bundle.notes] == [True] * notes
+
+
+def test_text_pasted_from_a_chat_reads_the_same():
+    assert parse_declarations("```toml\r\nrank =\xa01\r\n```") == Declarations(rank=1)

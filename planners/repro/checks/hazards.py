@@ -1,5 +1,6 @@
 """Checks for the stream, device and workspace rules. They follow the graph's syncs, and need no GPU."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ from planners.repro.checks.rebuild import Nodes, in_order, op_of, rebuild
 
 def declared(node: torch.fx.Node) -> dict[str, Any]:
     ops = node.meta.get("graph", {}).get("declared", {}).get("ops", {})
-    return dict(ops.get(".".join(node.meta.get("target", "").split(".")[:2]), {}))
+    return dict(ops.get(node.meta.get("declared_as"), {}))
 
 
 def calls_of(node: torch.fx.Node) -> list[torch.fx.Node]:
@@ -21,11 +22,17 @@ def calls_of(node: torch.fx.Node) -> list[torch.fx.Node]:
 
 
 def blocks_the_host(node: torch.fx.Node) -> bool:
-    if op_of(node) in ("item", "tolist", "nonzero", "_local_scalar_dense") or declared(node).get("syncs"):
+    op, operands = op_of(node), [other.meta for other in node.all_input_nodes]
+    fetches = r"item|tolist|_local_scalar_dense|equal|allclose|(is_)?nonzero(_numpy)?|argwhere|masked_select|bincount"
+    if re.fullmatch(f"{fetches}|_?unique.*", op) or declared(node).get("syncs") or (op, len(node.args)) == ("where", 1):
         return True
+    if op in ("index", "getitem"):
+        return any(index.get("dtype") in ("bool", "uint8") or index.get("device") == "cpu" for index in operands[1:])
+    if op == "repeat_interleave":
+        return node.kwargs.get("output_size") is None and not any(isinstance(arg, int) for arg in node.args[1:2])
     places = {other.meta["device"] == "cpu" for other in (node, *node.all_input_nodes) if "device" in other.meta}
-    is_async = node.kwargs.get("non_blocking") or any(arg is True for arg in node.args[2:3])
-    return op_of(node) in ("to", "cpu", "cuda", "_to_copy", "copy", "device_put") and len(places) > 1 and not is_async
+    is_async = node.kwargs.get("non_blocking") or any(arg is True for arg in node.args[1:])
+    return op in ("to", "cpu", "cuda", "_to_copy", "copy", "device_put") and len(places) > 1 and not is_async
 
 
 def happens_before(nodes: Nodes) -> Iterator[tuple[torch.fx.Node, set[Any], set[Any]]]:

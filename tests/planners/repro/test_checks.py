@@ -5,9 +5,14 @@ from msgspec.structs import replace
 
 from fxlens.model import Bundle, Mesh
 from fxlens.model.declarations import Declarations, OpDeclaration, WorkspaceDeclaration
+from fxlens.readers import read_sources
+from fxlens.readers.source import Source
+from fxlens.settings import Settings, apply_settings
+from planners.analysis import analyse
 from planners.findings import Finding, Severity
-from planners.repro import Repro, pytest_source
+from planners.repro import Repro, pytest_source, reproduce
 from tests.planners.dependency.graphs import fx_graph
+from tests.planners.streams.texts import RANK_1, READ, text_of
 
 RECORD, WAIT = "record:streams.record_event.default x", "wait:streams.wait_event.default x"
 SYNC = "sync:streams.synchronize_stream.default x"
@@ -99,3 +104,26 @@ def test_fails_on_the_fault_only(rule):
     with pytest.raises(AssertionError, match=f"^{rule}: "):
         run(faulty)
     run(fixed)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["h:cpu = gpu.to(device(type='cpu'), torch.float32, True)", READ],
+        ["t:gpu = gpu[mask]", "s = streams.synchronize_stream(0)"],
+        ["t:gpu = gpu.repeat_interleave(ints)", "s = streams.synchronize_stream(0)"],
+        ["a = torch.ops.higher_order.auto_functionalized_v2(k.scale.default, _all_bases = [peer])"],
+        ["a:gpu = torch.mm(gpu, gpu)"],
+    ],
+)
+def test_a_repro_fails_however_its_fault_is_spelled(lines):
+    declare = (
+        RANK_1 if "scale" in lines[0] else '[workspace]\neffective_bytes = 1\n[ops."aten.mm"]\nworkspace_bytes = 8'
+    )
+    bundle = apply_settings(read_sources([Source.from_text("graph.txt", text_of(*lines))]), Settings(declare=declare))
+    analysis = analyse(bundle)
+    (finding,) = analysis.all_findings()
+    names = {}
+    exec(pytest_source(reproduce(bundle, analysis, 0, finding, anonymous=True)), names)
+    with pytest.raises(AssertionError, match=f"^{finding.rule}: "):
+        names[f"test_{finding.rule.replace('-', '_')}"]()

@@ -1,6 +1,5 @@
 """Each way in which a graph spells a copy, a sync, a collective or a device, as lines of `print_readable`."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -9,36 +8,9 @@ from fxlens.readers import read_sources
 from fxlens.readers.source import Source
 from fxlens.settings import Settings, apply_settings
 from planners.analysis import analyse
+from tests.planners.streams.texts import RANK_1, READ, TO_HOST, text_of
 
-TYPES = {
-    "gpu": "f32[8, 8][8, 1]cuda:0",
-    "peer": "f32[8, 8][8, 1]cuda:1",
-    "cpu": "f32[8, 8][8, 1]cpu",
-    "half": "f32[4, 8][8, 1]cuda:0",
-    "mask": "b8[8, 8][8, 1]cuda:0",
-    "ints": "i64[8][1]cuda:0",
-    "cpu_ints": "i64[8][1]cpu",
-    "scalar": "f32[][]cuda:0",
-    "cpu_scalar": "f32[][]cpu",
-}
-TO_HOST = "h:cpu = gpu.to('cpu', non_blocking = True)"
-READ = "read:cpu = h.sin()"
 STALE = [("host-read-before-sync", "h", "read")]
-RANK_1 = 'rank = 1\n[ranks.1]\nowns = "cuda:1"\ncurrent = "cuda:0"\n[ops."k.scale"]\nuses_current_device = true\n'
-
-
-def text_of(*lines):
-    """There is one input for each type. `name:type = call` is a node, and a number switches to that stream."""
-    inputs = ", ".join(f'{name}: "{kind}"' for name, kind in TYPES.items())
-    body = []
-    for line in lines:
-        if isinstance(line, int):
-            body.append(f"# Annotation: {{'stream': {line}}} File: model.py:{len(body) + 1} in forward, code: step()")
-        else:
-            line = re.sub(r"^(\w+):(\w+)", lambda found: f'{found[1]}: "{TYPES[found[2]]}"', line)
-            body.append(re.sub(r"\b(aten|prims|streams|_c10d_functional|k)\.", r"torch.ops.\1.", line))
-    indented = "".join(f"        {line}\n" for line in [*body, "return ()"])
-    return f"class GraphModule(torch.nn.Module):\n    def forward(self, {inputs}):\n{indented}"
 
 
 def found_in(text, declare=None, name="graph.txt"):
@@ -312,7 +284,10 @@ def test_a_launch_on_the_current_device(launch, enter, leave):
 
 def test_copies_syncs_and_host_work_belong_to_no_device():
     lines = ["a:gpu = peer.to('cuda:0')", "s = streams.synchronize_device('cuda', 0)", "b:cpu = cpu.sin()"]
-    assert found(*lines, "c = k.opaque(gpu, peer)", declare=RANK_1) == []
+    assert (
+        found(*lines, "c = k.opaque(gpu, peer)", "w:gpu = _c10d_functional.wait_tensor.default(a)", declare=RANK_1)
+        == []
+    )
 
 
 def test_one_device_fault_does_not_hide_the_next():
