@@ -20,17 +20,17 @@ class Job(NamedTuple):
     """The one click after the upload, if the job needs any."""
     answer: str
     """Words that the page must then show."""
-    height: int = 900
+    height: int = 768
 
 
 JOBS = (
-    Job("page", "self_loop", None, "which it produces itself", 768),
-    Job("cycle", "fusion_cycle", "Why", "merge_equal_loops", 1100),
+    Job("page", "self_loop", None, "which it produces itself"),
+    Job("cycle", "fusion_cycle", "Why", "merge_equal_loops", 900),
     Job("peak", "transformer", None, "Saved activations", 1100),
     Job("lower-peak", "transformer", "What if", "Recompute"),
     Job("communication", "chatty_tensor_parallel", None, "all-gather"),
-    Job("hang", "hanging_ranks", None, "all_reduce"),
-    Job("pass", "pass_cycle", "Diff", "rewired", 1100),
+    Job("hang", "hanging_ranks", None, "all-reduce (avg)"),
+    Job("pass", "pass_cycle", "Diff", "rewired", 1000),
 )
 
 
@@ -47,8 +47,11 @@ def do(job: Job, page: Page, url: str) -> None:
 def main() -> None:
     with dashboard() as url, chromium() as browser:
         for job in JOBS:
-            page = new_page(browser, height=job.height)
+            page = new_page(browser)
             do(job, page, url)
+            # The panes keep the height that they have on a laptop, and the rest shows what one would scroll to.
+            page.evaluate("document.documentElement.style.setProperty('--fx-panes-height', '423px')")
+            page.set_viewport_size({"width": 1366, "height": job.height})
             page.mouse.move(0, 0)
             time.sleep(3)  # Plots ease into place.
             page.screenshot(path=IMAGES / f"{job.picture}.png")
