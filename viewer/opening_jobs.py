@@ -1,8 +1,8 @@
 """The part of opening an upload that runs in the capped child process."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -39,6 +39,9 @@ class Uploaded(msgspec.Struct):
     name: str
     path: Path
 
+    def open(self) -> BinaryIO:
+        return self.path.open("rb")
+
 
 Step = Packed | Applied | PassOutcome
 
@@ -48,7 +51,7 @@ def read(files: Sequence[Path] | Sequence[Uploaded]) -> Bundle:
     from fxlens.readers.source import Source
 
     if uploads := [file for file in files if isinstance(file, Uploaded)]:
-        return read_sources([Source(file.name, partial(file.path.open, "rb")) for file in uploads])
+        return read_sources([Source(file.name, file.open) for file in uploads])
     return read_paths([file for file in files if isinstance(file, Path)])
 
 
