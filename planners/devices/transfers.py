@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from fxlens.model import Graph
 from fxlens.sizes import value_bytes
-from planners.device_use import device_use, is_non_blocking, same_device
+from planners.device_use import HOST, device_use, is_non_blocking, same_device
 
 
 class Transfer(Struct):
@@ -14,7 +14,7 @@ class Transfer(Struct):
     size: int | None
     """Of the tensor that is read."""
     non_blocking: bool | None
-    """None in a scheduler graph, which does not say."""
+    """None in a scheduler graph, which does not say, and between accelerators, where the host never waits."""
 
 
 class DeviceFigures(Struct):
@@ -29,6 +29,6 @@ def transfers_of(graph: Graph) -> list[Transfer]:
         match use.copy_ends(node):
             case (name, str(source), str(target)) if not same_device(source, target):
                 size = value_bytes(graph.index.values[name], graph.dims)
-                non_blocking = is_non_blocking(node) if graph.kind == "fx" else None
+                non_blocking = is_non_blocking(node) if graph.kind == "fx" and HOST in (source, target) else None
                 transfers.append(Transfer(node.name, source, target, size, non_blocking))
     return transfers

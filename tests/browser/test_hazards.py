@@ -2,6 +2,7 @@ from playwright.sync_api import expect
 
 from tests.browser.driver import new_page
 from tests.browser.review_steps import create_link, upload
+from tests.planners.streams.texts import text_of
 from tests.viewer.sharing.team import team_server
 
 SCATTER = """
@@ -39,5 +40,11 @@ def test_a_declared_write_shows_in_the_lanes_and_travels_with_the_link(browser, 
         reviewer.goto(create_link(author))
         expect(reviewer.locator(".fx-lanes tr", has_text="host")).to_contain_text("sync with stream 0")
         expect(open_tab(reviewer, "Declare").locator("textarea")).to_contain_text('[ops."table.scatter"]')
+
+        # Busy streams between two accesses must not push either off the screen.
+        busy = [f"wait_{event} = streams.wait_event({event}, 2)" for event in range(10, 40)]
+        (tmp_path / "race.txt").write_text(text_of(1, "early:gpu = gpu.sin()", *busy, 0, "late:gpu = early.cos()"))
+        upload(reviewer, server.url, tmp_path / "race.txt")
+        expect(reviewer.locator(".fx-lanes .step")).to_have_text(["missing herewait for stream 1", "● late", "● early"])
         author.context.close()
         reviewer.context.close()

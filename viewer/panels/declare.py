@@ -64,7 +64,7 @@ def _op_form(context: Context, declared: Declarations, prefix: str) -> None:
     calls = context.cached(("op calls", context.view.subgraph), lambda: _calls(graph))
     if not (ops := list(calls)):
         return
-    selected = next(iter(op_keys(context.node)), "") if context.node else ""
+    selected = _op_of(graph, context.node) if context.node else ""
     op = st.selectbox("Op", ops, ops.index(selected) if selected in ops else 0, key=f"{prefix}_op_{selected}")
     facts, prefix = graph.declarations.ops.get(op, OpDeclaration()), f"{prefix}_{op}"
     arguments = [] if calls[op].target in FUNCTIONALISED else op_arguments(calls[op])
@@ -93,9 +93,15 @@ def _op_form(context: Context, declared: Declarations, prefix: str) -> None:
         st.form_submit_button("Apply the op", on_click=submit)
 
 
+def _op_of(graph: Graph, node: Node) -> str:
+    """The name under which its op is declared, or else the one that covers the most spellings."""
+    keys = op_keys(node) or ("",)
+    return next((key for key in keys if key in graph.declarations.ops), keys[-1])
+
+
 def _calls(graph: Graph) -> dict[str, Node]:
     """One call of each op, with the ops that fxlens does not know first."""
-    calls = {key: node for node in reversed(graph.nodes) for key in op_keys(node)[:1] if key and not is_sync(key)}
+    calls = {key: node for node in reversed(graph.nodes) if (key := _op_of(graph, node)) and not is_sync(key)}
     return dict(sorted(calls.items(), key=lambda call: (effects(call[1], graph.modules) is not None, call[0])))
 
 

@@ -9,9 +9,8 @@ from viewer.page.context import Context
 from viewer.page.tree import Tree, draw_tree, tag
 
 _MISSING = {"stream-race": "wait for", "host-read-before-sync": "sync with", "missing-wait": "wait_tensor for"}
-_REACH = 2
-_REACH_ALONE = 20
-_MOST_SYNCS_BETWEEN = 6
+_REACH = 20
+_MOST_BETWEEN = 3
 _MOST_LANES = 16
 
 
@@ -25,8 +24,7 @@ def draw(context: Context) -> None:
     pair = [_step_of(context, lanes, name) for name in finding.nodes] if finding and finding.rule in _MISSING else []
     shown = _steps_to_show(lanes, pair, _step_of(context, lanes, context.view.node))
     waiter = "host" if finding and finding.rule == "host-read-before-sync" else lanes.lanes[pair[1]] if pair else None
-    wanted = dict.fromkeys(["host", *(lanes.lanes[step] for step in (*pair, *shown))])
-    names = sorted(list(wanted)[:_MOST_LANES], key=_lane_order)
+    names = sorted({"host", *(lanes.lanes[step] for step in shown)}, key=_lane_order)[:_MOST_LANES]
     rows: dict[str, list[Tree]] = {name: [tag("th", name)] for name in names}
 
     def add_column(lane: str | None, cell: Tree) -> None:
@@ -52,10 +50,15 @@ def _step_of(context: Context, lanes: Lanes, name: str | None) -> int:
 
 
 def _steps_to_show(lanes: Lanes, pair: list[int], selected: int) -> list[int]:
-    reach = _REACH if pair else _REACH_ALONE
-    near = {step for centre in pair or [selected] for step in range(centre - reach, centre + reach + 1)}
-    syncs = [step for step in range(*pair) if lanes.notes[step]] if pair else []
-    return sorted(step for step in {*near, *syncs[-_MOST_SYNCS_BETWEEN:]} if 0 <= step < len(lanes.positions))
+    """Around the selection. Of a finding, so few that both accesses fit on the screen, and from their lanes only."""
+    if not pair:
+        return list(range(max(selected - _REACH, 0), min(selected + _REACH + 1, len(lanes.positions))))
+    involved = {"host", *(lanes.lanes[step] for step in pair)}
+    steps = [step for step, lane in enumerate(lanes.lanes) if lane in involved]
+    first, second = (bisect_left(steps, step) for step in pair)
+    between = steps[first + 1 : second]
+    syncs = [step for step in between if lanes.notes[step]] if len(between) > _MOST_BETWEEN else between
+    return sorted({*steps[max(first - 1, 0) : first + 1], *syncs[-_MOST_BETWEEN:], *steps[second : second + 2]})
 
 
 def _lane_order(lane: str) -> tuple[bool, bool, int, str]:
