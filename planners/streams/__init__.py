@@ -21,7 +21,8 @@ _NAMES_SHOWN = 5
 
 
 def check(graph: Graph) -> PassResult:
-    findings, reasons = [], []
+    findings = []
+    reasons: list[str] = []
     wrapped: set[tuple[str, ...]] = set()
     for path, body in bodies_with_facts(graph):
         if path not in wrapped and (ordering := ordering_of(body)):
