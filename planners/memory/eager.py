@@ -8,6 +8,9 @@ from planners.memory.profile import Block, curve_of
 from planners.memory.sizing import Sizer
 from planners.memory.unread import unread_result
 from planners.storages import Storages, storages
+from planners.streams.steps import is_collective, is_sync
+from planners.streams.unwrapping import WRAPPER
+from planners.streams.walk import ordering_of
 
 _TENSOR_TYPE = re.compile(r"(\w+)\[([\d, ]{0,200})\]")
 _INPUTS = ("placeholder", "get_attr")
@@ -15,14 +18,18 @@ _INPUTS = ("placeholder", "get_attr")
 
 def eager_ledger(graph: Graph, is_body: bool = False) -> Ledger:
     """The inputs of a higher-order op's body are the outer graph's to count."""
+    targets = {node.target for node in graph.nodes}
+    graph, held_until = _with_holds(graph, targets)
     nodes, found = graph.nodes, storages(graph)
     ledger = Ledger(Sizer(graph))
     users = _users(graph, found)
+    for storage, wait in held_until.items():
+        users[storage] = sorted({*users.get(storage, ()), wait})
     frees_inputs = not is_body and is_backward(graph)
     inputs = [node for node in nodes if node.op in _INPUTS and node.outputs]
     resident = {found.of[node.name] for node in inputs if _stays(node, frees_inputs)}
     start = next((at for at, node in enumerate(nodes) if node.op != "placeholder"), 0)
-    communicating = communicating_targets(graph)
+    communicating = communicating_targets(targets)
     end = len(nodes) - 1
     for name, (at, value) in found.owners.items():
         node = nodes[at]
@@ -52,6 +59,13 @@ def eager_ledger(graph: Graph, is_body: bool = False) -> Ledger:
     if graph.subgraphs:
         _add_bodies(graph, ledger)
     return ledger
+
+
+def _with_holds(graph: Graph, targets: set[str]) -> tuple[Graph, dict[str, int]]:
+    """The graph with its ordering wrappers opened, and the wait until which each lent storage cannot be reused."""
+    has_waits = any(is_sync(target) or is_collective(target) or target == WRAPPER for target in targets)
+    ordering = ordering_of(graph) if has_waits or any(node.stream for node in graph.nodes) else None
+    return (ordering.graph, ordering.held_until) if ordering else (graph, {})
 
 
 def _stays(node: Node, frees_inputs: bool) -> bool:

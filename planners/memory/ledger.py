@@ -42,6 +42,5 @@ def is_resident_name(name: str) -> bool:
     return name.startswith(("primals_", "fwd_rng_state", "bwd_rng_state"))
 
 
-def communicating_targets(graph: Graph) -> set[str]:
-    targets = {node.target for node in graph.nodes}
+def communicating_targets(targets: set[str]) -> set[str]:
     return {target for target in targets if any(word in target for word in _COMMUNICATION)}

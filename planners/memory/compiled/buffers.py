@@ -77,7 +77,7 @@ def buffer_plan(graph: Graph, ledger: Ledger) -> BufferPlan:
     for name in graph.outputs:
         if buffer := buffers.get(of.get(name, "")):
             buffer.kept, buffer.category = True, "output"
-    communicating = communicating_targets(graph)
+    communicating = communicating_targets({node.target for node in graph.nodes})
     for at, node in enumerate(graph.nodes):
         if node.members or (node.outputs and not users.get(node.outputs[0].name, True)):
             _mark_internal(node, at, buffers)
