@@ -49,7 +49,7 @@ def test_export_writes_the_order_that_was_printed(capsys, tmp_path):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ([TOWERS, "--graph", "3"], "there is no graph 3"),
+        ([TOWERS, "--graph", "0"], "no graph has the stage or number '0'"),
         ([TOWERS, DATA / "mutation" / "ir_post_fusion.txt"], "choose one graph"),
         ([DATA / "self_loop_after_fusion" / "ir_pre_fusion.txt"], "only an order of the post-fusion graph"),
         ([DATA / "fusion_cycle" / "ir_post_fusion.txt"], "has a cycle"),
@@ -59,3 +59,11 @@ def test_an_export_that_cannot_work_is_refused(capsys, tmp_path, words, cause):
     assert main(["order", *map(str, words), "--export", str(tmp_path / "order.py")]) == 2
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "order.py").exists()
+
+
+@pytest.mark.parametrize("choice", ["2", "post_fusion"])
+def test_a_graph_is_chosen_by_its_number_from_one_or_by_its_stage(capsys, choice):
+    found = order(
+        capsys, DATA / "self_loop_after_fusion" / "ir_pre_fusion.txt", TOWERS, "--graph", choice, "--time-limit", 0
+    )
+    assert [graph["order"] is not None for graph in found] == [False, True]

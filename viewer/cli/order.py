@@ -14,8 +14,10 @@ from fxlens.settings import apply_settings
 from planners.ordering import DEFAULT_SECONDS, search_orders
 from planners.ordering.export import export_order, why_not_exportable
 from planners.ordering.result import Ordering, Progress
+from viewer.cli.graph_choice import chosen_graphs
 from viewer.cli.options import add_settings, settings_from
 from viewer.order_text import method_rows, progress_line, summary
+from viewer.report.wording import printable, some
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="the most seconds to search each graph (default: %(default)g)",
     )
-    parser.add_argument("--graph", type=int, metavar="N", help="search only graph N, counted from 0")
+    parser.add_argument("--graph", metavar="STAGE|N", help="search only this stage, or the Nth graph")
     parser.add_argument("--export", type=Path, metavar="FILE.py", help="write the order as code that applies it")
     add_settings(parser)
 
@@ -69,27 +71,19 @@ def _seconds(text: str) -> float:
     return seconds
 
 
-def _chosen(bundle: Bundle, position: int | None, exporting: bool) -> list[int]:
-    graphs = bundle.graphs
-    if position is not None and not 0 <= position < len(graphs):
-        raise Unreadable("--graph", f"there is no graph {position}. The upload holds {_listing(bundle)}.")
-    chosen = list(range(len(graphs))) if position is None else [position]
+def _chosen(bundle: Bundle, choice: str | None, exporting: bool) -> list[int]:
+    chosen = chosen_graphs(bundle, "--graph", choice)
     if exporting and len(chosen) != 1:
-        raise Unreadable("--export", f"choose one graph with --graph N: {_listing(bundle)}.")
-    if exporting and (reason := why_not_exportable(graphs[chosen[0]])):
+        listing = some([f"{at + 1} ({_title(bundle.graphs[at])})" for at in chosen], 20)
+        raise Unreadable("--export", f"choose one graph with --graph N: {listing}.")
+    if exporting and (reason := why_not_exportable(bundle.graphs[chosen[0]])):
         raise Unreadable("--export", reason)
     return chosen
 
 
-def _listing(bundle: Bundle) -> str:
-    shown = [f"{at} ({_title(graph)})" for at, graph in enumerate(bundle.graphs[:20])]
-    return ", ".join(shown) + (", and more" if len(bundle.graphs) > len(shown) else "")
-
-
 def _title(graph: Graph) -> str:
     rank = None if graph.rank is None else f"rank {graph.rank}"
-    title = ", ".join(filter(None, [graph.name, graph.stage, rank]))
-    return "".join(sign if sign.isprintable() else "?" for sign in title)
+    return printable(", ".join(filter(None, [graph.name, graph.stage, rank])))
 
 
 def _search(graph: Graph, arguments: argparse.Namespace) -> Ordering:
@@ -104,7 +98,7 @@ def _search(graph: Graph, arguments: argparse.Namespace) -> Ordering:
 
 
 def _print(position: int, graph: Graph, ordering: Ordering) -> None:
-    print(f"Graph {position}: {_title(graph)}, {len(graph.nodes):,} nodes")
+    print(f"Graph {position + 1}: {_title(graph)}, {len(graph.nodes):,} nodes")
     for sentence in (*summary(ordering), *ordering.notes):
         print(f"  {sentence}")
     if rows := method_rows(ordering):
