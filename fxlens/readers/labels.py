@@ -144,3 +144,20 @@ def _inference(graph: Graph) -> Any:
 
 def _natural(name: str) -> list[Any]:
     return [int(run) if at % 2 else run for at, run in enumerate(re.split(r"([0-9]{1,18})", name))]
+
+
+def settle_scheduler_stages(graphs: list[Graph]) -> None:
+    """Scripts rely on one of two stages. Where nothing tells which, the dump is taken for the one that runs."""
+
+    def buffers(graph: Graph) -> tuple[int | None, frozenset[str]]:
+        return graph.rank, frozenset(value.name for node in graph.nodes for value in node.outputs)
+
+    if not (unsettled := [graph for graph in graphs if graph.kind == "scheduler" and graph.stage is None]):
+        return
+    fused = {buffers(graph) for graph in graphs if any(node.members for node in graph.nodes)}
+    for graph in unsettled:
+        graph.stage = "pre_fusion" if buffers(graph) in fused else "post_fusion"
+        graph.notes.append(
+            f"Neither the dump nor its name says whether it is from before or after fusion, so it is taken for "
+            f"{graph.stage}. To settle it, name the file ir_pre_fusion.txt or ir_post_fusion.txt."
+        )

@@ -69,6 +69,7 @@ class Upload:
         if not graphs:
             cause = "it describes a graph but holds none. Open it together with its ir_post_fusion.txt."
             raise Unreadable(self._names[0], cause)
+        labels.settle_scheduler_stages(graphs)
         notes = list(dict.fromkeys(self._notes))
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more notes are left out."]

@@ -5,7 +5,7 @@ import pytest
 
 from fxlens.errors import Unreadable
 from fxlens.model import Edge, EdgeKind, ValueKind
-from fxlens.readers import scheduler_ir, simulator
+from fxlens.readers import read_sources, scheduler_ir, simulator
 from fxlens.readers.source import Source
 from planners.memory.inductor import inductor_estimate
 
@@ -174,3 +174,11 @@ def test_a_damaged_simulator_file_is_refused(damage, cause):
     assert simulator.recognises(source)
     with pytest.raises(Unreadable, match=cause):
         list(simulator.read(source))
+
+
+def test_a_dump_that_names_no_stage_still_gets_one_with_a_note():
+    unfused = Source.from_text("a.txt", (DATA / "self_loop_after_fusion" / "ir_pre_fusion.txt").read_text())
+    (alone,) = read_sources([unfused]).graphs
+    assert alone.stage == "post_fusion" and "taken for post_fusion" in alone.notes[0]
+    both = read_sources([unfused, Source.from_text("b.txt", SELF_LOOP)]).graphs
+    assert [graph.stage for graph in both] == ["pre_fusion", "post_fusion"]
