@@ -1,5 +1,7 @@
+import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from math import prod
 from typing import NamedTuple
 
 from fxlens.model import Node, ValueKind
@@ -15,8 +17,18 @@ from planners.sharding.written import subject, written_kind
 # That DTensor reduces before an op does not prove it nonlinear: it may only lack a strategy. So an op is blamed
 # only if it is also pointwise or has one of these stems.
 _NONLINEAR_STEMS = ("softmax", "norm", "max", "min", "sort", "topk", "var", "std", "attention", "mm", "logsumexp")
-_HARMLESS = ("where", "masked_fill", "isnan", "isinf", "isfinite", "nan_to_num", "dropout", "_to_copy", "backward")
-_OFFSETS = {"add", "add_", "iadd", "sub", "sub_", "isub", "rsub"}
+_HARMLESS = ("isnan", "isinf", "isfinite", "nan_to_num", "_to_copy", "backward", "lerp", "addc", "ldexp")
+# These are linear, or only add an offset, although DTensor may reduce before them.
+_AFFINE = {
+    *("add", "iadd", "sub", "subtract", "isub", "rsub", "clone", "contiguous", "positive", "mean", "cumsum"),
+    "_get_data_attr",
+    *("where", "masked_fill", "dropout", "native_dropout", "tril", "triu", "roll", "deg2rad", "rad2deg"),
+}
+_NONLINEAR_NAMES = re.compile(
+    r"(?<!nll)_loss$|entropy|softmax|^(arg(max|min|sort)|glu|prelu|hardswish|log_?sigmoid|(cum)?prod|median|kl_div)$"
+)
+"""Ops for which DTensor's answer does not show it."""
+_REDUCTIONS = ("all_reduce", "reduce_scatter_tensor")
 _LONGEST_TRAIL = 12
 
 
@@ -33,7 +45,7 @@ class _Share(NamedTuple):
 @rule("unreduced-partial", Severity.ERROR)
 def unreduced_partial(survey: Survey) -> Iterator[Finding]:
     """One rank's term of a partial sum is taken out with to_local(), and reaches a nonlinear op, or is wrapped as a
-    whole value, before any reduction.
+    whole value, before any reduction over that mesh dimension.
 
     Why it matters: tanh(a) + tanh(b) is not tanh(a + b). Nothing raises; the model just learns something else.
 
@@ -52,6 +64,9 @@ def unreduced_partial(survey: Survey) -> Iterator[Finding]:
             continue
         share = shares[held[0]]
         if survey.known.note_query(node):
+            continue
+        if left := _left_by_reduction(survey, node, share):
+            shares[node.name] = share._replace(mesh_dims=left, before=held[0])
             continue
         fate = _wrapped(survey, node, share) if kind == "from_local" else _fate(survey, node, held)
         if fate == "carried":
@@ -73,6 +88,23 @@ def _unreduced_dims(survey: Survey, name: str) -> tuple[int, ...]:
     return tuple(dim for dim in _summed_dims(placements) if mesh is None or mesh.shape[dim] > 1)
 
 
+def _left_by_reduction(survey: Survey, node: Node, share: _Share) -> tuple[int, ...]:
+    """The mesh dimensions that a reduction leaves unsummed, if its group is known to span another.
+
+    `init_device_mesh` numbers its groups from 1, dimension by dimension. Only rank 0's numbers are trusted: those of
+    other ranks also occur, with another meaning, where this mesh is a slice of a larger one.
+    """
+    if not node.target.startswith("_c10d_functional") or op_name(node) not in _REDUCTIONS or survey.graph.rank:
+        return ()
+    mesh = survey.meshes.of(survey.known.value(share.whole), len(survey.known.placements[share.whole]))
+    if mesh is None or len(mesh.shape) < 2 or min(mesh.shape) < 2:
+        return ()
+    firsts = accumulate((prod(mesh.shape) // ranks for ranks in mesh.shape[:-1]), initial=1)
+    group = node.kwargs.get("group_name", node.args[-1] if node.args else None)
+    spanned = next((dim for dim, first in enumerate(firsts) if str(first) == group), None)
+    return () if spanned is None else tuple(dim for dim in share.mesh_dims if dim != spanned)
+
+
 def _wrapped(survey: Survey, node: Node, share: _Share) -> str:
     placements = survey.known.placements.get(node.name, ())
     if len(placements) != len(survey.known.placements[share.whole]):
@@ -84,11 +116,15 @@ def _wrapped(survey: Survey, node: Node, share: _Share) -> str:
 def _fate(survey: Survey, node: Node, held: list[str]) -> str:
     """carried on, misused, dropped from our sight, or perhaps reduced in place."""
     name = op_name(node)
-    if name in _OFFSETS or (name == "getitem" and survey.known.tensor(held[0]) is None):
+    if _NONLINEAR_NAMES.search(name) and "backward" not in name:
+        return "misused"
+    if name.removesuffix("_") in _AFFINE or (name == "getitem" and survey.known.tensor(held[0]) is None):
         return "carried"
     if name == "copy_":
         return "overwritten" if subject(node) in held else "dropped"
-    if node.target.startswith("_c10d_functional") and "_" not in (name[-1], name[0]):
+    if name == "wait_tensor":
+        return "carried"
+    if "out" in node.kwargs or (node.target.startswith("_c10d_functional") and "_" not in (name[-1], name[0])):
         return "dropped"
     if (resolved := survey.known.of_node(node)) is None:
         return "unknown"
@@ -101,6 +137,8 @@ def _fate(survey: Survey, node: Node, held: list[str]) -> str:
     if answer.refusal:
         return "misused" if _is_nonlinear_in_place(question) else "unknown"
     if answer.communicates:
+        if all(move.op.rpartition(".")[2] in _AFFINE for move in answer.moves if move.communicates):
+            return "carried"
         return "misused" if _is_nonlinear(answer) else "dropped"
     still_partial = any(result and _summed_dims(result.placements or ()) for result in answer.results)
     return "carried" if still_partial and not name.endswith("_like") and not name.startswith("new_") else "dropped"
@@ -132,12 +170,18 @@ def _finding(survey: Survey, node: Node, held: str, shares: dict[str, _Share]) -
     mesh = survey.meshes.of(survey.known.value(share.whole), len(placements))
     over = " and ".join(mesh.dim_name(dim) if mesh else f"mesh dimension {dim}" for dim in share.mesh_dims)
     use = "wraps as replicated" if written_kind(node) else f"applies {op_name(node)} to"
+    evidence = [f"{share.whole} is {spelled(placements)}.", f"The term's way: {' → '.join(trail)}."]
+    evidence += [
+        f"{name} reduces over another mesh dimension, going by how init_device_mesh numbers its groups."
+        for name in trail
+        if name in shares and op_name(survey.graph.index.node(name)) in _REDUCTIONS
+    ]
     return Finding(
         "unreduced-partial",
         Severity.ERROR,
         [node.name],
         f"{node.name} {use} one rank's term of {share.whole}, which was never summed over {over}.",
-        [f"{share.whole} is {spelled(placements)}.", f"The term's way: {' → '.join(trail)}."],
+        evidence,
         f"Redistribute {share.whole} to Replicate or Shard over {over} before to_local().",
         [
             MarkedEdge(producer, user, spelled(placements) if producer == share.whole else "unreduced")

@@ -133,6 +133,13 @@ def test_an_op_without_a_rule_is_listed_and_not_called(tmp_path):
         (["y: <f32[8, 8] R> = from_local(local, mesh, [Replicate()])"], "y"),
         (['z: "f32[8, 8]" = torch.zeros_like(local)', 'y: "f32[8, 8]" = z.exp()'], None),
         (['y: "b8[8, 8]" = local.isnan()'], None),
+        (['t: "f32[8, 8]" = local.t()', 'c: "f32[8, 8]" = t.contiguous()', 'd: "f32[8, 8]" = c.clone()'], None),
+        (['t: "f32[8, 8]" = local.t()', 'c: "f32[64]" = t.reshape(-1)', 'y: "f32[64]" = c.relu()'], "y"),
+        (['m: "f32[]" = local.mean()', 'y: "f32[]" = m.sqrt()'], "y"),
+        (['d: "f32[8, 8]" = torch.nn.functional.dropout(local, 0.1)', 'y: "f32[8, 8]" = d.relu()'], "y"),
+        (['y: "i64[8]" = local.argmax(-1)'], "y"),
+        (['w: "f32[8, 8]" = torch.ones(8, 8)', 'y: "f32[]" = torch.nn.functional.mse_loss(local, w)'], "y"),
+        (['w: "f32[8, 8]" = torch.ones(8, 8)', 'y: "f32[8, 8]" = w.addcmul(local, w)'], None),
         (['y: "f32[8, 8]" = local.cumsum(0)'], None),
         (["torch_op = torch.ops.mylib.all_reduce_(local)", 'y: "f32[8, 8]" = local.relu()'], None),
         (
@@ -149,6 +156,28 @@ def test_an_op_without_a_rule_is_listed_and_not_called(tmp_path):
 def test_what_may_be_done_to_one_term_of_a_sum(lines, blamed):
     result = checked(dump(f"{PARTIAL}, mesh", LOCAL, *lines))
     assert found(result) == ([("unreduced-partial", blamed)] if blamed else [])
+
+
+@pytest.mark.parametrize(
+    ("placements", "groups", "is_fault"),
+    [
+        ("RP(sum)", "5", False),
+        ("RP(sum)", "1", True),
+        ("P(sum)R", "5", True),
+        ("RP(sum)", "2", False),
+        ("P(sum)P(sum)", "1", True),
+        ("P(sum)P(sum)", "51", False),
+        ("P(sum)P(sum)", "0", False),
+    ],
+)
+def test_a_reduction_over_the_wrong_mesh_dimension_settles_nothing(placements, groups, is_fault):
+    """On this mesh PyTorch names rank 0's dp group 1, its tp group 5, and the whole world 0."""
+    lines = ['w0: "f32[8]" = p.to_local()']
+    for at, group in enumerate(groups):
+        lines.append(f"r{at}: \"f32[8]\" = torch.ops._c10d_functional.all_reduce(w{at}, 'sum', '{group}')")
+        lines.append(f'w{at + 1}: "f32[8]" = torch.ops._c10d_functional.wait_tensor(r{at})')
+    text = dump(f"p: <f32[8] {placements}>", *lines, f'y: "f32[8]" = w{len(groups)}.relu()')
+    assert found(checked(text, "dp=2,tp=4")) == [("unreduced-partial", "y")] * is_fault
 
 
 def test_a_row_sharded_embedding_is_a_partial_sum():
