@@ -43,6 +43,8 @@ def effects(node: Node, modules: Mapping[str, ModuleRecord] | None = None) -> Ef
     found = _signature(node, record)
     if found is None:
         return None
+    if "einsum" in node.target and (rearranged := _only_rearranged(node)):
+        return Effects((rearranged,))
     if found.condition == "not training":
         if not _drops(node, record):
             return Effects(_aliases(node, found))
@@ -71,7 +73,8 @@ def argument(node: Node, position: int, name: str, default: Arg = None) -> Arg:
 def _whatever_the_arguments(target: str) -> Effects | None:
     """The effects of a function that only ever makes new results, as most do."""
     found = spellings.of_function(target)
-    if found is None or found.writes or any(found.aliases) or target.startswith("torch.nn.functional."):
+    turns_on_arguments = target.startswith("torch.nn.functional.") or "einsum" in target
+    if found is None or found.writes or any(found.aliases) or turns_on_arguments:
         return None
     return Effects(results=found.results, pointwise=found.pointwise)
 
@@ -103,6 +106,15 @@ def _aliases(node: Node, found: Signature) -> tuple[str | None, ...]:
         elif op_name(node) in ("broadcast_tensors", "meshgrid"):
             shared = list(node.args)
     return tuple(arg.name if isinstance(arg, Ref) else None for arg in shared)
+
+
+def _only_rearranged(einsum: Node) -> str | None:
+    """The one operand of an einsum that sums over nothing, and so gives a view."""
+    equation, operands = argument(einsum, 0, "equation"), list(references(einsum.args[1:]))
+    if not isinstance(equation, str) or "," in equation or len(operands) != 1:
+        return None
+    given, arrow, kept = equation.replace(" ", "").partition("->")
+    return operands[0] if arrow and set(given) == set(kept) else None
 
 
 def _is_inplace(node: Node, record: ModuleRecord | None) -> bool:

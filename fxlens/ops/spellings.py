@@ -91,6 +91,8 @@ def of_function(target: str) -> Signature | None:
         return NO_TENSOR
     if module.startswith("torch._dynamo.") and name in ("prim_to_local", "prim_from_local"):
         return VIEW
+    if target == "torch._C._autograd._get_data_attr":  # Dynamo's spelling of `x.data`.
+        return VIEW
     if module in _TENSOR_CLASSES:
         return of_method(name)
     if module == "torch.nn.functional" and name in _FUNCTIONAL:

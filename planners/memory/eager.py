@@ -34,7 +34,7 @@ def eager_ledger(graph: Graph, is_body: bool = False) -> Ledger:
     for name, (at, value) in found.owners.items():
         node = nodes[at]
         if value.shape is None and node.name in found.parts:
-            value = _unannotated_part(node, name, value, found)
+            value = _unannotated_part(graph, node, name, value, found)
             if value.kind is ValueKind.OTHER:
                 continue
         size = ledger.sizer.of(value)
@@ -91,13 +91,14 @@ def _users(graph: Graph, found: Storages) -> dict[str, list[int]]:
     return users
 
 
-def _unannotated_part(node: Node, name: str, value: Value, found: Storages) -> Value:
+def _unannotated_part(graph: Graph, node: Node, name: str, value: Value, found: Storages) -> Value:
     parts = found.parts[node.name]
     item = next((item for item, storage in parts.items() if storage == name), 0)
     siblings = {item: found.owners[storage][1] for item, storage in parts.items() if storage in found.owners}
     if all(sibling.shape is None for sibling in siblings.values()):
         return value
-    return unread_result(node, item, siblings) or value
+    source = graph.index.values.get(node.reads[0].value) if node.reads else None
+    return unread_result(node, item, siblings, source.dtype if source else None) or value
 
 
 def _add_module_tensors(graph: Graph, ledger: Ledger) -> None:

@@ -16,8 +16,11 @@ _WITH_STATISTICS = {"native_layer_norm", "native_group_norm", "native_batch_norm
 _NOTHING = Value("", ValueKind.OTHER)
 
 
-def unread_result(node: Node, item: int, siblings: Mapping[int, Value]) -> Value | None:
-    """The type of result number `item`, from those of the others. Of kind OTHER if it takes next to nothing."""
+def unread_result(node: Node, item: int, siblings: Mapping[int, Value], dtype: str | None = None) -> Value | None:
+    """The type of result number `item`, from those of the others and the first input's `dtype`.
+
+    It is of kind OTHER if it takes next to nothing.
+    """
     op = op_name(node)
     if op.endswith("_backward") or op in ("_native_batch_norm_legit_no_training", "nll_loss_forward"):
         return _NOTHING  # A gradient that is not asked for is None; the others are empty or one number.
@@ -25,8 +28,8 @@ def unread_result(node: Node, item: int, siblings: Mapping[int, Value]) -> Value
     other = known.get(1 - item)
     if other and op in _ALIKE:
         return _like(other, other.dtype)
-    if other and item == 1 and op in _WITH_INDICES:
-        return _like(other, "i64")
+    if other and op in _WITH_INDICES and (item == 1 or dtype):
+        return _like(other, "i64" if item == 1 else dtype)
     if other and item == 1 and op in _WITH_ONE_BYTE_EACH:
         return _like(other, _WITH_ONE_BYTE_EACH[op])
     if op in _WITH_STATISTICS and (other := known.get(3 - item)):

@@ -47,7 +47,12 @@ def attention(x):
     return fused + plain
 
 
-FUNCTIONS = [views_and_writes, sometimes_copies, several_results, attention]
+def router(x):
+    scores = torch.einsum("ab->ba", x.exp().data)
+    return scores.topk(4)[1], torch.einsum("ab->a", scores)
+
+
+FUNCTIONS = [views_and_writes, sometimes_copies, several_results, attention, router]
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
