@@ -124,10 +124,8 @@ def _fault(stage: Stage, group: str | None, divergence: Divergence) -> Fault:
 def _deadlock(stage: Stage, circle: list[Stuck], certain: bool) -> Fault:
     first = circle[0].waits_in
     groups = dict.fromkeys(stuck.waits_in.collective.group for stuck in circle)
-    ranks, named = (
-        ranks_in_words([stuck.waits_in.rank for stuck in circle]).capitalize(),
-        " and ".join(map(str, groups)),
-    )
+    ranks = ranks_in_words([stuck.waits_in.rank for stuck in circle]).capitalize()
+    named = " and ".join(", ".join(sorted(map(str, groups))).rsplit(", ", 1))
     verb = "waits for" if certain else "issues"
     finding = Finding(
         _RULE,

@@ -57,8 +57,9 @@ class Collective(NamedTuple):
 
     @property
     def title(self) -> str:
-        reduction = self.signature.reduction
-        return f"{self.signature.op} ({reduction})" if reduction else self.signature.op
+        source = self.signature.source
+        detail = self.signature.reduction if source is None else f"from rank {source}"
+        return f"{self.signature.op} ({detail})" if detail else self.signature.op
 
     @property
     def payload(self) -> str:

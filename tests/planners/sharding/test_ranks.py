@@ -107,3 +107,10 @@ def test_scheduler_dumps_name_no_groups():
     unsure = compared(first, scheduled(1, "all_reduce_"))
     assert not unsure.findings and "post-grad" in unsure.not_checked[0].reason
     assert verdicts(first, scheduled(1, "all_reduce_"), rank(0, "0"), rank(1, "0")) == [("error", "op1", 0, 1)]
+
+
+def test_broadcasts_from_different_ranks_name_their_sources():
+    line = "c: \"f32[8]\" = torch.ops._c10d_functional.broadcast.default(x, {}, '0')"
+    graphs = [replace(graph_of(dump('x: "f32[8]"', line.format(at))), rank=at, stage="aot") for at in range(2)]
+    (finding,) = compared(*graphs).findings
+    assert "broadcast (from rank 0)" in finding.message and "broadcast (from rank 1)" in finding.message
