@@ -9,6 +9,7 @@ from msgspec import Struct
 from planners.memory.profile import Block
 from planners.memory.timeline import Part, Timeline
 from planners.storages import storages
+from planners.streams.walk import ordering_of
 
 _RANDOM = re.compile(r"rand|dropout|bernoulli|normal\b|uniform|multinomial|poisson|exponential|seed")
 _TRIED = 60
@@ -92,6 +93,8 @@ class Recomputer:
         part = timeline.part_at(at)
         if any(self._last_write.get((part, name), -1) >= at for name in (block.name, *self._read_by(part, at))):
             return f"{block.name}, or something that it is computed from, is later overwritten."
+        if (ordering := ordering_of(part.graph)) and block.name in ordering.held_until:
+            return f"{block.name} is held for a collective or another stream, which reads it until a later wait."
         uses = [at, *(user for user in block.users[bisect_left(block.users, at + 1) :] if self._reads(user))]
         gaps = [(before, after) for before, after in pairwise(uses) if after - before > 1]
         if not gaps:

@@ -98,3 +98,14 @@ def test_random_and_overwritten_tensors_are_not_recomputed():
     planner, blocks = recomputer(function)
     assert "random" in planner.plan(blocks["rand_like"])
     assert "overwritten" in planner.plan(blocks["sin"])
+
+
+def test_what_a_collective_still_reads_is_not_offered_for_recomputation():
+    def function(x):
+        sent = x.sin()
+        gathered = torch.ops._c10d_functional.all_gather_into_tensor(sent, 2, "0")
+        meanwhile = x.repeat(8, 1).sum()
+        return torch.ops._c10d_functional.wait_tensor(gathered), sent * meanwhile
+
+    planner, blocks = recomputer(function)
+    assert "held for a collective" in planner.plan(blocks["sin"])
