@@ -45,15 +45,17 @@ def run(arguments: argparse.Namespace) -> int:
     budget = None if arguments.max_peak is None else parse_size(arguments.max_peak, "--max-peak")
     baseline = read_baseline(arguments.baseline) if arguments.baseline else None
     document = open_document(arguments.paths, arguments)
+    inputs = [*arguments.paths, *filter(None, [arguments.declare, arguments.baseline])]
     if arguments.write_baseline:
         found = Outcome.of(document, wanted)
         known = [found.as_known(position, finding) for position, finding in found.placed_findings()]
-        write_output(arguments.write_baseline, baseline_text(known), arguments.paths)
+        write_output(arguments.write_baseline, baseline_text(known), inputs)
+        inputs.append(arguments.write_baseline)
         baseline = Counter(known)
     outcome = Outcome.of(document, wanted, baseline, budget)
 
     if arguments.output:
-        write_output(arguments.output, _formatted(outcome, arguments), arguments.paths)
+        write_output(arguments.output, _formatted(outcome, arguments), inputs)
     if arguments.output or arguments.format == "text":
         text = as_text(outcome, arguments.all, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
     else:
@@ -72,7 +74,7 @@ def _formatted(outcome: Outcome, arguments: argparse.Namespace) -> str:
         case "sarif":
             from viewer.report.sarif import as_sarif
 
-            data = as_sarif(outcome, arguments.paths[0])
+            data = as_sarif(outcome, arguments.paths)
         case _:
             data = report_json(outcome.document.bundle, outcome.analysis)
             if outcome.budget is not None:

@@ -22,5 +22,5 @@ def run(arguments: argparse.Namespace) -> int:
     settings = settings_from(arguments)
     bundle = read_paths(arguments.paths)
     document = Document.analysed(without_source(bundle) if arguments.no_source else bundle, settings)
-    write_output(arguments.output, as_html(document), arguments.paths)
+    write_output(arguments.output, as_html(document), [*arguments.paths, *filter(None, [arguments.declare])])
     return 0

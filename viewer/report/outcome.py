@@ -11,9 +11,10 @@ from fxlens.model import Graph
 from planners.analysis import PASSES, Analysis
 from planners.findings import Finding, Severity
 from viewer.document import Document
+from viewer.graph_titles import tally
 from viewer.report.baseline import Known
 from viewer.report.budget import Verdict, final_stages, judge
-from viewer.report.wording import graph_labels, some, tally
+from viewer.report.wording import graph_labels, some
 from viewer.text import count
 
 
@@ -157,8 +158,11 @@ class Outcome:
     def summary(self) -> str:
         statuses = {verdict.status for verdict in self.verdicts}
         nothing = "No new findings" if self.known else "No findings"
+        findings = [entry.finding for entry in self.entries]
+        remarks = sum(finding.severity is Severity.INFO for finding in findings)
         sentences = [
-            tally(entry.finding for entry in self.entries) or f"{nothing} in what was checked",
+            tally(findings) or ("No errors or warnings" if remarks else f"{nothing} in what was checked"),
+            remarks and count(remarks, "remark"),
             "over" in statuses and "Over the memory budget",
             "unknown" in statuses and "over" not in statuses and "The memory budget could not be confirmed",
             self.known and f"{self.known:,} in the baseline",

@@ -1,6 +1,8 @@
 """The analysis as SARIF 2.1.0, which code scanning services read."""
 
 import hashlib
+import os
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,13 +21,13 @@ _MOST_NODES = 50
 _BUDGET = Rule("max-peak", Severity.ERROR, "A graph needs more memory than --max-peak allows, or its need is unknown.")
 
 
-def as_sarif(outcome: Outcome, upload: Path) -> dict[str, Any]:
-    """`upload` is the location of a result for which neither a source line nor a graph's own file is known."""
-    results = [_result(outcome, at, finding, upload) for at, finding in outcome.placed_findings()]
+def as_sarif(outcome: Outcome, paths: Sequence[Path]) -> dict[str, Any]:
+    """`paths` are those that were checked."""
+    results = [_result(outcome, at, finding, paths) for at, finding in outcome.placed_findings()]
     for verdict in outcome.verdicts:
         if verdict.status != "within":
             message = f"Budget of {outcome.budget:,} bytes: {verdict.message}"
-            results.append(_result(outcome, verdict.graph, Finding(_BUDGET.name, Severity.ERROR, [], message), upload))
+            results.append(_result(outcome, verdict.graph, Finding(_BUDGET.name, Severity.ERROR, [], message), paths))
     rules = all_rules() | {_BUDGET.name: _BUDGET}
     notices = [("warning", f"Not checked: {line}") for line in outcome.not_checked()]
     notices += [("note", line) for line in outcome.notes()]
@@ -52,10 +54,10 @@ def _rule(rule: Rule) -> dict[str, Any]:
     }
 
 
-def _result(outcome: Outcome, position: int, finding: Finding, upload: Path) -> dict[str, Any]:
+def _result(outcome: Outcome, position: int, finding: Finding, paths: Sequence[Path]) -> dict[str, Any]:
     label = outcome.labels[position]
     known = msgspec.json.encode(outcome.as_known(position, finding))
-    location: dict[str, Any] = {"physicalLocation": _physical_location(outcome.graphs[position], finding, upload)}
+    location: dict[str, Any] = {"physicalLocation": _physical_location(outcome.graphs[position], finding, paths)}
     if finding.nodes:
         location["logicalLocations"] = [
             {"name": name, "fullyQualifiedName": "/".join([label, *finding.subgraph, name])}
@@ -71,10 +73,17 @@ def _result(outcome: Outcome, position: int, finding: Finding, upload: Path) -> 
     }
 
 
-def _physical_location(graph: Graph, finding: Finding, upload: Path) -> dict[str, Any]:
+def _physical_location(graph: Graph, finding: Finding, paths: Sequence[Path]) -> dict[str, Any]:
     if (source := source_line(graph, finding)) and source.file:
         return {"artifactLocation": {"uri": _uri(source.file)}, "region": {"startLine": max(1, source.line or 1)}}
-    return {"artifactLocation": {"uri": _uri(graph.file or str(upload))}, "region": {"startLine": 1}}
+    return {"artifactLocation": {"uri": _uri(_file_of(graph, paths))}, "region": {"startLine": 1}}
+
+
+def _file_of(graph: Graph, paths: Sequence[Path]) -> str:
+    """One that exists: for a member of an archive, the archive."""
+    own = Path(graph.file or "")
+    holder = next((path for path in paths if own.is_relative_to(path)), paths[0])
+    return str(own if own.is_relative_to(holder) and os.path.isfile(own) else holder)
 
 
 def _uri(file: str) -> str:

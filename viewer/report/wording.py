@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from fxlens.model import Bundle, Graph, SourceLine
 from fxlens.sizes import format_bytes
-from planners.findings import Finding, Severity
+from planners.findings import Finding
 from planners.memory.profile import MemoryProfile
+from viewer.graph_titles import graph_title
 from viewer.text import count
 
 # Control characters, the marks that reorder text, and lone surrogates.
@@ -20,33 +21,17 @@ def printable(text: str) -> str:
 
 
 def graph_labels(bundle: Bundle) -> list[str]:
-    """A distinct label for each graph."""
-    labels = [_label(graph) for graph in bundle.graphs]
+    """Each graph's title on the page, with its number where several have the same one."""
+    # A title depends on the rest only through whether there is another compile, and two graphs tell that.
+    compiles = list({graph.compile_id: graph for graph in bundle.graphs if graph.compile_id}.values())[:2]
+    labels = [graph_title(Bundle([graph, *compiles]), 0) for graph in bundle.graphs]
     uses = Counter(labels)
     return [label if uses[label] == 1 else f"{label} #{at + 1}" for at, label in enumerate(labels)]
-
-
-def _label(graph: Graph) -> str:
-    details = [
-        graph.phase if graph.phase != graph.name else None,
-        graph.stage,
-        graph.after_pass and f"after {graph.after_pass}",
-        graph.compile_id and f"compile {graph.compile_id}",
-        None if graph.rank is None else f"rank {graph.rank}",
-    ]
-    return f"{graph.name} ({', '.join(filter(None, details))})" if any(details) else graph.name
 
 
 def some(names: Sequence[str], limit: int = 4) -> str:
     rest = len(names) - limit
     return ", ".join(names) if rest <= 1 else f"{', '.join(names[:limit])} and {rest:,} more"
-
-
-def tally(findings: Iterable[Finding]) -> str:
-    """Such as `2 errors, 1 warning`."""
-    counts = Counter(finding.severity for finding in findings)
-    nouns = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.INFO: "remark"}
-    return ", ".join(count(counts[severity], nouns[severity]) for severity in Severity if counts[severity])
 
 
 def memory_summary(graph: Graph, profile: MemoryProfile) -> str:

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 
 import pytest
 from markdown_it import MarkdownIt
@@ -8,7 +9,9 @@ from msgspec.structs import replace
 from fxlens.model import Bundle
 from tests.viewer.sharing.graphs import HEALTHY, MARKUP, SELF_LOOP, SOURCE, chain, marked_up, node, saved
 from viewer.cli import main
+from viewer.graph_titles import graph_title
 from viewer.report.budget import final_stages, parse_size
+from viewer.report.wording import graph_labels
 
 
 @pytest.fixture
@@ -119,6 +122,33 @@ def test_an_input_is_never_overwritten(check, tmp_path):
     path = saved(tmp_path, chain())
     assert check(path, "-o", path)[0] == 2
     assert check(path)[0] == 0
+
+
+def test_declarations_and_a_baseline_are_never_overwritten(check, tmp_path):
+    facts, known = tmp_path / "facts.toml", tmp_path / "known.json"
+    facts.write_text("rank = 0")
+    assert check(SELF_LOOP, "--write-baseline", known, "-o", known)[0] == 2
+    assert check(SELF_LOOP, "--baseline", known, "-o", known)[0] == 2
+    assert check(SELF_LOOP, "--baseline", known)[0] == 0
+    assert check(SELF_LOOP, "--declare", facts, "-o", facts)[0] == 2
+    assert main(["report", str(SELF_LOOP), "--declare", str(facts), "-o", str(facts)]) == 2
+    assert facts.read_text() == "rank = 0"
+
+
+def test_sarif_points_at_a_file_that_exists(check, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "dumps").mkdir()
+    shutil.copy(HEALTHY, "dumps")
+    shutil.make_archive("dumps", "zip", "dumps")
+    for path, uri in [("dumps", f"dumps/{HEALTHY.name}"), ("dumps.zip", "dumps.zip")]:
+        [result] = json.loads(check(path, "--format", "sarif", "--max-peak", "1")[1])["runs"][0]["results"]
+        assert result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == uri
+
+
+@pytest.mark.parametrize("compiles", [[None], ["0/0", "0/0"], ["0/0", None, "0/0", "1/0", "2/0"]])
+def test_graphs_are_named_as_on_the_page(compiles):
+    bundle = Bundle([chain(compile_id=one, rank=at, stage="post_grad") for at, one in enumerate(compiles)])
+    assert graph_labels(bundle) == [graph_title(bundle, at) for at in range(len(compiles))]
 
 
 def test_the_budget_covers_resident_inputs_and_peak(check, tmp_path):
