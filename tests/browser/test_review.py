@@ -125,12 +125,15 @@ def test_a_link_holds_the_view_and_the_settings_and_can_leave_out_the_source(bro
     graph = chain(shape=("s0",))
     environment = {"FXLENS_DATA_DIR": str(tmp_path)}
     port, author, reviewer = free_port(), new_page(browser), new_page(browser)
-    with dashboard(saved(tmp_path, chain(), graph), "--dim", "s0=1024", port=port, env=environment) as url:
+    (facts := tmp_path / "facts.toml").write_text(f"rank = 0  # {SOURCE.code}")
+    arguments = saved(tmp_path, chain(), graph), "--dim", "s0=1024", "--declare", str(facts)
+    with dashboard(*arguments, port=port, env=environment) as url:
         author.goto(f"{url}&graph=1&node=n2&panel=nodes")
         expect(author.get_by_test_id("node-details")).to_contain_text(SOURCE.code)
         dialog = open_dialog(author)
         dialog.get_by_text("Leave out source lines").click()
         link = create_link(author, dialog)
+        assert b"secret" not in (tmp_path / "shares.db").read_bytes()
         author.context.close()
         reviewer.goto(link)
         expect(reviewer.get_by_test_id("node-details")).to_contain_text("4 KiB")

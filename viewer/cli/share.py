@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fxlens.errors import Unreadable
+from fxlens.settings import Settings
 from viewer.cli.options import add_settings, settings_from
 from viewer.report.wording import printable
 from viewer.server.deployment import DEFAULT_PORT, checked_url, http_url
@@ -17,6 +18,7 @@ from viewer.sharing.links import is_local, token_in
 from viewer.sharing.packing import pack_files
 from viewer.store.folder import last_address, own_key
 from viewer.store.keys import Identity, derived_key, is_share_id, is_token, share_id_of
+from viewer.store.records import NoAccess
 from viewer.text import count
 
 if TYPE_CHECKING:
@@ -45,6 +47,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     _check_usage(arguments)
     desk = _desk(arguments)
+    try:
+        _act(desk, arguments)
+    except NoAccess as error:  # Only this machine's store raises it.
+        cause = "it does not exist on this machine. For one on a team server, add --server."
+        raise Unreadable(error.source, cause) from error
+    return 0
+
+
+def _act(desk: "Desk | RemoteDesk", arguments: argparse.Namespace) -> None:
     if arguments.list:
         for share in desk.shares():
             facts = [share.id, moment(share.created_at), count(share.revisions, "revision")]
@@ -58,9 +69,8 @@ def run(arguments: argparse.Namespace) -> int:
     elif arguments.update is not None:
         _update(desk, arguments)
     else:
-        share = desk.create(_upload(arguments, arguments.no_source), arguments.expires or "never")
+        share = desk.create(_upload(arguments), arguments.expires or "never")
         _announce(share, desk, arguments.owner_link or sys.stderr.isatty())
-    return 0
 
 
 def _check_usage(arguments: argparse.Namespace) -> None:
@@ -71,6 +81,13 @@ def _check_usage(arguments: argparse.Namespace) -> None:
             raise Unreadable("share", "--list, --revoke and --delete take no PATH.")
     elif not arguments.paths and not (arguments.update and arguments.expires):
         raise Unreadable("share", "give a PATH to upload.")
+    # A flag that is passed over in silence would leave the user believing that it worked.
+    if not arguments.paths and (arguments.no_source or arguments.note or settings_from(arguments) != Settings()):
+        raise Unreadable("share", "--no-source, --note, sizes and declarations need a PATH; what is stored stays.")
+    if not arguments.paths and arguments.expires and not arguments.update:
+        raise Unreadable("--expires", "it needs a PATH, or --update.")
+    if (arguments.title or arguments.owner_link) and (arguments.update is not None or not arguments.paths):
+        raise Unreadable("share", "--title and --owner-link are for a new share.")
 
 
 def _desk(arguments: argparse.Namespace) -> "Desk | RemoteDesk":
@@ -84,23 +101,31 @@ def _desk(arguments: argparse.Namespace) -> "Desk | RemoteDesk":
             raise Unreadable("The token", "it may hold only printable ASCII characters.")
         # Each server gets a key of its own, and so cannot pose as this user to another.
         return RemoteDesk(server, derived_key(key, server), token or None)
+    if arguments.token:
+        raise Unreadable("--token", "it needs --server, or FXLENS_SERVER.")
     base = arguments.public_url or last_address() or http_url("127.0.0.1", DEFAULT_PORT)
     # Whoever can open the database can change anything in it, so this also reaches what a browser shared.
     owner = Identity(Identity.of_key(key).digest, key, administrator=True)
     return Desk(library.store(), owner, checked_url(base, "--public-url"))
 
 
-def _upload(arguments: argparse.Namespace, without_source: bool) -> Upload:
+def _upload(arguments: argparse.Namespace, revised: Listing | None = None) -> Upload:
     """The files are read here, so that weights and omitted source lines never leave this machine."""
-    settings = settings_from(arguments)
-    title, data = pack_files(arguments.paths, settings, without_source)
+    without_source = arguments.no_source or bool(revised and revised.without_source)
+    typed = settings_from(arguments)
+    wanted = revised.settings if revised and revised.settings and typed == Settings() else typed
+    title, data, settings = pack_files(arguments.paths, wanted, without_source, inherited=wanted != typed)
+    if wanted != typed and settings == typed:
+        _say("The earlier sizes and declarations do not fit this revision, and were left out.")
     return Upload(data, arguments.title or title, settings, without_source, arguments.author, arguments.note)
 
 
 def _update(desk: "Desk | RemoteDesk", arguments: argparse.Namespace) -> None:
     share = desk.show(_share_id(arguments.update))
     if arguments.paths:
-        share = desk.revise(share.id, _upload(arguments, arguments.no_source or bool(share.without_source)))
+        if arguments.no_source and not share.without_source:
+            _say("Earlier revisions keep their source lines. Only deleting the share removes those.")
+        share = desk.revise(share.id, _upload(arguments, share))
     if arguments.expires:
         share = desk.expire(share.id, arguments.expires)
     _say(f"{share.title}: revision {share.revisions}, {link_status(share.revoked, share.expires_at)}.")

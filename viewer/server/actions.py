@@ -49,20 +49,33 @@ class Call:
             raise Unreadable(field, "this field takes text, not a file.")
         return value
 
-    def upload(self, without_source: bool) -> Upload:
-        source = self.text("source", "omit" if without_source else "keep")
+    def upload(self, revised: Listing | None = None) -> Upload:
+        """What the form does not say is as in the share that is `revised`."""
+        source = self.text("source", "omit" if revised and revised.without_source else "keep")
         if source not in ("keep", "omit"):
             raise Unreadable("source", "it must be keep or omit.")
-        try:
-            settings = msgspec.json.decode(self.text("settings", "{}"), type=Settings)
-        except msgspec.DecodeError as error:
-            raise Unreadable("settings", f"{error}.") from error
+        inherited = revised.settings if revised and "settings" not in self.form else None
+        settings = inherited or self._settings()
         with tempfile.TemporaryDirectory(prefix="fxlens-") as folder:
             files = self._save_files(Path(folder))
-            title, data = worker.call(pack_files, files, settings, source == "omit", subject=files[0].name)
+            title, data, settings = worker.call(
+                pack_files, files, settings, source == "omit", inherited is not None, subject=files[0].name
+            )
         return Upload(
             data, self.text("title") or title, settings, source == "omit", self.text("author"), self.text("note")
         )
+
+    def _settings(self) -> Settings:
+        try:
+            given = msgspec.json.decode(self.text("settings", "{}"), type=dict)
+            settings = msgspec.convert(given, Settings)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise Unreadable("settings", f"{error}.") from error
+        if unknown := sorted(given.keys() - Settings.__struct_fields__):
+            raise Unreadable(
+                "settings", f"it has no key {unknown[0][:50]!r}, only {', '.join(Settings.__struct_fields__)}."
+            )
+        return settings
 
     def _save_files(self, folder: Path) -> list[Uploaded]:
         files = self.form.getlist("file")
@@ -79,12 +92,12 @@ class Call:
 def _create(call: Call) -> Listing:
     desk, expires = call.desk, call.text("expires", "never")
     expiry_time(expires)
-    return desk.create(call.upload(without_source=False), expires)
+    return desk.create(call.upload(), expires)
 
 
 def _revise(call: Call) -> Listing:
     share = call.desk.show(call.share_id)
-    return call.desk.revise(share.id, call.upload(bool(share.without_source)))
+    return call.desk.revise(share.id, call.upload(share))
 
 
 def _delete(call: Call) -> dict[str, str]:

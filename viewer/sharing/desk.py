@@ -10,7 +10,7 @@ from viewer.sharing import library
 from viewer.sharing.expiry import expiry_time
 from viewer.sharing.links import link
 from viewer.store.keys import Identity, new_key, share_id_of
-from viewer.store.records import Share, Snapshot
+from viewer.store.records import Revision, Share, Snapshot
 from viewer.view_state import ViewState
 
 if TYPE_CHECKING:
@@ -41,6 +41,8 @@ class Listing(Struct):
     revoked: bool
     revisions: int
     without_source: bool | None = None
+    settings: Settings | None = None
+    """Both are those of the newest revision, and are left out of a list."""
     owner_key: str | None = None
     """Only in the answer to its creation."""
 
@@ -60,8 +62,7 @@ class Desk:
         return listing
 
     def show(self, share_id: str) -> Listing:
-        share, newest = self.store.owned(share_id, self.owner)
-        return self._listing(share, newest.without_source)
+        return self._listing(*self.store.owned(share_id, self.owner))
 
     def shares(self) -> list[Listing]:
         return [self._listing(share) for share in self.store.owned_by(self.owner)]
@@ -83,7 +84,7 @@ class Desk:
         self.store.delete(share_id, self.owner)
         library.forget(share_id)
 
-    def _listing(self, share: Share, without_source: bool | None = None) -> Listing:
+    def _listing(self, share: Share, newest: Revision | None = None) -> Listing:
         url = link(self.base, share.token) if share.token else None
         return Listing(
             share.id,
@@ -93,5 +94,6 @@ class Desk:
             share.expires_at,
             share.revoked,
             share.revisions,
-            without_source,
+            newest.without_source if newest else None,
+            newest.settings if newest else None,
         )

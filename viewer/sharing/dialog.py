@@ -5,6 +5,7 @@ import streamlit as st
 from fxlens.errors import Unreadable
 from viewer.document import Document
 from viewer.page.context import Context
+from viewer.report.wording import some
 from viewer.server.deployment import current
 from viewer.sharing import library, visit, visitor
 from viewer.sharing.downloads import report_button
@@ -12,8 +13,9 @@ from viewer.sharing.expiry import expiry_time, has_passed, link_status
 from viewer.sharing.links import link
 from viewer.sharing.owner import EXPIRIES, draw_controls
 from viewer.sharing.packing import pack, title_of
+from viewer.sharing.privacy import settings_without_source, view_without_source
 from viewer.sharing.visit import Visit, action, draw_failure
-from viewer.store.records import LONGEST_LABEL, Share, Snapshot
+from viewer.store.records import LONGEST_LABEL, Revision, Share, Snapshot
 from viewer.text import count, plain
 
 _STEP = "share_step"
@@ -110,7 +112,10 @@ def _left_out(earlier: Share | None) -> bool:
 def _store(context: Context, earlier: Share | None, omit_key: str) -> None:
     state, document, leave_out = st.session_state, context.document, st.session_state[omit_key]
     data = pack(document.original, leave_out)
-    snapshot = Snapshot(data, document.settings, context.view, leave_out, visitor.name("share_name"))
+    settings, view = document.settings, context.view
+    if leave_out:
+        settings, view = settings_without_source(settings), view_without_source(view)
+    snapshot = Snapshot(data, settings, view, leave_out, visitor.name("share_name"))
     if earlier and earlier.token:
         snapshot.note = state["share_note"]
         token, number = earlier.token, library.store().revise(earlier.id, visitor.identity(), snapshot)
@@ -127,19 +132,29 @@ def _draw_link(context: Context, opened: Visit) -> None:
     with st.container(key="share_link"):
         st.code(link(visit.page_reach().base, opened.token), language=None, wrap_lines=True)
     who = "Anyone who has it and signs in" if current().sign_in else "Anyone who has it"
-    source = "Source lines were left out. " if opened.review.revisions[-1].without_source else ""
+    source = source_status(opened.review.revisions)
     st.caption(
         plain(
             f"{who} can look and comment. It {link_status(share.revoked, share.expires_at)}. {source}"
             "It opens the newest revision as its author saw it; the address bar has a link to your own selection."
         )
     )
+    if settings_without_source(context.document.settings) != settings_without_source(opened.revision.settings):
+        st.warning("The link lacks your changes to the shapes and declarations. Share this view separately for those.")
     _draw_reach()
     if share.owned:
         draw_controls(share, "share")
     with st.container(horizontal=True, gap="xsmall"):
         report_button(context.document, "Download the report", "share_report", opened.stored is None)
         st.button("Share this view separately", on_click=_go_to, args=("form",))
+
+
+def source_status(revisions: list[Revision]) -> str:
+    """The link opens every revision, so one with source lines gives them away."""
+    holding = [str(revision.number) for revision in revisions if not revision.without_source]
+    if len(holding) == len(revisions):
+        return ""
+    return f"Source lines are still in revision {some(holding)}. " if holding else "Source lines were left out. "
 
 
 def _draw_reach() -> None:

@@ -1,18 +1,25 @@
-"""Takes the author's source code, and the paths that lead to it, out of a bundle."""
+"""Takes the author's source code, and the paths that lead to it, out of what is shared."""
 
 import re
 from pathlib import PureWindowsPath
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, toml
 from msgspec.structs import astuple, replace
 
 from fxlens.model import Bundle, Graph, SourceLine
+from fxlens.settings import Settings
+from viewer.view_state import ViewState
 
 LEFT_OUT = "<source left out>"
 # A frame of a traceback, or a comment in generated code. The code follows it, so the whole text goes.
 _FRAME = re.compile(r'\.pyw?(?:", line |:)\d|File:? \S{1,500}(?:, line |:)\d')
 _FOLDERS = re.compile(r"(?<![\w/\\])(?:[A-Za-z]:|~)?[/\\](?:[^\s/\\]+[/\\])+")
+# A note on a file starts with its path, which may be relative and hold spaces.
+_LEADING_FOLDERS = re.compile(r"^(Skipped )?(?:[A-Za-z]:)?[^:]{0,4096}[/\\](?=[^/\\:]{1,300}: )")
+# An exception's message may quote the code, as that of a failed assert does under pytest.
+_CRASH_MESSAGE = re.compile(r"(\b(?:failed|stopped) (?:[^:]{0,100} )?with \w+): .*", re.DOTALL)
+_SEARCH_FOR_NAMES = re.compile(r"(?!.*(?:source:|\.py))[\w .:|*]*")
 _SHORTEST_QUOTE = 8
 
 
@@ -22,8 +29,22 @@ def without_source(bundle: Bundle) -> Bundle:
     bare: Bundle = _scrubbed(bundle, removed)
     quotes = {text for line in removed for text in (line.file, line.code) if text and len(text) >= _SHORTEST_QUOTE}
     graphs = [_without_paths(graph, quotes) for graph in bare.graphs]
-    notes = [note.replace(bare.name, _file_name(bare.name)) for note in bare.notes]
-    return replace(bare, graphs=graphs, name=_file_name(bare.name), notes=_notes(notes, quotes))
+    return replace(bare, graphs=graphs, name=_file_name(bare.name), notes=_notes(bare.notes, quotes))
+
+
+def settings_without_source(settings: Settings) -> Settings:
+    """The declarations' facts stay. Their comments, which tend to cite the code, go."""
+    if not settings.declare:
+        return settings
+    from fxlens.declare import parse_declarations
+
+    facts = toml.encode(parse_declarations(settings.declare, settings.declare_name)).decode()
+    return replace(settings, declare=facts or None, declare_name=Settings().declare_name)
+
+
+def view_without_source(view: ViewState) -> ViewState:
+    """A search may be for a path or a line of code."""
+    return view if _SEARCH_FOR_NAMES.fullmatch(view.search) else replace(view, search="")
 
 
 def _scrubbed(part: Any, removed: set[SourceLine]) -> Any:
@@ -57,13 +78,15 @@ def _without_paths(graph: Graph, quotes: set[str]) -> Graph:
 
 def _notes(notes: list[str], quotes: set[str]) -> list[str]:
     """A note warns of something, so one that quotes the source leaves a trace."""
-    private = (note == LEFT_OUT or any(quote in note for quote in quotes) for note in notes)
     stand_in = "A note was left out, because it quoted the source."
-    return list(
-        dict.fromkeys(
-            stand_in if hidden else _FOLDERS.sub("", note) for note, hidden in zip(notes, private, strict=True)
-        )
+    short = (_CRASH_MESSAGE.sub(r"\1.", note) for note in notes)
+    bare = (
+        stand_in
+        if note == LEFT_OUT or any(quote in note for quote in quotes)
+        else _FOLDERS.sub("", _LEADING_FOLDERS.sub(r"\1", note))
+        for note in short
     )
+    return list(dict.fromkeys(bare))
 
 
 def _file_name(path: str) -> str:

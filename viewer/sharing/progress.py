@@ -1,5 +1,6 @@
 """Which findings came and went between two revisions, over all their graphs."""
 
+import weakref
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -20,8 +21,8 @@ class Progress:
 
 
 def progress(before: Document, after: Document) -> Progress:
-    """Both are revisions of one share with their stored settings, so `after` decides what `before` is."""
-    return after.cached("progress", lambda: _compare(before, after))
+    # An author's document can be a revision of several shares, and must keep none of their graphs alive.
+    return after.cached(("progress", weakref.ref(before)), lambda: _compare(before, after))
 
 
 def _compare(before: Document, after: Document) -> Progress:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -212,11 +212,21 @@ def _revisions(connection: Connection, share_id: str) -> list[Revision]:
             row.author,
             row.note,
             msgspec.json.decode(row.settings, type=Settings),
-            msgspec.json.decode(row.view, type=ViewState),
+            _view(row.view),
             row.without_source,
         )
         for row in rows
     ]
+
+
+def _view(text: str) -> ViewState:
+    """A choice that this version cannot read is dropped: it must not cost the share its graphs and comments."""
+    readable = {}
+    for name, choice in msgspec.json.decode(text).items():
+        with suppress(msgspec.ValidationError):
+            msgspec.convert({name: choice}, ViewState)
+            readable[name] = choice
+    return msgspec.convert(readable, ViewState)
 
 
 def _threads(connection: Connection, share_id: str) -> list[Thread]:

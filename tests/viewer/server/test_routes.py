@@ -44,7 +44,7 @@ def test_share_uploads_and_only_its_owner_manages(server, database, tmp_path, ca
     assert share(path, "--update", link, "--expires", "1d") == link
     store = Store(str(database))
     assert fxl.loads(store.data(token_in(link), 2)).graphs[0].nodes[1].source is None
-    assert store.review(token_in(link)).revisions[0].settings.dims == {"s0": 2}
+    assert [revision.settings.dims for revision in store.review(token_in(link)).revisions] == [{"s0": 2}] * 2
     store.close()
 
     with monkeypatch.context() as colleague:
@@ -56,6 +56,20 @@ def test_share_uploads_and_only_its_owner_manages(server, database, tmp_path, ca
     assert "revoked\tNightly" in share("--list")
     share("--delete", link)
     assert share("--list") == ""
+
+
+def test_a_revision_through_the_route_keeps_the_settings(server):
+    owner, form = BEARER | {"X-Fxlens-Owner": "r" * 32}, {"settings": '{"dims": {"s0": 2}}'}
+    share = requests.post(f"{server}/api/v1/shares", form, files=FILE, headers=owner).json()
+    revised = requests.post(f"{server}/api/v1/shares/{share['id']}/revisions", files=FILE, headers=owner).json()
+    assert (revised["revisions"], revised["settings"]["dims"]) == (2, {"s0": 2})
+
+
+@pytest.mark.parametrize(("settings", "cause"), [('{"dim": {}}', "no key 'dim'"), ('{"dims": {"s0": -4}}', "negative")])
+def test_wrong_settings_are_refused(server, settings, cause):
+    answer = requests.post(f"{server}/api/v1/shares", {"settings": settings}, files=FILE, headers=BEARER)
+    assert answer.status_code == 422
+    assert cause in answer.json()["error"]
 
 
 def test_the_route_takes_a_raw_dump_and_returns_an_owner_key(server):

@@ -56,6 +56,11 @@ def test_progress_tells_fixed_from_new_and_from_missing():
     assert named == [[("self-loop", ["n0"])], [("dangling-input", ["n3"])], [("self-loop", ["n2"])]]
 
 
+def test_one_document_in_two_shares_shows_each_its_own_progress():
+    fixed, one, other = (Document.analysed(Bundle([chain(loops=loops)])) for loops in ([], [0], [1]))
+    assert [progress(before, fixed).vanished[0].nodes for before in (one, other)] == [["n0"], ["n1"]]
+
+
 def test_a_formula_stays_text_in_csv():
     row = comments_csv([Thread(1, NODE, [Comment(1, 1, "@ada", "=1+1", 0)])]).splitlines()[1]
     assert row == "1,add,1,'@ada,1970-01-01 00:00 UTC,'=1+1,"

@@ -9,7 +9,8 @@ from fxlens import fxl
 from fxlens.model import Bundle
 from planners.analysis import analyse
 from tests.viewer.sharing.graphs import SOURCE, chain, node
-from viewer.sharing.privacy import without_source
+from viewer.sharing.privacy import view_without_source, without_source
+from viewer.view_state import ViewState
 
 
 def text_of(bundle):
@@ -44,3 +45,23 @@ def test_real_graphs_lose_their_source_and_keep_their_findings(key):
         return [([(f.rule, f.nodes) for f in one.findings], one.memory and one.memory.curve) for one in results]
 
     assert essence(bare) == essence(bundle)
+
+
+@pytest.mark.parametrize(
+    ("name", "note", "left"),
+    [
+        ("run.zip", "run.zip/my secret/output_code.py: it is left out.", "output_code.py: it is left out."),
+        ("a", r"Skipped C:\my secret\a.txt, line 3: it is cut off.", "Skipped a.txt, line 3: it is cut off."),
+        ("my secret/dumps", "my secret/dumps: skipped 1 file.", "dumps: skipped 1 file."),
+        (".", "The dump is cut off.", "The dump is cut off."),
+        ("a", "The program stopped with AssertionError: assert secret(x)", "The program stopped with AssertionError."),
+        ("a", "It failed on this graph with KeyError: 'a/b: c'", "It failed on this graph with KeyError."),
+    ],
+)
+def test_a_note_loses_its_folders_and_an_exception_its_message(name, note, left):
+    assert without_source(Bundle([chain()], name, [note])).notes == [left]
+
+
+def test_a_search_for_source_goes_and_one_for_names_stays():
+    searches = ["source:secret", "secret/model", "model.py", SOURCE.code, "layers.0 op:mm|linear"]
+    assert [view_without_source(ViewState(search=text)).search for text in searches] == ["", "", "", "", searches[-1]]

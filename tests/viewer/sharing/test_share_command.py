@@ -3,9 +3,12 @@ import time
 import pytest
 
 from fxlens import fxl
-from tests.viewer.sharing.graphs import SOURCE, chain, saved
+from fxlens.declare import parse_declarations
+from fxlens.model import Graph
+from tests.viewer.sharing.graphs import SOURCE, chain, node, saved
 from viewer.cli import main
 from viewer.sharing import library
+from viewer.sharing.dialog import source_status
 from viewer.sharing.links import token_in
 from viewer.store.folder import remember_address
 from viewer.store.records import NoAccess
@@ -51,6 +54,32 @@ def test_a_revision_leaves_out_the_source_if_the_last_one_did(share, tmp_path):
         assert fxl.loads(library.store().data(token_in(link), number)).graphs[0].nodes[1].source is None
 
 
+def test_declarations_keep_their_facts_and_lose_their_comments_with_the_source(share, tmp_path):
+    facts = tmp_path / "secret.toml"
+    facts.write_text(f'# {SOURCE}\n[ranks.1]\nowns = "cuda:1"\n[ops."my.op"]\nwrites = [0]  # {SOURCE.code}\n')
+    link = share(saved(tmp_path, chain()), "--no-source", "--declare", str(facts)).out
+    stored = library.store().review(token_in(link)).revisions[0].settings
+    assert "secret" not in repr(stored)
+    assert parse_declarations(stored.declare) == parse_declarations(facts.read_text())
+
+
+def test_a_revision_keeps_the_settings_unless_new_ones_are_given(share, tmp_path):
+    path = saved(tmp_path, chain())
+    link = share(path, "--dim", "s0=4").out
+    share(path, "--update", link)
+    assert "Earlier revisions keep" in share(path, "--update", link, "--dim", "s0=8", "--no-source").err
+    revisions = library.store().review(token_in(link)).revisions
+    assert [revision.settings.dims["s0"] for revision in revisions] == [4, 4, 8]
+    assert source_status(revisions) == "Source lines are still in revision 1, 2. "
+
+
+def test_settings_that_no_longer_fit_do_not_stop_a_revision(share, tmp_path):
+    link = share(saved(tmp_path, chain()), "--mesh", "tp=2", "--placement", "x=S(0)").out
+    other = Graph("other", "fx", [node("y", op="placeholder"), node("output", "y", op="output")])
+    assert "do not fit" in share(saved(tmp_path, other), "--update", link).err
+    assert library.store().review(token_in(link)).revisions[1].settings.placements == {}
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -58,8 +87,13 @@ def test_a_revision_leaves_out_the_source_if_the_last_one_did(share, tmp_path):
         (["absent.fxl"], "absent.fxl"),
         (["x", "--expires", "soon"], "not a duration"),
         (["x", "--server", "team.example"], "not of the form"),
+        (["--update", "0123456789ab", "--expires", "1d", "--no-source"], "need a PATH"),
+        (["--revoke", "0123456789ab", "--expires", "1d"], "needs a PATH, or --update"),
+        (["x", "--update", "0123456789ab", "--title", "New"], "for a new share"),
+        (["x", "--token", "t" * 20], "needs --server"),
         (["--revoke", "nonsense"], "neither a share's link"),
-        (["--delete", "0123456789ab"], "does not exist"),
+        (["--delete", "0123456789ab"], "add --server"),
+        (["x", "--dim", "\udcff=1"], "not UTF-8"),
     ],
 )
 def test_mistakes_are_named(share, arguments, cause):

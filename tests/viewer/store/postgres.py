@@ -28,7 +28,8 @@ class Postgres:
         self._run("initdb", "--auth=trust", "--username=fxlens", "--encoding=UTF8", "--locale=C", "--no-sync")
 
     def start(self):
-        options = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        # The tests kill processes and not the machine, so flushing to disk would only cost time.
+        options = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c fsync=off"
         self._run("pg_ctl", "start", "--wait", "--log", str(self._data / "log"), "-o", options)
 
     def stop(self):

@@ -11,6 +11,7 @@ from tests.viewer.store.writer import content
 from viewer.store.keys import Identity
 from viewer.store.records import StoreUnavailable
 from viewer.store.store import Store
+from viewer.view_state import ViewState
 
 
 def test_fifty_kills_lose_nothing_acknowledged_and_leave_nothing_half_written(store, location):
@@ -41,6 +42,14 @@ def test_fifty_kills_lose_nothing_acknowledged_and_leave_nothing_half_written(st
     if "://" not in location:
         with store.database.transaction() as connection:
             assert connection.scalar(text("PRAGMA integrity_check")) == "ok"
+
+
+def test_a_view_that_cannot_be_read_in_full_still_opens(store):
+    token = store.create("Llama", snapshot(), [ADA])
+    view = '{"node": "add", "plot_range": [0.5, null], "dropped_since": 1, "open_groups": ["a"]}'
+    with store.database.transaction(write=True) as connection:
+        connection.execute(text("UPDATE revisions SET view = :view"), {"view": view})
+    assert store.review(token).revisions[0].view == ViewState(node="add", open_groups=("a",))
 
 
 def test_a_full_disk_is_named_and_spoils_nothing(tmp_path):

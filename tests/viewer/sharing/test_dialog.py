@@ -1,0 +1,37 @@
+from streamlit.testing.v1 import AppTest
+
+from fxlens.model import Bundle
+from fxlens.settings import Settings
+from tests.viewer.sharing.graphs import SOURCE, chain
+from viewer.document import Document
+from viewer.page.session import Session
+from viewer.view_state import ViewState
+
+
+def page():
+    from viewer.page.session import current
+    from viewer.sharing.page import share_button
+
+    share_button(current().context())
+
+
+def press(app, label):
+    next(button for button in app.button if button.label == label).click().run()
+    assert not app.exception
+
+
+def test_the_dialog_leaves_out_the_source_and_says_what_the_link_lacks(tmp_path, monkeypatch):
+    monkeypatch.setenv("FXLENS_DATA_DIR", str(tmp_path))
+    bundle, facts = Bundle([chain(shape=("s0",))]), f"rank = 0  # {SOURCE.code}"
+    session = Session(Document.analysed(bundle, Settings(declare=facts)), ViewState(search="source:secret"))
+    app = AppTest.from_function(page, default_timeout=90)
+    app.session_state["session"] = session
+    press(app.run(), "Share")
+    app.checkbox[0].check()
+    press(app, "Create link")
+    assert "Source lines were left out" in app.caption[0].value
+    assert b"secret" not in (tmp_path / "shares.db").read_bytes()
+    assert not any("lacks your changes" in warning.value for warning in app.warning)
+
+    session.document = Document.analysed(bundle, Settings(dims={"s0": 2}, declare=facts))
+    assert any("lacks your changes" in warning.value for warning in app.run().warning)
