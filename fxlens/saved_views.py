@@ -24,6 +24,7 @@ def _linked(forward: Graph, backward: Graph) -> Graph:
     saved = [
         node for node in backward.nodes if node.role == "saved" and node.outputs and node.outputs[0].shape is not None
     ]
+    saved = [node for node in saved if not node.name.startswith("rng_state_output")]  # The one kind that is renamed.
     if not saved or not forward.nodes or any(node.outputs[0].storage for node in saved):
         return backward
     values, returned = forward.index.values, set(references(forward.nodes[-1].args))
@@ -67,10 +68,10 @@ def _bases(forward: Graph) -> dict[str, Node]:
 
 def _viewed(node: Node, graph: Graph) -> str | None:
     item = 0
-    if node.target == "operator.getitem" and node.reads and type(node.args[-1]) is int:
+    if node.target == "operator.getitem" and node.reads and node.args and isinstance(key := node.args[-1], int):
         if (at := graph.index.producer.get(node.reads[0].value)) is None:
             return None
-        node, item = graph.nodes[at], node.args[-1]
+        node, item = graph.nodes[at], key
     effect = effects(node)
     # AOTAutograd leaves no reshape. Those in its graphs are views that Inductor has renamed.
     return effect.alias_of(item) if effect and effect.condition in (None, "viewable") else None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._pytree import tree_map_only
 
 from fxlens.inference.allowed import Function, NotInferred
@@ -54,6 +55,12 @@ def _flex_attention(query: torch.Tensor, _: Any, value: torch.Tensor, *__: Any) 
     return output, query.new_empty(rows, dtype=torch.float32), query.new_empty(rows, dtype=torch.float32)
 
 
+def _rng_state() -> torch.Tensor:
+    with unset_fake_temporarily():
+        size = torch.get_rng_state().shape
+    return torch.empty(size, dtype=torch.uint8)
+
+
 def _autograd_function(forward: Function, _: Any, *args: Any, **settings: Any) -> Any:
     """Older releases pass a context first, and say so by naming `args_tensor_mask`."""
     return (forward(None, *args) if "args_tensor_mask" in settings else forward(*args))[0]
@@ -67,6 +74,8 @@ HIGHER_ORDER: dict[str, Callable[..., Any]] = {
     "associative_scan": lambda _, scanned, *__: _fresh(scanned),
     "flex_attention": _flex_attention,
     "autograd_function_apply": _autograd_function,
+    "run_and_save_rng_state": lambda op, *args, **kwargs: (_rng_state(), op(*args, **kwargs)),
+    "run_with_rng_state": lambda _, op, *args, **kwargs: op(*args, **kwargs),
     "wrap_with_autocast": _with_autocast,
     **dict.fromkeys(
         ("wrap", "tag_activation_checkpoint", "wrap_activation_checkpoint"), lambda body, *args, **_: body(*args)

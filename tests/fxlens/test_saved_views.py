@@ -42,6 +42,12 @@ def test_saved_views_count_with_the_storage_that_they_keep_alive():
     assert bytes_at_start(texts[1]) != held
 
 
+def test_a_saved_random_state_has_another_name_in_the_backward_graph():
+    (forward, backward), held = traced(step, *(torch.randn(rows, 64, requires_grad=True) for rows in (32, 16)))
+    backward = backward.replace("(self, ", '(self, rng_state_output_0: "u8[16][1]", ')
+    assert bytes_at_start(forward, backward) == held + 16
+
+
 def test_another_models_forward_graph_changes_nothing():
     x, weight = torch.randn(32, 64, requires_grad=True), torch.randn(16, 64, requires_grad=True)
     (_, backward), _ = traced(step, x, weight)

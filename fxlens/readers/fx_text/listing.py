@@ -91,5 +91,6 @@ def _argument(text: str, depth: int = 0) -> Arg:
         value = parse(text) if _REPR.fullmatch(text) else word(text)
     except NotUnderstood:
         return text
-    is_dotted_string = isinstance(value, Name) and "." in text and not text.startswith("torch.")
+    # An operator has two dots, as in aten.mm.default.
+    is_dotted_string = isinstance(value, Name) and text.count(".") == 1 and not text.startswith("torch.")
     return text if isinstance(value, Ref) or is_dotted_string else value

@@ -1,10 +1,13 @@
 """Higher-order ops, collectives and Inductor's own ops, against what PyTorch itself makes of them."""
 
+import operator
+
 import pytest
 import torch
 import torch.distributed._functional_collectives
 from torch._higher_order_ops import scan
 from torch._higher_order_ops.map import map as map_rows
+from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
 from fxlens.inference import with_input_shapes
@@ -74,3 +77,17 @@ def test_a_collective_gets_the_shape_of_its_meta_kernel(op, args):
     assert value_facts(values["done"], {}) == tensor_facts(wanted[0] if is_list else wanted)
     assert values["done"].storage == values["sent"].storage
     assert (values["sent"].storage == "x") == op.endswith("_")
+
+
+@pytest.mark.parametrize("printer", [lambda gm: gm.code, lambda gm: str(gm.graph)])
+def test_a_random_op_that_checkpointing_runs_twice(printer):
+    graph, dropout = torch.fx.Graph(), torch.ops.aten.native_dropout.default
+    x = graph.placeholder("x")
+    first = graph.call_function(run_and_save_rng_state, (dropout, x, 0.5, True))
+    state = graph.call_function(operator.getitem, (first, 0))
+    again = graph.call_function(run_with_rng_state, (state, dropout, x, 0.5, True))
+    graph.output((state, graph.call_function(operator.getitem, (again, 1))))
+    gm = torch.fx.GraphModule({}, graph)
+    values = inferred(read(printer(gm)), "f32[3,5]").index.values
+    found = [value_facts(values[name], {}) for name in ("getitem", "getitem_1")]
+    assert found == [tensor_facts(result) for result in gm(torch.ones(3, 5))]
