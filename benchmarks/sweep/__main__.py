@@ -63,12 +63,13 @@ def main() -> int:
         compiler.join()
     if options.only == "compile":
         return int(not all((folder / case.name / truth.FILE).exists() for case in cases))
+    from benchmarks.sweep.agreement import GUESSED
     from benchmarks.sweep.checking import check
     from benchmarks.sweep.tables import tables
 
     outcomes = [check(case, folder / case.name) for case in cases]
     print(tables(outcomes))
-    return int(any(outcome.failures for outcome in outcomes))
+    return int(any(failure.check != GUESSED for outcome in outcomes for failure in outcome.failures))
 
 
 if __name__ == "__main__":

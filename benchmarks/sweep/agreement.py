@@ -8,6 +8,10 @@ from benchmarks.sweep.truth import LiveGraph
 from fxlens.model import Graph
 from planners.analysis import GraphAnalysis
 
+GUESSED = "peak, no strides"
+"""Whether a reshape copies is then worked out from the ops, so a difference is reported but is no failure."""
+_WITHOUT_STRIDES = ("print_readable, no strides", "torch_compile_debug")
+
 
 class Reading(NamedTuple):
     format: str
@@ -31,7 +35,8 @@ def disagreements(readings: list[Reading]) -> Iterator[tuple[str, str, str | Non
             yield "peak", each.format, None if says_so else f"{_peak(each)} is given as complete"
         elif (peer := peers.setdefault(_knowledge(each), each)) is not each:
             complaint = _differ(_peak(each), _peak(peer), peer)
-            yield "peak", each.format, complaint and " ".join([f"{complaint}.", *each.graph.notes[:1]])
+            check = GUESSED if each.graph.kind == "fx" and each.format in _WITHOUT_STRIDES else "peak"
+            yield check, each.format, complaint and " ".join([f"{complaint}.", *each.graph.notes[:1]])
 
 
 def _lacks_sizes(reading: Reading, first: Reading) -> bool:

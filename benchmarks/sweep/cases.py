@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 RANKS = 2
+_SLOW_WITH_SYMBOLS = ("whisper", "resnet", "squeezenet", "densenet", "swin")
 
 
 class Case(NamedTuple):
@@ -15,6 +16,11 @@ class Case(NamedTuple):
     def name(self) -> str:
         return "-".join((self.model, *self.words))
 
+    @property
+    def is_all_symbolic(self) -> bool:
+        """`dynamic=True`. It is slow to compile, so other dynamic runs mark only the batch and the length."""
+        return {"inference", "dynamic"} <= set(self.words) and self.model not in _SLOW_WITH_SYMBOLS
+
 
 _RUNS = {
     "llama": ("training static checkpointed parallel", "inference dynamic"),
@@ -23,7 +29,7 @@ _RUNS = {
     "qwen3": ("training static parallel", "inference dynamic"),
     "gemma2": ("training static checkpointed", "inference static parallel"),
     "gpt_neox": ("training dynamic checkpointed", "inference static"),
-    "phi": ("training dynamic parallel", "inference static"),
+    "phi": ("training static", "inference static"),
     "mixtral": ("training static", "inference dynamic"),
     "olmoe": ("training dynamic", "inference static parallel"),
     "t5": ("training static", "inference dynamic"),
@@ -37,6 +43,7 @@ _RUNS = {
     "vit": ("training dynamic checkpointed parallel", "inference static"),
     "swin": ("training static", "inference dynamic"),
     "convnext": ("training static checkpointed", "inference dynamic"),
-    "mlp_mixer": ("training dynamic", "inference static"),
+    # PyTorch 2.13 cannot trace the backward pass of a parallel language model with a symbolic length.
+    "mlp_mixer": ("training dynamic parallel", "inference static"),
 }
 CASES = [Case(model, tuple(run.split())) for model, runs in _RUNS.items() for run in runs]

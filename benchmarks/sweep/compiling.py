@@ -101,16 +101,15 @@ def _log_to(folder: Path) -> None:
 
 
 def _step(case: Case, specimen: zoo.Specimen, recorder: Recorder) -> None:
-    """Dynamic inference makes every size symbolic. For training that is slow, so only those that would vary are."""
-    is_dynamic = "dynamic" in case.words
-    if "inference" in case.words:
-        with torch.no_grad():
-            torch.compile(specimen.model, backend=recorder.backend, fullgraph=True, dynamic=is_dynamic)(
-                **_unlabelled(specimen)
-            )
-        return
-    for name, dims in varying_dims(specimen).items() if is_dynamic else ():
+    for name, dims in varying_dims(specimen).items() if "dynamic" in case.words and not case.is_all_symbolic else ():
         torch._dynamo.maybe_mark_dynamic(specimen.inputs[name], dims)
+    if "inference" in case.words:
+        model = torch.compile(
+            specimen.model, backend=recorder.backend, fullgraph=True, dynamic=case.is_all_symbolic or None
+        )
+        with torch.no_grad():
+            model(**_unlabelled(specimen))
+        return
     step = torch.compile(specimen.loss, backend=recorder.backend, fullgraph=True)
     if not {"parallel", "checkpointed"} <= set(case.words):
         step(specimen.inputs).backward()

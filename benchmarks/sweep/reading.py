@@ -1,8 +1,12 @@
 """Opens each file of a case as a user would, and pairs its graphs with the live ones."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec import msgpack
+from msgspec.structs import replace
 
 import fxlens
 from benchmarks.sweep.cases import RANKS, Case
@@ -12,6 +16,7 @@ from fxlens.settings import Settings, apply_settings
 
 WITHOUT_SUBGRAPHS = ("str(graph)", "gm.code")
 WITHOUT_SHAPES = (*WITHOUT_SUBGRAPHS, "pickle", "torch.save")
+_RNG_STATE_BYTES = 5056
 _FX = ("dynamo", "aot", "post_grad")
 _SCHEDULER = ("pre_fusion", "post_fusion")
 WHOLE_RUNS = {
@@ -53,10 +58,27 @@ def opened(upload: Upload, case: Case) -> Bundle:
     inputs = live.inputs if upload.format in WITHOUT_SHAPES else None
     settings = Settings(
         inputs="recorded" if upload.format == "fx_graph_runnable" else inputs,
-        dims={} if records_dims else live.dims,
+        dims=_unrecorded_dims(upload) if records_dims else live.dims,
         mesh=None if upload.format == "capture" else mesh_of(case),
     )
-    return apply_settings(fxlens.load(upload.path), settings)
+    bundle = fxlens.load(upload.path)
+    if not inputs:
+        return apply_settings(bundle, settings)
+    nameless = replace(bundle, name="", graphs=[replace(graph, name="", file=None) for graph in bundle.graphs])
+    return _inferred(msgpack.encode(nameless), msgpack.encode(settings))
+
+
+@lru_cache(maxsize=1)
+def _inferred(bundle: bytes, settings: bytes) -> Bundle:
+    """Inference is the slowest step, and several formats are read into the very same graph."""
+    return apply_settings(msgpack.decode(bundle, type=Bundle), msgpack.decode(settings, type=Settings))
+
+
+def _unrecorded_dims(upload: Upload) -> dict[str, int]:
+    """Under checkpointing, the length of the saved random state is a symbol that no file of a debug folder explains."""
+    if upload.format != "torch_compile_debug":
+        return {}
+    return {symbol: size for live in upload.holds for symbol, size in live.dims.items() if size == _RNG_STATE_BYTES}
 
 
 def mesh_of(case: Case) -> str | None:

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
+from benchmarks.sweep.agreement import GUESSED
 from benchmarks.sweep.checking import Failure, Outcome
 
-_CHECKS = ("opens", "healthy", "nodes", "findings", "peak", "faults")
+_CHECKS = ("opens", "healthy", "nodes", "findings", "peak", GUESSED, "faults")
 
 
 def tables(outcomes: list[Outcome]) -> str:
