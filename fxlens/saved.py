@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from fxlens.model import Dim, Graph
+from fxlens.model.scheduler import is_simulated
 from fxlens.model.wrapper import WrapperStep
 from fxlens.sizes import ITEM_BYTES, evaluate, symbols
 
@@ -17,7 +18,10 @@ _NOT_SAVED = ("tangents_", "bwd_rng_state")
 def training_pairs(graphs: Sequence[Graph]) -> list[tuple[int, int]]:
     """The positions of each forward graph and its backward graph, at the same stage."""
     waiting: dict[object, list[int]] = {}
-    keys = [(graph.kind, graph.stage, graph.rank, graph.compile_id, graph.after_pass) for graph in graphs]
+    keys = [
+        (graph.kind, graph.stage, graph.rank, graph.compile_id, graph.after_pass, is_simulated(graph))
+        for graph in graphs
+    ]
     for at, graph in enumerate(graphs):
         if graph.phase == "forward":
             waiting.setdefault(keys[at], []).append(at)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 if TYPE_CHECKING:
-    from fxlens.model.graph import Value
+    from fxlens.model.graph import Graph, Value
 
 
 class BufferFacts(Struct, omit_defaults=True, gc=False):
@@ -44,3 +44,10 @@ def first_names(values: Iterable[Value]) -> dict[str, str]:
             name = earlier[name]
         first.update(dict.fromkeys(chain, first.get(name, name)))
     return first
+
+
+def is_simulated(graph: Graph) -> bool:
+    """Whether it comes from the memory simulator's JSON, which holds Inductor's own sizes and no layouts."""
+    return any(
+        value.buffer and value.buffer.alloc_bytes is not None for node in graph.nodes[:8] for value in node.outputs
+    )

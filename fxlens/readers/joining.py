@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from fxlens.errors import Unreadable
 from fxlens.model import Graph, Value, ValueKind
+from fxlens.model.scheduler import is_simulated
 from fxlens.model.wrapper import WrapperStep
 from fxlens.readers import origins, wrapper
 from fxlens.readers.pieces import Compile, GeneratedCode, Hints, Part, Provenance
@@ -63,7 +64,7 @@ class _Joiner:
     def _is_one_frame(self) -> bool:
         """Whether the graphs share their symbols: they have one compile id, or are the stages of one graph."""
         kinds = [
-            (graph.stage, _is_simulated(graph), "runnable" in (graph.file or "")) for graph in self._graphs.values()
+            (graph.stage, is_simulated(graph), "runnable" in (graph.file or "")) for graph in self._graphs.values()
         ]
         staged = len(kinds) == 1 or all(stage for stage, *_ in kinds)
         return self._compile.id is not None or (staged and len(set(kinds)) == len(kinds))
@@ -120,12 +121,12 @@ class _Joiner:
         if not fitting:
             self._notes.append(f"{code.file}: the generated code is left out, as it fits no scheduler graph beside it.")
             return
-        stages = {(graph.stage, _is_simulated(graph)): (near, graph) for near, graph in reversed(fitting)}
+        stages = {(graph.stage, is_simulated(graph)): (near, graph) for near, graph in reversed(fitting)}
         related = [graph for _, graph in stages.values()]
         for near, graph in stages.values():
             _take_wrapper_inputs(graph, read.wrapper)
             # The simulator's JSON is written before the last reordering, which the code follows.
-            if graph.stage != "pre_fusion" and not _is_simulated(graph) and not graph.wrapper:
+            if graph.stage != "pre_fusion" and not is_simulated(graph) and not graph.wrapper:
                 graph.wrapper = read.wrapper
             origins.set_origins(graph, code.text, self._provenance(at))
             if lowered := self._lowered_from.get(near):
@@ -155,12 +156,6 @@ def _placeholders(graph: Graph) -> dict[str, Value]:
 
 def _is_constant(value: Value) -> bool:
     return value.buffer is not None and value.buffer.type == "ConstantBuffer"
-
-
-def _is_simulated(graph: Graph) -> bool:
-    return any(
-        value.buffer and value.buffer.alloc_bytes is not None for node in graph.nodes[:8] for value in node.outputs
-    )
 
 
 def _agree(first: Value | WrapperStep, second: Value) -> bool:

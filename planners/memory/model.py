@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from fxlens.collector import collector_paused
 from fxlens.model import Graph
+from fxlens.model.scheduler import is_simulated
 from planners.memory.compiled.buffers import buffer_plan
 from planners.memory.compiled.predict import predict
 from planners.memory.compiled.replay import fits, replay
@@ -62,8 +63,7 @@ def profile_or_reason(graph: Graph) -> tuple[MemoryProfile | None, str]:
 
 def _compiled_ledger(graph: Graph, estimate: InductorEstimate) -> Ledger:
     ledger = Ledger(Sizer(graph))
-    first = next((value for node in graph.nodes for value in node.outputs), None)
-    if first and first.buffer and first.buffer.alloc_bytes is not None:
+    if is_simulated(graph):
         ledger.basis, ledger.blocks = "inductor", estimate.blocks
         ledger.notes.append("This file holds only Inductor's own sizes, so the curve is Inductor's estimate.")
         return ledger

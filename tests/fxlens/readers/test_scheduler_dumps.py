@@ -2,11 +2,13 @@ import json
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from fxlens.errors import Unreadable
 from fxlens.model import Edge, EdgeKind, ValueKind
 from fxlens.readers import read_sources, scheduler_ir, simulator
 from fxlens.readers.source import Source
+from fxlens.saved import training_pairs
 from planners.memory.inductor import inductor_estimate
 
 DATA = Path(__file__).with_name("scheduler_data")
@@ -182,3 +184,9 @@ def test_a_dump_that_names_no_stage_still_gets_one_with_a_note():
     assert alone.stage == "post_fusion" and "taken for post_fusion" in alone.notes[0]
     both = read_sources([unfused, Source.from_text("b.txt", SELF_LOOP)]).graphs
     assert [graph.stage for graph in both] == ["pre_fusion", "post_fusion"]
+
+
+def test_a_backward_dump_pairs_with_the_forward_dump_and_not_with_its_simulator_json():
+    (simulated,) = simulator.read(Source.from_text("s.json", (DATA / "mutation" / "simulator.json").read_text()))
+    graphs = [replace(graph, phase=phase) for phase in ("forward", "backward") for graph in (read(MUTATION), simulated)]
+    assert training_pairs(graphs) == [(0, 2), (1, 3)]
