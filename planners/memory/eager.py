@@ -55,6 +55,11 @@ def eager_ledger(graph: Graph, is_body: bool = False) -> Ledger:
         elif node.target in communicating:
             block.category = "communication"
         ledger.blocks.append(block)
+    if frees_inputs and any(b.category == "saved" and found.owners[b.name][1].storage is None for b in ledger.blocks):
+        ledger.notes.append(
+            "Each saved tensor counts with a storage of its own, though it may be a view of a weight or of another. "
+            "Add the forward graph of the same stage to tell."
+        )
     _add_module_tensors(graph, ledger)
     if graph.subgraphs:
         _add_bodies(graph, ledger)
