@@ -2,7 +2,7 @@
 
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle
-from viewer.report.wording import graph_labels, printable, some
+from viewer.report.wording import printable, some
 
 
 def chosen_graphs(bundle: Bundle, flag: str, choice: str | None) -> list[int]:
@@ -10,7 +10,7 @@ def chosen_graphs(bundle: Bundle, flag: str, choice: str | None) -> list[int]:
     graphs = list(enumerate(bundle.graphs))
     found = [at for at, graph in graphs if choice in (None, str(at + 1), graph.after_pass or graph.stage)]
     if not found:
-        options = [f"{at + 1}: {label}" for at, label in enumerate(graph_labels(bundle))]
+        options = [f"{at + 1}: {graph.after_pass or graph.stage or graph.name}" for at, graph in graphs]
         raise Unreadable(
             flag, printable(f"no graph has the stage or number {choice!r}. There are {some(options, 20)}.")
         )
