@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from fxlens.capturing.output import destination
@@ -52,5 +53,7 @@ def _check_output(out: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise Unreadable(str(folder), f"the capture needs a folder here: {error.strerror}.") from error
-    if not os.access(folder, os.W_OK):
-        raise Unreadable(str(folder), "the capture cannot be written to this folder.")
+    try:
+        tempfile.TemporaryFile(dir=folder).close()  # Permission bits mislead for root and on network file systems.
+    except OSError as error:
+        raise Unreadable(str(folder), f"the capture cannot be written to this folder: {error.strerror}.") from error

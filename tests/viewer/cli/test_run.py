@@ -86,6 +86,7 @@ def test_under_torchrun_each_rank_writes_a_file(tmp_path):
         (["-o", "out.fxl", "missing.py"], "missing.py: there is no such file"),
         (["-o", "script.py", "script.py"], "would overwrite a script"),
         (["-o", "script.py/out.fxl", "script.py"], "needs a folder"),
+        (["-o", "/proc/out.fxl", "script.py"], "cannot be written"),
     ],
 )
 def test_mistakes_are_refused_before_the_script_runs(tmp_path, monkeypatch, capsys, words, cause):
