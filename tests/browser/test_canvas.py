@@ -53,6 +53,14 @@ def test_search_keys_table_and_reload_share_one_selection(page):
     expect_selected(page, "softmax_2")
 
 
+def test_keys_still_work_after_a_choice_in_the_toolbar(page):
+    page.get_by_label("Colour by").focus()
+    page.get_by_label("Colour by").select_option("bytes")
+    expect(page.locator(".fx-legend")).to_contain_text("KiB")
+    page.keyboard.press("a")
+    expect(page).to_have_url(re.compile("mode=ancestors"))
+
+
 def test_a_group_opens_and_folds_where_it_is(page):
     page.locator(".fx-crumbs button").first.click()
     expect(page.locator(".fx-crumbs button")).to_have_count(1)

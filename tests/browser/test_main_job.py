@@ -49,7 +49,13 @@ def test_from_upload_to_a_link_that_survives_a_restart(browser, tmp_path):
         expect(page.get_by_role("alert")).to_contain_text("cut.pkl")
         assert set(canvas.get_attribute("data-highlighted").split()) == cycle
 
-        upload(page, tmp_path / "transformer.txt")
+        page.get_by_role("button", name="Dismiss").click()
+        expect(page.get_by_role("alert")).to_have_count(0)
+
+        page.get_by_role("button", name="Paste").click()
+        page.get_by_label("Paste a graph").fill((tmp_path / "transformer.txt").read_text())
+        page.get_by_role("button", name="Open the text").click()
+        expect(page.get_by_label("Paste a graph")).to_be_hidden()
         expect(page.locator(".fx-findings")).to_contain_text("Nothing found")
         expect(page.get_by_test_id("node-details")).to_contain_text("the peak")
         peak = canvas.get_attribute("data-selected")
@@ -83,3 +89,6 @@ def test_a_pickle_asks_for_its_input_shapes(browser, tmp_path):
             page.get_by_role("button", name="Apply").click()
             # The linear layer's result and the ReLU's, 8 KiB each.
             expect(answer).to_contain_text("peak 16 KiB" if typed.endswith("]") else "f32[8,4")
+        expect(page).not_to_have_url(re.compile(re.escape(url)))
+        page.reload()
+        expect(page.locator(".fx-summary")).to_contain_text("peak 16 KiB")

@@ -32,7 +32,8 @@ def shorten(text: str, limit: int) -> str:
 
 
 def value_label(value: Value, overlay: Overlay) -> str:
-    return f"{shorten(format_type(value), 30)} {placement_text(value, overlay.placements)[:30]}".strip()
+    described = format_type(value) or ("" if value.scalar is None else f"= {value.scalar}")
+    return f"{shorten(described, 30)} {placement_text(value, overlay.placements)[:30]}".strip()
 
 
 def node_box(graph: Graph, position: int, boxed: Collection[int], colour: str, overlay: Overlay) -> Box:

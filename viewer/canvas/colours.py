@@ -28,6 +28,7 @@ _KINDS = {
     ),
     "copy, index": ("#0e7490", r"clone|copy|contiguous|^to$|cat|stack|index|gather|scatter|pad|convert|device_put"),
 }
+_ATEN_OVERLOAD = re.compile(r"(?:aten|prims)\.\w+\.\w+")
 _OTHER_KIND = "elementwise, other"
 _SIZES = {
     "under 64 KiB": (1 << 16, "#7d8ba1"),
@@ -45,7 +46,7 @@ _FIXED = (
 
 def short_op(node: Node) -> str:
     """`addmm` for `aten.addmm.default`, `linear` for `torch._C._nn.linear`."""
-    if node.op == "call_function":
+    if node.op == "call_function" or (node.op != "call_module" and _ATEN_OVERLOAD.fullmatch(node.target)):
         steps = node.target.split(".")
         has_overload = len(steps) == 3 and steps[0] not in ("torch", "operator", "builtins") and steps[1] != "nn"
         return steps[1] if has_overload else steps[-1]

@@ -17,6 +17,7 @@ _HEADER = (
     'node [shape=box, fixedsize=true, label=""]; edge [dir=none];'
 )
 _ARROW = 6
+_LABEL_LIFT = 3  # Clears the badges on the box below.
 _LOOP = 36
 
 _cached_dot = lru_cache(maxsize=32)(run_dot)
@@ -86,7 +87,8 @@ def _take_coordinates(scene: Scene, drawn: dict[str, Any]) -> None:
             points = [point(text) for text in item["pos"].split(";")[0].split()]
             _route(link, points[::-1] if order[link.source] > order[link.target] else points)
         if "lp" in item:
-            link.label_at = point(item["lp"])
+            x, y = point(item["lp"])
+            link.label_at = (x, y - _LABEL_LIFT)
 
 
 def _route_loop(link: Link, box: Box) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from fxlens.model import Graph
 from planners.findings import Finding
 from planners.memory.profile import MemoryProfile
 from viewer.canvas.scene import Mark
@@ -13,12 +14,19 @@ class Peak:
     position: int
     size: int
     held: Sequence[tuple[int, int]]
-    """The producer's position and the size of each storage alive at the peak."""
+    """The position that each storage alive at the peak is charged to, and its size.
+
+    That is its producer; for an input, such as a saved activation, it is the node that frees it.
+    """
 
     @classmethod
-    def of(cls, profile: MemoryProfile) -> "Peak":
+    def of(cls, graph: Graph, profile: MemoryProfile) -> "Peak":
         at = profile.peak_position
-        held = [(block.first, block.size) for block in profile.blocks if 0 <= block.first <= at <= block.last]
+        held = [
+            (block.last if block.first < 0 or graph.nodes[block.first].op == "placeholder" else block.first, block.size)
+            for block in profile.blocks
+            if block.first <= at <= block.last
+        ]
         return cls(at, profile.peak_bytes, held)
 
 

@@ -123,7 +123,9 @@ def _provenance(context: Context, node: Node) -> Iterator[tuple[str, list[Tree]]
     related = [] if view.subgraph else counterparts(bundle, view.graph, node.name)
     for position, names in related[:6]:
         links = capped((node_link(name, graph=position) for name in names), len(names), 6)
-        yield graph_title(bundle, position).rpartition(" · ")[2], [tag("div.links", *links)]
+        stage, phase = graph_title(bundle, position).rpartition(" · ")[2], bundle.graphs[position].phase
+        is_other_phase = phase and phase not in (context.outer_graph.phase, stage)
+        yield stage, [tag("div.links", tag("span.soft", f"{phase}:") if is_other_phase else None, *links)]
     if not related:
         yield "from FX", [shorten(", ".join(node.origins), 300)]
 

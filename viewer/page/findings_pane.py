@@ -33,6 +33,7 @@ def draw_findings_pane(context: Context, complete: bool) -> None:
 
 def _row(context: Context, key: str, finding: Finding, expected: bool) -> Tree:
     where = ", ".join(finding.nodes) if len(finding.nodes) < 3 else count(len(finding.nodes), "node")
+    where += f" in {finding.subgraph[-1]}" if finding.subgraph else ""
     return tag(
         "button.finding",
         tag(f"b.{finding.severity}", f"{SIGNS[finding.severity]} {finding.rule}"),
@@ -53,10 +54,17 @@ def _coverage(context: Context) -> list[Tree]:
         faults = any(finding.severity is not Severity.INFO for finding in context.findings.values())
         lead = "Checked" if faults else "✓ Nothing found by"
         rows.append(tag("p.soft" if faults else "p.clean", f"{lead}: {', '.join(checked)}"))
-    return rows + [
-        tag("details.unchecked", tag("summary", f"Not checked: {name}"), *(tag("p", text) for text in texts))
-        for name, texts in reasons.items()
-    ]
+    for name, texts in reasons.items():
+        extent = "Partly" if _got_somewhere(context, name) else "Not"
+        summary = tag("summary", f"{extent} checked: {name}")
+        rows.append(tag("details.unchecked", summary, *(tag("p", text) for text in texts)))
+    return rows
+
+
+def _got_somewhere(context: Context, pass_name: str) -> bool:
+    """The sharding pass has figures even for a graph without placements."""
+    figures = context.analysis.figures.get(pass_name)
+    return figures is not None and bool(getattr(figures, "checked_ops", True))
 
 
 def _elsewhere(context: Context) -> list[Tree]:

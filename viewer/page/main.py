@@ -47,7 +47,9 @@ def _draw(session: Session) -> None:
         _await_progress(session, status)
     session.catch_up()
     if session.error:
-        status.error(plain(session.error))
+        with status.container(horizontal=True, vertical_alignment="center", wrap=False):
+            st.error(plain(session.error))
+            st.button("Dismiss", key="dismiss_error", on_click=setattr, args=(session, "error", None))
     if session.document:
         _draw_dashboard(session)
     else:

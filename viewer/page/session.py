@@ -8,8 +8,9 @@ import streamlit as st
 from fxlens.settings import Settings
 from planners.findings import Severity
 from viewer.document import Document
-from viewer.opening import Opening
+from viewer.opening import Opening, publish
 from viewer.page.context import Context
+from viewer.server import is_team_server
 from viewer.view_state import ViewState
 
 
@@ -78,10 +79,13 @@ class Session:
         if opening.document and not pending.shown:
             automatic = _chooses_nothing(pending.view)
             self.address, pending.shown = pending.address, True
+            if pending.same_upload and self.address.keys() & {"open", "sample"} and not is_team_server():
+                self.address = {"open": publish(opening)}  # So that a reload keeps what was typed in.
             self.show(opening.document, pending.view, pending.same_upload)
             pending.chosen = self._selection() if automatic else ()
         elif opening.document and pending.chosen == self._selection():
-            self.show(opening.document, ViewState(panel=self.view.panel))
+            kept = ViewState(panel=self.view.panel, colour=self.view.colour, options=self.view.options)
+            self.show(opening.document, kept, pending.same_upload)
             pending.chosen = self._selection()
         if finished:
             self.pending, self.error = None, opening.error and str(opening.error)

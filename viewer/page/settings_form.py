@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from fxlens.inference import RECORDED, can_infer_without_inputs, missing_inputs
 from fxlens.model import Graph
-from fxlens.sizes import symbols
+from fxlens.sizes import format_type, symbols
 from viewer.canvas.boxes import shorten
 from viewer.page.context import Context
 from viewer.text import count, plain
@@ -20,7 +20,7 @@ def needs_sizes(context: Context) -> bool:
         return False
     graph = context.outer_graph
     return bool(
-        context.cached("missing inputs", lambda: missing_inputs(graph)) or _symbols(context) - graph.dims.keys()
+        context.cached("missing inputs", lambda: missing_inputs(graph)) or _symbols(context).keys() - graph.dims.keys()
     )
 
 
@@ -55,16 +55,24 @@ def draw_settings_form(context: Context, key: str, only_missing: bool = False) -
             label = f"Shapes of the {count(len(inputs), 'input')}, in order: {shorten(', '.join(inputs), 160)}"
             st.text_input(plain(label), settings.inputs or "", key=f"{prefix}_inputs", placeholder="f32[8,32], i64[8]")
         for name in names:
-            st.number_input(plain(name), 0, 2**40, graph.dims.get(name), key=f"{prefix}_dim_{name}", step=1)
+            label = plain(f"{name}, as in {shorten(_symbols(context)[name], 60)}")
+            st.number_input(label, 0, 2**40, graph.dims.get(name), key=f"{prefix}_dim_{name}", step=1)
         if not only_missing:
             st.text_input("Device mesh", settings.mesh or "", key=f"{prefix}_mesh", placeholder="dp=2,tp=4")
         st.form_submit_button("Apply", on_click=submit, type="primary")
 
 
-def _symbols(context: Context) -> set[str]:
+def _symbols(context: Context) -> dict[str, str]:
     return context.cached("symbols", lambda: _symbols_of(context.outer_graph))
 
 
-def _symbols_of(graph: Graph) -> set[str]:
-    shapes = {part.shape for value in graph.index.values.values() for part in (value, *value.items)}
-    return {name for shape in shapes if shape for size in shape for name in symbols(size)}
+def _symbols_of(graph: Graph) -> dict[str, str]:
+    """Each symbol with the first value whose shape has it, since `s27` alone tells nobody which size is meant."""
+    first = {part.shape: part for value in reversed(graph.index.values.values()) for part in (value, *value.items)}
+    ordered = sorted(first.values(), key=lambda value: graph.index.producer.get(value.name, -1), reverse=True)
+    return {
+        name: f"{value.name} {format_type(value)}"
+        for value in ordered
+        for size in value.shape or ()
+        for name in symbols(size)
+    }

@@ -41,5 +41,6 @@ def draw_other_ways(session: Session) -> None:
 def _open(session: Session, files: Sequence[tuple[str, BinaryIO]]) -> None:
     started = Opening.of_streams(files)
     session.uploads += 1
+    st.session_state["paste_menu"] = False
     # On a team server, only a share lets an upload outlive its tab.
     session.begin(Pending(started, {} if is_team_server() else {"open": opening.publish(started)}))

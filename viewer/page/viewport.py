@@ -19,6 +19,7 @@ DEEPEST = 8
 _MOST_BOXES = 220
 _SHOWN_WHOLE = 120
 _FEWEST_OPENING_BOXES = 4
+_LARGEST_OPENING_SHARE = 0.8
 
 _Result = TypeVar("_Result")
 
@@ -79,7 +80,7 @@ class Viewport:
             marks=self._marks,
             fade_others=view.mode == "focus" and view.anchor is None and view.colour == "kind",
             comments=comments,
-            peak=self._cached("peak", lambda: Peak.of(memory)) if memory else None,
+            peak=self._cached("peak", lambda: Peak.of(self._graph, memory)) if memory else None,
             placements=context.placements,
             colouring=view.colour,
         )
@@ -157,12 +158,13 @@ class Viewport:
     def _opening_groups(self) -> Iterator[str]:
         """A small graph opens whole. A large one opens until there is something to see."""
         root = self._picture.folding.root
-        whole = self._view.mode == "overview" and root.stop <= _SHOWN_WHOLE
+        whole = root.stop <= _SHOWN_WHOLE
         parts = list(root.parts)
-        while (groups := [part for part in parts if isinstance(part, Group)]) and (
-            whole or (len(parts) < _FEWEST_OPENING_BOXES and self._view.mode == "overview")
-        ):
+        while self._view.mode == "overview" and (groups := [part for part in parts if isinstance(part, Group)]):
             largest = max(groups, key=lambda group: group.stop - group.start)
+            hides_all = largest.kind != "stack" and largest.stop - largest.start > _LARGEST_OPENING_SHARE * root.stop
+            if not (whole or hides_all or len(parts) < _FEWEST_OPENING_BOXES):
+                break
             parts.remove(largest)
             parts += largest.parts
             yield largest.id

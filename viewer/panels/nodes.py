@@ -16,7 +16,7 @@ _COLUMNS: dict[str, _Cell] = {
     "#": lambda context, graph, node: graph.index.position[node.name] + 1,
     "Name": lambda context, graph, node: node.name,
     "Op": lambda context, graph, node: node.target if node.op.startswith("call") else node.target or node.op,
-    "Type": lambda context, graph, node: ", ".join(map(format_type, node.outputs[:3])),
+    "Type": lambda context, graph, node: _types(node),
     "Bytes": lambda context, graph, node: node_bytes(graph, node),
     "Placement": lambda context, graph, node: "".join(placement_text(v, context.placements) for v in node.outputs[:1]),
     "Module": lambda context, graph, node: node.module,
@@ -39,6 +39,11 @@ def draw(context: Context) -> None:
     heads = [_head(name, column, descending) for name in _COLUMNS]
     table = tag("table", tag("thead", tag("tr", *heads)), tag("tbody", *(_row(context, at) for at in page)))
     draw_tree(context, tag("div.fx-listing", tag("div.scroll", table), pager), "nodes_table")
+
+
+def _types(node: Node) -> str:
+    parts = [part for value in node.outputs[:3] for part in value.items or [value]]
+    return ", ".join(filter(None, map(format_type, parts[:3])))
 
 
 def _sorted(context: Context, column: str, descending: bool) -> Sequence[int]:

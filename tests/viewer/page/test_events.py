@@ -1,10 +1,17 @@
 import pytest
+from msgspec.structs import replace
 
-from fxlens.model import Bundle
+import fxlens
+import samples
+from fxlens.model import Bundle, Edge, Node, Value
+from planners.findings import NotChecked
 from tests.viewer.graphs import LAYERS, chain, decoder
+from viewer.canvas.colours import colour_label
+from viewer.canvas.overlay import Peak
 from viewer.document import Document
 from viewer.page.context import Context
 from viewer.page.events import handle
+from viewer.page.findings_pane import _coverage
 from viewer.page.viewport import Viewport
 from viewer.view_state import ViewState
 
@@ -86,3 +93,40 @@ def test_depth_and_path():
 def test_an_event_that_makes_no_sense_changes_no_picture(event):
     context = opened(chain(300))
     assert boxes_after(context) == boxes_after(context, event)
+
+
+def training_step():
+    return fxlens.load(next(sample.path for sample in samples.catalogue() if sample.key == "transformer")).graphs
+
+
+def test_all_of_the_peak_is_charged_to_ops_also_in_a_backward():
+    for graph in training_step():
+        profile = opened(graph).analysis.memory
+        held = Peak.of(graph, profile).held
+        assert sum(size for at, size in held if graph.nodes[at].op != "placeholder") == profile.peak_bytes
+
+
+def test_a_module_that_holds_nearly_everything_starts_open():
+    graph = decoder()
+    for node in graph.nodes:
+        node.module = f"model.{node.module or 'rest'}"
+    tail = [
+        Node(f"loss{at}", "call_function", "aten.neg.default", reads=[Edge("softmax")], outputs=[Value(f"loss{at}")])
+        for at in range(5)
+    ]
+    context = opened(replace(graph, nodes=[*graph.nodes, *tail]))
+    context.select_node("loss0")
+    assert any(box.stacked for box in boxes_after(context))
+
+
+def test_a_fallback_kernel_is_coloured_by_its_op_and_not_its_overload():
+    kernel = Node("op0", "FallbackKernel", "aten._scaled_dot_product_flash_attention_for_cpu.default")
+    assert colour_label("kind", chain(1), kernel, {}) == "attention"
+
+
+def test_a_pass_that_found_a_fault_is_not_called_unchecked():
+    assert "Not checked: sharding" in str(_coverage(opened(chain(3))))
+    plan = fxlens.load(next(sample.path for sample in samples.catalogue() if sample.key == "wrong_cluster"))
+    context = opened(plan.graphs[0])
+    context.analysis.not_checked.append(NotChecked("sharding", "One op has no strategy."))
+    assert "Partly checked: sharding" in str(_coverage(context))

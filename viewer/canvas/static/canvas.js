@@ -66,6 +66,8 @@ class GraphCanvas {
     const sameSubject = previous.subject === this.subject;
     const anchor = [this.toggled, this.selectedId, previous.selectedId].find((id) => this.items.has(id) && previous.items?.has(id));
     const view = { position: this.network.getViewPosition(), scale: this.network.getScale() };
+    // The graph picker keeps the focus after a choice, and would swallow the shortcuts.
+    if (!sameSubject && document.activeElement?.matches(".st-key-header [role=combobox]")) document.activeElement.blur();
     if (moved) this.load();
     if (!sameSubject || (moved && !anchor)) this.open(sameSubject ? view.scale : undefined);
     else {
@@ -209,7 +211,10 @@ class GraphCanvas {
   }
 
   maximise() {
-    this.root.classList.toggle("fx-maximised");
+    const [{ x, y }, scale] = [this.network.getViewPosition(), this.network.getScale()];
+    if (!this.root.classList.toggle("fx-maximised")) return;
+    this.network.setSize("100%", "100%");
+    this.centre({ x, y, width: 0, height: 0 }, scale);
   }
 
   async save(format) {
@@ -229,7 +234,8 @@ class GraphCanvas {
   listenForKeys() {
     const listener = (event) => {
       if (!this.root.isConnected) return window.removeEventListener("keydown", listener, true);
-      const typing = event.composedPath()[0].closest?.("input, textarea, select, [contenteditable], [role=dialog]");
+      // The toolbar's menus keep the focus after a choice, so they must not count as typing.
+      const typing = event.composedPath()[0].closest?.("input, textarea, select:not(.fx-toolbar *), [contenteditable], [role=dialog]");
       if (event.key === "Escape") {
         this.root.classList.remove("fx-maximised");
         this.help.hidden = true;

@@ -18,7 +18,10 @@ class Toolbar {
       title: "Text or a regular expression. Narrow it with name: op: module: shape: dtype: placement: device: source:",
       onkeydown: (event) => {
         if (event.key === "Enter") this.step(event.shiftKey ? -1 : 1);
-        if (event.key === "Escape") this.search.blur();
+        if (event.key === "Escape") {
+          event.preventDefault(); // The browser would empty the box, and n and p would have no hits.
+          this.search.blur();
+        }
       },
       oninput: () => this.search.value || this.step(1),
     });
