@@ -37,20 +37,20 @@ class Scope:
         return "" if at is None else self.timeline.node(at).name
 
 
-def current_scope(context: Context) -> Scope:
+def current_scope(context: Context, step_by_default: bool = False) -> Scope:
     """The open graph must have a profile."""
     pair = _training_pair(context)
-    graphs = pair if pair and context.view.options.get(_STEP) else (context.view.graph,)
+    graphs = pair if pair and _shows_step(context, step_by_default) else (context.view.graph,)
     return Scope(context, context.document.cached(("timeline", graphs), lambda: _timeline(context, graphs)), graphs)
 
 
-def draw_step_toggle(context: Context, key: str) -> None:
+def draw_step_toggle(context: Context, key: str, step_by_default: bool = False) -> None:
     def change() -> None:
         context.view.plot_range = None
-        set_option(context, _STEP, "1" if st.session_state[key] else "")
+        set_option(context, _STEP, "1" if st.session_state[key] else "0")
 
     if _training_pair(context):
-        st.session_state[key] = bool(context.view.options.get(_STEP))
+        st.session_state[key] = _shows_step(context, step_by_default)
         st.toggle("Training step", key=key, on_change=change, help="The forward graph and its backward graph as one")
 
 
@@ -77,6 +77,11 @@ def forward_position(context: Context) -> int | None:
     """The place in the bundle of the open backward graph's forward graph."""
     pair = _training_pair(context)
     return pair[0] if pair and pair[1] == context.view.graph else None
+
+
+def _shows_step(context: Context, by_default: bool) -> bool:
+    chosen = context.view.options.get(_STEP)
+    return chosen != "0" if chosen else by_default
 
 
 def _training_pair(context: Context) -> tuple[int, ...] | None:

@@ -18,7 +18,7 @@ _CHOSEN = "what_if.recompute"
 
 
 def draw_recompute(context: Context, controls: DeltaGenerator) -> None:
-    scope = current_scope(context)
+    scope = current_scope(context, step_by_default=True)
     timeline, cached = scope.timeline, context.document.cached
     recomputer = cached(("recomputer", scope.graphs), lambda: Recomputer(timeline))
     best = cached(("best recomputations", scope.graphs), recomputer.best)
@@ -38,15 +38,18 @@ def draw_recompute(context: Context, controls: DeltaGenerator) -> None:
         else:
             listed = {numbers[id(block)]: plan} | listed
     with controls:
-        draw_step_toggle(context, "what_if_step")
+        draw_step_toggle(context, "what_if_step", step_by_default=True)
         st.text(peak_in_words(context, timeline.curve, after) if plans else _nothing_chosen(scope, bool(best)))
     left, right = st.columns([2, 3])
     with left:
         draw_curves(context, timeline.curve, after)
     with right:
-        columns = ("Recompute", "Size", "Saves alone", "Op", "Again before", "Module")
-        draw_table(scope, "what_if_best", columns, list(listed.items()), lambda item: _row(scope, *item, chosen))
-        st.text(remark or "The tensors whose recomputation lowers the peak most, and that of the selected node.")
+        if listed:
+            columns = ("Recompute", "Size", "Saves alone", "Op", "Again before", "Module")
+            draw_table(scope, "what_if_best", columns, list(listed.items()), lambda item: _row(scope, *item, chosen))
+            st.text(remark or "The tensors whose recomputation lowers the peak most, and that of the selected node.")
+        else:
+            st.text(remark or "Select a node to see what recomputing its result would do.")
 
 
 def _nothing_chosen(scope: Scope, any_helps: bool) -> str:
