@@ -16,6 +16,8 @@ _RESULT_FIELDS = {"values": 0, "indices": 1}
 _PAIR_WITH_DIM = ("max", "min", "median", "nanmedian")
 _DEVICE_CONTROL = ("streams.", "torch.cuda.", "torch.accelerator.", "torch._dynamo.graph_bytecode_inputs.")
 _NO_TENSOR = (ValueKind.SCALAR, ValueKind.OTHER)
+_INNER_ITEMS = 1_000_000
+"""The tensors of an inner tuple are numbered from a multiple of this, clear of the outer tuple's own."""
 _LAYOUT_DECIDES = {"reshape", "reshape_as", "flatten", "contiguous", "ravel"}
 
 
@@ -99,6 +101,7 @@ class _FxTracer:
         self._found = Storages()
         self._recorded: dict[str, str] = {}
         self._picks: dict[str, dict[int, Value]] = {}
+        self._inner: dict[str, dict[int, str]] = {}
         self._plain: set[str] = set()
         """The values that are known to hold no tensor."""
         self._layouts = Layouts(graph)
@@ -191,17 +194,41 @@ class _FxTracer:
             part = value.items[item] if value.items else picks.get(item) or Value(f"{value.name}[{item}]")
             if part.kind in _NO_TENSOR or results[item : item + 1] == "-":
                 continue
-            if (base := self._base(node, part, effect, item)) is None:
-                owner = picks[item].name if item in picks else f"{value.name}[{item}]"
-                found.owners[owner] = at, part
+            name = picks[item].name if item in picks else f"{value.name}[{item}]"
+            if leaves := self._leaves(name, part):
+                inner = self._inner[name] = {
+                    place: self._own(at, node, leaf_name, leaf, effect, item)
+                    for place, (leaf_name, leaf) in leaves.items()
+                }
+                parts.update({(item + 1) * _INNER_ITEMS + place: owner for place, owner in inner.items()})
             else:
-                owner = found.of.get(base, base)
-            parts[item] = found.of[f"{value.name}[{item}]"] = owner
+                parts[item] = found.of[f"{value.name}[{item}]"] = self._own(at, node, name, part, effect, item)
+
+    def _leaves(self, name: str, part: Value) -> dict[int, tuple[str, Value]]:
+        """The tensors of a tuple inside a tuple, such as an LSTM's state. Text annotates them only when taken."""
+        if part.shape is not None:
+            return {}
+        picks = self._picks.get(name, {})
+        return {
+            place: (picks[place].name if place in picks else f"{name}[{place}]", leaf)
+            for place, leaf in (enumerate(part.items) if part.items else picks.items())
+            if leaf.shape is not None
+        }
+
+    def _own(self, at: int, node: Node, name: str, part: Value, effect: Effects | None, item: int) -> str:
+        """The storage of one tensor in a tuple, which is new unless the tensor is a view."""
+        if (base := self._base(node, part, effect, item)) is not None:
+            return self._found.of.get(base, base)
+        self._found.owners[name] = at, part
+        return name
 
     def _add_part(self, at: int, node: Node, value: Value, whole: str) -> None:
         found, parts = self._found, self._found.parts[whole]
         item = picked_item(node)
-        if item is None and value.shape is None:  # A slice of the tuple.
+        first_pick = self._picks[whole].get(item) if item is not None and whole in self._picks else None
+        if first_pick and first_pick.name in self._inner:
+            found.parts[value.name] = self._inner[first_pick.name]
+        elif item is None and value.shape is None:  # A slice of the tuple.
             found.parts[value.name] = dict(enumerate(parts.values()))
         elif item in parts or (parts and (item is None or item < 0)):
             ordered = list(parts.values())

@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from torch._prims.rng_prims import run_and_save_rng_state
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from benchmarks.node_by_node import measured_curve
@@ -131,3 +132,14 @@ def test_whether_a_reshape_copies_agrees_with_torch(data):
     reshaped = tensor.reshape(shape)
     stride = viewed(tuple(tensor.shape), tensor.stride(), tuple(shape))
     assert stride == (reshaped.stride() if reshaped.data_ptr() == tensor.data_ptr() else None)
+
+
+def test_the_tensors_of_a_tuple_inside_a_tuple_count():
+    def function(x):
+        _, (values, indices) = run_and_save_rng_state(torch.ops.aten.sort.default, x)
+        return values.sin(), indices
+
+    x = torch.randn(16, 32)
+    module = make_fx(function, tracing_mode="fake")(x)
+    for graph in (bundle_of(module).graphs[0], printed(module)):
+        assert memory_profile(graph).curve == measured_curve(module, [x])
