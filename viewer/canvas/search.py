@@ -50,7 +50,8 @@ class NodeSearch:
     def _facts(self, field: str, node: Node) -> Iterable[str | None]:
         match field:
             case "name":
-                return {node.name, *(part.name for part in (*node.members, *node.outputs)), *node.origins}
+                members = (member.name for member in node.members)
+                return {node.name, *members, *(value.name for value in node.outputs), *node.origins}
             case "op":
                 return node.target or node.op, op_title(self._graph, node), *(member.target for member in node.members)
             case "module":

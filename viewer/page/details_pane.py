@@ -19,9 +19,9 @@ from viewer.page.tree import Tree, capped, draw_tree, node_link, tag
 def draw_details_pane(context: Context) -> None:
     sections: list[Tree] = []
     if finding := context.finding:
-        sections.append(tag("section", *_finding(context, finding), **{"data-testid": "finding-details"}))
+        sections.append(tag("section", *_finding(context, finding), test_id="finding-details"))
     if node := context.node:
-        sections.append(tag("section", *_node(context, node), **{"data-testid": "node-details"}))
+        sections.append(tag("section", *_node(context, node), test_id="node-details"))
         if finding and node.name not in finding.nodes[:1]:
             sections.reverse()
     hint = tag("p.soft", "Click a node, a finding or the memory plot. Press ? for the keyboard shortcuts.")

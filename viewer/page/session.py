@@ -88,7 +88,7 @@ class Session:
             self.show(opening.document, kept, pending.same_upload)
             pending.chosen = self._selection()
         if finished:
-            self.pending, self.error = None, opening.error and str(opening.error)
+            self.pending, self.error = None, str(opening.error) if opening.error else None
 
     def _selection(self) -> tuple[object, ...]:
         return self.view.graph, self.view.node, self.view.finding, self.view.mode, self.view.search

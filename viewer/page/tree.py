@@ -15,10 +15,14 @@ from viewer.page.events import handle
 Tree = dict[str, Any] | str | None
 
 
-def tag(name: str, *children: Tree, click: Event | None = None, current: bool = False, **attributes: str) -> Tree:
+def tag(
+    name: str, *children: Tree, click: Event | None = None, current: bool = False, test_id: str = "", **attributes: str
+) -> Tree:
     """`name` is a tag and its classes, as in `span.soft`. The `current` element is scrolled into view."""
     kind, *classes = name.split(".")
     attributes["class"] = " ".join([*classes, *(["current"] if current else [])])
+    if test_id:
+        attributes["data-testid"] = test_id
     return {"tag": kind, "attributes": attributes, "children": [child for child in children if child], "click": click}
 
 

@@ -20,7 +20,7 @@ _COLUMNS: dict[str, _Cell] = {
     "Bytes": lambda context, graph, node: node_bytes(graph, node),
     "Placement": lambda context, graph, node: "".join(placement_text(v, context.placements) for v in node.outputs[:1]),
     "Module": lambda context, graph, node: node.module,
-    "Source": lambda context, graph, node: node.source and str(node.source).rpartition("/")[2],
+    "Source": lambda context, graph, node: str(node.source or "").rpartition("/")[2],
 }
 
 
