@@ -37,6 +37,11 @@ def rank_among_peers() -> int | None:
     return dist.get_rank() if dist and dist.get_world_size() > 1 and dist.get_backend() != "fake" else None
 
 
+def launched_ranks() -> int | None:
+    """How many processes the launcher started."""
+    return next((_number(size) for rank, size in _LAUNCHERS if _number(rank) is not None), None)
+
+
 def current_rank() -> int | None:
     dist = _distributed()
     return dist.get_rank() if dist else rank_among_peers()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fxlens import fxl
-from fxlens.capturing.environment import rank_among_peers
+from fxlens.capturing.environment import launched_ranks, rank_among_peers
 from fxlens.model import Bundle
 
 _SHARE_OF_TIME = 0.02
@@ -25,6 +25,16 @@ def destination(out: Path) -> Path:
     if (rank := rank_among_peers()) is not None:
         return out / f"rank{rank}.fxl"
     return out / "capture.fxl" if out.is_dir() else out
+
+
+def left_by_a_larger_run(path: Path) -> list[str]:
+    """The files beside rank 0's that this run will not replace, and that would be opened as ranks of it."""
+    if path.name != "rank0.fxl" or not (ranks := launched_ranks()):
+        return []
+    with contextlib.suppress(OSError):
+        numbers = (file.stem.removeprefix("rank") for file in path.parent.glob("rank*.fxl"))
+        return [f"rank{rank}.fxl" for rank in sorted(map(int, filter(str.isdecimal, numbers))) if rank >= ranks]
+    return []
 
 
 class Writer:

@@ -14,7 +14,7 @@ from fxlens.capturing import crashes
 from fxlens.capturing.caches import CacheBypass
 from fxlens.capturing.fx_passes import FxPasses
 from fxlens.capturing.fx_stages import FxStages
-from fxlens.capturing.output import Writer, destination, say
+from fxlens.capturing.output import Writer, destination, left_by_a_larger_run, say
 from fxlens.capturing.patching import Call, Hook, Patcher, Steps
 from fxlens.capturing.recording import Recording
 from fxlens.capturing.scheduler_stages import SchedulerStages
@@ -62,6 +62,8 @@ class Session:
 
     def start(self) -> None:
         say(f"recording to {self._writer.path}; the compile caches are bypassed.")
+        if stale := left_by_a_larger_run(self._writer.path):
+            say(f"remove the files of an earlier run before you open that folder: {', '.join(stale)}.")
         self._patcher.install()
 
     def crashed(self, error: BaseException) -> None:

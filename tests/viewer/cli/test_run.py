@@ -95,3 +95,13 @@ def test_mistakes_are_refused_before_the_script_runs(tmp_path, monkeypatch, caps
     (tmp_path / "script.py").write_text("pass")
     assert main(["run", *words]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_files_of_an_earlier_run_with_more_ranks_are_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank in range(4):
+        (tmp_path / f"rank{rank}.fxl").touch()
+    with fxlens.capture(tmp_path):
+        pass
+    assert ": rank2.fxl, rank3.fxl." in capsys.readouterr().err
