@@ -117,10 +117,6 @@ def open_bundle(bundle: Bundle, settings: Settings | None = None) -> Document:
     return Opening.of_bundle(bundle, settings or Settings()).result()
 
 
-def read_upload(paths: Sequence[Path]) -> Bundle:
-    return worker.call(opening_jobs.read_packed, paths, subject=_subject([path.name for path in paths])).unpack()
-
-
 def require_existing(paths: Sequence[Path]) -> None:
     for path in paths:
         if not path.exists():

@@ -55,10 +55,6 @@ def read(files: Sequence[Path] | Sequence[Uploaded]) -> Bundle:
     return read_paths([file for file in files if isinstance(file, Path)])
 
 
-def read_packed(files: Sequence[Path] | Sequence[Uploaded]) -> Packed:
-    return Packed.of(read(files))
-
-
 def read_and_analyse(files: Sequence[Path] | Sequence[Uploaded], settings: Settings) -> Iterator[Step]:
     bundle = read(files)
     if not bundle.graphs:

@@ -6,10 +6,8 @@ from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from fxlens.model import Graph
 from fxlens.sizes import format_bytes
 from planners.findings import Finding, Severity
-from planners.memory.profile import MemoryProfile
 from planners.memory.timeline import Timeline
 from viewer.charts.memory_style import COLOURS, LABELS, byte_axis, layout, plain_axis, theme, thinned, translucent
 
@@ -22,10 +20,6 @@ _LONGEST_NAME = 40
 _SYMBOLS = {Severity.ERROR: "x", Severity.WARNING: "triangle-up", Severity.INFO: "circle-open"}
 
 Json = dict[str, Any]
-
-
-def memory_figure(graph: Graph, profile: MemoryProfile, findings: Iterable[Finding] = (), dark: bool = False) -> Figure:
-    return timeline_figure(Timeline.of(graph, profile), [findings], dark)
 
 
 def timeline_figure(

@@ -5,10 +5,6 @@ from fxlens.model import Graph, Node
 _MOST_ARGUMENTS = 500  # Past this many, the C++ backend starts a new function.
 
 
-def is_extern(node: Node) -> bool:
-    return "Extern" in node.op
-
-
 def is_nop(node: Node) -> bool:
     return node.op == "NopKernelSchedulerNode"
 

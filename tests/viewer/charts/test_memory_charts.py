@@ -6,7 +6,7 @@ from planners.findings import Finding, Severity
 from planners.memory.alive import describe
 from planners.memory.profile import Block, MemoryProfile
 from planners.memory.timeline import Timeline
-from viewer.charts.memory import memory_figure, timeline_figure
+from viewer.charts.memory import timeline_figure
 from viewer.charts.memory_details import treemap_figure
 
 SPIKE = 12_345
@@ -47,7 +47,9 @@ def test_the_budget_counts_what_is_resident_and_the_workspace():
 
 def test_a_floor_is_labelled_findings_are_marked_and_names_stay_text():
     (part,) = timeline(10, unknown=1, name="<b onclick=x>").parts
-    figure = memory_figure(part.graph, part.profile, [Finding("cycle", Severity.ERROR, ["<b onclick=x>3"], "")])
+    figure = timeline_figure(
+        Timeline.of(part.graph, part.profile), [[Finding("cycle", Severity.ERROR, ["<b onclick=x>3"], "")]], False
+    )
     assert "at least" in labels(figure)
     assert list(trace(figure, "Error")["x"]) == [3]
     assert "<b onclick" not in str(figure.to_dict())
