@@ -142,6 +142,9 @@ class Run:
             return ExitStack.close
         if node.target.startswith("higher_order.") and (name := node.target.split(".")[1]) in HIGHER_ORDER:
             return HIGHER_ORDER[name]
+        if node.target == "aten.view.default" and self._graph.from_inductor:
+            # Inductor may hand a graph its inputs in another layout, and so runs every view as a reshape.
+            return allowed.function("aten.reshape.default")
         if node.target.startswith(collectives.NAMESPACES):
             return collectives.collective(node.target)
         return allowed.function(node.target)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from fxlens.errors import Unreadable
 from fxlens.model import Graph, Value, ValueKind
-from fxlens.model.scheduler import is_simulated
+from fxlens.model.scheduler import BufferFacts, is_simulated
 from fxlens.model.wrapper import WrapperStep
 from fxlens.readers import origins, wrapper
 from fxlens.readers.pieces import Compile, GeneratedCode, Hints, Part, Provenance
@@ -202,8 +202,16 @@ def _take_inputs(graph: Graph, fx: Graph) -> None:
 
 
 def _take_wrapper_inputs(graph: Graph, steps: list[WrapperStep]) -> None:
+    """A dump names only the inputs that are read. A saved tensor that is not still takes memory."""
     named = {step.name: step for step in steps if step.action == "input"}
-    graph.inputs = [_typed(value, named.get(value.name)) for value in graph.inputs]
+    read = {value.name for value in graph.inputs}
+    unread = (
+        []
+        if is_simulated(graph)
+        else [name for name, step in named.items() if name not in read and step.shape is not None]
+    )
+    inputs = [*graph.inputs, *(Value(name, buffer=BufferFacts("InputBuffer")) for name in unread)]
+    graph.inputs = [_typed(value, named.get(value.name)) for value in inputs]
 
 
 def _typed(value: Value, known: Value | WrapperStep | None) -> Value:

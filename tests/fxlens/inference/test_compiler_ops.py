@@ -91,3 +91,10 @@ def test_a_random_op_that_checkpointing_runs_twice(printer):
     values = inferred(read(printer(gm)), "f32[3,5]").index.values
     found = [value_facts(values[name], {}) for name in ("getitem", "getitem_1")]
     assert found == [tensor_facts(result) for result in gm(torch.ones(3, 5))]
+
+
+def test_inductor_runs_a_view_of_a_channels_last_input_as_a_reshape():
+    graph = code("flat = torch.ops.aten.view.default(x, [6, 16])")
+    assert inferred(graph, "f32[2,3,4,4][48,1,12,3]").index.values["flat"].shape is None
+    graph.from_inductor = True
+    assert inferred(graph, "f32[2,3,4,4][48,1,12,3]").index.values["flat"].shape == (6, 16)

@@ -209,3 +209,14 @@ def test_a_trace_has_its_ranks_and_counts_damaged_records():
 def test_a_trace_without_its_last_newline_is_whole():
     text = dump("trace/")
     assert read(text.removesuffix("\n")).notes == []
+
+
+def test_a_saved_tensor_that_no_node_reads_is_an_input(tmp_path):
+    code = dump("torch_compile_debug", "backward", "output_code.py")
+    unpacking = re.search(r"( +)(.*) = args\n", code)
+    indent = unpacking[1]
+    more = f"{indent}unused, {unpacking[2]} = args\n{indent}assert_size_stride(unused, (5, ), (1, ))\n"
+    fused = dump("torch_compile_debug", "backward", "ir_post_fusion.txt")
+    write(tmp_path, {"output_code.py": code.replace(unpacking[0], more), "ir_post_fusion.txt": fused})
+    [graph] = fxlens.load(tmp_path).graphs
+    assert graph.index.values["unused"].shape == (5,)
