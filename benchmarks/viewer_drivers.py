@@ -84,6 +84,10 @@ def fresh_page(browser: Browser, width: int = 1366, height: int = 768, dark: boo
     ) as context:
         context.add_cookies([{"name": "consent", "value": "1", "url": "http://127.0.0.1"}])
         context.add_init_script("localStorage.setItem('model_explorer_show_welcome_card', 'false')")
+        # Netron replaces eval, with which Playwright polls.
+        context.add_init_script(
+            "{ const own = eval; Object.defineProperty(window, 'eval', {get: () => own, set() {}}) }"
+        )
         context.set_default_timeout(_PATIENCE_MS)
         yield context.new_page()
 

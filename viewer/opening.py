@@ -19,7 +19,7 @@ from viewer import opening_jobs, worker
 from viewer.document import Document
 from viewer.opening_jobs import Applied, Packed, Step, Uploaded
 
-_MOST_PUBLISHED = 3
+_MOST_PUBLISHED = 4
 _LARGE_BYTES = 2 << 20
 _log = logging.getLogger(__name__)
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 HEIGHT = 210
 _MOST_MARKS = 300
+_MOST_MARKERS = 150
 _LONGEST_NAME = 40
 _SYMBOLS = {Severity.ERROR: "x", Severity.WARNING: "triangle-up", Severity.INFO: "circle-open"}
 
@@ -95,8 +96,10 @@ class _Plot:
                 "y": [self._height(at) for at in points],
                 "text": [self._hover(at) for at in points],
                 "name": "Alive",
-                "mode": "markers",
-                "marker": {"size": 3, "color": self._theme.text, "opacity": 0.5 if len(points) < 150 else 0},
+                # A marker is an element of the page, so a long curve is hovered and clicked as a line of no width.
+                "mode": "markers" if len(points) < _MOST_MARKERS else "lines",
+                "line": {"width": 0, "color": self._theme.text},
+                "marker": {"size": 3, "color": self._theme.text, "opacity": 0.5},
                 "hovertemplate": "%{text}<extra></extra>",
                 "showlegend": False,
             }

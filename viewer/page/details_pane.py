@@ -44,7 +44,7 @@ def _finding(context: Context, finding: Finding) -> Iterator[Tree]:
 def _node(context: Context, node: Node) -> Iterator[Tree]:
     graph = context.graph
     position = graph.index.position[node.name]
-    yield tag("h4", node.name, tag("span.soft", f" {position + 1:,} of {len(graph.nodes):,}"))
+    yield tag("h4", node.name, tag("span.soft", f" position {position:,}"))
     call = spell_call(node.target, node.args, node.kwargs) if node.args or node.kwargs else node.target
     yield tag("p.code", shorten(call, 400)) if call and call != node.name else None
     yield tag("dl", *(tree for name, facts in _facts(context, node, position) for tree in _fact(name, facts)))

@@ -13,7 +13,7 @@ from viewer.sharing.page import comment_counts
 from viewer.text import count
 
 
-def draw_graph_pane(context: Context, viewport: Viewport, upload: str) -> None:
+def draw_graph_pane(context: Context, viewport: Viewport, upload: str, report_drawn: bool) -> None:
     """`upload` changes with the upload, so that the canvas knows when to start afresh."""
     view = context.view
     data = {
@@ -21,6 +21,7 @@ def draw_graph_pane(context: Context, viewport: Viewport, upload: str) -> None:
         "selectedId": viewport.selected_id,
         "subject": repr((upload, view.graph, view.subgraph, viewport.subject)),
         "dark": context.dark,
+        "reportDrawn": report_drawn,
         "toolbar": {
             "search": view.search,
             "hits": _hits(context),

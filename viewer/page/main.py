@@ -14,7 +14,7 @@ from viewer.page.details_pane import draw_details_pane
 from viewer.page.findings_pane import draw_findings_pane
 from viewer.page.graph_pane import draw_graph_pane
 from viewer.page.header import draw_header
-from viewer.page.panel_tabs import draw_panels
+from viewer.page.panel_tabs import draw_panels, prepare_panels
 from viewer.page.session import Session
 from viewer.page.start import draw_start
 from viewer.page.viewport import Viewport
@@ -65,18 +65,25 @@ def _draw(session: Session) -> None:
 def _draw_dashboard(session: Session) -> None:
     context = session.context()
     viewport = Viewport(context)
+    # Loading the plot's library blocks the browser for a second, so a tab's first drawing is of the panes alone.
+    # The canvas asks for the rest once it is on screen.
+    panes_alone, session.has_drawn = not session.has_drawn, True
     header = st.container(key="top")
     with st.container(key="panes", horizontal=True, gap="xsmall", wrap=False):
         with st.container(key="findings_pane"):
             draw_findings_pane(context, session.complete)
         with st.container(key="graph_pane"):
-            draw_graph_pane(context, viewport, session.upload)
+            draw_graph_pane(context, viewport, session.upload, report_drawn=panes_alone)
         with st.container(key="details_pane", gap="xsmall"):
             draw_details_pane(context)
             draw_comments(context)
+    write_url(session)
+    if panes_alone:
+        header.space(35)
+        prepare_panels()
+        return
     with header:
         draw_header(session, context)
-    write_url(session)
     if session.complete:
         draw_panels(context)
 

@@ -46,6 +46,15 @@ def draw_panels(context: Context) -> None:
         _draw_guarded(chosen, context)
 
 
+def prepare_panels() -> None:
+    """Imports what the tabs need, for a moment in which the server would only wait for the browser."""
+    from plotly.graph_objects import Figure
+
+    for name in PANELS:
+        _panel(name)
+    Figure([{"marker": {}, "line": {}}], {"xaxis": {}, "yaxis": {}, "shapes": [{}], "annotations": [{}]}).to_json()
+
+
 def _panel(name: str) -> ModuleType:
     return importlib.import_module(f"viewer.panels.{name}")
 

@@ -40,6 +40,7 @@ class Session:
     pending: Pending | None = None
     error: str | None = None
     started: bool = False
+    has_drawn: bool = False
     uploads: int = 0
 
     @property

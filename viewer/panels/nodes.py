@@ -13,7 +13,7 @@ from viewer.page.viewport import search_hits
 
 _Cell = Callable[[Context, Graph, Node], int | str | None]
 _COLUMNS: dict[str, _Cell] = {
-    "#": lambda context, graph, node: graph.index.position[node.name] + 1,
+    "#": lambda context, graph, node: graph.index.position[node.name],
     "Name": lambda context, graph, node: node.name,
     "Op": lambda context, graph, node: node.target if node.op.startswith("call") else node.target or node.op,
     "Type": lambda context, graph, node: _types(node),
@@ -69,7 +69,7 @@ def _row(context: Context, position: int) -> Tree:
         cells["Bytes"] = format_bytes(size)
     return tag(
         "tr",
-        *(tag("td", shorten(str(cell or ""), 56)) for cell in cells.values()),
+        *(tag("td", shorten("" if cell is None else str(cell), 56)) for cell in cells.values()),
         click={"type": "jump", "name": node.name, "graph": None},
         current=node.name == context.view.node,
     )

@@ -1,5 +1,6 @@
 """Starts the server in this process."""
 
+import contextlib
 import errno
 import os
 import socket
@@ -68,6 +69,7 @@ def _run(listener: socket.socket, deployment: Deployment, host: str, port: int) 
 
     from viewer.server.application import draw, middleware, report_bug, routes
 
+    _skip_component_discovery()
     # Not `App.run`, which puts the launcher's folder on sys.path and polls for configuration files.
     load_config_options(streamlit_options(deployment, host, port))
     app = st.App(
@@ -84,6 +86,14 @@ def _run(listener: socket.socket, deployment: Deployment, host: str, port: int) 
         timeout_graceful_shutdown=3,
     )
     uvicorn.Server(config).run(sockets=[listener])
+
+
+def _skip_component_discovery() -> None:
+    """Streamlit reads the metadata of every installed package to find components, and the page uses none of those."""
+    with contextlib.suppress(ImportError):
+        from streamlit.components.v2.component_manager import BidiComponentManager
+
+        BidiComponentManager.discover_and_register_components = lambda *_, **__: None  # type: ignore[method-assign]
 
 
 def _secrets(deployment: Deployment) -> dict[str, Any] | None:

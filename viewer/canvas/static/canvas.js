@@ -76,6 +76,8 @@ class GraphCanvas {
     }
     if (moved) this.toggled = null;
     this.network.redraw();
+    // The timer lets the browser paint first.
+    if (data.reportDrawn) setTimeout(() => this.send({ type: "drawn" }), 30);
   }
 
   legendEntries() {
