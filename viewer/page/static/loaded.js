@@ -6,5 +6,8 @@ window.dispatchEvent(new Event("fxlens-loaded"));
 export default function ({ data }) {
   if (!data?.length || document.getElementById("fx-plot-library")) return;
   const href = new TextDecoder().decode(data);
-  document.head.append(fxlensCanvas.element("link", { id: "fx-plot-library", rel: "modulepreload", href }));
+  const link = fxlensCanvas.element("link", { id: "fx-plot-library", rel: "modulepreload", href });
+  // Running it blocks the page for a moment, which is free while there is no graph to draw yet.
+  link.onload = () => document.querySelector(".st-key-panes") || import(link.href);
+  document.head.append(link);
 }
