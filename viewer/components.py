@@ -9,6 +9,7 @@ import msgspec
 import streamlit as st
 
 from viewer.canvas import assets
+from viewer.plot_library import plot_library
 
 _STATIC = Path(__file__).with_name("page") / "static"
 
@@ -17,7 +18,7 @@ Event = dict[str, Any]
 
 def load_scripts() -> None:
     """Call once in every run of the page, before any `mount`."""
-    _loader()(key="scripts", data=_plot_library())
+    _loader()(key="scripts", data=plot_library().encode())
 
 
 def mount(library: str, data: object, key: str, on_event: Callable[[Event], None]) -> None:
@@ -29,13 +30,6 @@ def mount(library: str, data: object, key: str, on_event: Callable[[Event], None
             on_event(event)
 
     _mounter()(key=key, data=msgspec.json.encode({"library": library, "data": data}), on_event_change=deliver)
-
-
-@cache
-def _plot_library() -> bytes:
-    """The address of Streamlit's copy of plotly.js, or nothing if it is no longer kept there."""
-    root = Path(st.__file__).with_name("static")
-    return next((path.relative_to(root).as_posix().encode() for path in root.glob("static/js/PlotlyChart.*.js")), b"")
 
 
 def _static(name: str) -> str:

@@ -2,12 +2,14 @@
 globalThis.fxlensLoaded = true;
 window.dispatchEvent(new Event("fxlens-loaded"));
 
-// The plots' library is large, so the browser fetches and compiles it on another thread before a plot asks for it.
+// Running the plots' library blocks the page for a moment, so it runs while there is no graph to draw,
+// or straight after the first drawing.
+const PATIENCE_MS = 250;
+
 export default function ({ data }) {
-  if (!data?.length || document.getElementById("fx-plot-library")) return;
-  const href = new TextDecoder().decode(data);
-  const link = fxlensCanvas.element("link", { id: "fx-plot-library", rel: "modulepreload", href });
-  // Running it blocks the page for a moment, which is free while there is no graph to draw yet.
-  link.onload = () => document.querySelector(".st-key-panes") || import(link.href);
-  document.head.append(link);
+  if (!data?.length || globalThis.fxlensPlotsAsked) return;
+  globalThis.fxlensPlotsAsked = true;
+  const run = () => import(new URL(new TextDecoder().decode(data), document.baseURI).href);
+  setTimeout(() => document.querySelector(".st-key-panes") || run(), PATIENCE_MS);
+  window.addEventListener("fxlens-drawn", run, { once: true });
 }
