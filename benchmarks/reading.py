@@ -1,7 +1,7 @@
 """How reading scales with the number of nodes, and the memory that a checkpoint-sized pickle takes.
 
 The graphs repeat a small attention block that PyTorch traced. Each file is read in a process of its own, which
-reports its CPU time and how far its peak resident memory rose.
+reports its CPU time and how far its peak resident memory rose. The figures are those of the median of three runs.
 """
 
 import json
@@ -37,7 +37,9 @@ def measure(path: str) -> None:
 
 
 def _read(path: Path) -> dict[str, float]:
-    return json.loads(subprocess.run([sys.executable, "-c", _LOADER, path], check=True, capture_output=True).stdout)
+    command = [sys.executable, "-c", _LOADER, str(path)]
+    runs = [json.loads(subprocess.run(command, check=True, capture_output=True).stdout) for _ in range(3)]
+    return sorted(runs, key=lambda run: run["seconds"])[1]
 
 
 def _block() -> Any:
