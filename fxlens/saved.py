@@ -85,10 +85,18 @@ def _returned_storages(forward: Graph) -> list[tuple[str, Dim | None]]:
 
 
 def _bytes(step: WrapperStep) -> Dim | None:
-    if step.shape is None or step.stride is None or step.dtype not in ITEM_BYTES:
+    return None if step.stride is None else storage_bytes(step.dtype, step.shape, step.stride)
+
+
+def storage_bytes(dtype: str | None, shape: tuple[Dim, ...] | None, stride: tuple[Dim, ...] | None) -> Dim | None:
+    """Without strides, the tensor is taken as dense."""
+    if shape is None or dtype not in ITEM_BYTES:
         return None
-    if 0 in step.shape:
+    if 0 in shape:
         return 0
-    reach = "".join(f" + (({size}) - 1)*({stride})" for size, stride in zip(step.shape, step.stride, strict=False))
-    text = f"{ITEM_BYTES[step.dtype]}*(1{reach})"
+    if stride is None:
+        elements = "*".join(f"({size})" for size in (1, *shape))
+    else:
+        elements = "1" + "".join(f" + (({size}) - 1)*({step})" for size, step in zip(shape, stride, strict=False))
+    text = f"{ITEM_BYTES[dtype]}*({elements})"
     return text if symbols(text) else evaluate(text, {})

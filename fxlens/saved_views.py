@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from fxlens.model import Dim, Graph, Node, Value, references
+from fxlens.model import Graph, Node, Value, references
 from fxlens.ops import effects
-from fxlens.saved import FROM_FORWARD, training_pairs
-from fxlens.sizes import ITEM_BYTES, evaluate, symbols
+from fxlens.saved import FROM_FORWARD, storage_bytes, training_pairs
 
 
 def with_saved_views(graphs: Sequence[Graph]) -> list[Graph]:
@@ -34,20 +33,6 @@ def _linked(forward: Graph, backward: Graph) -> Graph:
     bases = _bases(forward)
     linked = {node.name: _stored_in(node, bases[node.name]) for node in saved if node.name in bases}
     return replace(backward, nodes=[linked.get(node.name, node) for node in backward.nodes])
-
-
-def storage_bytes(dtype: str | None, shape: tuple[Dim, ...] | None, stride: tuple[Dim, ...] | None) -> Dim | None:
-    """Without strides, the tensor is taken as dense."""
-    if shape is None or dtype not in ITEM_BYTES:
-        return None
-    if 0 in shape:
-        return 0
-    if stride is None:
-        elements = "*".join(f"({size})" for size in (1, *shape))
-    else:
-        elements = "1" + "".join(f" + (({size}) - 1)*({step})" for size, step in zip(shape, stride, strict=False))
-    text = f"{ITEM_BYTES[dtype]}*({elements})"
-    return text if symbols(text) else evaluate(text, {})
 
 
 def _same_type(first: Value, second: Value) -> bool:

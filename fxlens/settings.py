@@ -24,7 +24,7 @@ def apply_settings(bundle: Bundle, settings: Settings) -> Bundle:
     """A copy of `bundle` that holds the settings' facts. A mistake in them raises `Unreadable`."""
     # Each step is imported only when it is asked for: shape inference brings in torch.
     if settings.dims:
-        bundle = replace(bundle, graphs=[_with_dims(graph, settings.dims) for graph in bundle.graphs])
+        bundle = replace(bundle, graphs=[with_dims(graph, settings.dims) for graph in bundle.graphs])
     if settings.inputs:
         from fxlens.inference import with_input_shapes
 
@@ -40,6 +40,7 @@ def apply_settings(bundle: Bundle, settings: Settings) -> Bundle:
     return bundle
 
 
-def _with_dims(graph: Graph, dims: dict[str, int]) -> Graph:
-    subgraphs = {name: _with_dims(body, dims) for name, body in graph.subgraphs.items()}
+def with_dims(graph: Graph, dims: dict[str, int]) -> Graph:
+    """The wrapper stays: code that was compiled for a symbolic size runs for every value of it."""
+    subgraphs = {name: with_dims(body, dims) for name, body in graph.subgraphs.items()}
     return replace(graph, dims=graph.dims | dims, subgraphs=subgraphs)

@@ -5,6 +5,7 @@ import re
 from fxlens.model import Graph
 from fxlens.sizes import format_type
 from planners.findings import Finding, MarkedEdge
+from viewer.report.markdown import fence
 from viewer.report.wording import holder, printable, source_line
 
 _MOST_NODES = 16
@@ -25,11 +26,11 @@ def as_markdown(graph: Graph, finding: Finding) -> str:
     if source := source_line(graph, finding):
         lines.append(f"source: {source}  {source.code or ''}".rstrip())
     lines += [f"- {line}" for line in finding.evidence]
-    blocks = [f"### {finding.severity.value.capitalize()}: `{finding.rule}`", _fence("text", lines)]
+    blocks = [f"### {finding.severity.value.capitalize()}: `{finding.rule}`", fence("text", lines)]
     if drawing := mermaid(holder(graph, finding), finding):
-        blocks.append(_fence("mermaid", drawing))
+        blocks.append(fence("mermaid", drawing))
     if finding.fix:
-        blocks += ["Suggested fix:", _fence("text", finding.fix.splitlines())]
+        blocks += ["Suggested fix:", fence("text", finding.fix.splitlines())]
     return "\n\n".join([*blocks, "Found by fxlens."]) + "\n"
 
 
@@ -72,9 +73,3 @@ def _node_label(graph: Graph, position: int) -> str:
 def _quoted(text: str) -> str:
     """Mermaid reads `#35;` as a character, so no sign can end the label or start markup."""
     return re.sub(r"[^A-Za-z0-9_ .,]", lambda sign: f"#{ord(sign[0])};", printable(text)[:_LONGEST_LABEL])
-
-
-def _fence(language: str, lines: list[str]) -> str:
-    text = "\n".join(map(printable, lines))
-    ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{ticks}{language}\n{text}\n{ticks}"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from fxlens.model import Graph, Node, Value
+from fxlens.settings import with_dims
 from fxlens.sizes import ITEM_BYTES, symbols
 from planners.memory.model import memory_profile, runs_ahead
 
@@ -15,15 +16,9 @@ def size_symbols(graph: Graph) -> list[str]:
     return sorted({symbol for size in sizes for symbol in symbols(size)})
 
 
-def with_sizes(graph: Graph, dims: dict[str, int]) -> Graph:
-    """The wrapper stays: code that was compiled for a symbolic size runs for every value of it."""
-    bodies = {name: with_sizes(body, dims) for name, body in graph.subgraphs.items()}
-    return replace(graph, dims=graph.dims | dims, subgraphs=bodies)
-
-
 def peak_against(graph: Graph, symbol: str, sizes: Iterable[int]) -> dict[int, tuple[int, int]]:
     """For each value of `symbol`: the peak and the resident bytes."""
-    profiles = ((size, memory_profile(with_sizes(graph, {symbol: size}))) for size in sizes)
+    profiles = ((size, memory_profile(with_dims(graph, {symbol: size}))) for size in sizes)
     return {size: (profile.peak_bytes, profile.resident_bytes) for size, profile in profiles if profile}
 
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 from fxlens.model import Graph, Node
 from fxlens.settings import Settings
 from planners.analysis import GraphAnalysis
+from planners.dependency.structure import subgraph_at
 from planners.findings import Finding, Severity
 from viewer.document import Document
 from viewer.finding_keys import finding_key
@@ -32,10 +33,7 @@ class Context:
     @property
     def graph(self) -> Graph:
         """The graph on the canvas: the outer one, or the subgraph that is open."""
-        graph = self.outer_graph
-        for key in self.view.subgraph:
-            graph = graph.subgraphs[key]
-        return graph
+        return subgraph_at(self.outer_graph, self.view.subgraph)
 
     @property
     def analysis(self) -> GraphAnalysis:

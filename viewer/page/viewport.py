@@ -1,7 +1,6 @@
 """The main canvas's picture for a view: which nodes it holds, and which groups are open."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from itertools import pairwise
 from typing import TypeVar
 
 from viewer.canvas import scope
@@ -9,7 +8,7 @@ from viewer.canvas.folding import Folding, Group
 from viewer.canvas.inputs import folded_inputs
 from viewer.canvas.overlay import Overlay, Peak
 from viewer.canvas.picture import Picture
-from viewer.canvas.scene import Mark, Scene
+from viewer.canvas.scene import Scene
 from viewer.canvas.search import NodeSearch
 from viewer.page.context import Context
 from viewer.text import count
@@ -77,7 +76,6 @@ class Viewport:
         overlay = Overlay(
             highlighted=self._finding,
             findings=list(context.findings_here.values()),
-            marks=self._marks,
             fade_others=view.mode == "focus" and view.anchor is None and view.colour == "kind",
             comments=comments,
             peak=self._cached("peak", lambda: Peak.of(self._graph, memory)) if memory else None,
@@ -120,7 +118,6 @@ class Viewport:
         view, graph, inputs, finding = self._view, self._graph, self._inputs, self._finding
         position = graph.index.position
         anchor, end = position.get(view.anchor or ""), position.get(view.path_end or "")
-        self._marks: dict[str, Mark] = {}
         self.caption = ""
         self.subject: tuple[object, ...] = (view.mode, view.anchor, view.path_end)
         fold: Callable[[], Folding]
@@ -139,9 +136,7 @@ class Viewport:
             fold = lambda: scope.traced(graph, anchor, view.mode == "descendants", inputs)  # noqa: E731
         elif view.mode == "path" and anchor is not None and end is not None:
             path = self._cached(self.subject, lambda: scope.shortest_path(graph, anchor, end))
-            self.caption = (
-                f"shortest path: {count(len(list(pairwise(path))), 'edge')}" if path else "no path joins them"
-            )
+            self.caption = f"shortest path: {count(len(path) - 1, 'edge')}" if path else "no path joins them"
             fold = lambda: scope.around(graph, path or [anchor, end], 0, inputs)  # noqa: E731
         else:
             if view.mode == "path" and anchor is not None:

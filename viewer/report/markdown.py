@@ -23,7 +23,7 @@ def _blocks(outcome: Outcome, everything: bool) -> Iterator[str]:
     entries, more = outcome.leading_entries(None if everything else _PER_RULE)
     for entry in entries:
         yield f"### {entry.finding.severity.value.capitalize()}: {_span(entry.finding.rule)}"
-        yield _fence(list(_finding(outcome, entry, limit)))
+        yield fence("text", list(_finding(outcome, entry, limit)))
     if more:
         yield f"And {', '.join(f'{times:,} more {_span(rule)}' for rule, times in more.items())}."
 
@@ -76,7 +76,7 @@ def _span(text: str) -> str:
     return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
 
 
-def _fence(lines: list[str]) -> str:
+def fence(language: str, lines: list[str]) -> str:
     text = "\n".join(map(printable, lines))
     ticks = _ticks(text, 3)
-    return f"{ticks}text\n{text}\n{ticks}"
+    return f"{ticks}{language}\n{text}\n{ticks}"

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 import fxlens
 from fxlens.model import Bundle
+from fxlens.settings import with_dims
 from planners.analysis import analyse
 from planners.memory import check, memory_profile, reordered
 from planners.memory.alive import describe
 from planners.memory.compiled.headroom import Headroom
 from planners.memory.difference import differences
 from planners.memory.timeline import Part, Timeline
-from planners.memory.what_if import with_sizes
 from tests.planners.memory.compiled_cases import DATA, MEASURED, graphs_of
 
 
@@ -28,7 +28,7 @@ def test_replay_and_prediction_give_the_measured_peak(case, index):
 
 
 def test_reuse_depends_on_the_size_that_the_code_was_compiled_for():
-    graph = with_sizes(graphs_of("dynamic_shapes")[0], {"s77": 320})
+    graph = with_dims(graphs_of("dynamic_shapes")[0], {"s77": 320})
     assert memory_profile(graph).peak_bytes == 985_600  # Measured: compiled for 96, run at 320.
     assert memory_profile(replace(graph, wrapper=[])).peak_bytes == 821_760  # Measured: compiled for 320.
 

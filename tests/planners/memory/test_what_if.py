@@ -4,6 +4,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from benchmarks.node_by_node import measured_curve
+from fxlens.settings import with_dims
 from planners.memory import memory_profile, reordered, what_if
 from planners.memory.recompute import Recomputer
 from planners.memory.timeline import Timeline
@@ -47,7 +48,7 @@ def test_another_size():
     graph = printed(traced(scores, mode="symbolic"))
     rows, columns = graph.nodes[0].outputs[0].shape
     assert what_if.size_symbols(graph) == sorted([rows, columns])
-    peaks = what_if.peak_against(what_if.with_sizes(graph, {columns: 32}), rows, [8, 100])
+    peaks = what_if.peak_against(with_dims(graph, {columns: 32}), rows, [8, 100])
     assert peaks == {size: (measured(scores, torch.randn(size, 32)), size * 32 * 4) for size in (8, 100)}
 
 

@@ -6,6 +6,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from fxlens.model import Graph
+from fxlens.settings import with_dims
 from planners.known_placements import with_known_placements
 from planners.memory import memory_profile, reordered, what_if
 from planners.memory.profile import MemoryProfile
@@ -33,7 +34,7 @@ def draw_size(context: Context, controls: DeltaGenerator) -> None:
     size = int(typed) if typed.isascii() and typed.isdigit() and len(typed) < 13 else 2 * now
     kept = keep_option(context, f"what_if.{symbol}", "what_if_size", size)
     controls.number_input("Its value", 0, _LARGEST_SIZE - 1, label_visibility="collapsed", width=160, **kept)
-    after = _profile(context, (symbol, size), lambda: what_if.with_sizes(graph, {symbol: size}))
+    after = _profile(context, (symbol, size), lambda: with_dims(graph, {symbol: size}))
     if (before := context.analysis.memory) and after:
         controls.text(_summary(context, before, after))
         sizes = {max(round(now * multiple), 1) for multiple in _MULTIPLES}
