@@ -1,6 +1,6 @@
 """Takes real architectures through capture and every file format, and prints the tables of docs/sweep.md.
 
-    python -m benchmarks.sweep [--installed] [--again] [--folder FOLDER] [WORD...]
+    python -m benchmarks.sweep [--installed] [--again] [--jobs N] [--folder FOLDER] [WORD...]
 
 It needs transformers, timm and torchvision, and uses tlparse if that is on the PATH. The files stay in FOLDER, so a
 second run only checks them.
@@ -10,6 +10,7 @@ import argparse
 import importlib.util
 import multiprocessing
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -27,8 +28,14 @@ def _prefer_installed(parser: argparse.ArgumentParser) -> None:
     print(f"Using {Path(found.origin).parent}", file=sys.stderr)
 
 
-def _compile(cases: list[Case], folder: Path) -> None:
+def _cpu_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _compile(cases: list[Case], folder: Path, jobs: int) -> None:
     """In a process of its own, so that the checks run as a user's do: with no compiler imported."""
+    for case in cases:
+        shutil.rmtree(folder / case.name, ignore_errors=True)
     os.environ.update(
         TORCH_COMPILE_DEBUG="1",
         TORCHINDUCTOR_CACHE_DIR=str(folder / "inductor"),
@@ -39,7 +46,7 @@ def _compile(cases: list[Case], folder: Path) -> None:
     )
     from benchmarks.sweep.compiling import compile_all
 
-    compile_all(cases, folder)
+    compile_all(cases, folder, jobs)
 
 
 def main() -> int:
@@ -49,7 +56,10 @@ def main() -> int:
     parser.add_argument("--again", action="store_true", help="also compile the cases that the folder holds")
     parser.add_argument("--installed", action="store_true", help="test the installed fxlens, not the checkout's")
     parser.add_argument("--only", choices=("compile", "check"), help="do one half of the work")
+    parser.add_argument("--jobs", type=int, default=_cpu_count(), metavar="N", help="cases at once; default: one a CPU")
     options = parser.parse_args()
+    if options.jobs < 1:
+        parser.error("--jobs must be at least 1.")
     if options.installed:
         _prefer_installed(parser)
     folder = options.folder.resolve()
@@ -58,16 +68,16 @@ def main() -> int:
         parser.error(f"no case has such a name. The first is {CASES[0].name}.")
     missing = [case for case in cases if options.again or not (folder / case.name / truth.FILE).exists()]
     if missing and options.only != "check":
-        compiler = multiprocessing.get_context("fork").Process(target=_compile, args=(missing, folder))
+        compiler = multiprocessing.get_context("fork").Process(target=_compile, args=(missing, folder, options.jobs))
         compiler.start()
         compiler.join()
     if options.only == "compile":
         return int(not all((folder / case.name / truth.FILE).exists() for case in cases))
     from benchmarks.sweep.agreement import GUESSED
-    from benchmarks.sweep.checking import check
+    from benchmarks.sweep.checking import check_all
     from benchmarks.sweep.tables import tables
 
-    outcomes = [check(case, folder / case.name) for case in cases]
+    outcomes = check_all(cases, folder, options.jobs)
     print(tables(outcomes))
     return int(any(failure.check != GUESSED for outcome in outcomes for failure in outcome.failures))
 

@@ -1,5 +1,6 @@
 """Holds what fxlens makes of each file against the live graph, and against the other formats."""
 
+import importlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ import fxlens
 from benchmarks.sweep import reading, truth
 from benchmarks.sweep.agreement import Reading, disagreements
 from benchmarks.sweep.cases import Case
+from benchmarks.sweep.forks import Crash, in_forks
 from benchmarks.sweep.truth import Fault, LiveGraph, Truth
 from fxlens.model import Bundle, Graph
 from fxlens.settings import Settings, apply_settings
@@ -43,9 +45,28 @@ class Outcome:
             self.failures.append(Failure(check, format, graph, complaint))
 
 
-def check(case: Case, folder: Path) -> Outcome:
+def check_all(cases: list[Case], cache: Path, jobs: int) -> list[Outcome]:
+    importlib.import_module("planners.sharding.dtensor")  # With it comes torch, which each fork would import anew.
+    results = dict(in_forks("check", lambda case: _check(case, cache / case.name), cases, jobs))
+    return [
+        _unfinished(case, f"the check crashed: {result.reason}")
+        if isinstance(result := results[case], Crash)
+        else result
+        for case in cases
+    ]
+
+
+def _unfinished(case: Case, why: str) -> Outcome:
+    outcome = Outcome(case)
+    outcome.judge("opens", "capture", "", why)
+    return outcome
+
+
+def _check(case: Case, folder: Path) -> Outcome:
+    if (crash := folder / truth.CRASH_FILE).exists():
+        return _unfinished(case, f"the compile crashed: {crash.read_text()}")
     if not (folder / truth.FILE).exists():
-        return Outcome(case, failures=[Failure("opens", "capture", "", "the case was not compiled")])
+        return _unfinished(case, "the case was not compiled")
     outcome = Outcome(case, Truth.load(folder))
     readings: dict[str, list[Reading]] = defaultdict(list)
     for upload in reading.uploads(outcome.live, folder):

@@ -3,13 +3,12 @@
 Kernels are generated but neither built nor run: the files are the same, at a fraction of the time.
 """
 
+import contextlib
 import gc
-import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +20,9 @@ from torch.utils._pytree import tree_map
 
 import fxlens
 from benchmarks import zoo
-from benchmarks.sweep import files
+from benchmarks.sweep import files, truth
 from benchmarks.sweep.cases import Case
+from benchmarks.sweep.forks import Crash, in_forks
 from benchmarks.sweep.live import example_of, hint, hints
 from benchmarks.sweep.models import specimen_of, varying_dims
 from benchmarks.sweep.recording import Recorder
@@ -32,22 +32,22 @@ _LOGS = (
 )
 
 
-def compile_all(cases: list[Case], cache: Path) -> None:
+def compile_all(cases: list[Case], cache: Path, jobs: int) -> None:
     """Each case gets a fork of this process, which has done the slow imports and a first compile."""
+    print("compile: warming up", file=sys.stderr)
     _skip_kernels()
     torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint = True  # Some layers of transformers have them.
     torch._dynamo.config.debug_dir_root = str(cache / "inductor" / "warm-up")
     torch.compile(lambda x: (x @ x).softmax(0).sum())(torch.ones(4, 4, requires_grad=True)).backward()
     torch.compiler.reset()
     for model in dict.fromkeys(case.model for case in cases):
-        zoo.build(model)
+        with contextlib.suppress(Exception):  # Its cases meet the same error, and report it.
+            zoo.build(model)
     gc.freeze()
-    for case in cases:
-        child = multiprocessing.get_context("fork").Process(target=_compile, args=(case, cache / case.name))
-        child.start()
-        child.join()
-        if child.exitcode:
-            print(f"{case.name}: failed; see {cache / case.name / 'stderr.log'}", file=sys.stderr)
+    for case, result in in_forks("compile", lambda case: _compile(case, cache / case.name), cases, jobs):
+        if isinstance(result, Crash):
+            (cache / case.name).mkdir(exist_ok=True)
+            (cache / case.name / truth.CRASH_FILE).write_text(result.reason)
 
 
 def _skip_kernels() -> None:
@@ -73,9 +73,7 @@ def _stand_in(example: Any) -> Any:
 
 
 def _compile(case: Case, folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    terminal = os.fdopen(os.dup(2), "w")
     recorder = Recorder(case, folder)
     with specimen_of(case) as specimen:
         _log_to(folder)
@@ -87,7 +85,6 @@ def _compile(case: Case, folder: Path) -> None:
         [trace] = (folder / "trace").iterdir()
         subprocess.run([tlparse, trace, "-o", folder / "tlparse", "--no-browser"], capture_output=True, check=True)
     recorder.truth.save(folder)
-    print(f"{case.name}: compiled in {time.process_time():.0f} s of CPU", file=terminal, flush=True)
 
 
 def _log_to(folder: Path) -> None:

@@ -31,7 +31,7 @@ def _scores(outcomes: list[Outcome], format: str | None = None) -> Iterator[str]
         tried = sum(count for (name, of), count in counts if name == check and format in (None, of))
         failures = (each for outcome in outcomes for each in outcome.failures)
         failed = sum(each.check == check and format in (None, each.format) for each in failures)
-        yield f"**{max(tried - failed, 0):,} of {tried:,}**" if failed else f"{tried:,}" if tried else ""
+        yield f"**{tried - failed:,} of {tried:,}**" if failed else f"{tried:,}" if tried else ""
 
 
 def _case_row(outcome: Outcome) -> list[str]:

@@ -6,6 +6,8 @@ import msgspec
 from msgspec import Struct
 
 FILE = "truth.json"
+CRASH_FILE = "crash.txt"
+"""Stands in its place if the compile crashed, and says why."""
 
 
 class LiveGraph(Struct):
