@@ -1,12 +1,19 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from planners.dependency.steps import listed
 from planners.findings import Finding, NotChecked, Severity, rule
 from planners.sharding.ranks.deadlock import Stuck, find_deadlock
 from planners.sharding.ranks.divergence import Divergence, Side, first_divergence, is_reordering
 from planners.sharding.ranks.programs import Call, Run, Stage, ranks_in_words
 
 _RULE = "collective-mismatch"
+_FIXES = {
+    "size": "Pad the input to the same size on every rank of the group.",
+    "dtype": "Cast the input to the same dtype on every rank of the group.",
+    "splits": "Exchange the splits first.",
+}
+_USUAL_FIX = "Issue the same collectives, in the same order, on every rank of the group."
 
 
 class Fault(NamedTuple):
@@ -33,7 +40,7 @@ def collective_mismatch(stage: Stage, members: dict[str, set[int]]) -> Iterator[
     for group, runs in by_group.items():
         if group is not None and len(runs) > 1 and (divergence := first_divergence(runs)):
             found = True
-            yield _fault(stage, group, divergence)
+            yield _fault(stage, group, runs, divergence)
     if len(by_group.get(None, ())) > 1:
         yield from _without_groups(stage, by_group[None], members)
     if found or len(by_group) < 2 or not (circle := find_deadlock(stage, blocking=True)):
@@ -67,12 +74,12 @@ def _without_groups(
         if len(peers) < 2 or not (divergence := first_divergence(peers)):
             continue
         if len(members) == 1 or is_reordering(peers, divergence):
-            yield _fault(stage, None, divergence)
+            yield _fault(stage, None, peers, divergence)
             return
         if not members:
             yield NotChecked(
                 "sharding",
-                f"{_fault(stage, None, divergence).finding.message} That is a fault if they share a process group, "
+                f"{_message(None, divergence)} That is a fault if they share a process group, "
                 "which these files do not say. Add each rank's post-grad graph.",
             )
 
@@ -86,46 +93,51 @@ def _place(stage: Stage, rank: int, graph: int, call: Call | None) -> int:
     return before
 
 
+def _marks(stage: Stage, runs: dict[int, list[Run]], side: Side) -> dict[int, int]:
+    """A side's ranks are alike in `runs`, which are of one group. Their calls in other groups may differ."""
+    nth, first = next((nth, run) for nth, run in enumerate(runs[side.ranks[0]]) if run.graph == side.graph)
+    at = first.calls.index(side.call) if side.call else None
+    own = {rank: runs[rank][nth] for rank in side.ranks}
+    return {rank: _place(stage, rank, run.graph, None if at is None else run.calls[at]) for rank, run in own.items()}
+
+
 def _does(side: Side) -> str:
     verb = "issues" if len(side.ranks) == 1 else "issue"
     return f"{ranks_in_words(side.ranks)} {verb} {side.call.collective if side.call else 'nothing more'}"
 
 
-def _fault(stage: Stage, group: str | None, divergence: Divergence) -> Fault:
+def _message(group: str | None, divergence: Divergence) -> str:
     odd, usual, number, what = divergence
+    where = f"Collective {number}" + ("" if group is None else f" of group {group}")
+    if what.startswith("splits"):
+        return f"{where} has unequal {what}."
+    return f"{where} differs: {_does(odd)}, while {_does(usual)}."
+
+
+def _fault(stage: Stage, group: str | None, runs: dict[int, list[Run]], divergence: Divergence) -> Fault:
+    odd, usual, _, what = divergence
     holder, other = (odd, usual) if odd.call else (usual, odd)
     assert holder.call is not None
-    where = f"Collective {number}" + ("" if group is None else f" of group {group}")
-    is_splits = what.startswith("splits")
     evidence = [f"The {stage.title} graphs differ in {what}."]
     evidence += [f"On rank {side.call.rank} it is {side.call.collective.node}." for side in (odd, usual) if side.call]
     finding = Finding(
         _RULE,
         Severity.ERROR,
         [holder.call.collective.node],
-        f"{where} has unequal {what}." if is_splits else f"{where} differs: {_does(odd)}, while {_does(usual)}.",
+        _message(group, divergence),
         evidence,
-        {
-            "size": "Pad the input to the same size on every rank of the group.",
-            "dtype": "Cast the input to the same dtype on every rank of the group.",
-        }.get(
-            what,
-            "Exchange the splits first."
-            if is_splits
-            else "Issue the same collectives, in the same order, on every rank of the group.",
-        ),
+        _FIXES.get(what.partition(":")[0], _USUAL_FIX),
         subgraph=holder.call.collective.subgraph,
         graphs=list(dict.fromkeys([holder.graph, other.graph])),
     )
-    marks = {rank: _place(stage, side.ranks[0], side.graph, side.call) for side in (odd, usual) for rank in side.ranks}
-    return Fault(finding, frozenset([group]), marks)
+    return Fault(finding, frozenset([group]), _marks(stage, runs, odd) | _marks(stage, runs, usual))
 
 
 def _deadlock(stage: Stage, circle: list[Stuck], certain: bool) -> Fault:
     first = circle[0].waits_in
     groups = dict.fromkeys(stuck.waits_in.collective.group for stuck in circle)
     ranks = ranks_in_words([stuck.waits_in.rank for stuck in circle]).capitalize()
-    named = " and ".join(", ".join(sorted(map(str, groups))).rsplit(", ", 1))
+    named = listed(sorted(map(str, groups)))
     verb = "waits for" if certain else "issues"
     finding = Finding(
         _RULE,

@@ -43,6 +43,11 @@ def test_the_minority_is_blamed_and_the_rest_fold_into_one_lane(odd):
     assert [lane.ranks for lane in compared(*graphs).figures.stages[0].lanes] == [[0], [1, 2, 3]]
 
 
+def test_each_rank_is_marked_at_its_own_collective():
+    lanes = compared(rank(0, "0 9"), rank(1, "0"), rank(2, "b", "b", "0")).figures.stages[0].lanes
+    assert [lane.calls[lane.mark].collective.group for lane in lanes] == ["0", "0", "0"]
+
+
 def test_every_rank_belongs_to_the_default_group():
     assert verdicts(rank(0, "0"), rank(1)) == [("error", "c0", 0, 1)]
 
