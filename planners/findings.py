@@ -47,6 +47,8 @@ class NotChecked(Struct):
 
     pass_name: str
     reason: str
+    subject: str | None = None
+    """What went unchecked, if that is one whole job of a pass that has several."""
 
 
 class PassResult(Struct):

@@ -29,8 +29,10 @@ _RULES = (
     implicit_redistribution,
     undone_redistribution,
 )
+_PLACEMENTS = "sharding placements"
 _NO_PLACEMENTS = "The graph has no placements. Upload the Dynamo graph of a model that uses DTensor"
 _PLACED_EARLIER = "The graph has no placements. They were checked in the Dynamo graph of the same compile."
+_COMPARED = "The collectives were compared across ranks, but placements were not checked."
 _NO_MESH = (
     "The mesh's sizes are unknown, so bytes are too, and only faults that hold for 2, 3, 4 and 8 ranks are reported. "
     "Give the mesh, as in --mesh tp=4."
@@ -64,7 +66,7 @@ def check(graph: Graph) -> PassResult:
             figures.placements = {name: words for name, words in found.known.placements.items() if name not in recorded}
     figures.transfers += plain_transfers(graph)
     figures.unchecked = _unchecked(surveys)
-    result.not_checked = [NotChecked("sharding", reason) for reason in _gaps(graph, surveys, figures)]
+    result.not_checked = _gaps(surveys, figures) if surveys else [_without_placements(graph)]
     return result
 
 
@@ -74,12 +76,12 @@ def check_bundle(bundle: Bundle, results: list[PassResult]) -> PassResult:
     placed = {
         (graph.rank, graph.compile_id) for graph, result in pairs if result.figures and result.figures.checked_ops
     }
-    for graph, result in pairs:
-        for gap in (gap for gap in result.not_checked if gap.reason.startswith(_NO_PLACEMENTS)):
+    for at, (graph, result) in enumerate(pairs):
+        for gap in (gap for gap in result.not_checked if gap.subject == _PLACEMENTS):
             if graph.compile_id is not None and (graph.rank, graph.compile_id) in placed:
                 gap.reason = _PLACED_EARLIER
-            elif graph.rank is not None and spanning.figures:
-                gap.reason += " Its collectives were compared with the other ranks'."
+            if spanning.figures and at in spanning.figures.graphs:
+                gap.reason = f"{_COMPARED} {gap.reason}"
     return spanning
 
 
@@ -102,10 +104,12 @@ def _unchecked(surveys: list[Survey]) -> list[Unchecked]:
     return [Unchecked(op, reason, nodes) for (op, reason), nodes in groups.items()]
 
 
-def _gaps(graph: Graph, surveys: list[Survey], figures: ShardingFigures) -> list[str]:
-    if not surveys:
-        by_hand = ", or set --mesh and the inputs' placements (--placement, or the Sharding panel)."
-        return [_NO_PLACEMENTS + (by_hand if graph.kind == "fx" else ".")]
+def _without_placements(graph: Graph) -> NotChecked:
+    by_hand = ", or set --mesh and the inputs' placements (--placement, or the Sharding panel)."
+    return NotChecked("sharding", _NO_PLACEMENTS + (by_hand if graph.kind == "fx" else "."), _PLACEMENTS)
+
+
+def _gaps(surveys: list[Survey], figures: ShardingFigures) -> list[NotChecked]:
     gaps = [_NO_MESH] if any(found.guessed_mesh for found in surveys) else []
     if figures.unchecked:
         ops = listed(list(dict.fromkeys(entry.op for entry in figures.unchecked)), 4)
@@ -113,4 +117,4 @@ def _gaps(graph: Graph, surveys: list[Survey], figures: ShardingFigures) -> list
         total = figures.checked_ops + figures.unchecked_ops
         remedy = " Give the inputs' shapes with --inputs." if NO_SHAPES in reasons and not figures.checked_ops else ""
         gaps.append(f"{figures.unchecked_ops:,} of {total:,} ops ({ops}): {'; '.join(list(reasons)[:2])}.{remedy}")
-    return gaps
+    return [NotChecked("sharding", reason) for reason in gaps]

@@ -19,6 +19,7 @@ def test_a_click_in_a_lane_opens_that_ranks_collective(browser):
         page, panel = open_panel(browser, url, "ranks")
         expect(panel.locator("tbody tr")).to_have_count(2)
         expect(panel.locator("tbody tr").last).to_contain_text("ranks 1–3")
+        expect(page.locator(".st-key-findings_pane")).to_contain_text("Not checked: sharding placements")
         panel.get_by_text("● reduce-scatter").click()
         expect(page.locator(".st-key-details_pane")).to_contain_text("reduce_scatter_tensor")
 

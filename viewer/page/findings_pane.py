@@ -48,15 +48,15 @@ def _row(context: Context, key: str, finding: Finding, expected: bool) -> Tree:
 def _coverage(context: Context) -> list[Tree]:
     reasons = defaultdict(list)
     for entry in (*context.analysis.not_checked, *context.document.analysis.spanning.not_checked):
-        reasons[entry.pass_name].append(entry.reason)
+        reasons[entry.pass_name, entry.subject].append(entry.reason)
     rows: list[Tree] = []
-    if checked := [name for name in PASSES if name not in reasons]:
+    if checked := [name for name in PASSES if all(name != lacking for lacking, _ in reasons)]:
         faults = any(finding.severity is not Severity.INFO for finding in context.findings.values())
         lead = "Checked" if faults else "✓ Nothing found by"
         rows.append(tag("p.soft" if faults else "p.clean", f"{lead}: {', '.join(checked)}"))
-    for name, texts in reasons.items():
-        extent = "Partly" if _got_somewhere(context, name) else "Not"
-        summary = tag("summary", f"{extent} checked: {name}")
+    for (name, subject), texts in reasons.items():
+        extent = "Partly" if not subject and _got_somewhere(context, name) else "Not"
+        summary = tag("summary", f"{extent} checked: {subject or name}")
         rows.append(tag("details.unchecked", summary, *(tag("p", text) for text in texts)))
     return rows
 

@@ -25,9 +25,15 @@ def draw(context: Context) -> None:
         choice(f"{'● ' if one.fault else ''}{title}", "ranks.stage", title, one is stage)
         for title, one in stages.items()
     ]
-    ranks = count(sum(len(lane.ranks) for lane in stage.lanes), "rank")
-    verdict = tag("span.error", stage.fault) if stage.fault else tag("span.clean", f"No divergence among the {ranks}.")
-    draw_tree(context, tag("div", tag("div.links", *tabs, verdict), _table(context, stage)), "ranks_lanes")
+    draw_tree(context, tag("div", tag("div.links", *tabs, _verdict(stage)), _table(context, stage)), "ranks_lanes")
+
+
+def _verdict(stage: Lanes) -> Tree:
+    if stage.fault:
+        return tag("span.error", stage.fault)
+    if stage.doubt:
+        return tag("span.warning", stage.doubt)
+    return tag("span.clean", f"No divergence among the {count(sum(len(lane.ranks) for lane in stage.lanes), 'rank')}.")
 
 
 def _table(context: Context, stage: Lanes) -> Tree:

@@ -2,11 +2,12 @@
 
 from fxlens.model import Bundle
 from planners.findings import NotChecked, PassResult, Severity
-from planners.sharding.ranks.collective_mismatch import collective_mismatch
+from planners.sharding.ranks.collective_mismatch import Doubt, Fault, collective_mismatch
 from planners.sharding.ranks.collectives import collectives_of
-from planners.sharding.ranks.lanes import RankFigures, lanes_of
+from planners.sharding.ranks.lanes import Lanes, RankFigures, lanes_of
 from planners.sharding.ranks.programs import members_by_group, stages_of
 
+_SUBJECT = "whether the ranks agree"
 _NO_RANKS = (
     "Several files hold collectives, but none says which rank it is from, so they were not compared. "
     "Upload logs with their [rank0]: prefixes, or the folder that `fxlens run` writes under torchrun."
@@ -15,18 +16,18 @@ _NO_RANKS = (
 
 def compare_ranks(bundle: Bundle) -> PassResult:
     if len({graph.rank for graph in bundle.graphs} - {None}) < 2:
-        return PassResult(not_checked=[NotChecked("sharding", _NO_RANKS)] if _may_be_ranks(bundle) else [])
+        return PassResult(not_checked=[NotChecked("sharding", _NO_RANKS, _SUBJECT)] if _may_be_ranks(bundle) else [])
     stages = stages_of(bundle)
     members = members_by_group(stages)
-    result = PassResult(figures=RankFigures([]) if stages else None)
+    compared = {run.graph for stage in stages for runs in stage.runs.values() for run in runs}
+    result = PassResult(figures=RankFigures([], compared) if stages else None)
     blamed: set[str | None] = set()
     for stage in stages:
-        faults = []
-        for outcome in collective_mismatch(stage, members):
-            if isinstance(outcome, NotChecked):
-                result.not_checked = result.not_checked or [outcome]
-            else:
-                faults.append(outcome)
+        outcomes = list(collective_mismatch(stage, members))
+        faults = [outcome for outcome in outcomes if isinstance(outcome, Fault)]
+        doubt = next((outcome.reason for outcome in outcomes if isinstance(outcome, Doubt)), None)
+        if doubt and not result.not_checked:
+            result.not_checked = [NotChecked("sharding", doubt, _SUBJECT)]
         # A fault shows in every later stage too.
         fresh = [fault for fault in faults if not (fault.groups & blamed or (blamed and None in fault.groups))]
         for fault in fresh:
@@ -35,7 +36,7 @@ def compare_ranks(bundle: Bundle) -> PassResult:
                 result.findings.append(fault.finding)
             blamed |= fault.groups if is_error else set()
         marks, message = (faults[0].marks, faults[0].finding.message) if faults else ({}, None)
-        result.figures.stages.append(lanes_of(stage, marks, message))
+        result.figures.stages.append(Lanes(stage.title, lanes_of(stage, marks), message, doubt))
     return result
 
 

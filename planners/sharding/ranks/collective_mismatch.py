@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from planners.dependency.steps import listed
-from planners.findings import Finding, NotChecked, Severity, rule
+from planners.findings import Finding, Severity, rule
 from planners.sharding.ranks.deadlock import Stuck, find_deadlock
 from planners.sharding.ranks.divergence import Divergence, Side, first_divergence, is_reordering
 from planners.sharding.ranks.programs import Call, Run, Stage, ranks_in_words
@@ -23,8 +23,14 @@ class Fault(NamedTuple):
     """By rank: the place among all its calls in this stage."""
 
 
+class Doubt(NamedTuple):
+    """Ranks differ, and the files do not say whether they may."""
+
+    reason: str
+
+
 @rule(_RULE, Severity.ERROR)
-def collective_mismatch(stage: Stage, members: dict[str, set[int]]) -> Iterator[Fault | NotChecked]:
+def collective_mismatch(stage: Stage, members: dict[str, set[int]]) -> Iterator[Fault | Doubt]:
     """The ranks of one process group disagree on a collective: its order, op, reduction, dtype or size, or whether
     there is one. Or ranks wait for one another in a circle across groups. If only the order in which they issue
     collectives forms a circle, and no wait does, it is a warning.
@@ -65,9 +71,7 @@ def _by_group(stage: Stage, members: dict[str, set[int]]) -> dict[str | None, di
     }
 
 
-def _without_groups(
-    stage: Stage, runs: dict[int, list[Run]], members: dict[str, set[int]]
-) -> Iterator[Fault | NotChecked]:
+def _without_groups(stage: Stage, runs: dict[int, list[Run]], members: dict[str, set[int]]) -> Iterator[Fault | Doubt]:
     """Inductor's IR dumps name no groups, and ranks of different groups may differ. A reordering is still telling."""
     for ranks in dict.fromkeys(map(frozenset, members.values())) or [frozenset(runs)]:
         peers = {rank: runs[rank] for rank in sorted(ranks) if rank in runs}
@@ -77,10 +81,9 @@ def _without_groups(
             yield _fault(stage, None, peers, divergence)
             return
         if not members:
-            yield NotChecked(
-                "sharding",
+            yield Doubt(
                 f"{_message(None, divergence)} That is a fault if they share a process group, "
-                "which these files do not say. Add each rank's post-grad graph.",
+                "which these files do not say. Add each rank's post-grad graph."
             )
 
 

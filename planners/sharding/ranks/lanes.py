@@ -22,13 +22,17 @@ class Lanes(Struct):
     lanes: list[Lane]
     fault: str | None = None
     """The message of the first finding."""
+    doubt: str | None = None
+    """Why a difference between the lanes could not be judged."""
 
 
 class RankFigures(Struct):
     stages: list[Lanes]
+    graphs: set[int]
+    """The places in the bundle of those that were compared."""
 
 
-def lanes_of(stage: Stage, marks: dict[int, int], fault: str | None) -> Lanes:
+def lanes_of(stage: Stage, marks: dict[int, int]) -> list[Lane]:
     """`marks` says, by rank, where in all its calls the first fault is."""
     folded: dict[Hashable, Lane] = {}
     for rank, runs in stage.runs.items():
@@ -45,5 +49,4 @@ def lanes_of(stage: Stage, marks: dict[int, int], fault: str | None) -> Lanes:
         lane = folded.setdefault(key, Lane([], calls, marks.get(rank)))
         lane.ranks.append(rank)
         lane.same_groups = lane.same_groups and groups == tuple([call.collective.group for call in lane.calls])
-    ordered = sorted(folded.values(), key=lambda lane: (lane.mark is None, lane.ranks[0]))
-    return Lanes(stage.title, ordered, fault)
+    return sorted(folded.values(), key=lambda lane: (lane.mark is None, lane.ranks[0]))

@@ -75,6 +75,13 @@ def test_only_like_graphs_are_compared():
     assert verdicts(both[0], rank(1), rank(1, "0", "0 4", compile_id="1/0")) == []
 
 
+def test_only_a_graph_that_was_compared_says_so():
+    graphs = [rank(0, "0"), rank(1, "0"), rank(0, "0", stage="post_grad")]
+    results = [sharding.check(graph) for graph in graphs]
+    sharding.check_bundle(Bundle(graphs), results)
+    assert ["compared across ranks" in result.not_checked[0].reason for result in results] == [True, True, False]
+
+
 def test_a_fault_is_reported_at_its_first_stage_only():
     graphs = [rank(number, f"a {4 + number}", stage=stage) for stage in ("post_grad", "aot") for number in (0, 1)]
     assert verdicts(*graphs) == [("error", "c0", 3, 2)]
@@ -111,6 +118,7 @@ def test_scheduler_dumps_name_no_groups():
     assert verdicts(first, scheduled(1, "all_gather_into_tensor", "all_reduce_")) == [("error", "op0", 1, 0)]
     unsure = compared(first, scheduled(1, "all_reduce_"))
     assert not unsure.findings and "post-grad" in unsure.not_checked[0].reason
+    assert unsure.figures.stages[0].doubt == unsure.not_checked[0].reason
     assert verdicts(first, scheduled(1, "all_reduce_"), rank(0, "0"), rank(1, "0")) == [("error", "op1", 0, 1)]
 
 
