@@ -14,12 +14,12 @@ import msgspec
 from fxlens.errors import Unreadable
 from planners.analysis import all_rules
 from viewer.cli.options import add_settings, open_document
+from viewer.cli.output import write_files
 from viewer.json_report import report_json
 from viewer.report.baseline import baseline_text, read_baseline
 from viewer.report.budget import parse_size
 from viewer.report.markdown import as_markdown
 from viewer.report.outcome import Outcome
-from viewer.report.output import write_output
 from viewer.report.terminal import as_text
 
 
@@ -45,17 +45,16 @@ def run(arguments: argparse.Namespace) -> int:
     budget = None if arguments.max_peak is None else parse_size(arguments.max_peak, "--max-peak")
     baseline = read_baseline(arguments.baseline) if arguments.baseline else None
     document = open_document(arguments.paths, arguments)
-    inputs = [*arguments.paths, *filter(None, [arguments.declare, arguments.baseline])]
     if arguments.write_baseline:
         found = Outcome.of(document, wanted)
         known = [found.as_known(position, finding) for position, finding in found.placed_findings()]
-        write_output(arguments.write_baseline, baseline_text(known), inputs)
-        inputs.append(arguments.write_baseline)
+        write_files({arguments.write_baseline: baseline_text(known)}, arguments)
         baseline = Counter(known)
     outcome = Outcome.of(document, wanted, baseline, budget)
 
     if arguments.output:
-        write_output(arguments.output, _formatted(outcome, arguments), inputs)
+        baseline_file = arguments.baseline or arguments.write_baseline
+        write_files({arguments.output: _formatted(outcome, arguments)}, arguments, baseline_file)
     if arguments.output or arguments.format == "text":
         text = as_text(outcome, arguments.all, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
     else:

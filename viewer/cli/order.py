@@ -16,6 +16,7 @@ from planners.ordering.export import export_order, why_not_exportable
 from planners.ordering.result import Ordering, Progress
 from viewer.cli.graph_choice import chosen_graphs
 from viewer.cli.options import add_settings, settings_from
+from viewer.cli.output import write_files
 from viewer.order_text import method_rows, progress_line, summary
 from viewer.report.wording import printable, some
 
@@ -44,8 +45,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     bundle = apply_settings(read_paths(arguments.paths), settings_from(arguments))
     chosen = _chosen(bundle, arguments.graph, exporting=arguments.export is not None)
-    if arguments.export and any(arguments.export.resolve() == path.resolve() for path in arguments.paths):
-        raise Unreadable("--export", f"{arguments.export} is the file that is being read.")
     entries = []
     for at, graph in enumerate(bundle.graphs):
         ordering = Ordering(arguments.model, "It was not selected.")
@@ -57,7 +56,11 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps({"graphs": [_as_json(*entry) for entry in entries]}, indent=2))
     if arguments.export:
-        _export(*entries[chosen[0]], arguments.export)
+        graph, ordering = entries[chosen[0]]
+        if ordering.obstacle:
+            raise Unreadable("--export", f"there is no order to write. {ordering.obstacle}")
+        write_files({arguments.export: export_order(graph, ordering.order)}, arguments)
+        print(f"Wrote {arguments.export}", file=sys.stderr)
     return 0
 
 
@@ -129,13 +132,3 @@ def _as_json(graph: Graph, ordering: Ordering) -> dict[str, Any]:
         ],
         "notes": [ordering.obstacle] if ordering.obstacle else ordering.notes,
     }
-
-
-def _export(graph: Graph, ordering: Ordering, path: Path) -> None:
-    if ordering.obstacle:
-        raise Unreadable("--export", f"there is no order to write. {ordering.obstacle}")
-    try:
-        path.write_text(export_order(graph, ordering.order), encoding="utf-8")
-    except OSError as error:
-        raise Unreadable(str(path), f"{error.strerror}.") from error
-    print(f"Wrote {path}", file=sys.stderr)

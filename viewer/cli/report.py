@@ -5,9 +5,9 @@ from pathlib import Path
 
 from fxlens.readers import read_paths
 from viewer.cli.options import add_settings, settings_from
+from viewer.cli.output import write_files
 from viewer.document import Document
 from viewer.report.html import as_html
-from viewer.report.output import write_output
 from viewer.sharing.privacy import without_source
 
 
@@ -22,5 +22,5 @@ def run(arguments: argparse.Namespace) -> int:
     settings = settings_from(arguments)
     bundle = read_paths(arguments.paths)
     document = Document.analysed(without_source(bundle) if arguments.no_source else bundle, settings)
-    write_output(arguments.output, as_html(document), [*arguments.paths, *filter(None, [arguments.declare])])
+    write_files({arguments.output: as_html(document)}, arguments)
     return 0

@@ -8,9 +8,13 @@ from fxlens.errors import Unreadable
 from planners.findings import Finding
 from viewer.cli.graph_choice import chosen_graphs
 from viewer.cli.options import add_settings, open_document
+from viewer.cli.output import write_files
 from viewer.document import Document
 from viewer.report.wording import printable, some
 from viewer.repro_files import make_repro
+
+_TEST_SIGNATURE = b"A graph that fxlens cut down"
+_REPORT_SIGNATURE = b"Found by fxlens."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,10 +41,11 @@ def run(arguments: argparse.Namespace) -> int:
     document = open_document(arguments.paths, arguments)
     (position, finding), *others = _candidates(document, arguments)
     files = make_repro(document.bundle, document.analysis, position, finding, arguments.anonymise)
-    contents = files.graph, files.test.encode(), files.report.encode()
-    written = dict(zip(_destinations(arguments.output), contents, strict=True))
-    _write(written, arguments.paths)
-    print(files.summary, *(printable(f"  {path}") for path in written), sep="\n")
+    graph, test, report = _destinations(arguments.output)
+    _check_ours(test, _TEST_SIGNATURE)
+    _check_ours(report, _REPORT_SIGNATURE)
+    write_files({graph: files.graph, test: files.test, report: files.report}, arguments)
+    print(files.summary, *(printable(f"  {path}") for path in (graph, test, report)), sep="\n")
     if rest := [f"--rule {other.rule} --node {other.nodes[0]}" for _, other in others if other.nodes != finding.nodes]:
         print(printable(f"Other findings: {some(list(dict.fromkeys(rest)))}"))
     return 0
@@ -67,27 +72,17 @@ def _candidates(document: Document, arguments: argparse.Namespace) -> list[tuple
 
 def _destinations(output: Path) -> tuple[Path, Path, Path]:
     """The graph, the test and the report."""
-    folder, stem = output, "repro"
-    if output.suffix in (".fxl", ".py") and not output.is_dir():
-        folder, stem = output.parent, output.stem
-    test = (
-        output
-        if output.suffix == ".py" and folder != output
-        else folder / f"test_{re.sub(r'[^0-9A-Za-z]', '_', stem)}.py"
-    )
-    return folder / f"{stem}.fxl", test, folder / f"{stem}.md"
+    if output.suffix not in (".fxl", ".py") or output.is_dir():
+        return output / "repro.fxl", output / "test_repro.py", output / "repro.md"
+    beside = output.with_name(f"test_{re.sub(r'[^0-9A-Za-z]', '_', output.stem)}.py")
+    return output.with_suffix(".fxl"), output if output.suffix == ".py" else beside, output.with_suffix(".md")
 
 
-def _write(files: dict[Path, bytes], inputs: list[Path]) -> None:
+def _check_ours(path: Path, signature: bytes) -> None:
+    """The user named OUT, but not the files beside it."""
     try:
-        for path in files:
-            if path.exists() and any(path.samefile(source) for source in inputs):
-                raise Unreadable(str(path), "this is one of the inputs, so it was not overwritten.")
-            # The user named OUT, but not the files beside it.
-            if path.suffix != ".fxl" and path.exists() and b"fxlens" not in path.read_bytes():
-                raise Unreadable(str(path), "fxlens did not write this file, so it was not overwritten.")
-        for path, content in files.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
+        ours = not path.exists() or signature in path.read_bytes()
     except OSError as error:
         raise Unreadable(str(path), f"cannot be written. {error.strerror}.") from error
+    if not ours:
+        raise Unreadable(str(path), "fxlens did not write this file, so it was not overwritten.")

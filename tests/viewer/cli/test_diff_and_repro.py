@@ -62,12 +62,13 @@ def test_mistakes_get_one_sentence(capsys, words, cause, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_repro_overwrites_neither_its_input_nor_a_test_of_the_user(capsys, tmp_path):
+@pytest.mark.parametrize("theirs", ["test_small.py", "small.md"])
+def test_repro_overwrites_neither_its_input_nor_a_file_of_the_user(capsys, tmp_path, theirs):
     fxlens.save(fx_graph("x; a a"), tmp_path / "bug.fxl")
-    (tmp_path / "test_small.py").write_text("mine")
+    (tmp_path / theirs).write_text("import fxlens")
     assert run(capsys, "repro", tmp_path / "bug.fxl", "-o", tmp_path / "bug.fxl")[0] == 2
     assert run(capsys, "repro", tmp_path / "bug.fxl", "-o", tmp_path / "small.fxl")[0] == 2
-    assert (tmp_path / "test_small.py").read_text() == "mine"
+    assert (tmp_path / theirs).read_text() == "import fxlens"
     for _ in range(2):
         assert run(capsys, "repro", tmp_path / "bug.fxl", "-o", tmp_path / "other.fxl")[0] == 0
     assert (tmp_path / "test_other.py").exists()

@@ -132,6 +132,7 @@ def test_declarations_and_a_baseline_are_never_overwritten(check, tmp_path):
     assert check(SELF_LOOP, "--baseline", known)[0] == 0
     assert check(SELF_LOOP, "--declare", facts, "-o", facts)[0] == 2
     assert main(["report", str(SELF_LOOP), "--declare", str(facts), "-o", str(facts)]) == 2
+    assert main(["order", str(SELF_LOOP), "--declare", str(facts), "--export", str(facts)]) == 2
     assert facts.read_text() == "rank = 0"
 
 
