@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -38,8 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
     arguments = parser.parse_args(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A CI log may be ASCII, and a graph's names are not.
     try:
-        return int(module.run(arguments))
+        status: int = module.run(arguments)
+        sys.stdout.flush()  # A closed pipe then fails here, and not while Python exits.
+        return status
     except Unreadable as error:
         print(f"fxlens: {error}", file=sys.stderr)
         return 2

@@ -56,11 +56,9 @@ def run(arguments: argparse.Namespace) -> int:
         baseline_file = arguments.baseline or arguments.write_baseline
         write_files({arguments.output: _formatted(outcome, arguments)}, arguments, baseline_file)
     if arguments.output or arguments.format == "text":
-        text = as_text(outcome, arguments.all, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
+        print(as_text(outcome, arguments.all, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR")), end="")
     else:
-        text = _formatted(outcome, arguments)
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+        print(_formatted(outcome, arguments), end="")
     return int(outcome.failed)
 
 

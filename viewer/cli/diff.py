@@ -2,8 +2,8 @@
 
 import argparse
 import json
-import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,20 @@ from viewer.text import count
 _PER_KIND = 10
 
 
+@dataclass
+class _Comparison:
+    before: Document
+    after: Document
+    diffs: dict[tuple[int, int], Diff]
+    """By the positions of the two graphs."""
+    only_before: list[str]
+    only_after: list[str]
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.only_before or self.only_after) or not all(diff.is_empty for diff in self.diffs.values())
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("first", type=Path, metavar="A")
     parser.add_argument("second", type=Path, nargs="?", metavar="B", help="without it, the stages of A are compared")
@@ -35,6 +49,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    found = _compare(arguments)
+    if arguments.json:
+        print(json.dumps(_as_json(found), indent=2))
+    else:
+        print("\n".join(map(printable, _lines(found, arguments))).rstrip())
+    return int(arguments.exit_code and found.changed)
+
+
+def _compare(arguments: argparse.Namespace) -> _Comparison:
     before = open_document([arguments.first], arguments)
     after = open_document([arguments.second], arguments) if arguments.second else before
     olds = chosen_graphs(before.bundle, "--from", arguments.old)
@@ -46,31 +69,14 @@ def run(arguments: argparse.Namespace) -> int:
             cause = f"none of its graphs has the stage of one in {arguments.second}. Choose two with --from and --to."
         raise Unreadable(str(arguments.first), cause)
     diffs = {(old, new): compare(side_of(before, old), side_of(after, new)) for old, new in pairs}
-    labels = graph_labels(before.bundle), graph_labels(after.bundle)
-    alone: dict[str, list[str]] = {"only_before": [], "only_after": []}
-    if after is not before and not (arguments.old or arguments.new):
-        for end, (key, places) in enumerate(zip(alone, (olds, news), strict=True)):
-            alone[key] = [labels[end][at] for at in sorted(set(places) - {pair[end] for pair in pairs})]
-    changed = any(alone.values()) or not all(diff.is_empty for diff in diffs.values())
+    if after is before or arguments.old or arguments.new:
+        return _Comparison(before, after, diffs, [], [])
+    paired_olds, paired_news = map(set, zip(*pairs, strict=True))
+    return _Comparison(before, after, diffs, _unpaired(before, paired_olds), _unpaired(after, paired_news))
 
-    if arguments.json:
-        graphs = [
-            {"before": _graph_json(before, old), "after": _graph_json(after, new), **_diff_json(diff)}
-            for (old, new), diff in diffs.items()
-        ]
-        print(json.dumps({"changed": changed, "graphs": graphs, **alone}, indent=2))
-    else:
-        lines = []
-        for (old, new), diff in diffs.items():
-            sides = side_of(before, old), side_of(after, new)
-            for sign, label, side in zip(("---", "+++"), (labels[0][old], labels[1][new]), sides, strict=True):
-                lines.append(f"{sign} {label}, {count(len(side.graph.nodes), 'node')}")
-            lines += [*_diff_lines(diff, arguments.all), *filter(None, [peak_change(*sides)]), ""]
-        for path, names in zip((arguments.first, arguments.second), alone.values(), strict=True):
-            lines += [f"Only in {path}: {name}" for name in names]
-        encoding = sys.stdout.encoding or "utf-8"
-        print("\n".join(map(printable, lines)).rstrip().encode(encoding, "backslashreplace").decode(encoding))
-    return int(arguments.exit_code and changed)
+
+def _unpaired(document: Document, paired: set[int]) -> list[str]:
+    return [label for at, label in enumerate(graph_labels(document.bundle)) if at not in paired]
 
 
 def _like_pairs(before: Document, olds: list[int], after: Document, news: list[int]) -> list[tuple[int, int]]:
@@ -92,6 +98,20 @@ def _stage_pairs(
     return [(old, new) for old, new in pairs if keeps_names(graphs[old], graphs[new])] or pairs
 
 
+def _lines(found: _Comparison, arguments: argparse.Namespace) -> Iterator[str]:
+    old_labels, new_labels = graph_labels(found.before.bundle), graph_labels(found.after.bundle)
+    for (old, new), diff in found.diffs.items():
+        earlier, later = side_of(found.before, old), side_of(found.after, new)
+        yield f"--- {old_labels[old]}, {count(len(earlier.graph.nodes), 'node')}"
+        yield f"+++ {new_labels[new]}, {count(len(later.graph.nodes), 'node')}"
+        yield from _diff_lines(diff, arguments.all)
+        if peak := peak_change(earlier, later):
+            yield peak
+        yield ""
+    yield from (f"Only in {arguments.first}: {label}" for label in found.only_before)
+    yield from (f"Only in {arguments.second}: {label}" for label in found.only_after)
+
+
 def _diff_lines(diff: Diff, everything: bool) -> Iterator[str]:
     yield diff.summary[0].upper() + diff.summary[1:] + "."
     yield from diff.notes
@@ -105,6 +125,18 @@ def _diff_lines(diff: Diff, everything: bool) -> Iterator[str]:
         yield from (f"{word}: {found.severity.value} [{found.rule}] {found.message}" for found in shown_findings)
         if len(findings) > len(shown_findings):
             yield f"{word}: ... and {len(findings) - len(shown_findings):,} more; --all lists them"
+
+
+def _as_json(found: _Comparison) -> dict[str, Any]:
+    return {
+        "changed": found.changed,
+        "graphs": [
+            {"before": _graph_json(found.before, old), "after": _graph_json(found.after, new), **_diff_json(diff)}
+            for (old, new), diff in found.diffs.items()
+        ],
+        "only_before": found.only_before,
+        "only_after": found.only_after,
+    }
 
 
 def _graph_json(document: Document, position: int) -> dict[str, Any]:

@@ -46,6 +46,14 @@ def test_exit_code(capsys):
     assert status == 1 and "fuses op1, op2, op3 and op4" in text
 
 
+def test_a_graph_without_a_counterpart_is_a_change(capsys):
+    both, one = DATA / "self_loop", DATA / "self_loop" / "ir_post_fusion.txt"
+    status, text = run(capsys, "diff", both, one, "--exit-code")
+    assert status == 1 and re.search(f"Only in {re.escape(str(both))}: .*before fusion$", text)
+    found = json.loads(run(capsys, "diff", one, both, "--json")[1])
+    assert (found["changed"], len(found["only_before"]), len(found["only_after"])) == (True, 0, 1)
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
