@@ -16,7 +16,7 @@ from viewer.canvas.focus import focus_scene
 from viewer.canvas.scene import Scene
 from viewer.report.budget import final_stages
 from viewer.report.outcome import Entry, Outcome
-from viewer.report.wording import holder, memory_summary, printable, some, source_line
+from viewer.report.wording import first_lines, holder, memory_summary, printable, some, source_line, with_code
 
 _PER_RULE = 100
 _MOST_PEAKS = 12
@@ -26,6 +26,7 @@ _MOST_POINTS = 1200
 _ROOM_FOR_FINDINGS = 1_400_000
 """Bytes of the file. The canvas's library takes 0.7 MB more, and the plots less than 0.3 MB."""
 _MARKUP_PER_EXHIBIT = 600
+LONGEST_TEXT = 1000
 
 _Facts = list[tuple[str, str]]
 
@@ -73,49 +74,55 @@ class Exhibits:
     """Findings by rule."""
     unplotted: int = 0
 
+    def add(self, exhibit: Exhibit, picture: Picture) -> None:
+        self.shown.append(exhibit)
+        self.data.pictures.append(picture)
+
 
 def exhibits_of(outcome: Outcome) -> Exhibits:
-    entries, left_out = outcome.leading_entries(_PER_RULE)
-    exhibits = Exhibits(left_out=left_out)
+    exhibits = Exhibits()
+    _add_findings(outcome, exhibits)
+    _add_peaks(outcome, exhibits)
+    if not exhibits.shown:
+        first = outcome.graphs[0]
+        picture = _picture(0, first, [node.name for node in first.nodes[-1:]], None)
+        exhibits.add(Exhibit(None, "The graph", f"The end of {outcome.labels[0]}.", [], []), picture)
+    return exhibits
+
+
+def _add_findings(outcome: Outcome, exhibits: Exhibits) -> None:
+    entries, exhibits.left_out = outcome.leading_entries(_PER_RULE)
     room = _ROOM_FOR_FINDINGS
     for entry in entries:
         if room <= 0:
             exhibits.left_out[entry.finding.rule] += 1
             continue
         exhibit, picture = _of_finding(outcome, entry)
-        exhibits.shown.append(exhibit)
-        exhibits.data.pictures.append(picture)
+        exhibits.add(exhibit, picture)
         texts = [exhibit.message, entry.finding.fix, *exhibit.lines, *(text for _, text in exhibit.facts)]
         room -= len(zlib.compress(msgspec.json.encode(picture))) * 4 // 3 + _MARKUP_PER_EXHIBIT
-        room -= sum(len(escape(printable(text[:1000])).encode()) for text in texts)
+        room -= sum(len(escape(printable(text[:LONGEST_TEXT])).encode()) for text in texts)
 
+
+def _add_peaks(outcome: Outcome, exhibits: Exhibits) -> None:
     positions, _ = outcome.memory_graphs(_MOST_PEAKS)
     faulty = list(dict.fromkeys(picture.graph for picture in exhibits.data.pictures))[:_MOST_PEAKS]
     final = set(final_stages(outcome.document.bundle))
     for at in sorted({*positions, *faulty}, key=lambda at: (at not in final, at)):
         if profile := outcome.analysis.graphs[at].memory:
             exhibits.data.plots[at] = _plot(outcome.graphs[at], profile, exhibits, at)
-            exhibit, picture = _of_peak(outcome, at, profile)
-            exhibits.shown.append(exhibit)
-            exhibits.data.pictures.append(picture)
+            exhibits.add(*_of_peak(outcome, at, profile))
     exhibits.unplotted = sum(bool(part.memory) for part in outcome.analysis.graphs) - len(exhibits.data.plots)
-    if not exhibits.shown:
-        first = outcome.graphs[0]
-        exhibits.shown.append(Exhibit(None, "The graph", f"The end of {outcome.labels[0]}.", [], []))
-        exhibits.data.pictures.append(_picture(0, first, [node.name for node in first.nodes[-1:]], None))
-    return exhibits
 
 
 def _of_finding(outcome: Outcome, entry: Entry) -> tuple[Exhibit, Picture]:
     finding, at = entry.finding, entry.graphs[0]
-    source = source_line(outcome.graphs[at], finding)
     facts = [
         ("graph", " / ".join([outcome.where(entry.graphs), *finding.subgraph])),
         ("nodes", some(finding.nodes, 12)),
-        ("source", f"{source}  {source.code or ''}" if source else ""),
+        ("source", with_code(source_line(outcome.graphs[at], finding))),
     ]
-    rest = len(finding.evidence) - _MOST_EVIDENCE
-    lines = finding.evidence[:_MOST_EVIDENCE] + [f"and {rest:,} more"] * (rest > 0)
+    lines = first_lines(finding.evidence, _MOST_EVIDENCE)
     exhibit = Exhibit(finding, some(finding.nodes, 2), finding.message, [fact for fact in facts if fact[1]], lines)
     return exhibit, _picture(at, holder(outcome.graphs[at], finding), finding.nodes, finding)
 
@@ -142,7 +149,7 @@ def _facts(node: Node) -> _Facts:
         ("result", ", ".join(filter(None, results))),
         ("fused", some([member.name for member in node.members], 12)),
         ("module", node.module or ""),
-        ("source", f"{node.source}  {node.source.code or ''}" if node.source else ""),
+        ("source", with_code(node.source)),
     ]
     return [(name, text[:300]) for name, text in facts if text]
 

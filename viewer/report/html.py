@@ -14,12 +14,11 @@ from planners.analysis import all_rules
 from viewer.canvas import assets
 from viewer.document import Document
 from viewer.graph_titles import SIGNS
-from viewer.report.exhibits import exhibits_of
+from viewer.report.exhibits import LONGEST_TEXT, exhibits_of
 from viewer.report.outcome import Outcome
 from viewer.report.wording import printable
 
 _STATIC = Path(__file__).with_name("static")
-_LONGEST_TEXT = 1000
 _MOST_LINES = 50
 
 
@@ -50,5 +49,5 @@ def _static(name: str) -> str:
 
 def _tamed(value: object) -> object:
     if isinstance(value, str) and not isinstance(value, Markup):
-        return printable(value[:_LONGEST_TEXT]) + "…" * (len(value) > _LONGEST_TEXT)
+        return printable(value[:LONGEST_TEXT]) + "…" * (len(value) > LONGEST_TEXT)
     return value

@@ -8,14 +8,19 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from fxlens.model import Graph
+from fxlens.sizes import format_bytes
 from planners.analysis import PASSES, Analysis
 from planners.findings import Finding, Severity
 from viewer.document import Document
 from viewer.graph_titles import tally
 from viewer.report.baseline import Known
 from viewer.report.budget import Verdict, final_stages, judge
-from viewer.report.wording import graph_labels, some
+from viewer.report.wording import graph_labels, memory_summary, some
 from viewer.text import count
+
+ENTRIES_PER_RULE = 10
+LINES_PER_LIST = 12
+"""What text and Markdown show without `--all`."""
 
 
 @dataclass
@@ -30,8 +35,10 @@ class Entry:
 class Outcome:
     document: Document
     analysis: Analysis
+    """The document's, less the findings that are ignored or known."""
     ignored: int = 0
     known: int = 0
+    """Findings that the baseline records."""
     stale: int = 0
     """Baseline entries that no finding matched."""
     budget: int | None = None
@@ -112,14 +119,14 @@ class Outcome:
             return f"all {len(distinct):,} graphs"
         return some([self.labels[at] for at in distinct], limit=2)
 
-    def checked(self) -> list[str]:
+    def checked(self) -> str:
         """The passes that ran in full on some graph, such as `memory (3 of 5 graphs)`."""
         names = []
         for name in PASSES:
             ran = sum(all(gap.pass_name != name for gap in part.not_checked) for part in self.analysis.graphs)
             if ran:
                 names.append(name if ran == len(self.graphs) else f"{name} ({ran} of {len(self.graphs)} graphs)")
-        return names
+        return ", ".join(names) or "nothing in full"
 
     def not_checked(self) -> list[str]:
         gaps: dict[tuple[str, str], list[int]] = defaultdict(list)
@@ -171,7 +178,23 @@ class Outcome:
         ]
         return " ".join(f"{sentence}." for sentence in sentences if sentence)
 
-    def budget_lines(self) -> list[str]:
+    def sections(self, limit: int | None) -> list[tuple[str, list[str], int]]:
+        """The lists after the findings: a title, the lines, and how many more lines there would be without `limit`."""
+        positions, unlisted = self.memory_graphs(limit)
+        memory = [
+            (f"{self.labels[at]}: " if len(self.graphs) > 1 else "") + memory_summary(self.graphs[at], profile)
+            for at in positions
+            if (profile := self.analysis.graphs[at].memory)
+        ]
+        sections = [
+            ("Memory", memory, unlisted),
+            (f"Budget of {format_bytes(self.budget or 0)}", self._budget_lines(), 0),
+            ("Notes", self.notes(), 0),
+            ("Not checked", self.not_checked(), 0),
+        ]
+        return [(title, lines, unlisted) for title, lines, unlisted in sections if lines]
+
+    def _budget_lines(self) -> list[str]:
         """The graphs that fail the budget, or else the one that comes closest to it."""
         failing = [verdict for verdict in self.verdicts if verdict.status != "within"]
         shown = failing or sorted(self.verdicts, key=lambda verdict: -(verdict.needed_bytes or 0))[:1]

@@ -34,6 +34,17 @@ def some(names: Sequence[str], limit: int = 4) -> str:
     return ", ".join(names) if rest <= 1 else f"{', '.join(names[:limit])} and {rest:,} more"
 
 
+def first_lines(lines: Sequence[str], limit: int | None, unlisted: int = 0) -> list[str]:
+    """The first `limit`, and a line that counts the rest and the `unlisted`."""
+    shown = list(lines[:limit])
+    rest = unlisted + len(lines) - len(shown)
+    return [*shown, f"and {rest:,} more"] if rest else shown
+
+
+def with_code(source: SourceLine | None) -> str:
+    return f"{source}  {source.code or ''}".rstrip() if source else ""
+
+
 def memory_summary(graph: Graph, profile: MemoryProfile) -> str:
     floor = "at least " if profile.unknown_sizes else ""
     text = f"peak {floor}{format_bytes(profile.peak_bytes)} at {graph.nodes[profile.peak_position].name}"

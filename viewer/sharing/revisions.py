@@ -4,10 +4,10 @@ import streamlit as st
 
 from fxlens.errors import Unreadable
 from fxlens.settings import Settings
-from planners.findings import Finding
 from viewer.document import Document
 from viewer.opening import Opening, open_bundle
 from viewer.page.context import Context
+from viewer.report.wording import first_lines
 from viewer.sharing import library, visitor
 from viewer.sharing.expiry import moment
 from viewer.sharing.packing import pack
@@ -81,12 +81,8 @@ def _draw_progress(found: Progress, since: int) -> None:
     for verb, findings in groups.items():
         if findings:
             st.markdown(f"**{count(len(findings), 'finding')} {verb}**")
-            st.text("\n".join(_lines(findings)))
-
-
-def _lines(findings: list[Finding]) -> list[str]:
-    lines = list(dict.fromkeys(f"{finding.rule}: {finding.message}" for finding in findings))
-    return lines[:_MOST_FINDINGS] + [f"and {len(lines) - _MOST_FINDINGS:,} more"] * (len(lines) > _MOST_FINDINGS)
+            lines = list(dict.fromkeys(f"{finding.rule}: {finding.message}" for finding in findings))
+            st.text("\n".join(first_lines(lines, _MOST_FINDINGS)))
 
 
 def _draw_uploader(visit: Visit) -> None:
