@@ -9,7 +9,7 @@ from viewer.report.wording import some
 from viewer.server.deployment import current
 from viewer.sharing import library, visit, visitor
 from viewer.sharing.downloads import report_button
-from viewer.sharing.expiry import expiry_time, has_passed, link_status
+from viewer.sharing.expiry import expiry_time, link_status
 from viewer.sharing.links import link
 from viewer.sharing.owner import EXPIRIES, draw_controls
 from viewer.sharing.packing import pack, title_of
@@ -54,9 +54,8 @@ def _draw_form(context: Context) -> None:
     document = context.document
     st.text(_what_is_stored(document))
     earlier = _choose_share()
-    leave_out = st.checkbox(
-        "Leave out source lines and paths", value=_left_out(earlier), key=f"share_omit_{earlier and earlier.id}"
-    )
+    omit_key = f"share_omit_{earlier and earlier.id}"
+    leave_out = st.checkbox("Leave out source lines and paths", value=_left_out(earlier), key=omit_key)
     with st.container(horizontal=True, gap="xsmall"):
         if earlier:
             st.text_input("What changed", key="share_note", max_chars=LONGEST_LABEL)
@@ -67,9 +66,7 @@ def _draw_form(context: Context) -> None:
     _draw_reach()
     with st.container(horizontal=True, gap="xsmall"):
         label = "Add revision" if earlier else "Create link"
-        st.button(
-            label, type="primary", on_click=_store, args=(context, earlier, f"share_omit_{earlier and earlier.id}")
-        )
+        st.button(label, type="primary", on_click=_store, args=(context, earlier, omit_key))
         report_button(document, "Download the report", "share_report", leave_out)
 
 
@@ -89,7 +86,7 @@ def _choose_share() -> Share | None:
         owned = library.store().owned_by(visitor.identity())
     except Unreadable:
         return None  # Creating the link will say what is wrong.
-    live = {share.id: share for share in owned if share.token and not has_passed(share.expires_at)}
+    live = {share.id: share for share in owned if share.token and not share.expired}
     if not live:
         return None
     chosen = st.selectbox(

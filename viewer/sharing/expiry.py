@@ -27,8 +27,4 @@ def link_status(revoked: bool, expires_at: float | None) -> str:
         return "revoked"
     if expires_at is None:
         return "never expires"
-    return f"{'expired' if has_passed(expires_at) else 'expires'} {moment(expires_at)}"
-
-
-def has_passed(expires_at: float | None) -> bool:
-    return expires_at is not None and expires_at <= time.time()
+    return f"{'expired' if expires_at <= time.time() else 'expires'} {moment(expires_at)}"

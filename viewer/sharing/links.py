@@ -15,8 +15,8 @@ class Reach:
     caveat: str = ""
 
 
-def link(base: str, token: str, owner_key: str | None = None) -> str:
-    return f"{base}/?share={token}" + (f"&owner={owner_key}" if owner_key else "")
+def link(base: str, token: str) -> str:
+    return f"{base}/?share={token}"
 
 
 def token_in(text: str) -> str:

@@ -4,7 +4,7 @@ import streamlit as st
 
 from fxlens.errors import Unreadable
 from viewer.sharing import library, visitor
-from viewer.sharing.expiry import expiry_time, has_passed, link_status, moment
+from viewer.sharing.expiry import expiry_time, link_status, moment
 from viewer.sharing.links import link
 from viewer.sharing.paging import one_page
 from viewer.sharing.visit import action, draw_failure, page_reach, switch
@@ -43,7 +43,7 @@ def _draw_share(share: Share) -> None:
             link_status(share.revoked, share.expires_at),
         ]
         st.caption(plain(" · ".join(facts)))
-        if share.token and not has_passed(share.expires_at):
+        if share.token and not share.expired:
             st.code(link(page_reach().base, share.token), language=None)
             st.button(
                 "Open",

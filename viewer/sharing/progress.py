@@ -19,6 +19,12 @@ class Progress:
     lost_passes: set[str] = field(default_factory=set)
     """They ran on the earlier revision only, so a finding may have vanished without being fixed."""
 
+    def add(self, gone: list[Finding], new: list[Finding], earlier: GraphAnalysis, later: GraphAnalysis) -> None:
+        if gone:
+            self.lost_passes |= _not_run(later) - _not_run(earlier)
+        self.vanished += gone
+        self.appeared += new
+
 
 def progress(before: Document, after: Document) -> Progress:
     # An author's document can be a revision of several shares, and must keep none of their graphs alive.
@@ -35,9 +41,9 @@ def _compare(before: Document, after: Document) -> Progress:
         if earlier.findings and later.findings:  # Only then must the nodes be matched.
             sides = Side(before.bundle.graphs[old], earlier), Side(after.bundle.graphs[new], later)
             diff = worker.call(compare, *sides, subject="The comparison")
-            _add(found, diff.vanished, diff.appeared, earlier, later)
+            found.add(diff.vanished, diff.appeared, earlier, later)
         else:
-            _add(found, earlier.findings, later.findings, earlier, later)
+            found.add(earlier.findings, later.findings, earlier, later)
     for old in sorted(set(range(len(before.bundle.graphs))) - {old for old, _ in pairs}):
         found.unchecked += before.analysis.graphs[old].findings
     for new in sorted(set(range(len(after.bundle.graphs))) - {new for _, new in pairs}):
@@ -48,19 +54,12 @@ def _compare(before: Document, after: Document) -> Progress:
         found.unchecked += _only_in(earlier, later)
         found.appeared += _only_in(later, earlier)
     else:
-        _add(found, _only_in(earlier, later), _only_in(later, earlier), earlier, later)
+        found.add(_only_in(earlier, later), _only_in(later, earlier), earlier, later)
     return found
 
 
-def _add(
-    found: Progress, gone: list[Finding], new: list[Finding], earlier: GraphAnalysis, later: GraphAnalysis
-) -> None:
-    if gone:
-        found.lost_passes |= {gap.pass_name for gap in later.not_checked} - {
-            gap.pass_name for gap in earlier.not_checked
-        }
-    found.vanished += gone
-    found.appeared += new
+def _not_run(result: GraphAnalysis) -> set[str]:
+    return {gap.pass_name for gap in result.not_checked}
 
 
 def _only_in(one: GraphAnalysis, other: GraphAnalysis) -> list[Finding]:

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeVar
 
 import msgspec
 import requests
@@ -11,6 +11,7 @@ from fxlens.errors import Unreadable
 from viewer.report.wording import printable
 from viewer.sharing.desk import Listing, Upload
 
+_Answer = TypeVar("_Answer")
 _CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 600
 _ATTEMPTS_OVER_RATE = 3
@@ -31,32 +32,29 @@ class RemoteDesk:
     token: str | None = field(repr=False)
 
     def create(self, upload: Upload, expires: str) -> Listing:
-        return self._listing("POST", "", upload, expires=expires)
+        return self._request(Listing, "POST", "", upload, expires=expires)
 
     def show(self, share_id: str) -> Listing:
-        return self._listing("GET", f"/{share_id}")
+        return self._request(Listing, "GET", f"/{share_id}")
 
     def shares(self) -> list[Listing]:
-        found: _Shares = self._request(_Shares, "GET", "")
-        return found.shares
+        return self._request(_Shares, "GET", "").shares
 
     def revise(self, share_id: str, upload: Upload) -> Listing:
-        return self._listing("POST", f"/{share_id}/revisions", upload)
+        return self._request(Listing, "POST", f"/{share_id}/revisions", upload)
 
     def expire(self, share_id: str, expires: str) -> Listing:
-        return self._listing("PUT", f"/{share_id}/expiry", expires=expires)
+        return self._request(Listing, "PUT", f"/{share_id}/expiry", expires=expires)
 
     def revoke(self, share_id: str) -> Listing:
-        return self._listing("DELETE", f"/{share_id}/link")
+        return self._request(Listing, "DELETE", f"/{share_id}/link")
 
     def delete(self, share_id: str) -> None:
         self._request(dict, "DELETE", f"/{share_id}")
 
-    def _listing(self, method: str, path: str, upload: Upload | None = None, **fields: str) -> Listing:
-        listing: Listing = self._request(Listing, method, path, upload, **fields)
-        return listing
-
-    def _request(self, answer: type, method: str, path: str, upload: Upload | None = None, **fields: str) -> Any:
+    def _request(
+        self, answer: type[_Answer], method: str, path: str, upload: Upload | None = None, **fields: str
+    ) -> _Answer:
         if upload:
             fields |= {"title": upload.title, "note": upload.note, "author": upload.author}
             fields["settings"] = msgspec.json.encode(upload.settings).decode()

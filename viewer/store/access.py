@@ -1,7 +1,6 @@
 """Who may touch a share: the holder of a live link, or an owner. Each check is part of the caller's transaction."""
 
 import hmac
-import time
 from typing import Any
 
 from sqlalchemy import Connection, Select, and_, select
@@ -29,9 +28,9 @@ def by_link(connection: Connection, token: str, visitor: Identity | None = None,
     row = _row(connection, share_id_of(token), visitor, lock) if is_token(token) else None
     if row is None or not hmac.compare_digest(row.token_hash or "", digest(token)):
         raise NoAccess("This link", "it was revoked or deleted, or it is incomplete. Ask its author for a new one.")
-    if row.expires_at is not None and row.expires_at <= time.time():
+    if (share := as_share(row, visitor)).expired:
         raise NoAccess("This link", "it has expired. Its author can extend it.")
-    return as_share(row, visitor)
+    return share
 
 
 def by_owner(connection: Connection, share_id: str, owner: Identity) -> Share:

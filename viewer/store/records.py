@@ -1,5 +1,7 @@
 """What the store takes and gives. Nothing here needs SQLAlchemy."""
 
+import time
+
 from msgspec import Struct
 
 from fxlens.errors import Unreadable
@@ -52,6 +54,10 @@ class Share(Struct):
     owned: bool = False
     token: str | None = None
     """For an owner who made or claimed the current link."""
+
+    @property
+    def expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= time.time()
 
 
 class Target(Struct, frozen=True, omit_defaults=True):

@@ -47,8 +47,8 @@ class Store:
         self, title: str, snapshot: Snapshot, holders: Sequence[Identity], expires_at: float | None = None
     ) -> str:
         """Returns the link's token."""
-        token = new_token(new_share_id())
-        share_id = share_id_of(token)
+        share_id = new_share_id()
+        token = new_token(share_id)
         row = {"id": share_id, "token_hash": digest(token), "title": _label(title) or "Untitled"}
         with self.database.transaction(write=True) as connection:
             connection.execute(

@@ -15,7 +15,7 @@ from typing import IO
 from fxlens.collector import collect_rarely
 from fxlens.errors import Unreadable
 from fxlens.limits import MIB
-from viewer.worker.messages import OUT_OF_MEMORY, Job, Reply, packed, receive, send, unpacked
+from viewer.worker.messages import OUT_OF_MEMORY, Job, Reply, limit_variables, packed, receive, send, unpacked
 
 _PRELOADED = (
     "fxlens.readers.upload",
@@ -26,6 +26,7 @@ _PRELOADED = (
 )
 _KEPT_BYTES = 140 * MIB
 _KEPT_BYTES_WITH_TORCH = 420 * MIB
+"""A child that holds more after a job is replaced, which gives its memory back."""
 
 
 def main() -> None:
@@ -63,6 +64,7 @@ def _serve(job: Job, requests: IO[bytes], replies: IO[bytes], scratch: str) -> N
 
 
 def _run(job: Job, requests: IO[bytes], replies: IO[bytes]) -> bool:
+    """Whether the child is still sound: after an error that nobody expected, its state is unknown."""
     request = receive(requests)
     try:
         function, arguments = unpacked(request)
@@ -85,7 +87,7 @@ def _packed_error(error: Exception) -> bytes:
         error.add_note(f"In the child process:\n{details}")
     # Loading one of torch's own errors would import torch into the server.
     if not type(error).__module__.startswith("torch"):
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception):  # One that does not survive pickling goes as text.
             data = packed((Reply.RAISED, error))
             unpacked(data)
             return data
@@ -93,7 +95,7 @@ def _packed_error(error: Exception) -> bytes:
 
 
 def _enter(job: Job) -> None:
-    for name in [name for name in os.environ if name.startswith("FXLENS_MAX_")]:
+    for name in limit_variables():
         del os.environ[name]
     os.environ.update(job.limits)
     if job.folder:

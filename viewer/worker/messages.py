@@ -1,5 +1,6 @@
 """What the server and a child say to each other over a pipe."""
 
+import os
 import pickle
 from enum import Enum, auto
 from typing import IO, Any, NamedTuple
@@ -24,6 +25,10 @@ class Reply(Enum):
     RAISED = auto()
     DONE = auto()
     """Comes last, with whether the child is fit for another job."""
+
+
+def limit_variables() -> dict[str, str]:
+    return {name: text for name, text in os.environ.items() if name.startswith("FXLENS_MAX_")}
 
 
 def packed(message: Any) -> bytes:

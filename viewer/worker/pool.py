@@ -9,7 +9,7 @@ from typing import Any
 
 from fxlens import limits
 from fxlens.errors import Unreadable
-from viewer.worker.messages import OUT_OF_MEMORY, Job, Reply, packed
+from viewer.worker.messages import OUT_OF_MEMORY, Job, Reply, limit_variables, packed
 from viewer.worker.process import Child
 
 
@@ -39,7 +39,7 @@ class Pool:
     def run(
         self, function: Callable[..., Any], arguments: tuple[Any, ...], subject: str, streams: bool
     ) -> Iterator[Any]:
-        job = Job(streams, _working_folder(), limits.WORKER_MEMORY.value, _limit_variables())
+        job = Job(streams, _working_folder(), limits.WORKER_MEMORY.value, limit_variables())
         seconds = limits.WORKER_SECONDS.value
         request = packed((function, arguments))
         child = self._take(subject, seconds)
@@ -120,7 +120,3 @@ def _working_folder() -> str | None:
         return os.getcwd()
     except FileNotFoundError:
         return None
-
-
-def _limit_variables() -> dict[str, str]:
-    return {name: text for name, text in os.environ.items() if name.startswith("FXLENS_MAX_")}
