@@ -3,8 +3,8 @@
 import re
 
 from fxlens.model import Graph
-from fxlens.sizes import format_type
 from planners.findings import Finding, MarkedEdge
+from viewer.node_facts import recorded_type
 from viewer.report.markdown import fence
 from viewer.report.wording import holder, printable, source_line
 
@@ -52,9 +52,8 @@ def mermaid(graph: Graph, finding: Finding) -> list[str]:
     ends_at = ids | dict.fromkeys(hidden, "more")
 
     def ends_of(edge: MarkedEdge) -> tuple[str, str]:
-        return ends_at.get(index.position.get(edge.producer, -1), ""), ends_at.get(
-            index.position.get(edge.user, -1), ""
-        )
+        producer, user = (ends_at.get(index.position.get(name, -1), "") for name in (edge.producer, edge.user))
+        return producer, user
 
     marked = {pair: edge.label for edge in finding.edges if all(pair := ends_of(edge)) and pair != ("more", "more")}
     arrows = [f'  {one} ==>|"{_quoted(label) or " "}"| {other}' for (one, other), label in marked.items()]
@@ -66,7 +65,7 @@ def mermaid(graph: Graph, finding: Finding) -> list[str]:
 
 def _node_label(graph: Graph, position: int) -> str:
     node = graph.nodes[position]
-    types = "".join(f"{format_type(value)} {''.join(value.placements or ())}".strip() for value in node.outputs[:1])
+    types = "".join(map(recorded_type, node.outputs[:1]))
     return "<br>".join(map(_quoted, dict.fromkeys(filter(None, [node.name, node.target, types]))))
 
 

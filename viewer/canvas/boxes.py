@@ -5,10 +5,11 @@ from collections.abc import Collection
 
 from fxlens.model import Graph, Node, Value
 from fxlens.sizes import format_bytes, format_type
-from viewer.canvas.colours import UNKNOWN, node_bytes, op_title, placement_text, short_op
+from viewer.canvas.colours import UNKNOWN
 from viewer.canvas.folding import Group
 from viewer.canvas.overlay import Overlay
 from viewer.canvas.scene import Box
+from viewer.node_facts import node_bytes, op_title, placement_text, short_op
 from viewer.text import count
 
 # These match static/shapes.js.

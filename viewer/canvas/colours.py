@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from fxlens.model import Graph, Node, Value
-from fxlens.sizes import value_bytes
+from fxlens.model import Graph, Node
+from viewer.node_facts import node_bytes, op_title, placement_text
 
 COLOURINGS = {"kind": "Op kind", "bytes": "Bytes", "device": "Device", "stream": "Stream", "placement": "Placement"}
 UNKNOWN = "unknown"
@@ -13,7 +13,6 @@ _GREY = "#6b7280"
 # All of these carry white text. Red is kept for faults.
 _CATEGORIES = ("#2f5f9e", "#2c7a57", "#9a5b13", "#7048a8", "#0e7490", "#9d3f78", "#5f6f1d", "#4b5563")
 _KINDS = {
-    "input, output": ("#64748b", r"$^"),
     "collective, sync": ("#9d3f78", r"c10d|all_?(reduce|gather|to_all)|reduce_scatter|wait|stream|sync|redistrib"),
     "attention": ("#7048a8", r"attention|attn"),
     "matmul, conv": ("#2f5f9e", r"mm$|mm_|matmul|linear|conv(olution|\d|_)|einsum|embedding|lstm|gru|rnn"),
@@ -28,8 +27,7 @@ _KINDS = {
     ),
     "copy, index": ("#0e7490", r"clone|copy|contiguous|^to$|cat|stack|index|gather|scatter|pad|convert|device_put"),
 }
-_ATEN_OVERLOAD = re.compile(r"(?:aten|prims)\.\w+\.\w+")
-_OTHER_KIND = "elementwise, other"
+_END_KIND, _OTHER_KIND = "input, output", "elementwise, other"
 _SIZES = {
     "under 64 KiB": (1 << 16, "#7d8ba1"),
     "under 1 MiB": (1 << 20, "#4f7cac"),
@@ -38,34 +36,11 @@ _SIZES = {
     "256 MiB and more": (1 << 200, "#9d2f78"),
 }
 _FIXED = (
-    {kind: colour for kind, (colour, _) in _KINDS.items()}
+    {_END_KIND: "#64748b"}
+    | {kind: colour for kind, (colour, _) in _KINDS.items()}
     | {label: colour for label, (_, colour) in _SIZES.items()}
     | {_OTHER_KIND: "#9a5b13", UNKNOWN: _GREY}
 )
-
-
-def short_op(node: Node) -> str:
-    """`addmm` for `aten.addmm.default`, `linear` for `torch._C._nn.linear`."""
-    if node.op == "call_function" or (node.op != "call_module" and _ATEN_OVERLOAD.fullmatch(node.target)):
-        steps = node.target.split(".")
-        has_overload = len(steps) == 3 and steps[0] not in ("torch", "operator", "builtins") and steps[1] != "nn"
-        return steps[1] if has_overload else steps[-1]
-    return node.op if node.op in ("placeholder", "get_attr", "output") else node.target or node.op
-
-
-def op_title(graph: Graph, node: Node) -> str:
-    module = graph.modules.get(node.target) if node.op == "call_module" else None
-    return module.type.rpartition(".")[2] if module else short_op(node)
-
-
-def node_bytes(graph: Graph, node: Node) -> int | None:
-    sizes = [value_bytes(part, graph.dims) for value in node.outputs for part in value.items or [value]]
-    known = [size for size in sizes if size is not None]
-    return sum(known) if known else None
-
-
-def placement_text(value: Value, propagated: Mapping[str, tuple[str, ...]]) -> str:
-    return "".join(value.placements or propagated.get(value.name) or ())
 
 
 def colour_label(colouring: str, graph: Graph, node: Node, propagated: Mapping[str, tuple[str, ...]]) -> str:
@@ -81,7 +56,7 @@ def colour_label(colouring: str, graph: Graph, node: Node, propagated: Mapping[s
         case "placement":
             return next(filter(None, (placement_text(value, propagated) for value in values)), UNKNOWN)
     if node.op in ("placeholder", "get_attr", "output"):
-        return "input, output"
+        return _END_KIND
     return _kind(node.target if "c10d" in node.target else op_title(graph, node).rpartition(".")[2])
 
 

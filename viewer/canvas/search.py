@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 
 from fxlens.model import Graph, Node, Value
 from fxlens.sizes import TORCH_DTYPES, format_type
-from viewer.canvas.colours import op_title, placement_text
+from viewer.node_facts import op_title, placement_text, results
 
-FIELDS = ("name", "op", "module", "shape", "dtype", "placement", "device", "source")
+_FIELDS = ("name", "op", "module", "shape", "dtype", "placement", "device", "source")
 LONGEST_QUERY = 300
-_FIELD = re.compile(rf"(?:^|\s)({'|'.join(FIELDS)}):")
+_FIELD = re.compile(rf"(?:^|\s)({'|'.join(_FIELDS)}):")
+_TYPE = re.compile(r"\w*\[[\w, ]*\]?")  # As a pattern, `[8, 64]` would match any 8.
 _PATTERN_SIGNS = frozenset(r".^$*+?{}[]\|()")
 
 
@@ -23,7 +24,7 @@ class NodeSearch:
     def find(self, query: str) -> list[int]:
         """The positions that match every term of `query`, such as `attn op:mm|linear shape:[8, 64]`."""
         free, *named = _FIELD.split(query[:LONGEST_QUERY])
-        terms = [(FIELDS, free), *(((field,), text) for field, text in zip(named[::2], named[1::2], strict=True))]
+        terms = [(_FIELDS, free), *(((field,), text) for field, text in zip(named[::2], named[1::2], strict=True))]
         hits = [self._matching(fields, text.strip()) for fields, text in terms if text.strip()]
         return sorted(set.intersection(*hits)) if hits else []
 
@@ -58,9 +59,9 @@ class NodeSearch:
                 return (node.module,)
             case "source":
                 return (f"{node.source} {node.source.code or ''}",) if node.source else ()
-        return [fact for value in node.outputs for part in value.items or [value] for fact in self._of(field, part)]
+        return [fact for value in results(node) for fact in self._value_facts(field, value)]
 
-    def _of(self, field: str, value: Value) -> Iterable[str | None]:
+    def _value_facts(self, field: str, value: Value) -> Iterable[str | None]:
         match field:
             case "shape":
                 return (format_type(value).replace(" ", ""),)
@@ -74,8 +75,12 @@ class NodeSearch:
 def _matcher(text: str) -> Callable[[str], bool]:
     """Matches `text` as it stands or as a pattern, since `S(0)` and `f32[8]` are meant literally."""
     literal = text.lower()
-    if _PATTERN_SIGNS.isdisjoint(text) or re.fullmatch(r"\w*\[[\w, ]*\]?", text):
-        return lambda fact: literal in fact.lower()
+
+    def contains(fact: str) -> bool:
+        return literal in fact.lower()
+
+    if _PATTERN_SIGNS.isdisjoint(text) or _TYPE.fullmatch(text):
+        return contains
     import re2
 
     options = re2.Options()
@@ -84,5 +89,5 @@ def _matcher(text: str) -> Callable[[str], bool]:
     try:
         pattern = re2.compile(text.encode(errors="replace"), options)
     except re2.error:
-        return lambda fact: literal in fact.lower()
-    return lambda fact: literal in fact.lower() or pattern.search(fact.encode(errors="replace")) is not None
+        return contains
+    return lambda fact: contains(fact) or pattern.search(fact.encode(errors="replace")) is not None

@@ -10,8 +10,8 @@ from planners.analysis import all_rules
 from planners.findings import Finding
 from planners.provenance import counterparts
 from viewer.canvas.boxes import shorten
-from viewer.canvas.colours import placement_text
 from viewer.graph_titles import SIGNS, graph_title
+from viewer.node_facts import placement_text, results
 from viewer.page.context import Context
 from viewer.page.tree import Tree, capped, draw_tree, node_link, tag
 
@@ -57,7 +57,7 @@ def _fact(name: str, facts: list[Tree]) -> list[Tree]:
 
 def _facts(context: Context, node: Node, position: int) -> Iterator[tuple[str, list[Tree]]]:
     graph = context.graph
-    values = [part for value in node.outputs for part in value.items or [value]]
+    values = results(node)
     yield "result", capped((_value(context, node, value) for value in values), len(values), 8)
     if node.target in graph.subgraphs:
         yield "subgraph", [_subgraph_link(node.target)]

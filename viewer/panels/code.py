@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from fxlens.model import EdgeKind, Graph, Node
 from fxlens.model.arguments import spell, spell_call
-from fxlens.sizes import format_type
 from viewer.canvas.boxes import shorten
+from viewer.node_facts import recorded_type
 from viewer.page.context import Context
 from viewer.page.paging import page_of
 from viewer.page.tree import Tree, draw_tree, tag
@@ -26,7 +26,7 @@ def _lines(context: Context, position: int, first: bool) -> Iterator[Tree]:
     node = graph.nodes[position]
     if node.source and (first or node.source != graph.nodes[position - 1].source):
         yield tag("div.line.soft", shorten(f"# {node.source}  {node.source.code or ''}", 200))
-    types = ", ".join(f"{format_type(value)} {''.join(value.placements or ())}".strip() for value in node.outputs[:4])
+    types = ", ".join(map(recorded_type, node.outputs[:4]))
     yield tag(
         "div.line",
         tag("b", "return" if node.op == "output" else node.name),

@@ -2,25 +2,24 @@
 
 from collections.abc import Callable, Sequence
 
-from fxlens.model import Graph, Node
+from fxlens.model import Node
 from fxlens.sizes import format_bytes, format_type
 from viewer.canvas.boxes import shorten
-from viewer.canvas.colours import node_bytes, placement_text
+from viewer.node_facts import file_and_line, node_bytes, placement_text, results
 from viewer.page.context import Context
 from viewer.page.paging import page_of
 from viewer.page.tree import Tree, draw_tree, tag
 from viewer.page.viewport import search_hits
 
-_Cell = Callable[[Context, Graph, Node], int | str | None]
-_COLUMNS: dict[str, _Cell] = {
-    "#": lambda context, graph, node: graph.index.position[node.name],
-    "Name": lambda context, graph, node: node.name,
-    "Op": lambda context, graph, node: node.target if node.op.startswith("call") else node.target or node.op,
-    "Type": lambda context, graph, node: _types(node),
-    "Bytes": lambda context, graph, node: node_bytes(graph, node),
-    "Placement": lambda context, graph, node: "".join(placement_text(v, context.placements) for v in node.outputs[:1]),
-    "Module": lambda context, graph, node: node.module,
-    "Source": lambda context, graph, node: str(node.source or "").rpartition("/")[2],
+_COLUMNS: dict[str, Callable[[Context, Node], int | str | None]] = {
+    "#": lambda context, node: context.graph.index.position[node.name],
+    "Name": lambda context, node: node.name,
+    "Op": lambda context, node: node.target or node.op,
+    "Type": lambda context, node: ", ".join(filter(None, map(format_type, results(node)[:3]))),
+    "Bytes": lambda context, node: node_bytes(context.graph, node),
+    "Placement": lambda context, node: "".join(placement_text(one, context.placements) for one in node.outputs[:1]),
+    "Module": lambda context, node: node.module,
+    "Source": lambda context, node: file_and_line(node.source),
 }
 
 
@@ -41,16 +40,11 @@ def draw(context: Context) -> None:
     draw_tree(context, tag("div.fx-listing", tag("div.scroll", table), pager), "nodes_table")
 
 
-def _types(node: Node) -> str:
-    parts = [part for value in node.outputs[:3] for part in value.items or [value]]
-    return ", ".join(filter(None, map(format_type, parts[:3])))
-
-
 def _sorted(context: Context, column: str, descending: bool) -> Sequence[int]:
     graph = context.graph
     positions = search_hits(context) if context.view.search.strip() else range(len(graph.nodes))
-    cells = {at: _COLUMNS[column](context, graph, graph.nodes[at]) for at in positions}
-    known = {at: cell for at, cell in cells.items() if cell not in (None, "") and cell is not None}
+    cells = {at: _COLUMNS[column](context, graph.nodes[at]) for at in positions}
+    known = {at: cell for at, cell in cells.items() if cell is not None and cell != ""}
     return [*sorted(known, key=known.__getitem__, reverse=descending), *(at for at in cells if at not in known)]
 
 
@@ -62,9 +56,8 @@ def _head(name: str, column: str, descending: bool) -> Tree:
 
 
 def _row(context: Context, position: int) -> Tree:
-    graph = context.graph
-    node = graph.nodes[position]
-    cells = {name: cell(context, graph, node) for name, cell in _COLUMNS.items()}
+    node = context.graph.nodes[position]
+    cells = {name: cell(context, node) for name, cell in _COLUMNS.items()}
     if isinstance(size := cells["Bytes"], int):
         cells["Bytes"] = format_bytes(size)
     return tag(

@@ -20,6 +20,7 @@ from viewer.canvas.boxes import shorten
 from viewer.canvas.component import draw_canvas
 from viewer.canvas.focus import focus_scene
 from viewer.graph_titles import graph_title
+from viewer.node_facts import file_and_line
 from viewer.page.context import Context
 from viewer.page.tree import Tree, capped, draw_tree, node_link, tag
 from viewer.repro_files import ReproFiles, make_repro
@@ -99,10 +100,6 @@ def _lines_of(context: Context, position: int, finding: Finding, name: str) -> l
     return context.cached(("lines", position, name), lambda: source_lines(bundle, position, name))
 
 
-def _place(line: SourceLine | None) -> str:
-    return str(line or "").rpartition("/")[2]
-
-
 def _code(context: Context, line: SourceLine) -> Tree:
     """A line of the user's code opens to show what it became in every stage."""
     bundle = context.document.bundle
@@ -115,7 +112,7 @@ def _code(context: Context, line: SourceLine) -> Tree:
         )
         for at, names in made
     )
-    summary = tag("summary", _place(line), tag("span.code", f" {line.code or ''}"))
+    summary = tag("summary", file_and_line(line), tag("span.code", f" {line.code or ''}"))
     return tag("details.row", summary, *capped(rows, len(made)))
 
 
@@ -125,7 +122,7 @@ def _loop_table(context: Context, position: int, finding: Finding, why: Why) -> 
 
     def row(step: Step) -> Tree:
         traced = _lines_of(context, position, finding, step.user) if why.length <= 8 else []
-        place = _place(step.source or next(iter(traced), None))
+        place = file_and_line(step.source or next(iter(traced), None))
         carried = tag("td", step.label, tag("span.error", " against the order") if step.backward else None)
         return tag(
             "tr",
