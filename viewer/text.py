@@ -1,4 +1,4 @@
-"""Keeps users' text as text in Markdown and in spreadsheets."""
+"""Fits text to where it is shown. Users' text stays text in Markdown and in spreadsheets."""
 
 import csv
 import io
@@ -32,3 +32,10 @@ def _looks_like_formula(cell: object) -> bool:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def shorten(text: str, limit: int) -> str:
+    """One line of at most `limit` signs. The middle goes, since names often differ only at their ends."""
+    if len(text) > limit:
+        text = f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
+    return " ".join(text.split())

@@ -10,7 +10,7 @@ from viewer.canvas.folding import Group
 from viewer.canvas.overlay import Overlay
 from viewer.canvas.scene import Box
 from viewer.node_facts import node_bytes, op_title, placement_text, short_op
-from viewer.text import count
+from viewer.text import count, shorten
 
 # These match static/shapes.js.
 TITLE_FONT, SMALL_FONT = 13, 11
@@ -25,11 +25,6 @@ def text_width(text: str, font: int) -> float:
     return font * sum(
         0.3 if sign in "iljtf.,:;[]()' r" else 0.9 if sign in "mwMW…" or sign > "\u2e7f" else 0.58 for sign in text
     )
-
-
-def shorten(text: str, limit: int) -> str:
-    text = " ".join(text[: limit * 8].split()) if len(text) <= limit else text
-    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
 
 
 def value_label(value: Value, overlay: Overlay) -> str:

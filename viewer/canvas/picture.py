@@ -5,12 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from fxlens.model import EdgeKind
-from viewer.canvas.boxes import group_box, group_title, node_box, shorten, sized, value_label
+from viewer.canvas.boxes import group_box, group_title, node_box, sized, value_label
 from viewer.canvas.colours import colour_label, palette
 from viewer.canvas.folding import Folding, Group, Part, first_slot
 from viewer.canvas.layout import lay_out
 from viewer.canvas.overlay import Overlay
 from viewer.canvas.scene import Badge, Box, Frame, Link, Scene
+from viewer.text import shorten
 
 _HUB_DEGREE = 8
 _MOST_LINKS = 600

@@ -9,11 +9,11 @@ from fxlens.sizes import format_bytes, format_type, value_bytes
 from planners.analysis import all_rules
 from planners.findings import Finding
 from planners.provenance import counterparts
-from viewer.canvas.boxes import shorten
 from viewer.graph_titles import SIGNS, graph_title
 from viewer.node_facts import placement_text, results
 from viewer.page.context import Context
 from viewer.page.tree import Tree, capped, draw_tree, node_link, tag
+from viewer.text import shorten
 
 
 def draw_details_pane(context: Context) -> None:

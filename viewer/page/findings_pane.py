@@ -4,12 +4,11 @@ from collections import defaultdict
 
 from planners.analysis import PASSES
 from planners.findings import Finding, Severity
-from viewer.canvas.boxes import shorten
 from viewer.graph_titles import SIGNS, graph_title, tally
 from viewer.page.context import Context
 from viewer.page.tree import Tree, capped, draw_tree, tag
 from viewer.sharing.page import expected_findings
-from viewer.text import count
+from viewer.text import count, shorten
 
 _PAGE = 60
 

@@ -3,14 +3,13 @@
 from bisect import bisect_left
 from functools import partial
 
-from viewer.canvas.boxes import shorten
 from viewer.canvas.colours import COLOURINGS
 from viewer.components import mount
 from viewer.page.context import Context
 from viewer.page.events import handle
 from viewer.page.viewport import Viewport, search_hits
 from viewer.sharing.page import comment_counts
-from viewer.text import count
+from viewer.text import count, shorten
 
 
 def draw_graph_pane(context: Context, viewport: Viewport, upload: str, report_drawn: bool) -> None:

@@ -4,7 +4,6 @@ import streamlit as st
 
 from fxlens.sizes import format_bytes
 from planners.findings import Severity
-from viewer.canvas.boxes import shorten
 from viewer.graph_titles import graph_title, tally
 from viewer.page.context import Context
 from viewer.page.session import Session
@@ -12,6 +11,7 @@ from viewer.page.settings_form import draw_settings_form
 from viewer.page.tree import draw_tree, tag
 from viewer.page.uploads import draw_other_ways, draw_uploader
 from viewer.sharing.page import share_button
+from viewer.text import shorten
 
 
 def draw_header(session: Session, context: Context) -> None:

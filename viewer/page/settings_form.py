@@ -6,9 +6,8 @@ from msgspec.structs import replace
 from fxlens.inference import RECORDED, can_infer_without_inputs, missing_inputs
 from fxlens.model import Graph
 from fxlens.sizes import format_type, symbols
-from viewer.canvas.boxes import shorten
 from viewer.page.context import Context
-from viewer.text import count, plain
+from viewer.text import count, plain, shorten
 
 _MOST_SYMBOLS = 24
 

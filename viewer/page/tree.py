@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from viewer.canvas.boxes import shorten
 from viewer.components import Event, mount
 from viewer.page.context import Context
 from viewer.page.events import handle
+from viewer.text import shorten
 
 Tree = dict[str, Any] | str | None
 

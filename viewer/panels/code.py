@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from fxlens.model import EdgeKind, Graph, Node
 from fxlens.model.arguments import spell, spell_call
-from viewer.canvas.boxes import shorten
 from viewer.node_facts import recorded_type
 from viewer.page.context import Context
 from viewer.page.paging import page_of
 from viewer.page.tree import Tree, draw_tree, tag
+from viewer.text import shorten
 
 
 def applies(context: Context) -> bool:

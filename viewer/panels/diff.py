@@ -11,7 +11,6 @@ from fxlens.model import Graph
 from planners.diff import Change, Diff, compare, pair_graphs
 from planners.stages import Stages
 from viewer import worker
-from viewer.canvas.boxes import shorten
 from viewer.canvas.component import draw_canvas
 from viewer.canvas.focus import focus_scene
 from viewer.components import Event, mount
@@ -21,6 +20,7 @@ from viewer.graph_titles import graph_title
 from viewer.opening import Opening
 from viewer.page.context import Context
 from viewer.page.tree import Tree, tag
+from viewer.text import shorten
 
 if TYPE_CHECKING:
     from viewer.canvas.scene import Mark

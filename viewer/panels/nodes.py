@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 from fxlens.model import Node
 from fxlens.sizes import format_bytes, format_type
-from viewer.canvas.boxes import shorten
 from viewer.node_facts import file_and_line, node_bytes, placement_text, results
 from viewer.page.context import Context
 from viewer.page.paging import page_of
 from viewer.page.tree import Tree, draw_tree, tag
 from viewer.page.viewport import search_hits
+from viewer.text import shorten
 
 _COLUMNS: dict[str, Callable[[Context, Node], int | str | None]] = {
     "#": lambda context, node: context.graph.index.position[node.name],

@@ -2,11 +2,10 @@
 
 from planners.sharding.ranks.lanes import Lane, Lanes, RankFigures
 from planners.sharding.ranks.programs import ranks_in_words
-from viewer.canvas.boxes import shorten
 from viewer.page.context import Context
 from viewer.page.tree import Tree, draw_tree, tag
 from viewer.panels.sharding.tables import cells, choice, listing
-from viewer.text import count
+from viewer.text import count, shorten
 
 _WINDOW, _LEAD_IN, _MOST_LANES = 6, 2, 64
 

@@ -4,9 +4,9 @@ from bisect import bisect_left
 from itertools import pairwise
 
 from planners.streams.lanes import Lanes
-from viewer.canvas.boxes import shorten
 from viewer.page.context import Context
 from viewer.page.tree import Tree, draw_tree, tag
+from viewer.text import shorten
 
 _MISSING = {"stream-race": "wait for", "host-read-before-sync": "sync with", "missing-wait": "wait_tensor for"}
 _REACH = 20

@@ -16,7 +16,6 @@ from planners.provenance import across, nodes_at_line, source_lines
 from planners.stages import stage_words
 from viewer import worker
 from viewer.bug_report import as_markdown
-from viewer.canvas.boxes import shorten
 from viewer.canvas.component import draw_canvas
 from viewer.canvas.focus import focus_scene
 from viewer.graph_titles import graph_title
@@ -24,7 +23,7 @@ from viewer.node_facts import file_and_line
 from viewer.page.context import Context
 from viewer.page.tree import Tree, capped, draw_tree, node_link, tag
 from viewer.repro_files import ReproFiles, make_repro
-from viewer.text import plain
+from viewer.text import plain, shorten
 
 _MOST_ROWS = 60
 _CANVAS_HEIGHT = 380
