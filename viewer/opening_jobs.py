@@ -7,7 +7,6 @@ from typing import BinaryIO
 import msgspec
 
 from fxlens.collector import collector_paused
-from fxlens.errors import Unreadable
 from fxlens.model import Bundle
 from fxlens.settings import Settings, apply_settings
 from planners.analysis import PassOutcome, run_passes
@@ -57,8 +56,6 @@ def read(files: Sequence[Path] | Sequence[Uploaded]) -> Bundle:
 
 def read_and_analyse(files: Sequence[Path] | Sequence[Uploaded], settings: Settings) -> Iterator[Step]:
     bundle = read(files)
-    if not bundle.graphs:
-        raise Unreadable(bundle.name, "it holds no graph.")
     yield Packed.of(bundle)
     yield from _analyse(bundle, settings)
 

@@ -54,11 +54,10 @@ class Context:
     @property
     def findings_here(self) -> dict[str, Finding]:
         """Those whose nodes are in the graph on the canvas."""
-        view = self.view
         return {
             key: finding
             for key, finding in self.findings.items()
-            if finding.subgraph == view.subgraph and finding.graphs[:1] in ([], [view.graph])
+            if finding.subgraph == self.view.subgraph and self._holds(finding)
         }
 
     @property
@@ -71,9 +70,13 @@ class Context:
         return self.findings.get(self.view.finding or "")
 
     @property
+    def position(self) -> int:
+        """That of the selected node in the graph on the canvas, or -1."""
+        return self.graph.index.position.get(self.view.node or "", -1)
+
+    @property
     def node(self) -> Node | None:
-        position = self.graph.index.position.get(self.view.node or "")
-        return None if position is None else self.graph.nodes[position]
+        return None if self.position < 0 else self.graph.nodes[self.position]
 
     def cached(self, key: Hashable, compute: Callable[[], _Result]) -> _Result:
         """`Document.cached`, for a result that belongs to the outer graph."""
@@ -97,11 +100,7 @@ class Context:
         self.select_graph(self.view.graph if graph is None else graph, subgraph)
         self.view.node = name
         if not (self.finding and name in self.finding.nodes):
-            self.view.finding = self.finding_at(name)
-
-    def finding_at(self, name: str) -> str | None:
-        """The key of the worst finding that concerns a node of the graph on the canvas."""
-        return next((key for key, finding in self.findings_here.items() if name in finding.nodes), None)
+            self.view.finding = next((key for key, found in self.findings_here.items() if name in found.nodes), None)
 
     def select_finding(self, finding: Finding, graph: int | None = None) -> None:
         holder = finding.graphs[0] if finding.graphs else self.view.graph if graph is None else graph
@@ -111,13 +110,18 @@ class Context:
             self.view.node = finding.nodes[0]
             self.show("focus")
 
-    def select_worst(self) -> None:
-        """The worst finding of the current graph, or else its peak."""
-        here = (
-            finding for finding in self.findings.values() if self.view.graph in (finding.graphs or [self.view.graph])
-        )
-        worst = next((finding for finding in here if finding.severity is not Severity.INFO), None)
-        if worst and worst.graphs[:1] in ([], [self.view.graph]):
-            self.select_finding(worst)
-        elif memory := self.analysis.memory:
+    def select_peak(self) -> None:
+        if memory := self.analysis.memory:
             self.select_node(self.outer_graph.nodes[memory.peak_position].name)
+
+    def select_worst(self) -> None:
+        """The worst error or warning of the current graph, or else its peak."""
+        worst = next(filter(self._holds, self.findings.values()), None)
+        if worst and worst.severity is not Severity.INFO:
+            self.select_finding(worst)
+        else:
+            self.select_peak()
+
+    def _holds(self, finding: Finding) -> bool:
+        """The nodes of a finding that spans graphs are in the first of them."""
+        return not finding.graphs or finding.graphs[0] == self.view.graph

@@ -39,8 +39,8 @@ def handle(context: Context, event: Event) -> None:
         case {"type": "step", "step": int(step)} if nodes := context.graph.nodes:
             at = context.graph.index.position.get(view.node or "", -step) + step
             context.select_node(nodes[at % len(nodes)].name, subgraph=view.subgraph)
-        case {"type": "peak"} if memory := context.analysis.memory:
-            context.select_node(context.outer_graph.nodes[memory.peak_position].name)
+        case {"type": "peak"}:
+            context.select_peak()
         case {"type": "search", "text": str(text), "step": int(step)}:
             _search(context, text[:LONGEST_QUERY], step)
         case {"type": "mode", "mode": str(mode)} if mode in MODES:
@@ -88,10 +88,9 @@ def _search(context: Context, text: str, step: int) -> None:
     view = context.view
     is_new, view.search = text != view.search, text
     if hits := search_hits(context):
-        here = context.graph.index.position.get(view.node or "", -1)
         exact = context.graph.index.position.get(text.strip())
         if is_new:
             at = 0 if exact is None else bisect_left(hits, exact)
         else:
-            at = bisect_right(hits, here) if step > 0 else bisect_left(hits, here) - 1
+            at = bisect_right(hits, context.position) if step > 0 else bisect_left(hits, context.position) - 1
         context.select_node(context.graph.nodes[hits[at % len(hits)]].name, subgraph=view.subgraph)

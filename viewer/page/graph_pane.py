@@ -38,8 +38,7 @@ def draw_graph_pane(context: Context, viewport: Viewport, upload: str, report_dr
 def _hits(context: Context) -> str:
     if not context.view.search.strip():
         return ""
-    hits = search_hits(context)
-    here = context.graph.index.position.get(context.view.node or "", -1)
+    hits, here = search_hits(context), context.position
     at = bisect_left(hits, here)
     return f"{at + 1:,} of {len(hits):,}" if hits[at : at + 1] == [here] else count(len(hits), "hit")
 

@@ -24,7 +24,7 @@ def page_of(
     number, _, marks = view.options.get(f"{name}.page", "").partition(" ")
     same_listing = marks.startswith(f"{listing_mark} ")
     page = int(number) if same_listing and number.isascii() and number.isdigit() else 0
-    selected = context.graph.index.position.get(view.node or "", -1)
+    selected = context.position
     if marks != f"{listing_mark} {selection_mark}" and (follow or same_listing) and selected in positions:
         page = positions.index(selected) // _ROWS
     last = max(len(positions) - 1, 0) // _ROWS

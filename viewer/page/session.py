@@ -40,8 +40,10 @@ class Session:
     pending: Pending | None = None
     error: str | None = None
     started: bool = False
+    """It has followed its URL."""
     has_drawn: bool = False
     uploads: int = 0
+    """How many there have been. It goes into the uploader's key."""
 
     @property
     def complete(self) -> bool:
@@ -54,7 +56,8 @@ class Session:
 
     def change_settings(self, settings: Settings) -> None:
         assert self.document
-        self.begin(Pending(Opening.of_bundle(self.document.original, settings), self.address, self.view, True))
+        opening = Opening.of_bundle(self.document.original, settings)
+        self.begin(Pending(opening, self.address, self.view, same_upload=True))
 
     def begin(self, pending: Pending) -> None:
         self.pending, self.error = pending, None
@@ -98,13 +101,6 @@ class Session:
 def current() -> Session:
     session: Session = st.session_state.setdefault("session", Session())
     return session
-
-
-def show(document: Document, view: ViewState) -> None:
-    """Replaces the open document, and keeps the link that it came from."""
-    session = current()
-    session.pending = None
-    session.show(document, view)
 
 
 def _chooses_nothing(view: ViewState) -> bool:

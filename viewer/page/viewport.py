@@ -107,7 +107,7 @@ class Viewport:
     @property
     def _selected_slot(self) -> int | None:
         index, slots = self._graph.index, self._picture.folding.slot
-        position = index.position.get(self._view.node or "", -1)
+        position = self._context.position
         hosts = index.successors[position] if position in self._inputs else ()
         return next((slots[at] for at in (position, *hosts) if at in slots), None)
 
