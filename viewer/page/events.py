@@ -2,12 +2,12 @@
 
 from bisect import bisect_left, bisect_right
 
-from fxlens.model import Graph
 from viewer.canvas.colours import COLOURINGS
 from viewer.canvas.search import LONGEST_QUERY
 from viewer.components import Event
 from viewer.page.context import Context
 from viewer.page.viewport import DEEPEST, MODES, Viewport, search_hits
+from viewer.subgraph_paths import deepest_subgraph
 
 
 def handle(context: Context, event: Event) -> None:
@@ -23,7 +23,9 @@ def handle(context: Context, event: Event) -> None:
         case {"type": "jump", "name": str(name), "graph": None}:
             context.select_node(name, subgraph=view.subgraph)
         case {"type": "jump", "name": str(name), "graph": int(graph)} if 0 <= graph < len(graphs):
-            context.select_node(name, graph, _subgraph_path(graphs[graph], event.get("subgraph")))
+            keys = event.get("subgraph")
+            _, path = deepest_subgraph(graphs[graph], map(str, keys) if isinstance(keys, list) else ())
+            context.select_node(name, graph, path)
         case {"type": "graph", "graph": int(graph)} if 0 <= graph < len(graphs):
             context.select_graph(graph)
             context.select_worst()
@@ -58,15 +60,6 @@ def handle(context: Context, event: Event) -> None:
             Viewport(context).fold_to(depth)
         case {"type": "option", "name": str(name), "value": str(value)}:
             view.options = view.options | {name[:40]: value[:200]}
-
-
-def _subgraph_path(graph: Graph, keys: object) -> tuple[str, ...]:
-    path = []
-    for key in keys if isinstance(keys, list) else ():
-        if isinstance(key, str) and key in graph.subgraphs:
-            graph = graph.subgraphs[key]
-            path.append(key)
-    return tuple(path)
 
 
 def _select_on_canvas(context: Context, name: str) -> None:

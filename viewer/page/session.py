@@ -11,6 +11,7 @@ from viewer.document import Document
 from viewer.opening import Opening, publish
 from viewer.page.context import Context
 from viewer.server import is_team_server
+from viewer.subgraph_paths import deepest_subgraph
 from viewer.view_state import ViewState
 
 
@@ -130,11 +131,6 @@ def _make_valid(view: ViewState, document: Document) -> None:
     """A view may come from a URL that was edited, or from another revision."""
     if not 0 <= view.graph < len(document.bundle.graphs):
         view.graph = 0
-    graph = document.bundle.graphs[view.graph]
-    for depth, key in enumerate(view.subgraph):
-        if key not in graph.subgraphs:
-            view.subgraph = view.subgraph[:depth]
-            break
-        graph = graph.subgraphs[key]
+    graph, view.subgraph = deepest_subgraph(document.bundle.graphs[view.graph], view.subgraph)
     if view.node not in graph.index.position:
         view.node = None

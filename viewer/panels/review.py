@@ -15,6 +15,7 @@ from viewer.sharing.places import position_of
 from viewer.sharing.revisions import draw_changes, draw_revisions
 from viewer.sharing.visit import Visit, draw_failure, open_visit
 from viewer.store.records import Target, Thread
+from viewer.subgraph_paths import deepest_subgraph
 from viewer.text import count, plain, to_csv
 
 _PAGE = 10
@@ -86,12 +87,8 @@ def _finding(context: Context, position: int, target: Target) -> Finding | None:
 
 
 def _has_node(context: Context, position: int, target: Target) -> bool:
-    graph = context.document.bundle.graphs[position]
-    for key in target.subgraph:
-        if key not in graph.subgraphs:
-            return False
-        graph = graph.subgraphs[key]
-    return target.node is None or target.node in graph.index.position
+    graph, path = deepest_subgraph(context.document.bundle.graphs[position], target.subgraph)
+    return path == target.subgraph and (target.node is None or target.node in graph.index.position)
 
 
 def comments_csv(threads: list[Thread]) -> str:

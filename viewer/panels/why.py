@@ -23,6 +23,7 @@ from viewer.node_facts import file_and_line
 from viewer.page.context import Context
 from viewer.page.tree import Tree, capped, draw_tree, node_link, tag
 from viewer.repro_files import ReproFiles, make_repro
+from viewer.subgraph_paths import deepest_subgraph
 from viewer.text import plain, shorten
 
 _MOST_ROWS = 60
@@ -161,10 +162,7 @@ def _members(graph: Graph, finding: Finding) -> Iterator[Tree]:
 def _draw_stage(context: Context, onset: Onset, position: int, title: str) -> None:
     bundle, finding, view = context.document.bundle, onset.finding, context.view
     faulty = subgraph_at(bundle.graphs[onset.first], finding.subgraph)
-    try:
-        graph, path = subgraph_at(bundle.graphs[position], finding.subgraph), finding.subgraph
-    except KeyError:
-        graph, path = bundle.graphs[position], ()
+    graph, path = deepest_subgraph(bundle.graphs[position], finding.subgraph)
 
     def earlier_names() -> list[str]:
         """If the faulty nodes are new, their neighbours show where they went in."""
