@@ -59,7 +59,7 @@ def handle(context: Context, event: Event) -> None:
         case {"type": "fold-to", "depth": int(depth)}:
             Viewport(context).fold_to(depth)
         case {"type": "option", "name": str(name), "value": str(value)}:
-            view.options = view.options | {name[:40]: value[:200]}
+            view.options[name[:40]] = value[:200]
 
 
 def _select_on_canvas(context: Context, name: str) -> None:

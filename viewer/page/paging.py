@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Sequence
 
 from viewer.page.context import Context
-from viewer.page.tree import Tree, tag
+from viewer.page.tree import Tree, option_link, tag
 
 _ROWS = 100
 
@@ -29,11 +29,11 @@ def page_of(
         page = positions.index(selected) // _ROWS
     last = max(len(positions) - 1, 0) // _ROWS
     page = min(page, last)
-    view.options = view.options | {f"{name}.page": f"{page} {listing_mark} {selection_mark}"}
+    view.options[f"{name}.page"] = f"{page} {listing_mark} {selection_mark}"
 
     def turn(text: str, to: int) -> Tree:
-        event = {"type": "option", "name": f"{name}.page", "value": f"{to} {listing_mark} {selection_mark}"}
-        return tag("button.link", text, click=event) if to != page and 0 <= to <= last else None
+        value = f"{to} {listing_mark} {selection_mark}"
+        return option_link(text, f"{name}.page", value) if to != page and 0 <= to <= last else None
 
     shown = positions[page * _ROWS : (page + 1) * _ROWS]
     place = f"{min(page * _ROWS + 1, len(positions)):,}–{page * _ROWS + len(shown):,} of {len(positions):,}"

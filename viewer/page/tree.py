@@ -5,6 +5,7 @@ One component holds a whole list, so it redraws far faster than a widget for eac
 
 from collections.abc import Iterable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from viewer.components import Event, mount
@@ -26,14 +27,26 @@ def tag(
     return {"tag": kind, "attributes": attributes, "children": [child for child in children if child], "click": click}
 
 
+def table(heads: Iterable[Tree], rows: Iterable[Tree]) -> Tree:
+    return tag("table", tag("thead", tag("tr", *(tag("th", head) for head in heads))), tag("tbody", *rows))
+
+
+def jump(name: str, graph: int | None = None) -> Event:
+    """The click that selects a node, by default in the graph on the canvas."""
+    return {"type": "jump", "name": name, "graph": graph}
+
+
+def option_link(text: str, option: str, value: str) -> Tree:
+    """A link that sets one of the view's options."""
+    return tag("button.link", text, click={"type": "option", "name": option, "value": value})
+
+
 def node_link(name: str, text: str | None = None, graph: int | None = None) -> Tree:
-    return tag(
-        "button.link", shorten(text or name, 30), click={"type": "jump", "name": name, "graph": graph}, title=name
-    )
+    return tag("button.link", shorten(text or name, 30), click=jump(name, graph), title=name)
 
 
 def capped(items: Iterable[Tree], total: int, most: int = 12) -> list[Tree]:
-    shown = [item for item, _ in zip(items, range(most), strict=False)]
+    shown = list(islice(items, most))
     return [*shown, tag("span.soft", f"and {total - most:,} more")] if total > most else shown
 
 

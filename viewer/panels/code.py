@@ -7,7 +7,7 @@ from fxlens.model.arguments import spell, spell_call
 from viewer.node_facts import recorded_type
 from viewer.page.context import Context
 from viewer.page.paging import page_of
-from viewer.page.tree import Tree, draw_tree, tag
+from viewer.page.tree import Tree, draw_tree, jump, tag
 from viewer.text import shorten
 
 
@@ -32,7 +32,7 @@ def _lines(context: Context, position: int, first: bool) -> Iterator[Tree]:
         tag("b", "return" if node.op == "output" else node.name),
         tag("span.soft", f": {types}") if types.strip(", ") else None,
         f" {shorten(_statement(graph, node), 600)}",
-        click={"type": "jump", "name": node.name, "graph": None},
+        click=jump(node.name),
         current=node.name == context.view.node,
     )
 

@@ -7,7 +7,7 @@ import streamlit as st
 from fxlens.sizes import format_bytes
 from planners.devices.transfers import DeviceFigures
 from viewer.page.context import Context
-from viewer.page.tree import Tree, draw_tree, tag
+from viewer.page.tree import Tree, draw_tree, jump, table, tag
 from viewer.text import count
 
 _MOST_ROWS = 200
@@ -43,7 +43,7 @@ def _transfers(context: Context, figures: DeviceFigures) -> Tree:
             tag("td", f"{transfer.source} → {transfer.target}"),
             tag("td", "unknown" if transfer.size is None else format_bytes(transfer.size)),
             tag("td", {True: "non-blocking", False: "blocking", None: ""}[transfer.non_blocking]),
-            click={"type": "jump", "name": transfer.node, "graph": context.view.graph},
+            click=jump(transfer.node, context.view.graph),
             current=transfer.node == context.view.node,
         )
         for transfer in largest
@@ -52,7 +52,6 @@ def _transfers(context: Context, figures: DeviceFigures) -> Tree:
     for transfer in figures.transfers:
         totals[f"{transfer.source} → {transfer.target}"] += transfer.size or 0
     summary = ", ".join(f"{way} {format_bytes(size)}" for way, size in totals.most_common(4))
-    heads = tag("tr", *(tag("th", head) for head in ("Transfer", "Devices", "Bytes", "Kind")))
-    table = tag("div.scroll", tag("table", tag("thead", heads), tag("tbody", *rows)))
+    listing = tag("div.scroll", table(("Transfer", "Devices", "Bytes", "Kind"), rows))
     footer = tag("span.soft", f"{count(len(figures.transfers), 'transfer')}: {summary}")
-    return tag("div.fx-listing", table, tag("div.links", footer, colour))
+    return tag("div.fx-listing", listing, tag("div.links", footer, colour))

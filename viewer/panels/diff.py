@@ -17,7 +17,7 @@ from viewer.components import Event, mount
 from viewer.diff_wording import change_names, peak_change, side_of
 from viewer.document import Document
 from viewer.graph_titles import graph_title
-from viewer.opening import Opening
+from viewer.opening import Opening, open_bundle
 from viewer.page.context import Context
 from viewer.page.tree import Tree, tag
 from viewer.text import shorten
@@ -50,7 +50,7 @@ def draw(context: Context) -> None:
         return f"Since {prefix}{graph_title(other.bundle, at)} (#{at + 1})"
 
     def choose() -> None:
-        view.options = view.options | {option: st.session_state["diff_with"]}
+        view.options[option] = st.session_state["diff_with"]
 
     with st.container(horizontal=True, gap="xsmall", vertical_alignment="center"):
         if choices:
@@ -120,11 +120,11 @@ class _Panes:
         view = self.context.view
         if partner := self.diff.forward.get(name):
             self.context.select_node(partner)
-        view.options = view.options | {"diff.before": name, "diff.after": "" if view.subgraph else view.node or ""}
+        view.options |= {"diff.before": name, "diff.after": "" if view.subgraph else view.node or ""}
 
     def select_after(self, name: str, subgraph: tuple[str, ...] = ()) -> None:
-        view = self.context.view
-        view.options = {key: value for key, value in view.options.items() if key not in ("diff.before", "diff.after")}
+        for option in ("diff.before", "diff.after"):
+            self.context.view.options.pop(option, None)
         self.context.select_node(name, subgraph=subgraph)
 
     def on_row(self, event: Event) -> None:
@@ -201,7 +201,7 @@ def _listing(panes: _Panes, heading: str) -> Iterator[Tree]:
             cells = (tag("td", shorten(text, 90)) for text in (change.kind, change_names(change), change.detail))
             rows.append(tag("tr", *cells, click={"change": number}, current=is_selected(change)))
     if rows:
-        yield tag("div.scroll", tag("table", tag("tbody", *rows)), style="height: auto; max-height: 190px")
+        yield tag("div.scroll.fitted.low", tag("table", tag("tbody", *rows)))
     if rest := len(diff.changes) - len(rows):
         yield tag("div.soft", f"{rest:,} more show when their node is selected. fxlens diff --all lists every one.")
 
@@ -232,7 +232,7 @@ def _draw_uploader(context: Context, option: str) -> None:
             state["diff_error"] = str(error)
             return
         state["diff_upload"] = id(context.document.original), _with_same_settings(uploaded, context.document)
-        context.view.options = {name: value for name, value in context.view.options.items() if name != option}
+        context.view.options.pop(option, None)
 
     st.file_uploader("The earlier version, in any format", accept_multiple_files=True, key=key, on_change=receive)
 
@@ -242,6 +242,6 @@ def _with_same_settings(uploaded: Document, document: Document) -> Document:
     if document.settings == uploaded.settings:
         return uploaded
     try:
-        return Opening.of_bundle(uploaded.original, document.settings).result()
+        return open_bundle(uploaded.original, document.settings)
     except Unreadable:
         return uploaded

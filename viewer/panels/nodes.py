@@ -7,7 +7,7 @@ from fxlens.sizes import format_bytes, format_type
 from viewer.node_facts import file_and_line, node_bytes, placement_text, results
 from viewer.page.context import Context
 from viewer.page.paging import page_of
-from viewer.page.tree import Tree, draw_tree, tag
+from viewer.page.tree import Tree, draw_tree, jump, option_link, table, tag
 from viewer.page.viewport import search_hits
 from viewer.text import shorten
 
@@ -36,8 +36,8 @@ def draw(context: Context) -> None:
     positions = context.cached(key, lambda: _sorted(context, column, descending))
     page, pager = page_of(context, "nodes", positions, listing=f"{sort} {view.search}", follow=column == "#")
     heads = [_head(name, column, descending) for name in _COLUMNS]
-    table = tag("table", tag("thead", tag("tr", *heads)), tag("tbody", *(_row(context, at) for at in page)))
-    draw_tree(context, tag("div.fx-listing", tag("div.scroll", table), pager), "nodes_table")
+    rows = (_row(context, at) for at in page)
+    draw_tree(context, tag("div.fx-listing", tag("div.scroll", table(heads, rows)), pager), "nodes_table")
 
 
 def _sorted(context: Context, column: str, descending: bool) -> Sequence[int]:
@@ -51,8 +51,7 @@ def _sorted(context: Context, column: str, descending: bool) -> Sequence[int]:
 def _head(name: str, column: str, descending: bool) -> Tree:
     arrow = "" if name != column else " ↓" if descending else " ↑"
     then_descending = not descending if name == column else name == "Bytes"
-    event = {"type": "option", "name": "nodes.sort", "value": f"-{name}" if then_descending else name}
-    return tag("th", tag("button.link", f"{name}{arrow}", click=event))
+    return option_link(f"{name}{arrow}", "nodes.sort", f"-{name}" if then_descending else name)
 
 
 def _row(context: Context, position: int) -> Tree:
@@ -63,6 +62,6 @@ def _row(context: Context, position: int) -> Tree:
     return tag(
         "tr",
         *(tag("td", shorten("" if cell is None else str(cell), 56)) for cell in cells.values()),
-        click={"type": "jump", "name": node.name, "graph": None},
+        click=jump(node.name),
         current=node.name == context.view.node,
     )

@@ -4,6 +4,7 @@ from contextlib import closing
 from typing import Any
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from fxlens import limits
 from planners.ordering import DEFAULT_SECONDS, search_orders
@@ -12,7 +13,7 @@ from planners.ordering.result import Model, Ordering
 from viewer import worker
 from viewer.order_text import MODEL_NAMES, method_rows, progress_line, summary
 from viewer.page.context import Context
-from viewer.page.tree import draw_tree, tag
+from viewer.page.tree import draw_tree, table, tag
 from viewer.text import plain
 
 _TIME_LIMITS = (2.0, DEFAULT_SECONDS, 60.0, 240.0)
@@ -67,7 +68,7 @@ def _choose_model(context: Context) -> Model:
     return model
 
 
-def _search(context: Context, model: Model, seconds: float, place: Any) -> Ordering:
+def _search(context: Context, model: Model, seconds: float, place: DeltaGenerator) -> Ordering:
     place.progress(0.0, "Scoring the known orders", width=520)
     events: Any = worker.stream(search_orders, context.graph, model, seconds)
     # A click elsewhere ends this run of the page at its next update; closing the stream then stops the child.
@@ -80,7 +81,7 @@ def _search(context: Context, model: Model, seconds: float, place: Any) -> Order
     return event
 
 
-def _offer_export(context: Context, ordering: Ordering, place: Any) -> None:
+def _offer_export(context: Context, ordering: Ordering, place: DeltaGenerator) -> None:
     graph = context.graph
     if reason := why_not_exportable(graph):
         place.caption(plain(reason))
@@ -105,9 +106,8 @@ def _draw_result(context: Context, ordering: Ordering) -> None:
         headline, *rest = summary(ordering)
         st.markdown(f"**{plain(headline)}** {plain(' '.join(rest))}")
         rows = method_rows(ordering)
-        head = tag("thead", tag("tr", *(tag("th", title) for title in rows[0])))
-        body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row.values())) for row in rows))
-        draw_tree(context, tag("div.fx-listing", tag("table", head, body)), "order_methods")
+        body = (tag("tr", *(tag("td", cell) for cell in row.values())) for row in rows)
+        draw_tree(context, tag("div.fx-listing", table(rows[0], body)), "order_methods")
         for note in ordering.notes:
             st.caption(plain(note))
 

@@ -3,8 +3,7 @@
 from planners.sharding.ranks.lanes import Lane, Lanes, RankFigures
 from planners.sharding.ranks.programs import ranks_in_words
 from viewer.page.context import Context
-from viewer.page.tree import Tree, draw_tree, tag
-from viewer.panels.sharding.tables import cells, choice, listing
+from viewer.page.tree import Tree, draw_tree, jump, option_link, table, tag
 from viewer.text import count, shorten
 
 _WINDOW, _LEAD_IN, _MOST_LANES = 6, 2, 64
@@ -20,10 +19,7 @@ def draw(context: Context) -> None:
     stages = {stage.title: stage for stage in figures.stages}
     faulty = [stage for stage in figures.stages if stage.fault]
     stage = stages.get(options.get("ranks.stage", "")) or (faulty or figures.stages)[0]
-    tabs = [
-        choice(f"{'● ' if one.fault else ''}{title}", "ranks.stage", title, one is stage)
-        for title, one in stages.items()
-    ]
+    tabs = [_tab(one, one is stage) for one in stages.values()]
     draw_tree(context, tag("div", tag("div.links", *tabs, _verdict(stage)), _table(context, stage)), "ranks_lanes")
 
 
@@ -35,33 +31,39 @@ def _verdict(stage: Lanes) -> Tree:
     return tag("span.clean", f"No divergence among the {count(sum(len(lane.ranks) for lane in stage.lanes), 'rank')}.")
 
 
+def _tab(stage: Lanes, chosen: bool) -> Tree:
+    text = f"● {stage.title}" if stage.fault else stage.title
+    return tag("strong", text) if chosen else option_link(text, "ranks.stage", stage.title)
+
+
 def _table(context: Context, stage: Lanes) -> Tree:
     # Lanes are shifted so that the collectives that should have met stand in one column.
     marked = max((lane.mark for lane in stage.lanes if lane.mark is not None), default=None)
     shifts = [0 if marked is None or lane.mark is None else marked - lane.mark for lane in stage.lanes]
     length = max(shift + len(lane.calls) for shift, lane in zip(shifts, stage.lanes, strict=True))
-    last_start = max(0, max(length, (marked or 0) + 1) - _WINDOW)
+    width = max(length, (marked or 0) + 1)
+    last_start = max(0, width - _WINDOW)
     home = min(max(0, (marked or 0) - _LEAD_IN), last_start)
     number, _, title = context.view.options.get("ranks.start", "").partition(" ")
     start = min(int(number), last_start) if title == stage.title and number.isascii() and number.isdigit() else home
-    columns = range(start, min(start + _WINDOW, max(length, (marked or 0) + 1)))
+    columns = range(start, min(start + _WINDOW, width))
 
     def turn(text: str, to: int) -> Tree:
         to = min(max(to, 0), last_start)
-        return choice(text, "ranks.start", f"{to} {stage.title}") if to != start else None
+        return option_link(text, "ranks.start", f"{to} {stage.title}") if to != start else None
 
     heads = [tag("span.error", f"{at + 1} · first divergence") if at == marked else str(at + 1) for at in columns]
     rows = [
-        tag("tr", *cells(_title(lane)), *(_cell(context, lane, at - shift) for at in columns))
+        tag("tr", tag("td", _title(lane)), *(_cell(context, lane, at - shift) for at in columns))
         for shift, lane in zip(shifts, stage.lanes[:_MOST_LANES], strict=False)
     ]
-    hidden = len(stage.lanes) - _MOST_LANES
-    place = f"Collectives {start + 1:,}–{columns[-1] + 1:,} of {length:,}" + (
-        f"; {hidden:,} more lanes" if hidden > 0 else ""
-    )
+    place = f"Collectives {start + 1:,}–{columns[-1] + 1:,} of {length:,}"
+    if hidden := stage.lanes[_MOST_LANES:]:
+        place += f"; {count(len(hidden), 'more lane')}"
     turns = turn("First", 0), turn("Earlier", start - _WINDOW), turn("Later", start + _WINDOW), turn("Last", last_start)
     back = turn("To the divergence", home) if marked is not None else None
-    return tag("div", tag("div.links", tag("span.soft", place), *turns, back), listing([None, *heads], rows))
+    listing = tag("div.fx-listing", tag("div.scroll", table([None, *heads], rows)))
+    return tag("div", tag("div.links", tag("span.soft", place), *turns, back), listing)
 
 
 def _title(lane: Lane) -> Tree:
@@ -80,7 +82,7 @@ def _cell(context: Context, lane: Lane, at: int) -> Tree:
         "td",
         tag("strong.error", f"● {collective.title}") if is_marked else tag("span.link", collective.title),
         tag("div.error" if is_marked else "div.soft", f"{shorten(collective.payload, 26)}{group}"),
-        click={"type": "jump", "name": collective.node, "graph": call.graph, "subgraph": list(collective.subgraph)},
+        click=jump(collective.node, call.graph) | {"subgraph": collective.subgraph},
         current=(call.graph, collective.node) == (view.graph, view.node),
         title=f"{collective.node} on rank {call.rank}",
     )

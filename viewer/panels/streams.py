@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from planners.streams.lanes import Lanes
 from viewer.page.context import Context
-from viewer.page.tree import Tree, draw_tree, tag
+from viewer.page.tree import Tree, draw_tree, jump, tag
 from viewer.text import shorten
 
 _MISSING = {"stream-race": "wait for", "host-read-before-sync": "sync with", "missing-wait": "wait_tensor for"}
@@ -71,6 +71,6 @@ def _cell(context: Context, lanes: Lanes, step: int, faulty: bool) -> Tree:
         f"button.step{'.faulty' if faulty else '.sync' if note else ''}",
         tag("b", ("● " if faulty else "") + shorten(name, 24)),
         tag("span", note) if note else None,
-        click={"type": "jump", "name": name, "graph": None},
+        click=jump(name),
         current=name == context.view.node,
     )

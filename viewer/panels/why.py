@@ -21,7 +21,7 @@ from viewer.canvas.focus import focus_scene
 from viewer.graph_titles import graph_title
 from viewer.node_facts import file_and_line
 from viewer.page.context import Context
-from viewer.page.tree import Tree, capped, draw_tree, node_link, tag
+from viewer.page.tree import Tree, capped, draw_tree, node_link, table, tag
 from viewer.repro_files import ReproFiles, make_repro
 from viewer.subgraph_paths import deepest_subgraph
 from viewer.text import plain, shorten
@@ -136,9 +136,8 @@ def _loop_table(context: Context, position: int, finding: Finding, why: Why) -> 
     rows = [row(step) for step in (why.loop if why.length <= _MOST_ROWS else why.loop[:half] + why.loop[-half:])]
     if why.length > _MOST_ROWS:
         rows.insert(half, tag("tr", tag("td.soft", f"{why.length - _MOST_ROWS:,} more edges", colspan="4")))
-    head = tag("tr", *(tag("th", title) for title in ("From", "To", "Kind and buffer", "Source")))
-    table = tag("table", tag("thead", head), tag("tbody", *rows))
-    return tag("div.fx-listing", tag("div.scroll", table, style="height: auto; max-height: 226px"))
+    loop = table(("From", "To", "Kind and buffer", "Source"), rows)
+    return tag("div.fx-listing", tag("div.scroll.fitted", loop))
 
 
 def _members(graph: Graph, finding: Finding) -> Iterator[Tree]:

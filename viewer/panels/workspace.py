@@ -29,7 +29,7 @@ def draw(context: Context) -> None:
     chosen = next((size for size in sizes if str(size) == context.view.options.get("workspace.size")), demand.size)
 
     def choose() -> None:
-        context.view.options = context.view.options | {"workspace.size": str(st.session_state["workspace_size"])}
+        context.view.options["workspace.size"] = str(st.session_state["workspace_size"])
 
     controls, plot = st.columns([2, 3], gap="large")
     with controls:
