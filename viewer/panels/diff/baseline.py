@@ -1,0 +1,96 @@
+"""Chooses what the open graph is compared with: another of its upload, or one of a second upload."""
+
+import streamlit as st
+
+from fxlens.errors import Unreadable
+from planners.diff import pair_graphs
+from planners.stages import Stages
+from viewer.document import Document
+from viewer.graph_titles import graph_title
+from viewer.opening import Opening, open_bundle
+from viewer.page.context import Context
+from viewer.text import shorten
+
+
+def choose_baseline(context: Context) -> tuple[Document, int] | None:
+    """Draws the controls, and gives the chosen graph's document and its place there."""
+    document, view = context.document, context.view
+    owner, uploaded = st.session_state.get("diff_upload", (None, None))
+    if owner is not document.original:
+        uploaded = None
+        st.session_state.pop("diff_upload", None)
+    choices = {str(at): (document, at) for at in range(len(document.bundle.graphs)) if at != view.graph}
+    if uploaded:
+        choices |= {f"upload {at}": (uploaded, at) for at in range(len(uploaded.bundle.graphs))}
+    option = f"diff.with.{view.graph}"
+    chosen = view.options.get(option, "")
+    chosen = chosen if chosen in choices else _default_choice(context, uploaded) or next(iter(choices), "")
+
+    def title(choice: str) -> str:
+        other, at = choices[choice]
+        prefix = "" if other is document else f"{shorten(other.bundle.name, 30)} · "
+        return f"Since {prefix}{graph_title(other.bundle, at)} (#{at + 1})"
+
+    def choose() -> None:
+        view.options[option] = st.session_state["diff_with"]
+
+    with st.container(horizontal=True, gap="xsmall", vertical_alignment="center"):
+        if choices:
+            st.session_state["diff_with"] = chosen
+            st.selectbox(
+                "Compare with",
+                choices,
+                format_func=title,
+                key="diff_with",
+                on_change=choose,
+                label_visibility="collapsed",
+                width=460,
+            )
+        with st.popover("Compare with a file", key="diff_file"):
+            _draw_uploader(context, option)
+        if error := st.session_state.pop("diff_error", None):
+            st.text(error)
+        elif not choices:
+            st.text("This upload holds one graph. Add an earlier version to see what changed.")
+    return choices.get(chosen)
+
+
+def _default_choice(context: Context, uploaded: Document | None) -> str | None:
+    graphs, position = context.document.bundle.graphs, context.view.graph
+    if uploaded:
+        others = uploaded.bundle.graphs
+        pairs = [pair for pair in pair_graphs(others, graphs) if pair[1] == position]
+        return f"upload {(pairs or pair_graphs(others, [graphs[position]]) or [(0, 0)])[0][0]}"
+    stages = Stages(context.document.bundle)
+    related = [*stages.earlier(position), *stages.later(position), *range(len(graphs))]
+    return next((str(at) for at in related if at != position and graphs[at].kind == graphs[position].kind), None)
+
+
+def _draw_uploader(context: Context, option: str) -> None:
+    state = st.session_state
+    # A new key after each upload empties the widget, which frees the bytes that it holds.
+    key = f"diff_files_{state.get('diff_uploads', 0)}"
+
+    def receive() -> None:
+        if not (files := state[key]):
+            return
+        state["diff_uploads"] = state.get("diff_uploads", 0) + 1
+        try:
+            uploaded = Opening.of_streams([(file.name, file) for file in files]).result()
+        except Unreadable as error:
+            state["diff_error"] = str(error)
+            return
+        state["diff_upload"] = context.document.original, _with_same_settings(uploaded, context.document)
+        context.view.options.pop(option, None)
+
+    st.file_uploader("The earlier version, in any format", accept_multiple_files=True, key=key, on_change=receive)
+
+
+def _with_same_settings(uploaded: Document, document: Document) -> Document:
+    """Shapes and sizes that were typed in for the open graph apply to the other too, where they fit it."""
+    if document.settings == uploaded.settings:
+        return uploaded
+    try:
+        return open_bundle(uploaded.original, document.settings)
+    except Unreadable:
+        return uploaded
