@@ -47,25 +47,25 @@ def node_box(graph: Graph, position: int, boxed: Collection[int], colour: str, o
     facts = [node.name, node.target, *(value_label(value, overlay) for value in node.outputs[:4])]
     facts += [format_bytes(size) if size else "", node.module or "", str(node.source or "")]
     tip = "\n".join(shorten(fact, 100) for fact in dict.fromkeys(facts) if fact)
-    return sized(Box(f"node:{position}", shorten(node.name, 32), node.name, rows, tip=tip))
+    return Box(f"node:{position}", shorten(node.name, 32), node.name, rows, tip=tip)
 
 
 def group_box(group: Group, peak_share: float) -> Box:
     share = f"{peak_share:.0%} of peak" if peak_share >= 0.005 else ""
     rows = [(count(group.stop - group.start, "node"), share)]
     tip = f"{shorten(group.label, 200)}\nClick to open"
-    return sized(Box(group.id, f"+  {group_title(group)}", rows=rows, stacked=group.layers > 1, tip=tip))
+    return Box(group.id, f"+  {group_title(group)}", rows=rows, stacked=group.layers > 1, tip=tip)
 
 
 def group_title(group: Group) -> str:
     return shorten(group.label, 36) + (f"  ×{group.layers}" if group.layers > 1 else "")
 
 
-def sized(box: Box) -> Box:
+def fit(box: Box) -> None:
+    """Gives it the size that its words need."""
     widths = [text_width(f"{left}    {right}" if right else left, SMALL_FONT) for left, right in box.rows]
     box.width = round(max(44, text_width(box.title, TITLE_FONT) * 1.06, *widths) + 2 * _PADDING)
     box.height = _TITLE_HEIGHT + (len(box.rows) * _ROW_HEIGHT + 4 if box.rows else 0)
-    return box
 
 
 def _input_rows(graph: Graph, node: Node, boxed: Collection[int], overlay: Overlay) -> list[tuple[str, str]]:

@@ -24,6 +24,7 @@ _SMALLEST_GROUP = 4
 _LOOSE_NODES_BETWEEN_LAYERS = 8
 _DEEPEST_PATH = 24
 _STEP = re.compile(r"\.(?!\d+(?:\.|$))")  # layers.0 is one step of a path.
+_START_IN_ID = re.compile(r":(\d{1,12})-")
 _NUMBERED = re.compile(r"(.*?)(\d{1,9})")
 
 
@@ -83,6 +84,14 @@ class Folding:
             groups.append(part)
             part = part.parts[bisect_right(part.parts, slot, key=first_slot) - 1]
         return groups[1:]
+
+    def way_to(self, group_id: str) -> list[str]:
+        """The ids of the groups around that one, from the outermost inwards; none if there is no such group."""
+        start = _START_IN_ID.search(group_id)
+        if not start or int(start[1]) >= self.root.stop:
+            return []
+        around = [group.id for group in self.groups_around(int(start[1]))]
+        return around[: around.index(group_id)] if group_id in around else []
 
     def _around(self, pinned: Collection[int]) -> list[Part]:
         parts: list[Part] = []

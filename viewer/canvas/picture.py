@@ -5,17 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from fxlens.model import EdgeKind
-from viewer.canvas.boxes import group_box, group_title, node_box, sized, value_label
+from viewer.canvas.boxes import fit, group_box, group_title, node_box, value_label
 from viewer.canvas.colours import colour_label, palette
 from viewer.canvas.folding import Folding, Group, Part, first_slot
+from viewer.canvas.hubs import hide_hub_links
 from viewer.canvas.layout import lay_out
 from viewer.canvas.overlay import Overlay
 from viewer.canvas.scene import Badge, Box, Frame, Link, Scene
+from viewer.graph_titles import SIGNS
 from viewer.text import shorten
-
-_HUB_DEGREE = 8
-_MOST_LINKS = 600
-_SIGNS = {"error": "●", "warning": "▲", "info": "■"}
 
 _Need = tuple[int, str, EdgeKind]
 """The producer's slot, the value, and the edge's kind."""
@@ -38,7 +36,9 @@ class Picture:
             box.frame = frame
         links = self._links(parts, boxes, locate, overlay)
         _annotate(boxes, locate, overlay)
-        _hide_hub_links(boxes, links)
+        hide_hub_links(boxes, links)
+        for box in boxes:
+            fit(box)
         return lay_out(Scene(boxes, frames, links, legend))
 
     def box_count(self, open_groups: Collection[str]) -> int:
@@ -86,9 +86,11 @@ class Picture:
                     values[value] = kind
         links = {ends: self._link(boxes[ends[0]], boxes[ends[1]], values, overlay) for ends, values in carried.items()}
         finding = overlay.highlighted
-        for edge in finding.edges if finding else ():
+        if not finding:
+            return list(links.values())
+        for edge in finding.edges:
             source, user = locate.name(edge.producer), locate.name(edge.user)
-            if not finding or source is None or user is None or (source == user and edge.producer != edge.user):
+            if source is None or user is None or (source == user and edge.producer != edge.user):
                 continue
             link = links.setdefault((source, user), Link(boxes[source].id, boxes[user].id, kind="implied"))
             if link.mark is None:
@@ -159,7 +161,7 @@ def _annotate(boxes: list[Box], locate: _Locator, overlay: Overlay) -> None:
     )
     for (at, severity), number in tally.items():
         if at is not None:
-            boxes[at].badges.append(Badge(severity.value, f"{_SIGNS[severity]} {number}"))
+            boxes[at].badges.append(Badge(severity.value, f"{SIGNS[severity]} {number}"))
     if overlay.peak and (at := locate.position(overlay.peak.position)) is not None:
         boxes[at].badges.append(Badge("peak", "peak"))
     comments: Counter[int | None] = Counter()
@@ -168,30 +170,3 @@ def _annotate(boxes: list[Box], locate: _Locator, overlay: Overlay) -> None:
     for at, number in comments.items():
         if at is not None:
             boxes[at].badges.append(Badge("comment", f"✎ {number}"))
-
-
-def _hide_hub_links(boxes: list[Box], links: list[Link]) -> None:
-    """A mask that every layer reads, or the output of a training graph, would bury the picture in lines."""
-    order = {box.id: at for at, box in enumerate(boxes)}
-    leaving: Counter[str] = Counter()
-    entering: Counter[str] = Counter()
-    fan_out, fan_in = Counter(link.source for link in links), Counter(link.target for link in links)
-    hidden: Counter[str] = Counter()
-    for rank, link in enumerate(sorted(links, key=lambda link: abs(order[link.source] - order[link.target]))):
-        leaving[link.source] += 1
-        entering[link.target] += 1
-        if link.mark:
-            continue
-        # The nearest links stay, and so does each box's first, to keep the hub in its place.
-        if fan_out[link.source] > _HUB_DEGREE and leaving[link.source] > 2 and entering[link.target] > 1:
-            hub = link.source
-        elif (fan_in[link.target] > _HUB_DEGREE and entering[link.target] > 2) or rank >= _MOST_LINKS:
-            hub = link.target
-        else:
-            continue
-        link.hidden = True
-        hidden[hub] += 1
-    for hub, number in hidden.items():
-        box = boxes[order[hub]]
-        box.rows.append((f"+{number:,} edges, shown when selected" if box.node else f"+{number:,} edges", ""))
-        sized(box)

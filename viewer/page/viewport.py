@@ -1,10 +1,11 @@
 """The main canvas's picture for a view: which nodes it holds, and which groups are open."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import partial
 from typing import TypeVar
 
 from viewer.canvas import scope
-from viewer.canvas.folding import Folding, Group
+from viewer.canvas.folding import Group
 from viewer.canvas.inputs import folded_inputs
 from viewer.canvas.overlay import Overlay, Peak
 from viewer.canvas.picture import Picture
@@ -90,7 +91,7 @@ class Viewport:
         if group in self._opened:
             self._view.open_groups = tuple(other for other in self._opened if other != group)
         else:
-            self._open([*self._way_to(group), group])
+            self._open([*self._picture.folding.way_to(group), group])
 
     def fold_around_selection(self) -> None:
         for group in self.open_groups_around_selection[-1:]:
@@ -118,33 +119,28 @@ class Viewport:
         view, graph, inputs, finding = self._view, self._graph, self._inputs, self._finding
         position = graph.index.position
         anchor, end = position.get(view.anchor or ""), position.get(view.path_end or "")
+        faulty = [position[name] for name in finding.nodes if name in position] if finding else []
         self.caption = ""
         self.subject: tuple[object, ...] = (view.mode, view.anchor, view.path_end)
-        fold: Callable[[], Folding]
         if view.mode == "focus" and anchor is not None:
             self.subject += (view.depth,)
-            fold = lambda: scope.around(graph, [anchor], view.depth, inputs)  # noqa: E731
-        elif view.mode == "focus" and finding and any(name in position for name in finding.nodes):
+            fold = partial(scope.around, graph, [anchor], view.depth, inputs)
+        elif view.mode == "focus" and faulty:
             self.subject += (view.depth, view.finding)
-            nodes = finding.nodes
-
-            def fold() -> Folding:
-                centre = [position[name] for name in nodes if name in position]
-                return scope.around(graph, centre, view.depth, inputs, finding)
-
+            fold = partial(scope.around, graph, faulty, view.depth, inputs, finding)
         elif view.mode in ("ancestors", "descendants") and anchor is not None:
-            fold = lambda: scope.traced(graph, anchor, view.mode == "descendants", inputs)  # noqa: E731
+            fold = partial(scope.traced, graph, anchor, view.mode == "descendants", inputs)
         elif view.mode == "path" and anchor is not None and end is not None:
             path = self._cached(self.subject, lambda: scope.shortest_path(graph, anchor, end))
             self.caption = f"shortest path: {count(len(path) - 1, 'edge')}" if path else "no path joins them"
-            fold = lambda: scope.around(graph, path or [anchor, end], 0, inputs)  # noqa: E731
+            fold = partial(scope.around, graph, path or [anchor, end], 0, inputs)
         else:
             if view.mode == "path" and anchor is not None:
                 self.caption = "click the path's other end"
             elif view.mode != "overview":
                 self._context.show("overview")
             self.subject = ("overview",)
-            fold = lambda: scope.whole(graph, inputs)  # noqa: E731
+            fold = partial(scope.whole, graph, inputs)
         self._picture = self._cached(("picture", self.subject), lambda: Picture(fold()))
         if not self.caption:
             part = "" if view.mode == "overview" else f"{len(self._picture.folding.positions):,} of "
@@ -163,13 +159,6 @@ class Viewport:
             parts.remove(largest)
             parts += largest.parts
             yield largest.id
-
-    def _way_to(self, group_id: str) -> list[str]:
-        start = group_id.partition(":")[2].partition("-")[0]
-        if not (start.isascii() and start.isdigit()) or int(start[:12]) >= self._picture.folding.root.stop:
-            return []
-        around = [group.id for group in self._picture.folding.groups_around(int(start))]
-        return around[: around.index(group_id)] if group_id in around else []
 
     def _open(self, groups: list[str]) -> None:
         """Folds the groups that were opened longest ago, if the picture would grow too large."""
