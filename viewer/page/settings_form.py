@@ -4,7 +4,7 @@ import streamlit as st
 from msgspec.structs import replace
 
 from fxlens.inference import RECORDED, can_infer_without_inputs, missing_inputs
-from fxlens.model import Graph
+from fxlens.model import Value
 from fxlens.sizes import format_type, symbols
 from viewer.page.context import Context
 from viewer.text import count, plain, shorten
@@ -18,9 +18,8 @@ def needs_sizes(context: Context) -> bool:
     if memory and not memory.unknown_sizes:
         return False
     graph = context.outer_graph
-    return bool(
-        context.cached("missing inputs", lambda: missing_inputs(graph)) or _symbols(context).keys() - graph.dims.keys()
-    )
+    inputs = context.cached("missing inputs", lambda: missing_inputs(graph))
+    return bool(inputs or symbols_of(context).keys() - graph.dims.keys())
 
 
 def offer_inference(context: Context) -> None:
@@ -34,7 +33,7 @@ def draw_settings_form(context: Context, key: str, only_missing: bool = False) -
     settings, graph = context.document.settings, context.outer_graph
     as_read = context.document.original.graphs[context.view.graph]
     inputs = context.cached("inputs without shapes", lambda: missing_inputs(as_read))
-    names = sorted(_symbols(context))[:_MOST_SYMBOLS]
+    names = sorted(symbols_of(context))[:_MOST_SYMBOLS]
     # The widgets start afresh whenever what they show changes.
     prefix = f"{key}_{id(context.document)}_{context.view.graph}"
 
@@ -54,24 +53,22 @@ def draw_settings_form(context: Context, key: str, only_missing: bool = False) -
             label = f"Shapes of the {count(len(inputs), 'input')}, in order: {shorten(', '.join(inputs), 160)}"
             st.text_input(plain(label), settings.inputs or "", key=f"{prefix}_inputs", placeholder="f32[8,32], i64[8]")
         for name in names:
-            label = plain(f"{name}, as in {shorten(_symbols(context)[name], 60)}")
+            value = symbols_of(context)[name]
+            label = plain(f"{name}, as in {shorten(f'{value.name} {format_type(value)}', 60)}")
             st.number_input(label, 0, 2**40, graph.dims.get(name), key=f"{prefix}_dim_{name}", step=1)
         if not only_missing:
             st.text_input("Device mesh", settings.mesh or "", key=f"{prefix}_mesh", placeholder="dp=2,tp=4")
         st.form_submit_button("Apply", on_click=submit, type="primary")
 
 
-def _symbols(context: Context) -> dict[str, str]:
-    return context.cached("symbols", lambda: _symbols_of(context.outer_graph))
+def symbols_of(context: Context) -> dict[str, Value]:
+    """Each symbolic size, with the first value whose shape has it: `s27` alone tells nobody which size is meant."""
 
+    def scan() -> dict[str, Value]:
+        first: dict[object, Value] = {}
+        for value in context.outer_graph.index.values.values():
+            for part in value.items or [value]:
+                first.setdefault(part.shape, part)
+        return {name: part for part in reversed(first.values()) for size in part.shape or () for name in symbols(size)}
 
-def _symbols_of(graph: Graph) -> dict[str, str]:
-    """Each symbol with the first value whose shape has it, since `s27` alone tells nobody which size is meant."""
-    first = {part.shape: part for value in reversed(graph.index.values.values()) for part in (value, *value.items)}
-    ordered = sorted(first.values(), key=lambda value: graph.index.producer.get(value.name, -1), reverse=True)
-    return {
-        name: f"{value.name} {format_type(value)}"
-        for value in ordered
-        for size in value.shape or ()
-        for name in symbols(size)
-    }
+    return context.cached("symbols", scan)
