@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from fxlens.model import EdgeKind
-from planners.dependency.steps import listed
 from planners.dependency.structure import Structure
 from planners.dependency.why import explain_self_loop
 from planners.findings import Finding, Severity, rule
+from planners.wording import listed
 
 
 @rule("self-loop", Severity.ERROR)
@@ -21,7 +21,7 @@ def self_loop(structure: Structure) -> Iterator[Finding]:
     for at in structure.self_loops:
         node, why = graph.nodes[at], explain_self_loop(graph, at)
         step = why.loop[0]
-        values = listed(list(dict.fromkeys(value for _, value in step.carries)), 3)
+        values = listed(dict.fromkeys(value for _, value in step.carries), 3)
         if graph.kind == "fx":
             message = f"{node.name} reads its own result."
             fix = (

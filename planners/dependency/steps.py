@@ -1,12 +1,13 @@
 """An edge as a user reads it: its ends, its kind, its buffer and its source line."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec import Struct
 
 from fxlens.model import EdgeKind, Graph, Node, SourceLine
 from planners.dependency.structure import Link
 from planners.findings import MarkedEdge
+from planners.wording import listed
 
 KIND_WORDS = {
     EdgeKind.DATA: "data",
@@ -66,13 +67,6 @@ def members_of(node: Node) -> Iterator[Node]:
             waiting += member.members[::-1]
         else:
             yield member
-
-
-def listed(words: Sequence[str], limit: int = 6) -> str:
-    """`a, b and c`, cut short past `limit`."""
-    if len(words) > limit:
-        words = [*words[: limit - 1], f"{len(words) - limit + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def _end(name: str, members: list[str]) -> str:

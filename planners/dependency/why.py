@@ -10,9 +10,10 @@ from msgspec import Struct
 from fxlens.model import Graph
 from planners.dependency.fusion import FusionVerdict, judge_cycle, judge_self_loop
 from planners.dependency.loops import LoopSearch
-from planners.dependency.steps import Step, listed, step_of
+from planners.dependency.steps import Step, step_of
 from planners.dependency.structure import Link, Structure, subgraph_at
 from planners.findings import Finding
+from planners.wording import counted, listed
 
 MOST_STEPS = 1000
 _STEPS_IN_EVIDENCE = 6
@@ -32,17 +33,15 @@ class Why(Struct):
 
     @property
     def heading(self) -> str:
-        edges = "1 edge" if self.length == 1 else f"{self.length:,} edges"
-        return f"The shortest loop{'' if self.is_shortest else ' found'} has {edges}"
+        return f"The shortest loop{'' if self.is_shortest else ' found'} has {counted(self.length, 'edge')}"
 
     @property
     def advice(self) -> str:
-        edges = listed([f"{step.producer} → {step.user} ({step.label})" for step in self.cut])
+        edges = listed([f"{step.producer} → {step.user} ({step.label})" for step in self.cut], total=self.cut_size)
         proof = (
             "proven minimal" if self.cut_size == self.least_cut else f"not proven minimal; at least {self.least_cut}"
         )
-        amount = "1 edge" if self.cut_size == 1 else f"{self.cut_size:,} edges"
-        return f"Removing {amount} breaks every loop here ({proof}): {edges}."
+        return f"Removing {counted(self.cut_size, 'edge')} breaks every loop here ({proof}): {edges}."
 
     def evidence(self) -> list[str]:
         lines = [str(step) for step in _ends(self.loop, _STEPS_IN_EVIDENCE)]

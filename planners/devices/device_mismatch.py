@@ -6,9 +6,10 @@ from planners.device_use import HOST
 from planners.devices.mixing import mixed_operands
 from planners.devices.ownership import Stray, rank_facts, rank_of, strays
 from planners.findings import Finding, MarkedEdge, Severity, rule
+from planners.wording import listed
 
 _MOST_SEPARATE = 10
-_NAMES_SHOWN = 6
+_MOST_EVIDENCE = 6
 
 
 @rule("device-mismatch", Severity.ERROR)
@@ -37,13 +38,13 @@ def device_mismatch(graph: Graph) -> Iterator[Finding]:
 def _mixing(graph: Graph, position: int, devices: dict[str, str]) -> Finding:
     node, producer = graph.nodes[position], graph.index.producer
     wanted = rank_facts(graph).owns or next(device for device in devices.values() if device != HOST)
-    odd = ", ".join([name for name, device in devices.items() if device != wanted][:_NAMES_SHOWN])
+    odd = listed([name for name, device in devices.items() if device != wanted])
     return Finding(
         "device-mismatch",
         Severity.ERROR,
         [node.name],
-        f"{node.name} mixes tensors on {' and '.join(sorted(set(devices.values())))}.",
-        [f"{name} is on {device}." for name, device in devices.items()][:_NAMES_SHOWN],
+        f"{node.name} mixes tensors on {listed(sorted(set(devices.values())))}.",
+        [f"{name} is on {device}." for name, device in devices.items()][:_MOST_EVIDENCE],
         f"Move {odd} to {wanted} before {node.name}.",
         [MarkedEdge(graph.nodes[producer[name]].name, node.name, device) for name, device in devices.items()],
     )
@@ -57,6 +58,6 @@ def _straying(graph: Graph, stray: Stray, together: list[Stray]) -> Finding:
     else:
         evidence, fix = [f"Its tensors are on {stray.device}."], f"Create the model and its inputs on {owns}."
     if others := [graph.nodes[other.position].name for other in together if other is not stray]:
-        evidence.append(f"Also on {stray.device}: {', '.join(others[:_NAMES_SHOWN])} ({len(together):,} nodes in all).")
+        evidence.append(f"Also on {stray.device}: {listed(others)}.")
     message = f"{name} runs on {stray.device}, but rank {rank_of(graph)} owns {owns}."
     return Finding("device-mismatch", Severity.ERROR, [name], message, evidence, fix)

@@ -15,9 +15,9 @@ from planners.streams.steps import HOST_LANE, Work, is_collective, is_sync
 from planners.streams.stream_race import stream_race
 from planners.streams.unwrapping import opened_bodies
 from planners.streams.walk import Ordering, ordering_of
+from planners.wording import listed
 
 _RULES = (missing_wait, host_read_before_sync, stream_race, redundant_sync)
-_NAMES_SHOWN = 5
 
 
 def check(graph: Graph) -> PassResult:
@@ -46,7 +46,7 @@ def _gaps(ordering: Ordering) -> Iterator[str]:
     if graph.kind == "scheduler" and any(map(is_sync, use.targets)):
         yield "A scheduler graph does not say on which stream a kernel runs. Open the post-grad graph for races."
     if storages := [clash.storage for clash in ordering.undecided]:
-        yield f"Two streams use slices of {', '.join(storages[:_NAMES_SHOWN])} whose places are unknown."
+        yield f"Two streams use slices of {listed(storages)} whose places are unknown."
     if HOST not in use.recorded or not any(map(is_accelerator, use.recorded)):
         return
     launches = (
@@ -61,5 +61,5 @@ def _gaps(ordering: Ordering) -> Iterator[str]:
         and node.target not in FUNCTIONALISED
     }
     if undeclared:
-        listed = ", ".join(sorted(undeclared)[:_NAMES_SHOWN])
-        yield f"The graph does not say whether {listed} writes the host memory that it is given. Declare its writes."
+        ops = listed(sorted(undeclared))
+        yield f"The graph does not say what host memory {ops} may write. Declare that with writes."

@@ -1,0 +1,18 @@
+"""Phrases that the passes share."""
+
+from collections.abc import Collection
+from itertools import islice
+
+
+def listed(words: Collection[str], limit: int = 6, total: int | None = None) -> str:
+    """`a, b and c`, or `a, b and 7 more`, in at most `limit` parts. Give `total` if `words` is only the first few."""
+    total = len(words) if total is None else total
+    parts = list(islice(words, limit if total <= limit else max(limit - 1, 1)))
+    if total > len(parts):
+        parts.append(f"{total - len(parts):,} more")
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)
+
+
+def counted(number: int, noun: str) -> str:
+    """`1 edge`, `1,024 edges`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
