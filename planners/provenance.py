@@ -1,9 +1,9 @@
 """From a node to what it was and became in the other stages of its compile, and to and from the user's code."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from fxlens.model import Bundle, Graph, Node, SourceLine
-from planners.dependency.steps import members_of
+from planners.members import members_of, with_members
 from planners.stages import AFTER_AOT, Stages, keeps_names
 
 
@@ -22,7 +22,7 @@ def counterparts(bundle: Bundle, position: int, name: str) -> list[tuple[int, li
         assert before is not None
         found[at] = across(bundle.graphs[before], found[before], bundle.graphs[at])
     for at in (*earlier, *later):
-        found[at] = found[at] or _same_line(start, bundle.graphs[at], graph)
+        found[at] = found[at] or _same_line(graph, start, bundle.graphs[at])
     return [(at, [node.name for node in found[at]]) for at in (*reversed(earlier), *later) if found[at]]
 
 
@@ -59,18 +59,18 @@ def across(graph: Graph, nodes: list[Node], other: Graph) -> list[Node]:
     """What `nodes` of `graph` are in the neighbouring stage `other`."""
     if not nodes:
         return []
-    names = {part.name for node in nodes for part in _parts(node)}
+    names = {part.name for node in nodes for part in with_members(node)}
     if graph.kind == other.kind == "scheduler":
         return _where(other, lambda part: part.name in names)
     if other.kind == "scheduler":
         return _where(other, lambda part: not names.isdisjoint(part.origins)) if _is_lowered(graph) else []
     if graph.kind == "scheduler":
-        origins = {origin for node in nodes for part in _parts(node) for origin in part.origins}
+        origins = {origin for node in nodes for part in with_members(node) for origin in part.origins}
         return _where(other, lambda part: part.name in origins) if _is_lowered(other) else []
     if keeps_names(graph, other):
         named = {node.name: node for node in nodes}
         return _where(other, lambda part: part.name in named and _may_be_one(part, named[part.name]))
-    return _same_line(nodes, other, graph)
+    return _same_line(graph, nodes, other)
 
 
 def _is_lowered(graph: Graph) -> bool:
@@ -82,11 +82,11 @@ def _may_be_one(node: Node, other: Node) -> bool:
     return node.op == other.op and (node.source is None or other.source is None or node.source == other.source)
 
 
-def _same_line(nodes: list[Node], other: Graph, graph: Graph) -> list[Node]:
+def _same_line(graph: Graph, nodes: list[Node], other: Graph) -> list[Node]:
     """The nodes of `other` from the same line and module; of those, the ones with the same op if there are any."""
     if other.kind != "fx" and graph.kind != "fx":
         return []
-    parts = [part for node in nodes for part in _parts(node) if part.source]
+    parts = [part for node in nodes for part in with_members(node) if part.source]
     places = {(str(part.source), part.module) for part in parts}
     lines = {line for line, _ in places}
     found = _where(other, lambda part: part.source is not None and str(part.source) in lines) if lines else []
@@ -95,14 +95,9 @@ def _same_line(nodes: list[Node], other: Graph, graph: Graph) -> list[Node]:
     return [node for node in found if node.target in targets] or found
 
 
-def _parts(node: Node) -> Iterator[Node]:
-    yield node
-    yield from members_of(node)
-
-
 def _where(graph: Graph, test: Callable[[Node], bool]) -> list[Node]:
     return [node for node in graph.nodes if test(node) or (node.members and any(map(test, members_of(node))))]
 
 
 def _lines(nodes: list[Node]) -> list[SourceLine]:
-    return list(dict.fromkeys(part.source for node in nodes for part in _parts(node) if part.source))
+    return list(dict.fromkeys(part.source for node in nodes for part in with_members(node) if part.source))

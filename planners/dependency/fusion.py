@@ -5,8 +5,8 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from fxlens.model import Graph, Node
-from planners.dependency.steps import members_of
 from planners.dependency.structure import Link
+from planners.members import members_of
 from planners.wording import listed
 
 _MOST_SUSPECTS = 8

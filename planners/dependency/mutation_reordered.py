@@ -5,9 +5,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fxlens.model import EdgeKind, Graph, Node
-from planners.dependency.steps import members_of
 from planners.dependency.structure import Structure
 from planners.findings import Finding, MarkedEdge, Severity, rule
+from planners.members import unfused, with_members
 
 RULE = "mutation-reordered"
 _READS_NO_DATA = frozenset(
@@ -46,11 +46,11 @@ def crossed_writes(
     before: Graph, after: Graph, same: Mapping[str, str] | None = None, subgraph: tuple[str, ...] = ()
 ) -> list[Finding]:
     """The reads that `after` has moved. `same` maps the names of unfused nodes and inputs, where they differ."""
-    old, new = _unfused(before), _unfused(after)
+    old, new = _without_fusion(before), _without_fusion(after)
     pairs = _unchanged_nodes(old, new, same)
     if all(first[1] < second[1] for first, second in pairwise(pairs)):
         return []
-    holder = {part.name: node.name for node in after.nodes for part in (node, *members_of(node))}
+    holder = {part.name: node.name for node in after.nodes for part in with_members(node)}
     structure = Structure(after)
     # An edge against the order is the same fault, and already has its finding.
     reported = {after.nodes[at].name for link in structure.backward for at in link}
@@ -94,12 +94,10 @@ def _members_out_of_order(node: Node) -> tuple[str, str] | None:
     return None
 
 
-def _unfused(graph: Graph) -> Graph:
+def _without_fusion(graph: Graph) -> Graph:
     if not any(node.members for node in graph.nodes):
         return graph
-    return replace(
-        graph, nodes=[part for node in graph.nodes for part in (members_of(node) if node.members else [node])]
-    )
+    return replace(graph, nodes=[part for node in graph.nodes for part in unfused(node)])
 
 
 def _unchanged_nodes(old: Graph, new: Graph, same: Mapping[str, str] | None) -> list[tuple[int, int]]:

@@ -1,15 +1,14 @@
 """An edge as a user reads it: its ends, its kind, its buffer and its source line."""
 
-from collections.abc import Iterator
-
 from msgspec import Struct
 
-from fxlens.model import EdgeKind, Graph, Node, SourceLine
+from fxlens.model import EdgeKind, Graph, SourceLine
 from planners.dependency.structure import Link
 from planners.findings import MarkedEdge
+from planners.members import members_of
 from planners.wording import listed
 
-KIND_WORDS = {
+_KIND_WORDS = {
     EdgeKind.DATA: "data",
     EdgeKind.MUTATION: "mutation",
     EdgeKind.WEAK: "weak ordering",
@@ -32,7 +31,7 @@ class Step(Struct):
 
     @property
     def label(self) -> str:
-        return listed([f"{KIND_WORDS[kind]} {value}" for kind, value in self.carries], 3)
+        return listed([f"{_KIND_WORDS[kind]} {value}" for kind, value in self.carries], 3)
 
     @property
     def marked(self) -> MarkedEdge:
@@ -56,17 +55,6 @@ def step_of(graph: Graph, link: Link) -> Step:
     source = next((node.source for node in (*readers, user) if node.source), None)
     writer_names, reader_names = [member.name for member in writers], [member.name for member in readers]
     return Step(producer.name, user.name, carries, link[0] > link[1], source, writer_names, reader_names)
-
-
-def members_of(node: Node) -> Iterator[Node]:
-    """The unfused nodes inside a fused one, however deeply they are grouped."""
-    waiting = node.members[::-1]
-    while waiting:
-        member = waiting.pop()
-        if member.members:
-            waiting += member.members[::-1]
-        else:
-            yield member
 
 
 def _end(name: str, members: list[str]) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from fxlens.model import Bundle, Graph
-from planners.dependency.steps import members_of
 from planners.dependency.structure import subgraph_at
 from planners.findings import Finding, Severity
+from planners.members import with_members
 from planners.stages import Stages, stage_words
 
 _LOOPS = ("cycle", "self-loop")
@@ -107,7 +107,7 @@ def _traces(graph: Graph, finding: Finding) -> list[tuple[str, str]]:
     # A fusion can turn a cycle into a self-loop, and a later round can grow either.
     rule = "loop" if finding.rule in _LOOPS and graph.kind == "scheduler" else finding.rule
     nodes = [body.index.node(name) for name in finding.nodes if name in body.index.position]
-    parts = [part for node in nodes for part in (node, *members_of(node))]
+    parts = [part for node in nodes for part in with_members(node)]
     names = [name for part in parts for name in (part.name, *part.origins)]
     if finding.rule not in (*_LOOPS, "use-before-def", "dangling-input"):
         # A graph with any other fault can be traced anew, which renames its nodes.

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from fxlens.model import Arg, Call, EdgeKind, Graph, Node, Ref, Seq, Value, references
 from fxlens.model.arguments import spell
 from fxlens.sizes import format_type
-from planners.dependency.steps import members_of
+from planners.members import unfused
 
 INPUT = "input"
 MISSING = -1
@@ -27,7 +27,7 @@ class Outline:
         self.owner = [MISSING] * len(self.items)
         """For each item, the position of the top-level node that holds it."""
         for at, node in enumerate(graph.nodes):
-            for item in members_of(node) if node.members else (node,):
+            for item in unfused(node):
                 self.items.append(item)
                 self.owner.append(at)
         self.producer = {value.name: at for at, item in enumerate(self.items) for value in item.outputs}

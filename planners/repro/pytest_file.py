@@ -14,7 +14,7 @@ import msgspec
 from fxlens.model import Arg, Call, Graph, Name, Node, Ref, Seq, references
 from fxlens.ops.declared import op_keys
 from fxlens.sizes import TORCH_DTYPES, evaluate, symbols
-from planners.dependency.steps import members_of
+from planners.members import members_of
 from planners.repro.reduce import Repro
 
 _MODULES = ("rebuild", "order", "sharding", "hazards")
