@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from weakref import WeakKeyDictionary
 
 from fxlens.model import Arg, Call, Graph, Node, ValueKind, references
-from fxlens.model.index import GraphIndex
 from fxlens.ops import Effects, argument, effects, op_name
+from planners.caching import once_per_graph
 from planners.storages import storages
 
 HOST = "cpu"
@@ -108,13 +107,9 @@ class DeviceUse:
         return next(filter(is_accelerator, devices), HOST if devices and None not in devices else None)
 
 
-_known: WeakKeyDictionary[GraphIndex, DeviceUse] = WeakKeyDictionary()
-
-
+@once_per_graph
 def device_use(graph: Graph) -> DeviceUse:
-    if (known := _known.get(graph.index)) is None:
-        known = _known[graph.index] = DeviceUse(graph)
-    return known
+    return DeviceUse(graph)
 
 
 def touched_values(graph: Graph, node: Node, effect: Effects | None) -> list[str] | None:

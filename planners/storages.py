@@ -1,13 +1,12 @@
 """Which values share memory, and which nodes write to it, in FX and scheduler graphs."""
 
 from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
 
 from fxlens.model import Arg, Call, Graph, Name, Node, Ref, Seq, Value, ValueKind
-from fxlens.model.index import GraphIndex
 from fxlens.ops import Effects, argument, effects, op_name
 from fxlens.ops.spellings import CAST_METHODS, of_function
 from fxlens.sizes import dtype_abbreviation
+from planners.caching import once_per_graph
 from planners.strides import Layouts, channels_last, contiguous, same_layout, viewed
 
 _GETITEM = ("operator.getitem", "_operator.getitem")
@@ -33,14 +32,10 @@ class Storages:
     """For each tensor storage of an FX graph: the node that makes it, and its owner."""
 
 
-_KNOWN: WeakKeyDictionary[GraphIndex, Storages] = WeakKeyDictionary()
-
-
+@once_per_graph
 def storages(graph: Graph) -> Storages:
     """It works without shapes too; an op that copies only sometimes then counts as a view."""
-    if (known := _KNOWN.get(graph.index)) is None:
-        known = _KNOWN[graph.index] = _FxTracer(graph).trace() if graph.kind == "fx" else _of_buffers(graph)
-    return known
+    return _FxTracer(graph).trace() if graph.kind == "fx" else _of_buffers(graph)
 
 
 def _of_buffers(graph: Graph) -> Storages:

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from fxlens.collector import collector_paused
 from fxlens.model import Graph
-from fxlens.model.index import GraphIndex
 from fxlens.ops.declared import declaration_of
+from planners.caching import once_per_graph
 from planners.device_use import HOST, device_use, is_non_blocking
 from planners.storages import picked_item, storages
 from planners.streams.overlap import Overlaps
@@ -64,14 +63,10 @@ class Ordering:
     """By storage: the wait until which a collective or another stream keeps it from being reused."""
 
 
-_known: WeakKeyDictionary[GraphIndex, Ordering | None] = WeakKeyDictionary()
-
-
+@once_per_graph
 def ordering_of(graph: Graph) -> Ordering | None:
     """None for a graph in which nothing runs beside anything else."""
-    if graph.index not in _known:
-        _known[graph.index] = _Walk(graph).run() if _is_concurrent(graph) else None
-    return _known[graph.index]
+    return _Walk(graph).run() if _is_concurrent(graph) else None
 
 
 def _is_concurrent(graph: Graph) -> bool:
