@@ -1,11 +1,12 @@
 """What a pass reports."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from inspect import cleandoc
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class Severity(StrEnum):
@@ -40,6 +41,11 @@ class Finding(Struct, omit_defaults=True):
     """The keys that lead from the graph to the subgraph that holds `nodes`."""
     graphs: list[int] = []
     """For a finding that spans graphs: their places in the bundle. The first holds `nodes`."""
+
+
+def in_subgraph(path: tuple[str, ...], findings: Iterable[Finding]) -> list[Finding]:
+    """A rule sees one body, and does not know where that lies in the graph."""
+    return [replace(finding, subgraph=path) for finding in findings]
 
 
 class NotChecked(Struct):

@@ -10,7 +10,7 @@ from planners.dependency.self_loop import self_loop
 from planners.dependency.structure import Structure, with_subgraphs
 from planners.dependency.use_before_def import use_before_def
 from planners.dependency.when import add_history
-from planners.findings import PassResult
+from planners.findings import PassResult, in_subgraph
 from planners.stages import Stages, keeps_names
 
 _RULES = (cycle, self_loop, use_before_def, dangling_input, mutation_reordered)
@@ -21,9 +21,7 @@ def check(graph: Graph) -> PassResult:
     for path, body in with_subgraphs(graph):
         structure = Structure(body)
         for find in _RULES:
-            for finding in find(structure):
-                finding.subgraph = path
-                findings.append(finding)
+            findings += in_subgraph(path, find(structure))
     return PassResult(findings)
 
 
@@ -36,6 +34,6 @@ def check_bundle(bundle: Bundle, results: Sequence[PassResult]) -> PassResult:
             bodies = dict(with_subgraphs(bundle.graphs[before]))
             for path, body in with_subgraphs(graph):
                 if path in bodies:
-                    result.findings += crossed_writes(bodies[path], body, subgraph=path)
+                    result.findings += in_subgraph(path, crossed_writes(bodies[path], body))
     add_history(bundle, [result.findings for result in results])
     return PassResult()

@@ -42,9 +42,7 @@ def mutation_reordered(structure: Structure) -> Iterator[Finding]:
             yield Finding(RULE, Severity.ERROR, [node.name], message, evidence, f"Put {reader} before {writer}.")
 
 
-def crossed_writes(
-    before: Graph, after: Graph, same: Mapping[str, str] | None = None, subgraph: tuple[str, ...] = ()
-) -> list[Finding]:
+def crossed_writes(before: Graph, after: Graph, same: Mapping[str, str] | None = None) -> list[Finding]:
     """The reads that `after` has moved. `same` maps the names of unfused nodes and inputs, where they differ."""
     old, new = _without_fusion(before), _without_fusion(after)
     pairs = _unchanged_nodes(old, new, same)
@@ -61,13 +59,11 @@ def crossed_writes(
             names = list(dict.fromkeys(holder[new.nodes[access.now].name] for access in (first, second)))
             if reported.isdisjoint(names):
                 reported.update(names)
-                findings.append(_finding(new, storage, first, second, names, subgraph))
+                findings.append(_finding(new, storage, first, second, names))
     return findings
 
 
-def _finding(
-    graph: Graph, storage: str, first: _Access, second: _Access, names: list[str], subgraph: tuple[str, ...]
-) -> Finding:
+def _finding(graph: Graph, storage: str, first: _Access, second: _Access, names: list[str]) -> Finding:
     """`first` used to run before `second`."""
     early, late = graph.nodes[first.now], graph.nodes[second.now]
     if second.writes:
@@ -81,7 +77,7 @@ def _finding(
     ]
     edges = [MarkedEdge(names[0], names[-1], f"must run first: {storage}")] if len(names) == 2 else []
     fix = f"Run {early.name} before {late.name}, and make the pass that moved them treat the pair as an edge."
-    return Finding(RULE, Severity.ERROR, names, message, evidence, fix, edges, subgraph)
+    return Finding(RULE, Severity.ERROR, names, message, evidence, fix, edges)
 
 
 def _members_out_of_order(node: Node) -> tuple[str, str] | None:

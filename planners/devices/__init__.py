@@ -6,7 +6,7 @@ from planners.device_use import NO_DEVICES, device_use, is_accelerator
 from planners.devices.device_mismatch import device_mismatch
 from planners.devices.ownership import rank_facts
 from planners.devices.transfers import DeviceFigures, transfers_of
-from planners.findings import NotChecked, PassResult
+from planners.findings import NotChecked, PassResult, in_subgraph
 
 _NO_OWNER = (
     "Whether the rank runs on its own device was not checked. Declare rank, and the device that it owns under "
@@ -18,9 +18,7 @@ def check(graph: Graph) -> PassResult:
     recorded = device_use(graph).recorded
     findings = []
     for path, body in bodies_with_facts(graph):
-        for finding in device_mismatch(body):
-            finding.subgraph = path
-            findings.append(finding)
+        findings += in_subgraph(path, device_mismatch(body))
     if not recorded:
         return PassResult(findings, [NotChecked("devices", NO_DEVICES)])
     if len(recorded) == 1 and not any(map(is_accelerator, recorded)):

@@ -8,7 +8,7 @@ from planners.diff.changes import KINDS, Diff, Side
 from planners.diff.describe import Pairing
 from planners.diff.matching import match
 from planners.diff.outline import Outline
-from planners.findings import Finding
+from planners.findings import Finding, in_subgraph
 from planners.known_placements import with_known_placements
 
 _Path = tuple[str, ...]
@@ -35,7 +35,7 @@ def compare(before: Side, after: Side) -> Diff:
         forward = _names(pairing.became, old, new)
         renames[old_path] = (new_path, forward)
         items = [(outlines[0].items[one], outlines[1].items[other]) for one, other in pairing.pairs]
-        crossed += crossed_writes(old, new, {one.name: other.name for one, other in items}, new_path)
+        crossed += in_subgraph(new_path, crossed_writes(old, new, {one.name: other.name for one, other in items}))
         bodies = {one.target: other.target for one, other in items if one.target in old.subgraphs}
         waiting += [
             ((*old_path, one), old.subgraphs[one], (*new_path, other), new.subgraphs[other])

@@ -6,7 +6,7 @@ from fxlens.model import Graph
 from fxlens.ops.declared import FUNCTIONALISED, declaration_of, op_keys
 from planners.bodies import bodies_with_facts
 from planners.device_use import HOST, NO_DEVICES, device_use, is_accelerator
-from planners.findings import NotChecked, PassResult
+from planners.findings import NotChecked, PassResult, in_subgraph
 from planners.streams.host_read_before_sync import host_read_before_sync
 from planners.streams.lanes import lanes_of
 from planners.streams.missing_wait import missing_wait
@@ -29,9 +29,7 @@ def check(graph: Graph) -> PassResult:
             wrapped.update((*path, key) for key in opened_bodies(body, ordering.graph))
             # A scheduler graph keeps its syncs, but not their arguments or the streams of its kernels.
             for check_rule in _RULES if body.kind == "fx" else (missing_wait,):
-                for finding in check_rule(ordering):
-                    finding.subgraph = path
-                    findings.append(finding)
+                findings += in_subgraph(path, check_rule(ordering))
             reasons += _gaps(ordering)
     outer = ordering_of(graph)
     if not device_use(graph).recorded:

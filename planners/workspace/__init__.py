@@ -1,9 +1,11 @@
 """The workspace pass: the scratch space that each context has, against what was asked for and what kernels need."""
 
+from msgspec.structs import replace
+
 from fxlens.model import Graph
 from planners.bodies import bodies_with_facts
-from planners.findings import NotChecked, PassResult
-from planners.workspace.demand import Demand, demand_of
+from planners.findings import NotChecked, PassResult, in_subgraph
+from planners.workspace.demand import demand_of, needs_of
 from planners.workspace.overridden import workspace_overridden
 from planners.workspace.starved import workspace_starved
 
@@ -17,12 +19,9 @@ def check(graph: Graph) -> PassResult:
     findings = list(workspace_overridden(graph))
     needs: dict[str, int] = {}
     for path, body in bodies_with_facts(graph):
-        demand = demand_of(body) if path else outer
-        assert demand
+        demand = replace(outer, needs=needs_of(body)) if path else outer
         needs |= {"/".join((*path, name)): size for name, size in demand.needs.items()}
-        for finding in workspace_starved(demand):
-            finding.subgraph = path
-            findings.append(finding)
+        findings += in_subgraph(path, workspace_starved(demand))
     told = any(op.workspace_bytes is not None for op in graph.declarations.ops.values())
     not_checked = [] if told else [NotChecked("workspace", _NO_NEEDS)]
-    return PassResult(findings, not_checked, Demand(outer.size, outer.contexts, needs))
+    return PassResult(findings, not_checked, replace(outer, needs=needs))

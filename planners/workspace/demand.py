@@ -25,12 +25,12 @@ class Demand(Struct):
 
 def demand_of(graph: Graph) -> Demand | None:
     """None if no size is known."""
-    declarations = graph.declarations
-    if (workspace := declarations.workspace) is None:
+    if (workspace := graph.declarations.workspace) is None:
         return None
     size = workspace.requested_bytes if workspace.effective_bytes is None else workspace.effective_bytes
-    if size is None:
-        return None
-    declared = ((node, declaration_of(node, declarations)) for node in (graph.nodes if declarations.ops else ()))
-    needs = {node.name: op.workspace_bytes for node, op in declared if op and op.workspace_bytes}
-    return Demand(size, workspace.contexts or 1, needs)
+    return None if size is None else Demand(size, workspace.contexts or 1, needs_of(graph))
+
+
+def needs_of(graph: Graph) -> dict[str, int]:
+    declared = ((node, declaration_of(node, graph.declarations)) for node in graph.nodes)
+    return {node.name: op.workspace_bytes for node, op in declared if op and op.workspace_bytes}
