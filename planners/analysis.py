@@ -67,14 +67,17 @@ class Analysis(Struct):
         return [finding for part in (*self.graphs, self.spanning) for finding in part.findings]
 
 
+def run_pass(name: str, bundle: Bundle) -> PassOutcome:
+    module = importlib.import_module(f"planners.{name}")
+    results = [_guarded(name, module.check, graph) for graph in bundle.graphs]
+    check_bundle = getattr(module, "check_bundle", None)
+    spanning = _guarded(name, check_bundle, bundle, results) if check_bundle else PassResult()
+    return PassOutcome(name, results, spanning)
+
+
 def run_passes(bundle: Bundle) -> Iterator[PassOutcome]:
     """Yields each pass's outcome as soon as it is known."""
-    for name in PASSES:
-        module = importlib.import_module(f"planners.{name}")
-        results = [_guarded(name, module.check, graph) for graph in bundle.graphs]
-        check_bundle = getattr(module, "check_bundle", None)
-        spanning = _guarded(name, check_bundle, bundle, results) if check_bundle else PassResult()
-        yield PassOutcome(name, results, spanning)
+    return (run_pass(name, bundle) for name in PASSES)
 
 
 def analyse(graphs: Bundle | Graph) -> Analysis:

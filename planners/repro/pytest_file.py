@@ -14,6 +14,7 @@ import msgspec
 from fxlens.model import Arg, Call, Graph, Name, Node, Ref, Seq, references
 from fxlens.ops.declared import op_keys
 from fxlens.sizes import TORCH_DTYPES, evaluate, symbols
+from planners.devices.ownership import rank_of
 from planners.members import members_of
 from planners.repro.reduce import Repro
 
@@ -82,7 +83,7 @@ def _graph_literal(graph: Graph) -> str:
 def _graph(graph: Graph) -> dict[str, Any]:
     """A scheduler graph becomes an FX graph too: an opaque call for each node, which reads the nodes it waits for."""
     record = {
-        "rank": graph.rank if graph.rank is not None else graph.declarations.rank,
+        "rank": rank_of(graph),
         "mesh": list(graph.mesh.shape) if graph.mesh else None,
         "declared": msgspec.to_builtins(graph.declarations) or None,
         "subgraphs": {key: _graph(body) for key, body in graph.subgraphs.items()} or None,
