@@ -1,10 +1,11 @@
 """A graph with only some of its nodes. What they read from the others becomes an input."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
-from fxlens.model import Arg, Call, Edge, EdgeKind, Graph, Node, Ref, Seq, Value, references
+from fxlens.model import Arg, Edge, EdgeKind, Graph, Node, Ref, Seq, Value, references
+from planners.rewiring import map_references
 
 _MOST_INPUTS = 4
 
@@ -41,33 +42,23 @@ def with_fewer_inputs(graph: Graph, spared: Collection[str]) -> Graph:
     first: dict[object, str] = {}
     stand_in = {name: first.setdefault(kind if few else None, name) for name, kind in types.items()}
 
+    def redirected(arg: Arg) -> Arg:
+        return map_references(arg, lambda ref: Ref(stand_in.get(ref.name, ref.name)))
+
     def merged(node: Node) -> Node:
         if not few and node.name in stand_in:
             return replace(node, outputs=[Value(node.name)])
         reads = {stand_in.get(edge.value, edge.value): edge for edge in node.reads}
         return replace(
             node,
-            args=[map_references(arg, lambda name: stand_in.get(name, name)) for arg in node.args],
-            kwargs={
-                key: map_references(arg, lambda name: stand_in.get(name, name)) for key, arg in node.kwargs.items()
-            },
+            args=[redirected(arg) for arg in node.args],
+            kwargs={key: redirected(arg) for key, arg in node.kwargs.items()},
             reads=[replace(edge, value=name) for name, edge in reads.items()],
         )
 
     return replace(
         graph, nodes=[merged(node) for node in graph.nodes if stand_in.get(node.name, node.name) == node.name]
     )
-
-
-def map_references(arg: Arg, rename: Callable[[str], str]) -> Arg:
-    if isinstance(arg, Ref):
-        return Ref(rename(arg.name))
-    if isinstance(arg, Seq):
-        return Seq([map_references(item, rename) for item in arg.items], arg.is_tuple)
-    if isinstance(arg, Call):
-        kwargs = {key: map_references(item, rename) for key, item in arg.kwargs.items()}
-        return Call(arg.function, [map_references(item, rename) for item in arg.args], kwargs)
-    return arg
 
 
 def _cut_fx(graph: Graph, kept: list[Node]) -> Graph:

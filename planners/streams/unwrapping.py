@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from fxlens.model import Arg, Call, Edge, Graph, Node, Ref, Seq, ValueKind, references
+from fxlens.model import Arg, Edge, Graph, Node, Ref, Seq, ValueKind, references
+from planners.rewiring import map_references
 from planners.storages import picked_item
 
 WRAPPER = "higher_order.control_deps"
@@ -48,19 +49,15 @@ def _opened(graph: Graph, wrapper: Node) -> tuple[Node, Arg] | None:
     outer = dict(zip(inputs, wrapper.args[2:], strict=False)) | {call.name: Ref(wrapper.name)}
 
     def renamed(arg: Arg) -> Arg:
-        if isinstance(arg, Seq):
-            return Seq(list(map(renamed, arg.items)), arg.is_tuple)
-        if isinstance(arg, Call):
-            return replace(arg, args=list(map(renamed, arg.args)))
-        return outer.get(arg.name) if isinstance(arg, Ref) else arg
+        return map_references(arg, lambda ref: outer.get(ref.name))
 
     kwargs = {key: renamed(arg) for key, arg in call.kwargs.items()}
     inner = _calling(wrapper, call.target, list(map(renamed, call.args)), kwargs)
     returned = renamed(body.nodes[-1].args[0]) if body.nodes[-1].op == "output" and body.nodes[-1].args else None
     if isinstance(returned, Seq):
-        is_sync = call.target.startswith("streams.")
         inner.outputs = [replace(value, name=wrapper.name) for value in call.outputs]
-        inner.outputs = [replace(value, kind=ValueKind.OTHER) for value in inner.outputs] if is_sync else inner.outputs
+        if call.target.startswith("streams."):
+            inner.outputs = [replace(value, kind=ValueKind.OTHER) for value in inner.outputs]
     return inner, returned
 
 
