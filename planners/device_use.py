@@ -6,7 +6,6 @@ from functools import cached_property
 from fxlens.model import Arg, Call, Graph, Node, ValueKind, references
 from fxlens.ops import Effects, argument, effects, op_name
 from planners.caching import once_per_graph
-from planners.storages import storages
 
 HOST = "cpu"
 NO_DEVICES = (
@@ -16,9 +15,6 @@ NO_DEVICES = (
 _DEVICE_TYPES = ("cpu", "cuda", "xpu", "mps", "mtia", "hpu", "npu", "xla")
 _MOVES = {"to", "_to_copy", "device_put", "type_as", "as_tensor", "asarray", *_DEVICE_TYPES}
 _COPIES_INTO = {"copy", "copy_", "setitem", "_foreach_copy", "_foreach_copy_", "slice_scatter", "select_scatter"}
-_TAKE_A_SHAPE_FIRST = ("_like", "sym_", "new_", "_assert_tensor_metadata", "record_stream")
-_TAKE_A_SHAPE_SECOND = {"view_as", "expand_as", "reshape_as", "resize_as", "resize_as_", "type_as", "to"}
-_READ_A_VALUE = {"item", "tolist", "_local_scalar_dense", "equal", "allclose", "is_nonzero", "bool", "int", "float"}
 
 
 def is_accelerator(device: str | None) -> bool:
@@ -110,25 +106,3 @@ class DeviceUse:
 @once_per_graph
 def device_use(graph: Graph) -> DeviceUse:
     return DeviceUse(graph)
-
-
-def touched_values(graph: Graph, node: Node, effect: Effects | None) -> list[str] | None:
-    """The tensors whose contents the node reads; None for a node that runs nothing, such as a view or a size."""
-    if node.op in ("placeholder", "get_attr", "output"):
-        return None
-    found = storages(graph)
-    names = [edge.value for edge in node.reads if edge.keeps_alive]
-    if graph.kind == "scheduler":
-        return None if node.op.startswith("Nop") or node.target == "MultiOutput" else names
-    name = op_name(node)
-    if effect is not None and not effect.writes:
-        result = node.name
-        is_view = found.of.get(result, result) != result or (result in found.parts and effect.aliases)
-        takes_a_part = names and names[0] in found.parts and name in ("getitem", "getattr")
-        if takes_a_part or is_view or (not effect.results.strip("-") and name not in _READ_A_VALUE):
-            return None
-    if effect is not None and (name.startswith(_TAKE_A_SHAPE_FIRST) or name.endswith("_like")):
-        names = names[1:]
-    elif effect is not None and name in _TAKE_A_SHAPE_SECOND:
-        names = names[:1]
-    return [name for name in names if name in found.parts or found.of.get(name) in found.owners]

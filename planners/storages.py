@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from fxlens.model import Arg, Call, Graph, Name, Node, Ref, Seq, Value, ValueKind
+from fxlens.model import Arg, Graph, Name, Node, Ref, Seq, Value, ValueKind
 from fxlens.ops import Effects, argument, effects, op_name
 from fxlens.ops.spellings import CAST_METHODS, of_function
 from fxlens.sizes import dtype_abbreviation
 from planners.caching import once_per_graph
+from planners.device_use import asked_device, same_device
 from planners.strides import Layouts, channels_last, contiguous, same_layout, viewed
 
 _GETITEM = ("operator.getitem", "_operator.getitem")
@@ -253,8 +254,11 @@ class _FxTracer:
             index = argument(node, 1, "index")
             parts = index.items if isinstance(index, Seq) and index.is_tuple else [index]
             return not any(map(self._is_advanced_index, parts))
-        if condition == "same type" and (not _keeps_type(node, source, result) or "format" not in str(node.kwargs)):
-            return _keeps_type(node, source, result)
+        if condition == "same type":
+            if not _keeps_type(node, source, result):
+                return False
+            if "memory_format" not in node.kwargs:
+                return True
         shape, new_shape = self._layouts.shape(source), self._layouts.shape(result)
         if shape is None or new_shape is None:
             return True
@@ -276,17 +280,9 @@ def _keeps_type(node: Node, source: Value, result: Value) -> bool:
     """Whether a cast leaves dtype and device as they are, as far as the graph tells."""
     if node.kwargs.get("copy") is True:
         return False
-    name = op_name(node)
-    dtype = result.dtype or CAST_METHODS.get(name)
-    device = result.device or (name if name in ("cpu", "cuda", "xpu") else None)
-    for arg in (*node.args[1:], *node.kwargs.values()):
-        if isinstance(arg, Name):
-            dtype = dtype or dtype_abbreviation(arg.text)
-        elif isinstance(arg, Call | str) and device is None:
-            kind = arg if isinstance(arg, str) else arg.kwargs.get("type") or next(iter(arg.args), None)
-            device = kind if isinstance(kind, str) else None
+    named = (dtype_abbreviation(arg.text) for arg in (*node.args[1:], *node.kwargs.values()) if isinstance(arg, Name))
+    dtype = result.dtype or CAST_METHODS.get(op_name(node)) or next(filter(None, named), None)
     if dtype and source.dtype and dtype != source.dtype:
         return False
-    if device and source.device:
-        return source.device == device or source.device.startswith(f"{device}:")
-    return True
+    device = result.device or asked_device(node)
+    return not (device and source.device) or same_device(source.device, device)

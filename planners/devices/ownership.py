@@ -6,9 +6,10 @@ from typing import NamedTuple
 from fxlens.model import Graph, Node, Ref
 from fxlens.model.declarations import RankDeclaration
 from fxlens.ops.declared import declaration_of
-from planners.device_use import asked_device, device_use, is_accelerator, same_device, spelled_device, touched_values
+from planners.device_use import asked_device, device_use, is_accelerator, same_device, spelled_device
 from planners.streams.steps import is_sync
 from planners.streams.unwrapping import WRAPPER
+from planners.touching import touched_values
 
 _SET_THE_DEVICE = ("exchange_device", "exchangeDevice", "ExchangeDevice", "set_device", "setDevice", "set_device_index")
 

@@ -10,8 +10,9 @@ from msgspec import Struct
 from fxlens.model import Graph, Node, references
 from fxlens.ops import Effects, argument, op_name
 from fxlens.ops.declared import FUNCTIONALISED, declaration_of, op_arguments
-from planners.device_use import HOST, device_use, is_accelerator, is_non_blocking, touched_values
+from planners.device_use import HOST, device_use, is_accelerator, is_non_blocking
 from planners.storages import storages
+from planners.touching import touched_values
 
 Lane = str
 """`host`, `stream 1`, or `group '0'` for the collectives of one process group."""
