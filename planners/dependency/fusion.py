@@ -13,9 +13,8 @@ _MOST_SUSPECTS = 8
 
 
 class FusionVerdict(Struct):
-    among_members: bool
     closed_by: list[str]
-    """The fused nodes that closed the loop."""
+    """The fused nodes that closed the loop. Empty if it exists among the members too."""
     text: str
 
 
@@ -27,16 +26,16 @@ def judge_cycle(graph: Graph, component: list[int], loop: list[Link]) -> FusionV
         return None
     if survivor := _loop_when_opened(nodes, fused):
         text = f"The loop exists among the members too ({listed(survivor)}), so undoing the fusions would not break it."
-        return FusionVerdict(True, [], text)
+        return FusionVerdict([], text)
     on_loop = [graph.nodes[at] for at, _ in loop if graph.nodes[at].members]
     only = "The members alone are acyclic: the loop exists only through"
     culprits = [node for node in on_loop[:_MOST_SUSPECTS] if not _loop_when_opened(nodes, {node.name})]
     if not culprits:
         names = [node.name for node in on_loop]
-        return FusionVerdict(False, names, f"{only} fusion. Its shortest loop runs through the fused {listed(names)}.")
+        return FusionVerdict(names, f"{only} fusion. Its shortest loop runs through the fused {listed(names)}.")
     fusions = " together with ".join(_fusion_words(node) for node in culprits[:3])
     text = f"{only} {fusions}." + (" Undoing any one of them breaks it." if len(culprits) > 1 else "")
-    return FusionVerdict(False, [node.name for node in culprits], text + _squeezed(graph, loop, culprits[0]))
+    return FusionVerdict([node.name for node in culprits], text + _squeezed(graph, loop, culprits[0]))
 
 
 def judge_self_loop(node: Node) -> FusionVerdict | None:
@@ -49,9 +48,9 @@ def judge_self_loop(node: Node) -> FusionVerdict | None:
         if {value.name for value in member.outputs} & {edge.value for edge in member.reads if not edge.met}
     ]
     if survivor := looped or _loop_when_opened(members, ()):
-        return FusionVerdict(True, [], f"The loop exists among the members too ({listed(survivor)}).")
+        return FusionVerdict([], f"The loop exists among the members too ({listed(survivor)}).")
     text = f"The members alone are acyclic: the loop exists only through {_fusion_words(node)}."
-    return FusionVerdict(False, [node.name], text)
+    return FusionVerdict([node.name], text)
 
 
 def _fusion_words(node: Node) -> str:

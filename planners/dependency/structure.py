@@ -32,7 +32,7 @@ class Structure:
             self.backward += [(at, user) for at in dict.fromkeys(producers) if at is not None and at > user]
 
     @cached_property
-    def digraph(self) -> nx.DiGraph:
+    def _candidates(self) -> nx.DiGraph:
         """The only links that can lie on a cycle: those inside a stretch of the order that backward links span."""
         import networkx as nx
 
@@ -54,11 +54,20 @@ class Structure:
             return []
         import networkx as nx
 
-        return sorted(sorted(found) for found in nx.strongly_connected_components(self.digraph) if len(found) > 1)
+        return sorted(sorted(found) for found in nx.strongly_connected_components(self._candidates) if len(found) > 1)
 
     @cached_property
     def component_of(self) -> dict[int, int]:
         return {at: number for number, component in enumerate(self.components) for at in component}
+
+    @cached_property
+    def digraph(self) -> nx.DiGraph:
+        """The links that lie on a cycle, so that no search can wander out of its component."""
+        component_of, digraph = self.component_of, self._candidates  # Pruned in place: a copy is slow.
+        digraph.remove_nodes_from([at for at in digraph if at not in component_of])
+        if len(self.components) > 1:
+            digraph.remove_edges_from([link for link in digraph.edges if not self.on_cycle(link)])
+        return digraph
 
     def on_cycle(self, link: Link) -> bool:
         return self.component_of.get(link[0], -1) == self.component_of.get(link[1], -2)

@@ -56,10 +56,6 @@ def explain_cycles(structure: Structure) -> Iterator[tuple[list[int], Why]]:
     if not structure.components:
         return
     graph, digraph, component_of = structure.graph, structure.digraph, structure.component_of
-    # No search may wander out of its component.
-    digraph.remove_nodes_from([at for at in digraph if at not in component_of])
-    if len(structure.components) > 1:
-        digraph.remove_edges_from([link for link in digraph.edges if not structure.on_cycle(link)])
     backward: list[list[Link]] = [[] for _ in structure.components]
     for link in filter(structure.on_cycle, structure.backward):
         backward[component_of[link[0]]].append(link)

@@ -111,7 +111,7 @@ def test_a_met_edge_orders_nothing():
 def test_a_loop_among_the_members_is_not_blamed_on_the_fusion():
     graph = scheduler_graph(fused(operation(0, 2), operation(1, 0)), operation(2, 1))
     [finding] = check(graph).findings
-    assert explain(graph, finding).fusion.among_members
+    assert "among the members too" in finding.evidence[-1]
     assert "fusion" not in finding.message
 
 
