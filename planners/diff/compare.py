@@ -46,13 +46,21 @@ def compare(before: Side, after: Side) -> Diff:
             diff.forward, diff.backward = forward, _names(pairing.came_from, new, old)
             diff.matched = sum(outlines[0].owner[one] >= 0 for one, _ in pairing.pairs)
     diff.changes.sort(key=lambda change: KINDS.index(change.kind))
+    diff.appeared, diff.vanished = _came_and_went(before, after, crossed, renames)
+    return diff
+
+
+def _came_and_went(
+    before: Side, after: Side, crossed: list[Finding], renames: _Renames
+) -> tuple[list[Finding], list[Finding]]:
+    """`crossed` holds the findings that only the comparison shows."""
     was, now = (side.analysis.findings if side.analysis else [] for side in (before, after))
     known = {place for finding in now for place in _places(finding)}
     now = [*now, *(finding for finding in crossed if known.isdisjoint(_places(finding)))]
     lasted = {place for finding in was for place in _places(finding, renames)}
-    diff.appeared = [finding for finding in now if lasted.isdisjoint(_places(finding))]
-    diff.vanished = [finding for finding in was if known.isdisjoint(_places(finding, renames))]
-    return diff
+    appeared = [finding for finding in now if lasted.isdisjoint(_places(finding))]
+    vanished = [finding for finding in was if known.isdisjoint(_places(finding, renames))]
+    return appeared, vanished
 
 
 def _names(positions: dict[int, dict[int, None]], here: Graph, there: Graph) -> dict[str, str]:

@@ -11,6 +11,8 @@ from planners.diff.outline import INPUT, MISSING, Outline
 from planners.wording import listed
 
 _LONGEST_CALL = 160
+_REMOVED = -2
+"""An input that was removed must not pass for one that nothing produces, which is MISSING."""
 
 
 class Pairing:
@@ -73,9 +75,8 @@ class Pairing:
 
     def _rewiring(self, old: int, new: int) -> str:
         before, after = self.before, self.after
-        # An input that was removed must not pass for one that nothing produces.
         was = [
-            at if at == MISSING else self.partner[at] if self.partner[at] != MISSING else -2
+            at if at == MISSING else self.partner[at] if self.partner[at] != MISSING else _REMOVED
             for at in before.inputs[old]
         ]
         now = after.inputs[new]

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 
 from fxlens.model import Arg, Call, EdgeKind, Graph, Node, Ref, Seq, Value, references
 from fxlens.model.arguments import spell
+from fxlens.ops.declared import op_key
 from fxlens.sizes import format_type
 from planners.members import unfused
 
@@ -124,8 +125,7 @@ def _label(op: str, target: str, is_fx: bool) -> str:
         return op if op == "SchedulerNode" else f"{op} {target}"
     if op in ("output", "get_attr", "call_module"):
         return op
-    parts = target.split(".")
-    name = parts[1] if len(parts) == 3 and parts[0] != "torch" else parts[-1]
+    name = op_key(target).rpartition(".")[2]
     return _SAME_OP.get(name, name.rstrip("_"))
 
 

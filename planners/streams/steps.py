@@ -8,6 +8,7 @@ from itertools import chain
 from msgspec import Struct
 
 from fxlens.model import Graph, Node, references
+from fxlens.model.declarations import OpDeclaration
 from fxlens.ops import Effects, argument, op_name
 from fxlens.ops.declared import FUNCTIONALISED, declaration_of, op_arguments
 from planners.device_use import HOST, device_use, is_accelerator, is_non_blocking
@@ -94,7 +95,8 @@ def is_sync(target: str) -> bool:
 
 
 @lru_cache(maxsize=256)
-def stream_lane(stream: object) -> Lane:
+def _stream_lane(stream: int) -> Lane:
+    """Cached, so that all the steps of a stream share one string."""
     return f"stream {stream}"
 
 
@@ -116,7 +118,7 @@ class _Reader:
                 yield from _sync(position, node)
                 continue
             effect = self._use.effect(node)
-            stream = stream_lane(node.stream or 0)
+            stream = _stream_lane(node.stream or 0)
             if is_collective(node.target) and ("wait" in node.target or "_wrap_" in node.target):
                 values = [edge.value for edge in node.reads if edge.keeps_alive]
                 yield Wait(position, HOST_LANE if self._on_host(values) else stream, values)
@@ -132,18 +134,12 @@ class _Reader:
 
     def _work(self, position: int, node: Node, effect: Effects | None, reads: list[str], stream: Lane) -> Work:
         graph, devices = self._graph, self._devices
-        results, overwritten = self._written(position, node, effect)
         declared = declaration_of(node, graph.declarations)
-        if node.target in FUNCTIONALISED:
-            # In the program, and again once Inductor has compiled it, the op writes its bases in place.
-            overwritten += references([node.kwargs.get("_all_bases")])
-        elif declared and declared.writes:
-            arguments = op_arguments(node)
-            overwritten += references(arguments[at] for at in declared.writes if at < len(arguments))
+        results, overwritten = self._written(position, node, effect)
+        overwritten += _written_by_custom_op(node, declared)
         work = Work(position, stream, reads, [*overwritten, *results])
         if is_collective(node.target):
-            names = [arg for arg in (*node.args, node.kwargs.get("group_name")) if isinstance(arg, str)]
-            work.group = f"group {names[-1]!r}" if names else "collectives"
+            work.group = _group_lane(node)
         if self._on_host([*reads, *work.writes]):
             work.lane = HOST_LANE
             if op_name(node) in ("copy_", "fill_", "zero_", "setitem"):
@@ -177,10 +173,8 @@ class _Reader:
         return results, list(effect.writes) if effect else []
 
     def _on_host(self, values: list[str]) -> bool:
-        devices = self._devices
-        return bool(values) and devices.get(values[0], HOST) == HOST and self._all_on_host(values)
-
-    def _all_on_host(self, values: list[str]) -> bool:
+        if not values or self._devices.get(values[0], HOST) != HOST:  # The quick answer for most of a GPU graph.
+            return False
         known = {self._devices.get(name) for name in values}
         # Where every recorded device is the host, so is that of a tensor without a record.
         return known == {HOST} or (known <= {HOST, None} and self._use.recorded == {HOST})
@@ -219,6 +213,20 @@ class _Reader:
         index, nodes = self._graph.index, self._graph.nodes
         needed = (nodes[index.producer[edge.value]] for edge in node.reads if edge.value in index.producer)
         return any(other.target in self._ordering_bodies for other in (node, *needed))
+
+
+def _written_by_custom_op(node: Node, declared: OpDeclaration | None) -> Iterator[str]:
+    if node.target in FUNCTIONALISED:
+        # In the program, and again once Inductor has compiled it, the op writes its bases in place.
+        yield from references([node.kwargs.get("_all_bases")])
+    elif declared and declared.writes:
+        arguments = op_arguments(node)
+        yield from references(arguments[at] for at in declared.writes if at < len(arguments))
+
+
+def _group_lane(collective: Node) -> Lane:
+    names = [arg for arg in (*collective.args, collective.kwargs.get("group_name")) if isinstance(arg, str)]
+    return f"group {names[-1]!r}" if names else "collectives"
 
 
 def _sync(position: int, node: Node) -> Iterator[Step]:
