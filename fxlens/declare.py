@@ -13,11 +13,11 @@ from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph, references
 from fxlens.model.declarations import Declarations, OpDeclaration, RankDeclaration, WorkspaceDeclaration
 from fxlens.ops.declared import FUNCTIONALISED, op_arguments, op_key, op_keys
+from fxlens.readers.decoding import plain
 
 _Table = TypeVar("_Table", bound=msgspec.Struct)
 _DEVICE = re.compile(r"(?!gpu)[a-z_]{1,30}(:(0|[1-9][0-9]{0,4}))?")
-_FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)  # Text that is copied from a chat comes between these.
 
 
 def _is_count(value: object) -> bool:
@@ -40,7 +40,7 @@ _EXPECTED: dict[str, tuple[Any, str]] = {
 
 def parse_declarations(text: str, name: str = "declarations") -> Declarations:
     try:
-        tables = tomllib.loads(_as_typed(text))
+        tables = tomllib.loads(_FENCE.sub("", plain(text)))
     except (ValueError, RecursionError) as error:
         raise Unreadable(name, f"this is not valid TOML: {error}.") from error
     if mistake := next(_mistakes(tables), None):
@@ -54,12 +54,6 @@ def with_declarations(bundle: Bundle, text: str, name: str) -> Bundle:
     declared = parse_declarations(text, name)
     graphs = [_declared(graph, declared, graph.declarations, graph.rank) for graph in bundle.graphs]
     return replace(bundle, graphs=graphs, notes=[*bundle.notes, *_idle_facts(graphs, declared, name)])
-
-
-def _as_typed(text: str) -> str:
-    """Without what an editor, a terminal or a chat window adds."""
-    text = _COLOUR.sub("", text.removeprefix("\ufeff")).replace("\xa0", " ")
-    return _FENCE.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def _mistakes(tables: dict[str, Any]) -> Iterator[str]:

@@ -46,5 +46,6 @@ def test_a_written_argument_that_is_no_tensor_is_noted(position, notes):
     assert ["only at 0, 2" in note for note in bundle.notes] == [True] * notes
 
 
-def test_text_pasted_from_a_chat_reads_the_same():
-    assert parse_declarations("```toml\r\nrank =\xa01\r\n```") == Declarations(rank=1)
+@pytest.mark.parametrize("text", ["```toml\r\nrank =\xa01\r\n```", "\x1b[01;31m\x1b[Krank\x1b(B\x1b[m = 1\u200b"])
+def test_text_pasted_from_a_chat_or_a_terminal_reads_the_same(text):
+    assert parse_declarations(text) == Declarations(rank=1)
