@@ -3,7 +3,7 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -45,8 +45,8 @@ def parse_declarations(text: str, name: str = "declarations") -> Declarations:
         raise Unreadable(name, f"this is not valid TOML: {error}.") from error
     if mistake := next(_mistakes(tables), None):
         raise Unreadable(name, mistake)
-    tables["ranks"] = {int(rank): table for rank, table in tables.get("ranks", {}).items()}
-    tables["ops"] = {op_key(op): table for op, table in tables.get("ops", {}).items()}
+    tables["ranks"] = _joined(tables.get("ranks", {}), int)
+    tables["ops"] = _joined(tables.get("ops", {}), op_key)
     return msgspec.convert(tables, Declarations)
 
 
@@ -54,6 +54,14 @@ def with_declarations(bundle: Bundle, text: str, name: str) -> Bundle:
     declared = parse_declarations(text, name)
     graphs = [_declared(graph, declared, graph.declarations, graph.rank) for graph in bundle.graphs]
     return replace(bundle, graphs=graphs, notes=[*bundle.notes, *_idle_facts(graphs, declared, name)])
+
+
+def _joined(tables: dict[str, Any], key_of: Callable[[str], object]) -> dict[object, Any]:
+    """Several spellings, such as two overloads of an op, may have one key."""
+    joined: dict[object, Any] = {}
+    for spelling, table in tables.items():
+        joined.setdefault(key_of(spelling), {}).update(table)
+    return joined
 
 
 def _mistakes(tables: dict[str, Any]) -> Iterator[str]:

@@ -49,3 +49,8 @@ def test_a_written_argument_that_is_no_tensor_is_noted(position, notes):
 @pytest.mark.parametrize("text", ["```toml\r\nrank =\xa01\r\n```", "\x1b[01;31m\x1b[Krank\x1b(B\x1b[m = 1\u200b"])
 def test_text_pasted_from_a_chat_or_a_terminal_reads_the_same(text):
     assert parse_declarations(text) == Declarations(rank=1)
+
+
+def test_two_spellings_of_one_op_add_up():
+    text = '[ops."table.scatter.default"]\nwrites = [0]\n[ops."table::scatter"]\nsyncs = true'
+    assert parse_declarations(text).ops == {"table.scatter": OpDeclaration(writes=[0], syncs=True)}
