@@ -37,7 +37,7 @@ _ABBREVIATIONS = {name: short for short, name, _ in _DTYPES} | {short: short for
 
 _LARGEST = 2**127
 _LONGEST_EXPRESSION = 4000
-_SYMBOL = re.compile(r"\b[A-Za-z_]\w*\b(?!\s*\()")
+_SYMBOL = re.compile(r"\b[A-Za-z_]\w*\b(?!\s*[.(])")  # Not `Max` or `math` in `Max(1, math.floor(s0/2))`.
 
 
 def _power(base: Any, exponent: Any) -> Any:

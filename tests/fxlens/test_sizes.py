@@ -1,10 +1,11 @@
 import pytest
 import sympy
 import torch
+from torch._inductor.codegen.common import PythonPrinter
 from torch.utils._dtype_abbrs import dtype_abbrs
 from torch.utils._sympy.functions import CeilDiv, CeilToInt, FloorDiv, IntTrueDiv, Max, Min, ModularIndexing, PythonMod
 
-from fxlens.sizes import ITEM_BYTES, TORCH_DTYPES, evaluate
+from fxlens.sizes import ITEM_BYTES, TORCH_DTYPES, evaluate, symbols
 
 a, b = sympy.symbols("s0 u1", integer=True, positive=True)
 
@@ -35,3 +36,9 @@ def test_sizes_come_out_as_sympy_has_them(size):
 @pytest.mark.parametrize("text", ["s9", "open('x')", "9**9**9", "(2**60)**60", "1//0", "'a' * 9", "(" * 300, "s0.real"])
 def test_what_is_no_arithmetic_is_unknown(text):
     assert evaluate(text, {"s0": 3}) is None
+
+
+def test_the_module_of_a_function_in_generated_code_is_no_symbol():
+    size = PythonPrinter().doprint(CeilToInt(IntTrueDiv(a, 8)))
+    assert "math." in size
+    assert symbols(size) == {"s0"}
