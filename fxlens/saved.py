@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from fxlens.model import Dim, Graph
+from fxlens.model import Dim, Graph, Value
 from fxlens.model.scheduler import is_simulated
 from fxlens.model.wrapper import WrapperStep
-from fxlens.sizes import ITEM_BYTES, evaluate, symbols
+from fxlens.sizes import storage_bytes
 
 FROM_FORWARD = "forward."
 """A saved tensor's storage is this and the forward graph's buffer, or else the name of one of its inputs."""
@@ -79,24 +79,9 @@ def _returned_storages(forward: Graph) -> list[tuple[str, Dim | None]]:
         elif step.action == "allocate":
             storages[name] = FROM_FORWARD + name, _bytes(step)
         elif step.action in ("call", "pick") and value and name not in step.uses:
-            made = WrapperStep("allocate", dtype=value.dtype, shape=value.shape, stride=value.stride)
-            storages[name] = storages.get(aliases[0] if aliases else "") or (FROM_FORWARD + name, _bytes(made))
+            storages[name] = storages.get(aliases[0] if aliases else "") or (FROM_FORWARD + name, _bytes(value))
     return [storages[name] for name in forward.wrapper[-1].uses if name in storages]
 
 
-def _bytes(step: WrapperStep) -> Dim | None:
-    return None if step.stride is None else storage_bytes(step.dtype, step.shape, step.stride)
-
-
-def storage_bytes(dtype: str | None, shape: tuple[Dim, ...] | None, stride: tuple[Dim, ...] | None) -> Dim | None:
-    """Without strides, the tensor is taken as dense."""
-    if shape is None or dtype not in ITEM_BYTES:
-        return None
-    if 0 in shape:
-        return 0
-    if stride is None:
-        elements = "*".join(f"({size})" for size in (1, *shape))
-    else:
-        elements = "1" + "".join(f" + (({size}) - 1)*({step})" for size, step in zip(shape, stride, strict=False))
-    text = f"{ITEM_BYTES[dtype]}*({elements})"
-    return text if symbols(text) else evaluate(text, {})
+def _bytes(made: WrapperStep | Value) -> Dim | None:
+    return None if made.stride is None else storage_bytes(made.dtype, made.shape, made.stride)

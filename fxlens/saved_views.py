@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from fxlens.model import Graph, Node, Value, references
 from fxlens.ops import effects
-from fxlens.saved import FROM_FORWARD, storage_bytes, training_pairs
+from fxlens.saved import FROM_FORWARD, training_pairs
+from fxlens.sizes import storage_bytes
 
 
 def with_saved_views(graphs: Sequence[Graph]) -> list[Graph]:
@@ -63,7 +64,7 @@ def _viewed(node: Node, graph: Graph) -> str | None:
 
 
 def _stored_in(node: Node, base: Node) -> Node:
-    whole: Value = base.outputs[0]
+    whole = base.outputs[0]
     if base.op == "placeholder":
         return replace(node, outputs=[replace(node.outputs[0], storage=base.name)])
     size = storage_bytes(whole.dtype, whole.shape, whole.stride)

@@ -150,6 +150,20 @@ def value_bytes(value: Value, dims: Mapping[str, int]) -> int | None:
     return None if count is None or item is None else count * item
 
 
+def storage_bytes(dtype: str | None, shape: tuple[Dim, ...] | None, stride: tuple[Dim, ...] | None) -> Dim | None:
+    """The least storage that holds such a tensor, as a number or an expression. Without strides, it is dense."""
+    if shape is None or dtype not in ITEM_BYTES:
+        return None
+    if 0 in shape:
+        return 0
+    if stride is None:
+        elements = "*".join(f"({size})" for size in (1, *shape))
+    else:
+        elements = "1" + "".join(f" + (({size}) - 1)*({step})" for size, step in zip(shape, stride, strict=False))
+    text = f"{ITEM_BYTES[dtype]}*({elements})"
+    return text if symbols(text) else evaluate(text, {})
+
+
 def format_type(value: Value) -> str:
     """`f32[8, 16]`, or as much of it as is known."""
     shape = "" if value.shape is None else f"[{', '.join(map(str, value.shape))}]"
