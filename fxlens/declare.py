@@ -109,23 +109,25 @@ def _over(recorded: _Table | None, declared: _Table) -> _Table:
 
 def _idle_facts(graphs: list[Graph], declared: Declarations, name: str) -> Iterator[str]:
     """A misspelled op or a miscounted argument would otherwise look like a clean result."""
-    present: dict[str, set[int] | None] = {}
-    """By op: the positions at which some call has a tensor. None where a call does not show them."""
-    waiting = list(graphs) if declared.ops else []
-    while waiting:
-        graph = waiting.pop()
-        waiting += graph.subgraphs.values()
-        for node in graph.nodes:
-            for key in op_keys(node):
-                positions = present.setdefault(key, set())
-                if graph.kind != "fx" or node.target in FUNCTIONALISED:
-                    present[key] = None
-                elif positions is not None and key in declared.ops:
-                    positions.update(at for at, arg in enumerate(op_arguments(node)) if any(references([arg])))
+    called = _tensor_positions(graphs, declared) if declared.ops else {}
     for op, facts in declared.ops.items():
-        if (positions := present.get(op)) and (wrong := set(facts.writes or ()) - positions):
+        if (positions := called.get(op)) and (wrong := set(facts.writes or ()) - positions):
             choices = ", ".join(map(str, sorted(positions)))
             yield f"{name} says that {op} writes argument {min(wrong)}, but it has tensors only at {choices}."
-    for op in sorted(declared.ops.keys() - present)[:20]:
-        close = difflib.get_close_matches(op[:200], present, 3)
+    for op in sorted(declared.ops.keys() - called)[:20]:
+        close = difflib.get_close_matches(op[:200], called, 3)
         yield f"{name} declares {op}, which no node calls." + (f" The graphs have {', '.join(close)}." if close else "")
+
+
+def _tensor_positions(graphs: list[Graph], declared: Declarations) -> dict[str, set[int] | None]:
+    """Every op that is called. A declared one has the positions of its tensors, or None if a call hides them."""
+    called: dict[str, set[int] | None] = {}
+    for graph in (body for outer in graphs for body in outer.with_bodies()):
+        for node in graph.nodes:
+            for key in op_keys(node):
+                positions = called.setdefault(key, set())
+                if graph.kind != "fx" or node.target in FUNCTIONALISED:
+                    called[key] = None
+                elif positions is not None and key in declared.ops:
+                    positions.update(at for at, arg in enumerate(op_arguments(node)) if any(references([arg])))
+    return called

@@ -28,7 +28,7 @@ _FAILURES_SHOWN = 3
 
 
 def infer(graph: Graph, inputs: dict[str, Given]) -> Graph:
-    allowed.register_inductor_prims(node.target for node in graph.nodes)
+    allowed.register_inductor_prims(node.target for body in graph.with_bodies() for node in body.nodes)
     with _fake_world():
         run = Run(graph, graph.dims)
         run.through({name: _input(given, graph.dims) for name, given in inputs.items()})

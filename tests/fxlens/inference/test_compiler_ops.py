@@ -1,6 +1,8 @@
 """Higher-order ops, collectives and Inductor's own ops, against what PyTorch itself makes of them."""
 
 import operator
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -10,6 +12,7 @@ from torch._higher_order_ops.map import map as map_rows
 from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
+import fxlens
 from fxlens.inference import with_input_shapes
 from fxlens.model import Bundle
 from tests.fxlens.inference.test_inference import code, flag, inferred
@@ -98,3 +101,16 @@ def test_inductor_runs_a_view_of_a_channels_last_input_as_a_reshape():
     assert inferred(graph, "f32[2,3,4,4][48,1,12,3]").index.values["flat"].shape is None
     graph.from_inductor = True
     assert inferred(graph, "f32[2,3,4,4][48,1,12,3]").index.values["flat"].shape == (6, 16)
+
+
+def test_one_of_inductors_ops_in_a_subgraph_of_a_fresh_process(tmp_path):
+    graph = code("body = self.body", "y = torch.ops.higher_order.wrap(body, x)")
+    graph.subgraphs = {"body": code("y = torch.ops.prims.fma.default(x, x, x)")}
+    fxlens.save(graph, path := tmp_path / "graph.fxl")
+    script = """
+import sys, fxlens.inference
+(graph,) = fxlens.inference.with_input_shapes(fxlens.load(sys.argv[1]), "f32[2,3]").graphs
+print(graph.subgraphs["body"].index.values["y"].shape)
+"""
+    done = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, check=True)
+    assert done.stdout == "(2, 3)\n"
