@@ -155,12 +155,16 @@ def _attribute(owner: Any, name: str, *default: Any) -> Any:
 
 
 def _operate(name: str, *operands: Any) -> Any:
-    """Python's own operators can build a huge number, list or string from small ones."""
-    if name.removeprefix("i") in _ARITHMETIC and not any(isinstance(each, torch.Tensor) for each in operands):
-        largest = 2**63 if name.removeprefix("i") not in ("pow", "lshift") else 2**16
-        if any(isinstance(each, list | tuple) for each in operands):
-            largest = 256
-        sizes = [len(each) if isinstance(each, list | tuple) else each for each in operands]
-        if any(isinstance(each, str) or (isinstance(each, int) and abs(each) > largest) for each in sizes):
-            raise NotInferred("its operands are too large, or are text")
+    arithmetic = name.removeprefix("i")
+    if arithmetic in _ARITHMETIC and not any(map(torch.is_tensor, operands)) and _may_explode(arithmetic, *operands):
+        raise NotInferred("its operands are too large, or are text")
     return getattr(operator, name)(*operands)
+
+
+def _may_explode(name: str, left: Any, right: Any) -> bool:
+    """Python's own operators can build a huge number, list or string from small ones."""
+    if name in ("pow", "lshift") and isinstance(right, int) and abs(right) > 1024:
+        return True
+    largest = 256 if isinstance(left, list | tuple) or isinstance(right, list | tuple) else 2**63
+    sizes = [len(each) if isinstance(each, list | tuple) else each for each in (left, right)]
+    return any(isinstance(size, str) or (isinstance(size, int) and abs(size) > largest) for size in sizes)

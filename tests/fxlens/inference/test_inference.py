@@ -96,6 +96,11 @@ def test_higher_order_ops_and_autocast(name):
     assert all(body.nodes[-2].outputs[0].shape is not None for body in graph.subgraphs.values())
 
 
+def test_the_root_of_a_large_size():
+    gm, inputs = symbolic_trace(lambda x: x / x.numel() ** 0.5), [torch.ones(512, 512)]
+    assert_as_really_run(inferred(read(pickle.dumps(gm)), flag(inputs)), gm, inputs)
+
+
 def test_a_failure_stops_only_what_depends_on_it():
     graph = inferred(code("bad = x @ x", "after = bad.sin()", "good = x.cos()"), "f32[2,3]")
     assert [value.shape for value in graph.index.values.values()] == [(2, 3), None, None, (2, 3)]
