@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from fxlens.errors import Unreadable
-from fxlens.inference.inputs import FLAG, RECORDED, Mismatch, bind, missing_inputs, parse_inputs
+from fxlens.inference.inputs import FLAG, RECORDED, Mismatch, bind, is_bare, missing_inputs, parse_inputs
 from fxlens.model import Bundle, Graph, ValueKind
 
 __all__ = ["RECORDED", "can_infer_without_inputs", "missing_inputs", "with_input_shapes"]
@@ -11,10 +11,9 @@ __all__ = ["RECORDED", "can_infer_without_inputs", "missing_inputs", "with_input
 
 def can_infer_without_inputs(graph: Graph) -> bool:
     """Whether the file has the shapes of the inputs and of nothing else, so that `RECORDED` gives the rest."""
-    results = [node.outputs[0] for node in graph.nodes if node.op.startswith("call_") and node.outputs]
-    is_bare = bool(results) and all(value.shape is None for value in results)
+    has_calls = any(node.op.startswith("call_") for node in graph.nodes)
     has_inputs = any(node.op == "placeholder" and node.outputs[0].shape is not None for node in graph.nodes)
-    return graph.kind == "fx" and is_bare and has_inputs and not missing_inputs(graph)
+    return graph.kind == "fx" and has_calls and has_inputs and is_bare(graph) and not missing_inputs(graph)
 
 
 def with_input_shapes(bundle: Bundle, text: str) -> Bundle:

@@ -29,12 +29,14 @@ def missing_inputs(graph: Graph) -> list[str]:
     """The inputs that `--inputs` must describe, in order. Empty where the file has every shape that matters."""
     if graph.kind != "fx":
         return []
-    unknown = [node for node in graph.nodes if node.op == "placeholder" and not _is_known(node, graph)]
-    if not unknown:
-        return []
+    unknown = [node.name for node in graph.nodes if node.op == "placeholder" and not _is_known(node, graph)]
     # Beside annotated tensors, an input with no annotation is no tensor: a mesh, a generator, a constant.
-    is_annotated = any(node.outputs[0].shape is not None for node in graph.nodes if node.op.startswith("call_"))
-    return [] if is_annotated else [node.name for node in unknown]
+    return unknown if unknown and is_bare(graph) else []
+
+
+def is_bare(graph: Graph) -> bool:
+    """Whether the file has the shape of no call's result."""
+    return all(value.shape is None for node in graph.nodes if node.op.startswith("call_") for value in node.outputs)
 
 
 def _is_known(node: Node, graph: Graph) -> bool:
@@ -78,17 +80,11 @@ def _given(text: str, depth: int) -> Given:
 def bind(graph: Graph, entries: list[Entry]) -> dict[str, Given]:
     """By node name. A named entry may also describe a parameter that the graph fetches with get_attr."""
     bound: dict[str, Given] = {}
-    named = [node for node in graph.nodes if node.op in ("placeholder", "get_attr")]
     for name, given in entries:
         _check_sizes(given, graph)
         if name is not None:
-            nodes = [node for node in named if name in (node.name, node.target)]
-            if not nodes:
-                raise Mismatch(
-                    f"{graph.name} has no input named {name}. Its inputs are {_listed(missing_inputs(graph))}."
-                )
-            bound |= {node.name: given for node in nodes}
-    inputs = [node for node in named if node.op == "placeholder" and node.name not in bound]
+            bound |= dict.fromkeys(_nodes_named(name, graph), given)
+    inputs = [node for node in graph.nodes if node.op == "placeholder" and node.name not in bound]
     missing = set(missing_inputs(graph))
     wanted = [node for node in inputs if node.name in missing]
     in_order = [given for name, given in entries if name is None]
@@ -100,6 +96,13 @@ def bind(graph: Graph, entries: list[Entry]) -> dict[str, Given]:
     for node in chosen[len(in_order) :]:
         bound[node.name] = node.args[0] if node.args else Seq([], True)
     return bound | {node.name: given for node, given in zip(chosen, in_order, strict=False)}
+
+
+def _nodes_named(name: str, graph: Graph) -> list[str]:
+    inputs = (node for node in graph.nodes if node.op in ("placeholder", "get_attr"))
+    if found := [node.name for node in inputs if name in (node.name, node.target)]:
+        return found
+    raise Mismatch(f"{graph.name} has no input named {name}. Its inputs are {_listed(missing_inputs(graph))}.")
 
 
 def _is_optional(node: Node) -> bool:

@@ -4,8 +4,9 @@ import heapq
 import logging
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from torch.utils._pytree import tree_map_only
 from fxlens.inference import allowed, collectives
 from fxlens.inference.allowed import NotInferred
 from fxlens.inference.higher_order import HIGHER_ORDER
-from fxlens.inference.inputs import Given
+from fxlens.inference.inputs import Given, is_bare
 from fxlens.inference.modules import rebuild
 from fxlens.inference.values import Describer, fake, live, shapes
 from fxlens.model import Graph, Node, Value, ValueKind
@@ -31,7 +32,7 @@ def infer(graph: Graph, inputs: dict[str, Given]) -> Graph:
     allowed.register_inductor_prims(node.target for body in graph.with_bodies() for node in body.nodes)
     with _fake_world():
         run = Run(graph, graph.dims)
-        run.through({name: _input(given, graph.dims) for name, given in inputs.items()})
+        run.through(inputs, partial(_fake_input, dims=graph.dims))
     return run.inferred()
 
 
@@ -48,16 +49,15 @@ def _fake_world() -> Iterator[None]:
         logging.disable(quiet)
 
 
-def _input(given: Given, dims: dict[str, int]) -> Any:
+def _fake_input(given: Given, dims: dict[str, int]) -> Any:
     if isinstance(given, list):
-        return [_input(item, dims) for item in given]
-    try:
-        return fake(given, dims) if isinstance(given, Value) else live(given, {}, dims)
-    except (NotInferred, RuntimeError, AttributeError, KeyError) as error:
-        return error
+        return [_fake_input(item, dims) for item in given]
+    return fake(given, dims) if isinstance(given, Value) else live(given, {}, dims)
 
 
 class Run:
+    """The inference of one graph or subgraph."""
+
     def __init__(self, graph: Graph, dims: dict[str, int]) -> None:
         self._graph = graph
         self._dims = dims
@@ -70,12 +70,13 @@ class Run:
         self._describer = Describer()
         self._autocasts = ExitStack()
 
-    def through(self, inputs: dict[str, Any]) -> None:
+    def through(self, inputs: dict[str, Any], make: Callable[[Any], Any] = lambda ready: ready) -> None:
+        """`make` turns an input into its result. If it raises, that is a failure of the input's node."""
         with self._autocasts:
             for node in _runnable_order(self._graph):
                 try:
                     if node.name in inputs:
-                        self._keep(node, inputs[node.name])
+                        self._keep(node, make(inputs[node.name]))
                     elif all(edge.value in self._results for edge in node.reads):
                         self._keep(node, self._compute(node))
                 except Exception as error:  # An op may raise anything at arguments that do not fit.
@@ -96,8 +97,6 @@ class Run:
         return self._results[self._graph.nodes[-1].name]
 
     def _keep(self, node: Node, result: Any) -> None:
-        if isinstance(result, Exception):
-            raise result
         if node.outputs:
             self._values[node.name] = self._describer.value(node.name, result)
         self._results[node.name] = result
@@ -169,11 +168,9 @@ class Run:
     def inferred(self) -> Graph:
         graph = self._graph
         # Storage names mean something only if every tensor has one from the same source.
-        is_bare = all(
-            value.shape is None for node in graph.nodes if node.op.startswith("call_") for value in node.outputs
-        )
+        with_storage = is_bare(graph)
         nodes = [
-            replace(node, outputs=[_merged(node.outputs[0], self._values[node.name], is_bare)])
+            replace(node, outputs=[_merged(node.outputs[0], self._values[node.name], with_storage)])
             if node.name in self._values
             else node
             for node in graph.nodes
