@@ -5,8 +5,8 @@ import threading
 from functools import partial
 from typing import Any
 
-from fxlens.capturing.fx_stages import FxStages, Scope
 from fxlens.capturing.patching import Call, Hook, Steps
+from fxlens.capturing.scopes import Scope, Scopes
 from fxlens.capturing.structure import fx_wiring
 
 _OBSERVER = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
@@ -15,8 +15,8 @@ _OBSERVER = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
 class FxPasses(threading.local):
     """Inductor runs its passes under an observer. A user's own backend shows a pass only by recompiling or linting."""
 
-    def __init__(self, stages: FxStages) -> None:
-        self._stages = stages
+    def __init__(self, scopes: Scopes) -> None:
+        self._scopes = scopes
         self._running: list[str] = []
 
     def hooks(self) -> list[Hook]:
@@ -55,15 +55,15 @@ class FxPasses(threading.local):
         yield
 
     def _finished_by_hand(self, call: Call) -> Steps:
-        scopes = self._stages.scopes
-        if scopes and scopes[-1].stage == "dynamo" and (name := _calling_pass()):
-            self._check(scopes[-1].module, name)
+        scope = self._scopes.innermost
+        if scope and scope.stage == "dynamo" and (name := _calling_pass()):
+            self._check(scope.module, name)
         yield
 
     def _check(self, module: Any, name: str) -> None:
-        scope = self._stages.scopes[-1] if self._stages.scopes else None
+        scope = self._scopes.innermost
         if scope and scope.trace and _follows(scope, module):
-            scope.trace.check(name, fx_wiring(scope.module), partial(self._stages.copy, scope))
+            scope.trace.check(name, fx_wiring(scope.module), partial(self._scopes.copy, scope))
 
 
 def _follows(scope: Scope, module: Any) -> bool:

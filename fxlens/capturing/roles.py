@@ -3,6 +3,7 @@
 from typing import Any
 
 from fxlens.capturing.recording import Recording
+from fxlens.capturing.structure import graph_of
 from fxlens.model import Graph, Node
 
 
@@ -12,7 +13,7 @@ def inherit_roles(graph: Graph, live: Any, recording: Recording) -> None:
         _from_forward(graph, recording.find(graph.compile_id, "aot", "forward"))
     elif graph.phase and (dynamo := recording.find(graph.compile_id, "dynamo")):
         originals = _inputs(dynamo)
-        placeholders = [node for node in getattr(live, "graph", live).nodes if node.op == "placeholder"]
+        placeholders = [node for node in graph_of(live).nodes if node.op == "placeholder"]
         for node, placeholder in zip(inputs, placeholders, strict=True):
             described = placeholder.meta.get("desc")
             at = described.idx if type(described).__name__ == "PlainAOTInput" else len(originals)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from fxlens.capturing.fx_stages import FxStages, Scope
 from fxlens.capturing.patching import Call, Hook, Steps
+from fxlens.capturing.scopes import Scope, Scopes
 from fxlens.capturing.structure import scheduler_wiring
 from fxlens.capturing.tracing import PassTrace
 from fxlens.errors import Unreadable
@@ -30,8 +30,9 @@ class _Run:
 
 
 class SchedulerStages(threading.local):
-    def __init__(self, stages: FxStages) -> None:
-        self._stages = stages
+    def __init__(self, scopes: Scopes, trace_passes: bool) -> None:
+        self._scopes = scopes
+        self._trace_passes = trace_passes
         self._run: _Run | None = None
 
     def hooks(self) -> list[Hook]:
@@ -41,14 +42,14 @@ class SchedulerStages(threading.local):
             Hook([f"{_SCHEDULER}.fuse_nodes"], self._fusion),
             Hook(["torch._inductor.graph:GraphLowering.codegen"], self._codegen, "the generated wrapper"),
         ]
-        if self._stages.trace_passes:
+        if self._trace_passes:
             hooks.append(Hook([f"{_SCHEDULER}.fuse_nodes_once"], self._round, "the graph after each fusion round"))
             hooks.append(Hook([f"{_SCHEDULER}.merge_loops"], self._after_fusion))
         return hooks
 
     def _scope_of(self, lowering: Any) -> Scope | None:
         """None for a graph that Inductor made for itself, such as a choice that it benchmarks."""
-        scope = self._stages.scopes[-1] if self._stages.scopes else None
+        scope = self._scopes.innermost
         return scope if scope and scope.module is lowering.module else None
 
     def _scheduling(self, call: Call) -> Steps:
@@ -64,7 +65,7 @@ class SchedulerStages(threading.local):
         elif run.pre_fusion is not None:
             self._finish(run, call.error)
         elif call.error is None or hasattr(run.scheduler, "mutation_renames"):  # Its nodes have their edges.
-            self._stages.add(self._copy(run, run.scheduler.nodes, "pre_fusion" if call.error else "post_fusion"))
+            self._scopes.add(self._copy(run, run.scheduler.nodes, "pre_fusion" if call.error else "post_fusion"))
 
     def _finish(self, run: _Run, error: BaseException | None) -> None:
         nodes = run.scheduler.nodes
@@ -76,10 +77,10 @@ class SchedulerStages(threading.local):
             graph.notes += run.trace.notes
             for culprit in run.trace.culprits():
                 if culprit is not run.pre_fusion:
-                    self._stages.add(culprit)
-        self._stages.add(graph)
+                    self._scopes.add(culprit)
+        self._scopes.add(graph)
         if error:
-            self._stages.blame(graph, error)
+            self._scopes.blame(graph, error)
 
     def _attach_body(self, nodes: list[Any], lowering: Any) -> None:
         """The body of a higher-order op is scheduled while the code for the graph that holds it is generated."""
@@ -89,7 +90,7 @@ class SchedulerStages(threading.local):
             holder.subgraphs[lowering.name] = scheduler_graph(nodes, lowering, lowering.name)
 
     def _latest_post_fusion(self) -> Graph | None:
-        recorded = self._stages.scopes[-1].recorded if self._stages.scopes else []
+        recorded = scope.recorded if (scope := self._scopes.innermost) else []
         return recorded[-1] if recorded and recorded[-1].stage == "post_fusion" else None
 
     def _copy(self, run: _Run, nodes: list[Any], stage: str) -> Graph:
@@ -105,8 +106,8 @@ class SchedulerStages(threading.local):
 
     def _before_fusion(self, call: Call) -> Steps:
         if run := self._run:
-            run.pre_fusion = self._stages.add(self._copy(run, run.scheduler.nodes, "pre_fusion"))
-            if self._stages.trace_passes:
+            run.pre_fusion = self._scopes.add(self._copy(run, run.scheduler.nodes, "pre_fusion"))
+            if self._trace_passes:
                 run.trace = PassTrace(scheduler_wiring(run.scheduler.nodes), run.pre_fusion)
         yield
 
@@ -145,7 +146,7 @@ class SchedulerStages(threading.local):
             graph.wrapper, graph.inputs, graph.dims = wrapped.wrapper, wrapped.inputs, wrapped.dims
         except Unreadable as error:
             graph.notes.append(f"Its allocations are not recorded: {error}")
-        self._stages.recording.changed()
+        self._scopes.recording.changed()
 
 
 def _custom_pass(setting: str) -> str | None:

@@ -18,6 +18,7 @@ from fxlens.capturing.output import Writer, destination, left_by_a_larger_run, s
 from fxlens.capturing.patching import Call, Hook, Patcher, Steps
 from fxlens.capturing.recording import Recording
 from fxlens.capturing.scheduler_stages import SchedulerStages
+from fxlens.capturing.scopes import Scopes
 
 _NOTHING_RECORDED = (
     "nothing was compiled or exported. Code that was compiled before capture began is not compiled again"
@@ -50,13 +51,14 @@ class Session:
         self._trace_passes = trace_passes
         self._recording = Recording(name or path.stem, self._changed)
         self._writer = Writer(path, self._recording.bundle)
-        self._stages = FxStages(self._recording, trace_passes)
+        self._scopes = Scopes(self._recording)
         # Child processes write here. The folder is made only if one of them compiles.
         self._parts = path.with_name(f"{path.name}.parts-{os.getpid()}")
         self._pid = os.getpid()
         self._is_child = False
-        hooks = [*CacheBypass().hooks(), *self._stages.hooks(), *SchedulerStages(self._stages).hooks()]
-        hooks += FxPasses(self._stages).hooks() if trace_passes else []
+        hooks = [*CacheBypass().hooks(), *FxStages(self._scopes, trace_passes).hooks()]
+        hooks += SchedulerStages(self._scopes, trace_passes).hooks()
+        hooks += FxPasses(self._scopes).hooks() if trace_passes else []
         hooks.append(Hook(["multiprocessing.spawn:get_preparation_data"], self._spawning))
         self._patcher = Patcher(hooks, self._fault)
 
@@ -69,7 +71,7 @@ class Session:
     def crashed(self, error: BaseException) -> None:
         try:
             if isinstance(error, Exception):
-                self._stages.record_crash(error)
+                self._scopes.record_crash(error)
                 self._recording.note(f"The program stopped with {crashes.describe(error)}")
         except Exception as fault:
             self._fault(fault)

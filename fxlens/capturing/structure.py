@@ -34,6 +34,11 @@ class NodeNames:
         return name
 
 
+def graph_of(live: Any) -> Any:
+    """`live` is a GraphModule or a torch.fx.Graph."""
+    return getattr(live, "graph", live)
+
+
 def fx_wiring(live: Any) -> Wiring:
     """`live` is a GraphModule or a torch.fx.Graph."""
     from torch.fx import Graph, GraphModule
