@@ -34,8 +34,7 @@ def target_name(target: Any) -> str:
 def inert(arg: Any, symbols: Symbols, name_of: Callable[[torch.fx.Node], str]) -> Arg:
     def convert(arg: Any) -> Arg:
         if arg is None or type(arg) in (int, bool, str):
-            plain: Arg = arg
-            return plain
+            return arg
         if isinstance(arg, torch.fx.Node):
             return Ref(name_of(arg))
         if isinstance(arg, (list, tuple)):

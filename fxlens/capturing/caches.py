@@ -25,8 +25,7 @@ class CacheBypass(threading.local):
         return [
             Hook(look_ups + compiles, self._compiling),
             Hook(["torch._inductor.codecache:GuardedCache.iterate_over_candidates"], self._no_candidates),
-            Hook(["torch._dynamo.output_graph:OutputGraph.call_user_compiler"], _switched_off),
-            Hook(["torch._inductor.compile_fx:compile_fx_inner"], _switched_off),
+            Hook(["torch._dynamo.output_graph:OutputGraph.call_user_compiler", compiles[0]], _switched_off),
         ]
 
     def _compiling(self, call: Call) -> Steps:

@@ -42,11 +42,6 @@ def launched_ranks() -> int | None:
     return next((_number(size) for rank, size in _LAUNCHERS if _number(rank) is not None), None)
 
 
-def current_rank() -> int | None:
-    dist = _distributed()
-    return dist.get_rank() if dist else rank_among_peers()
-
-
 def workspace_settings() -> dict[str, int]:
     """Bytes, by environment variable."""
     sizes = {}
@@ -59,9 +54,9 @@ def workspace_settings() -> dict[str, int]:
 
 
 def declare_process(declarations: Declarations, workspace_at_start: dict[str, int]) -> None:
-    declarations.rank = current_rank()
-    declarations.workspace = _workspace(workspace_at_start, workspace_settings())
     dist = _distributed()
+    declarations.rank = dist.get_rank() if dist else rank_among_peers()
+    declarations.workspace = _workspace(workspace_at_start, workspace_settings())
     # A rank owns a device only if the program said so, with init_process_group(device_id=...).
     bound = getattr(dist.group.WORLD, "bound_device_id", None) if dist else None
     devices = RankDeclaration(owns=None if bound is None else str(bound), current=_current_device())

@@ -2,14 +2,24 @@
 
 import sys
 import threading
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from fxlens.capturing.patching import Call, Hook, Steps
 from fxlens.capturing.scopes import Scope, Scopes
 from fxlens.capturing.structure import fx_wiring
+from fxlens.capturing.tracing import pass_label
 
 _OBSERVER = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
+
+
+@dataclass
+class _Pass:
+    """Kept on Inductor's observer, which in older releases keeps neither."""
+
+    module: Any
+    name: str
 
 
 class FxPasses(threading.local):
@@ -32,26 +42,27 @@ class FxPasses(threading.local):
     def _created(self, call: Call) -> Steps:
         yield
         given = dict(zip(("self", "gm", "passname"), call.args, strict=False)) | call.kwargs
-        given["self"]._fxlens_pass = [given["gm"], given["passname"]]  # Older releases keep neither.
+        given["self"]._fxlens_pass = _Pass(given["gm"], given["passname"])
 
     def _applied(self, call: Call) -> Steps:
         observer, function = (*call.args, *call.kwargs.values())
         function = function.func if isinstance(function, partial) else function
-        if "custom" in observer._fxlens_pass[1] and not getattr(function, "__module__", "").startswith("torch."):
-            observer._fxlens_pass[1] += f" ({getattr(function, '__name__', type(function).__name__)})"
+        observed = observer._fxlens_pass
+        if "custom" in observed.name and not getattr(function, "__module__", "").startswith("torch."):
+            observed.name = pass_label(observed.name, function)
         yield
 
     def _entered(self, call: Call) -> Steps:
-        module, name = call.args[0]._fxlens_pass
-        outer = self._running[-1:]
-        self._running.append(name)
-        self._check(module, outer[0] if outer else f"the passes before {name}")
+        observed = call.args[0]._fxlens_pass
+        so_far = self._running[-1] if self._running else f"the passes before {observed.name}"
+        self._running.append(observed.name)
+        self._check(observed.module, so_far)
         yield
 
     def _left(self, call: Call) -> Steps:
         name = " > ".join(dict.fromkeys(self._running))
         self._running.pop()
-        self._check(call.args[0]._fxlens_pass[0], name)
+        self._check(call.args[0]._fxlens_pass.module, name)
         yield
 
     def _finished_by_hand(self, call: Call) -> Steps:

@@ -9,7 +9,7 @@ from typing import Any
 from fxlens.capturing.patching import Call, Hook, Steps
 from fxlens.capturing.scopes import Scope, Scopes
 from fxlens.capturing.structure import scheduler_wiring
-from fxlens.capturing.tracing import PassTrace
+from fxlens.capturing.tracing import PassTrace, pass_label
 from fxlens.errors import Unreadable
 from fxlens.model import Graph
 
@@ -151,4 +151,4 @@ class SchedulerStages(threading.local):
 
 def _custom_pass(setting: str) -> str | None:
     function = getattr(sys.modules["torch._inductor.config"], setting, None)
-    return function and f"{setting} ({getattr(function, '__name__', type(function).__name__)})"
+    return function and pass_label(setting, function)

@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fxlens import fxl
 from fxlens.capturing import crashes
@@ -67,6 +67,12 @@ class Session:
         if stale := left_by_a_larger_run(self._writer.path):
             say(f"remove the files of an earlier run before you open that folder: {', '.join(stale)}.")
         self._patcher.install()
+
+    @classmethod
+    def start_as_child(cls, parts: Path, trace_passes: bool) -> None:
+        session = cls(parts, trace_passes)
+        session._become_child(parts)
+        session._patcher.install()
 
     def crashed(self, error: BaseException) -> None:
         try:
@@ -130,17 +136,11 @@ class Session:
             say(note)
 
 
-class _StartInChild:
+class _StartInChild(NamedTuple):
     """multiprocessing pickles this for a process that it spawns, where unpickling it starts a capture."""
 
-    def __init__(self, parts: Path, trace_passes: bool) -> None:
-        self._arguments = parts, trace_passes
+    parts: Path
+    trace_passes: bool
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _start_in_child, self._arguments
-
-
-def _start_in_child(parts: Path, trace_passes: bool) -> None:
-    session = Session(parts, trace_passes)
-    session._become_child(parts)
-    session._patcher.install()
+        return Session.start_as_child, tuple(self)

@@ -7,6 +7,11 @@ from fxlens.capturing.structure import Wiring, faults
 from fxlens.model import Graph
 
 
+def pass_label(place: str, function: object) -> str:
+    """`post_grad_custom_post_pass (quantise)`: where a user's pass is installed, and what it is called."""
+    return f"{place} ({getattr(function, '__name__', type(function).__name__)})"
+
+
 class _Onset(NamedTuple):
     turn: int
     before: Graph
