@@ -61,7 +61,7 @@ class FxStages:
 
     def _backend(self, call: Call) -> Steps:
         output_graph, module = call.args[:2]
-        scope = Scope(module, output_graph.root_tx.f_code.co_name, "dynamo", None, self._recording.compile_id())
+        scope = Scope(module, output_graph.root_tx.f_code.co_name, "dynamo", None, self._recording.begin_compile())
         scope.recorded.append(self._scopes.record(scope))
         self._begin_trace(scope)
         yield from self._scopes.within(scope)

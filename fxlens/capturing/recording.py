@@ -1,5 +1,6 @@
 """The graphs of one capture, and which compile each belongs to."""
 
+import itertools
 import sys
 from collections.abc import Callable
 
@@ -17,6 +18,7 @@ class Recording:
         self.changed = on_change
         self._workspace_at_start = workspace_settings()
         self._compiles: dict[str, list[Graph]] = {}
+        self._latest_runs: dict[str, str] = {}
         self._aot_compiles: dict[int, str] = {}
         self._aot_counts: dict[str, int] = {}
         self._inductor_compiles: set[str | None] = set()
@@ -64,10 +66,18 @@ class Recording:
             for graph in self._compiles.get(compile_id, []):
                 graph.from_inductor = True
 
+    def begin_compile(self) -> str | None:
+        """A new id. Dynamo counts from 0/0 again after `torch.compiler.reset()`, so a repeat is `run 2: 0/0`."""
+        if (dynamo_id := _dynamo_id()) is None:
+            return None
+        names = (dynamo_id if run == 1 else f"run {run}: {dynamo_id}" for run in itertools.count(1))
+        self._latest_runs[dynamo_id] = next(name for name in names if not self._compiles.get(name))
+        return self._latest_runs[dynamo_id]
+
     def compile_id(self, aot_id: int | None = None) -> str | None:
         """Dynamo's id. Where it hands AOTAutograd several parts, as under DDP, each later part gets its own."""
-        current = sys.modules["torch._guards"].CompileContext.current_compile_id()
-        dynamo_id = None if current is None else str(current)
+        if dynamo_id := _dynamo_id():
+            dynamo_id = self._latest_runs.get(dynamo_id, dynamo_id)
         if aot_id is None:
             return dynamo_id
         if aot_id not in self._aot_compiles:
@@ -75,3 +85,8 @@ class Recording:
             count = self._aot_counts[name] = self._aot_counts.get(name, 0) + 1
             self._aot_compiles[aot_id] = name if count == 1 else f"{name} part {count}"
         return self._aot_compiles[aot_id]
+
+
+def _dynamo_id() -> str | None:
+    current = sys.modules["torch._guards"].CompileContext.current_compile_id()
+    return None if current is None else str(current)

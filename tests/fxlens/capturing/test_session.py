@@ -60,6 +60,15 @@ def test_each_graph_break_and_recompile_has_its_own_id(capturing):
     assert not any(graph.from_inductor for graph in captured.graphs)
 
 
+def test_compiles_on_either_side_of_a_reset_stay_apart(capturing):
+    with capturing() as captured:
+        for bias in (True, False):
+            torch.compiler.reset()
+            torch.compile(nn.Sequential(nn.Linear(4, 4, bias)), backend="aot_eager")(torch.ones(2, 4))
+    assert [graph.compile_id for graph in captured.graphs] == ["0/0"] * 3 + ["run 2: 0/0"] * 3
+    assert [node.role for node in captured.graphs[4].nodes if node.op == "placeholder"] == ["parameter", "argument"]
+
+
 def test_a_saved_view_of_a_weight_is_the_weights_memory(capturing):
     model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))
     with capturing() as captured:
