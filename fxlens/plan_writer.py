@@ -58,9 +58,9 @@ def _spelled(spec: Any) -> Any:
 
 
 def _module(node: Any) -> str | None:
+    from fxlens.capturing.provenance import module_of  # It imports torch.
+
     parameter = getattr(node.meta.get("desc"), "target", None)
     if isinstance(parameter, str):
         return parameter.rpartition(".")[0] or None
-    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
-    path = str(list(stack.values())[-1][0]) if stack else ""
-    return path.removeprefix("L['self']").lstrip(".") or None
+    return module_of(node)

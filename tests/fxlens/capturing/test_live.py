@@ -1,4 +1,5 @@
 import operator
+from types import SimpleNamespace
 
 import networkx
 import pytest
@@ -179,6 +180,21 @@ def test_streams_come_from_annotations():
 )
 def test_module_paths(expression):
     assert module_path(expression) == "layers.0.attn"
+
+
+def test_a_sharding_plan_names_modules_as_a_capture_does(tmp_path):
+    module = dynamo_graph(Mixed(), torch.randn(4, 8))
+    nodes = list(module.graph.nodes)
+    optimizer = SimpleNamespace(
+        mesh=SimpleNamespace(shape=(2,), mesh_dim_names=None),
+        nodes=nodes,
+        strats=dict.fromkeys(nodes, SimpleNamespace(strategies=[])),
+        cluster_links={},
+        _all_input_nodes=lambda node: node.all_input_nodes,
+    )
+    fxlens.save_sharding_plan(optimizer, tmp_path / "plan.json")
+    (plan,) = fxlens.load(tmp_path / "plan.json").graphs
+    assert [node.module for node in plan.nodes if node.op == "call_function"][:2] == ["blocks.0", "blocks.1"]
 
 
 def test_a_networkx_graph():
