@@ -9,7 +9,6 @@ import msgspec
 import streamlit as st
 
 from viewer.canvas import assets
-from viewer.plot_library import plot_library
 
 _STATIC = Path(__file__).with_name("page") / "static"
 
@@ -18,7 +17,7 @@ Event = dict[str, Any]
 
 def load_scripts() -> None:
     """Call once in every run of the page, before any `mount`."""
-    _loader()(key="scripts", data=plot_library().encode())
+    _loader()(key="scripts")
 
 
 def mount(library: str, data: object, key: str, on_event: Callable[[Event], None]) -> None:

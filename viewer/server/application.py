@@ -7,6 +7,7 @@ from starlette.routing import BaseRoute
 from viewer.server.api import api_routes
 from viewer.server.deployment import current
 from viewer.server.front import Front
+from viewer.server.plot_library import PlotLibrary
 from viewer.server.sign_in import RequireSignIn
 
 
@@ -31,7 +32,7 @@ def middleware() -> list[Middleware]:
     layers = [Middleware(Front, prefix=_prefix())]
     if sign_in := current().sign_in:
         layers.append(Middleware(RequireSignIn, prefix=_prefix(), sign_in=sign_in))
-    return layers
+    return [*layers, Middleware(PlotLibrary, prefix=_prefix())]
 
 
 def _prefix() -> str:

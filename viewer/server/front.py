@@ -10,7 +10,6 @@ from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from viewer.plot_library import plot_library
 from viewer.server.deployment import current
 from viewer.store.keys import is_key, new_key
 
@@ -46,8 +45,6 @@ class Front:
         headers.append("set-cookie", cookie(VISITOR_COOKIE, key, self._prefix, _LONGEST_COOKIE_SECONDS))
         headers["cache-control"] = "private, no-cache"
         headers["referrer-policy"] = "same-origin"  # The URL holds a link's token.
-        if library := plot_library():  # The browser compiles it on another thread while the page starts.
-            headers.append("link", f"<./{library}>; rel=modulepreload")
 
 
 def cookie(name: str, value: str, prefix: str, seconds: int) -> str:
