@@ -27,7 +27,6 @@ class Viewer:
     command: tuple[str, ...]
     drawn: str
     """A JavaScript expression that is true once the graph is on screen."""
-    file_input: str = ""
     ready_for_file: str = ""
 
 
@@ -37,14 +36,12 @@ FXLENS = Viewer(
     # The list names what was checked only once every pass has run.
     """document.querySelector('[data-testid="graph-canvas"][data-state="drawn"]')
        && /checked|found/i.test(document.querySelector('.fx-findings')?.textContent)""",
-    '.st-key-upload_files input[type="file"]',
     ".st-key-samples button",
 )
 NETRON = Viewer(
     "Netron",
     (str(PEERS / "bin" / "netron"), "--host", "127.0.0.1"),
     "document.body?.classList.contains('default') && document.querySelector('#nodes .node')",
-    "#open-file-dialog",
     "body.welcome:not(.spinner)",
 )
 MODEL_EXPLORER = Viewer(
@@ -114,6 +111,14 @@ def serving(viewer: Viewer, *paths: Path) -> Iterator[tuple[str, int]]:
     finally:
         os.killpg(server.pid, signal.SIGKILL)
         server.communicate()
+
+
+def drop(page: Page, path: Path) -> None:
+    """Drops a file or a folder on the page, as from a file manager."""
+    browser = page.context.new_cdp_session(page)
+    dragged = {"items": [], "files": [str(path.resolve())], "dragOperationsMask": 1}
+    for step in ("dragEnter", "dragOver", "drop"):
+        browser.send("Input.dispatchDragEvent", {"type": step, "x": 600, "y": 500, "data": dragged})
 
 
 def wait_until(page: Page, expression: str) -> None:

@@ -21,6 +21,7 @@ from benchmarks.viewer_drivers import (
     PLOT_DRAWN,
     Viewer,
     chromium,
+    drop,
     fresh_page,
     prepare,
     serving,
@@ -68,14 +69,8 @@ def from_drop(browser: Browser, viewer: Viewer, path: Path) -> Opened:
         page.goto(url)
         page.wait_for_selector(viewer.ready_for_file)
         time.sleep(3 * _SETTLE_SECONDS)
-        if viewer is NETRON:
-            with page.expect_file_chooser() as choosing:
-                page.click("#open-file-button")
-            start = time.perf_counter()
-            choosing.value.set_files(path)
-        else:
-            start = time.perf_counter()
-            page.set_input_files(viewer.file_input, path)
+        start = time.perf_counter()
+        drop(page, path)
         wait_until(page, viewer.drawn)
         return Opened(time.perf_counter() - start)
 
@@ -127,7 +122,7 @@ def _compare(browser: Browser, nodes: int) -> None:
     _race(f"{nodes:,} nodes, {'own format' if huge else '.pt2'}", peer, ours, theirs, target)
     if peer is NETRON:
         drops = [(from_drop(browser, FXLENS, ours_file), from_drop(browser, peer, their_file)) for _ in range(_RUNS)]
-        _race(f"{nodes:,} nodes, given to an open page", peer, *_medians(drops), 2)
+        _race(f"{nodes:,} nodes, dropped on an open page", peer, *_medians(drops), 2)
     if huge:
         _row("Server and children at 100,000 nodes", f"{ours.server_bytes / 1e6:.0f} MB", "", "", "under 1,000 MB")
         small = statistics.median(

@@ -7,6 +7,7 @@ import networkx as nx
 import torch
 from playwright.sync_api import expect
 
+from benchmarks.viewer_drivers import drop
 from tests.browser.canvas import click_plot, expect_selected, upload
 from tests.browser.driver import DRAWN, dashboard, free_port, new_page
 
@@ -76,6 +77,18 @@ def test_from_upload_to_a_link_that_survives_a_restart(browser, tmp_path):
         reviewer = new_page(browser)
         reviewer.goto(link)
         expect_selected(reviewer, chosen)
+
+
+def test_a_folder_dropped_anywhere_on_the_page_opens(browser, tmp_path):
+    (tmp_path / "run" / "step").mkdir(parents=True)
+    cycle = pickle_with_a_cycle(tmp_path / "run" / "step" / "broken.pkl")
+    with dashboard() as url:
+        page = new_page(browser)
+        page.goto(url)
+        page.wait_for_selector(".st-key-samples button")
+        page.wait_for_function("globalThis.fxlensLoaded")
+        drop(page, tmp_path / "run")
+        assert set(page.locator(DRAWN).get_attribute("data-highlighted").split()) == cycle
 
 
 def test_a_pickle_asks_for_its_input_shapes(browser, tmp_path):

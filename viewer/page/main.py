@@ -65,7 +65,7 @@ def _draw(session: Session) -> None:
 def _draw_dashboard(session: Session) -> None:
     context = session.context()
     viewport = Viewport(context)
-    # Loading the plot's library blocks the browser for a second, so a tab's first drawing is of the panes alone.
+    # The plot and the widgets would hold the graph back, so a tab's first drawing is of the panes alone.
     # The canvas asks for the rest once it is on screen.
     panes_alone, session.has_drawn = not session.has_drawn, True
     header = st.container(key="top")

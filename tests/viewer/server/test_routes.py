@@ -1,7 +1,9 @@
 import socket
+from pathlib import Path
 
 import pytest
 import requests
+import streamlit
 
 from fxlens import fxl
 from tests.viewer.sharing.graphs import SELF_LOOP, chain, saved
@@ -29,6 +31,16 @@ def server(database):
     env = {"FXLENS_API_TOKENS": f"{TOKEN},{BUSY_TOKEN}"}
     with team_server(database, "--api-max-size", "64KiB", "--api-rate", "40", env=env, cwd=database.parent) as running:
         yield running.url
+
+
+def test_the_page_preloads_streamlit_s_own_plotly_with_two_changes(server):
+    """Fails when a release of Streamlit renames the file or drops the line, and the plot would be slow again."""
+    address = requests.get(f"{server}/").links["modulepreload"]["url"]
+    shipped = (Path(streamlit.__file__).with_name("static") / address).read_bytes()
+    hint, _, script = requests.get(f"{server}/{address}").content.partition(b"\n")
+    assert hint == b"//# allFunctionsCalledOnLoad"
+    assert shipped.count(b".prototype=Error()") == 1
+    assert script == shipped.replace(b".prototype=Error()", b".prototype=Object.create(Error.prototype)")
 
 
 def test_share_uploads_and_only_its_owner_manages(server, database, tmp_path, capsys, monkeypatch):
