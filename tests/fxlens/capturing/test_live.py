@@ -183,7 +183,7 @@ def test_module_paths(expression):
 
 
 def test_a_sharding_plan_names_modules_as_a_capture_does(tmp_path):
-    module = dynamo_graph(Mixed(), torch.randn(4, 8))
+    module = dynamo_graph(Mixed().blocks, torch.randn(4, 8))  # Dynamo calls a bare Sequential L['fn'].
     nodes = list(module.graph.nodes)
     optimizer = SimpleNamespace(
         mesh=SimpleNamespace(shape=(2,), mesh_dim_names=None),
@@ -194,7 +194,7 @@ def test_a_sharding_plan_names_modules_as_a_capture_does(tmp_path):
     )
     fxlens.save_sharding_plan(optimizer, tmp_path / "plan.json")
     (plan,) = fxlens.load(tmp_path / "plan.json").graphs
-    assert [node.module for node in plan.nodes if node.op == "call_function"][:2] == ["blocks.0", "blocks.1"]
+    assert [node.module for node in plan.nodes if node.op == "call_function"] == ["0", "1"]
 
 
 def test_a_networkx_graph():
