@@ -27,10 +27,9 @@ from fxlens.inference.values import live
 from fxlens.model import Arg
 from fxlens.model.sharding import Placements
 from planners.sharding.collective_costs import step_between
-from planners.sharding.questions import Answer, Move, Operand, Question, Step
+from planners.sharding.questions import MOST_RESULTS, Answer, Move, Operand, Question, Step
 from planners.sharding.specs import operand_of, spec_of
 
-_MOST_RESULTS = 10_000
 _CPU_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 _NO_RULE = "DTensor has no strategy for it"
 
@@ -107,38 +106,41 @@ def _propagate(op: Any, args: Any, kwargs: Any) -> Any:
     with nullcontext() if has_strategy else _Patience():
         sharding = propagator.propagate_op_sharding_non_cached(schema)
     if sharding.needs_redistribute and sharding.redistribute_schema is not None:
-        given, wanted = tree_leaves(args), tree_leaves(sharding.redistribute_schema.args_schema)
-        wanted_specs = [leaf for leaf in wanted if hasattr(leaf, "placements")]
-        for tensor, target in zip((t for t in given if isinstance(t, torch.Tensor)), wanted_specs, strict=False):
-            if isinstance(tensor, _Probe) and tensor.spec.placements != target.placements:
-                run.moves.append(_move(op, tensor, target))
+        run.moves += _moves(op, args, sharding.redistribute_schema)
     if op in DTensor._op_dispatcher._custom_op_handlers and any(move.communicates for move in run.moves):
         raise allowed.NotInferred("DTensor runs it by a handler of its own, and not by its strategies")
-    if sharding.output_spec is None:
+    return _results(op, args, tensors, sharding.output_spec, run)
+
+
+def _results(op: Any, args: Any, tensors: list[Any], specs: Any, run: _Run) -> Any:
+    if specs is None:
         if op._schema.returns:
             raise allowed.NotInferred("its result depends on the data")
         return None
     only = tensors[0].operand if len(tensors) == 1 else None
     origin = only if op.is_view or op.overloadpacket.__name__ in ("clone", "_unsafe_view", "_to_copy") else None
-    if isinstance(sharding.output_spec, tuple | list):
-        results = [each and _Probe(each, run, origin) for each in sharding.output_spec]
+    if isinstance(specs, tuple | list):
+        results = [each and _Probe(each, run, origin) for each in specs]
         return results if len(op._schema.returns) == 1 else tuple(results)
     if op._schema.is_mutable and op._schema.arguments[0].alias_info and isinstance(args[0], _Probe):
-        args[0].spec = sharding.output_spec
+        args[0].spec = specs
         return args[0]
-    return _Probe(sharding.output_spec, run, origin)
+    return _Probe(specs, run, origin)
 
 
-def _move(op: Any, tensor: _Probe, target: Any) -> Move:
-    source = tensor.spec
-    return Move(
-        tensor.operand,
-        _described(tensor),
-        tuple(map(str, target.placements)),
-        _steps(source, target),
-        str(op.overloadpacket),
-        torch.Tag.pointwise in op.tags,
-    )
+def _moves(op: Any, args: Any, wanted: Any) -> Iterator[Move]:
+    tensors = (leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor))
+    targets = (leaf for leaf in tree_leaves(wanted.args_schema) if hasattr(leaf, "placements"))
+    for tensor, target in zip(tensors, targets, strict=False):
+        if isinstance(tensor, _Probe) and tensor.spec.placements != target.placements:
+            yield Move(
+                tensor.operand,
+                _described(tensor),
+                tuple(map(str, target.placements)),
+                _steps(tensor.spec, target),
+                str(op.overloadpacket),
+                torch.Tag.pointwise in op.tags,
+            )
 
 
 def _steps(source: Any, target: Any) -> tuple[Step, ...]:
@@ -210,8 +212,8 @@ def _answer(question: Question) -> Answer:
         args = [_argument(arg, tensors) for arg in node.args]
         result = function(*args, **{key: _argument(arg, tensors) for key, arg in node.kwargs.items()})
     many = isinstance(result, tuple | list)
-    if many and len(result) > _MOST_RESULTS:
-        raise allowed.NotInferred(f"it has more than {_MOST_RESULTS:,} results")
+    if many and len(result) > MOST_RESULTS:
+        raise allowed.NotInferred(f"it has more than {MOST_RESULTS:,} results")
     results = tuple(_described(each) if isinstance(each, _Probe) else None for each in (result if many else [result]))
     return Answer(results, tuple(state.moves), many, any(move.communicates for move in state.moves))
 

@@ -26,7 +26,6 @@ def invalid_placement(survey: Survey) -> Iterator[Finding]:
             continue
         reported.add(node.name)
         inputs = [edge.value for edge in node.reads if edge.value in placements]
-        users = [graph.nodes[at].name for at in graph.index.successors[graph.index.position[node.name]]]
         mesh = value.mesh or graph.mesh
         yield Finding(
             "invalid-placement",
@@ -37,17 +36,19 @@ def invalid_placement(survey: Survey) -> Iterator[Finding]:
             + [f"Its input {name} is {spelled(placements[name])}." for name in inputs],
             _FIX,
             [survey.edge(name, node.name, spelled(placements[name])) for name in inputs]
-            + [MarkedEdge(node.name, user, spelled(value.placements)) for user in users],
+            + [MarkedEdge(node.name, user.name, spelled(value.placements)) for user in survey.users(node.name)],
         )
     yield from _wanted_by_plan(survey, reported)
 
 
 def _wanted_by_plan(survey: Survey, reported: set[str]) -> Iterator[Finding]:
     mesh = survey.graph.mesh
-    for node in survey.graph.nodes if mesh else ():
+    if mesh is None:
+        return
+    for node in survey.graph.nodes:
         for edge in (node.sharding and node.sharding.inputs) or ():
             tensor = survey.known.tensor(edge.name)
-            if not (mesh and tensor and edge.wanted) or node.name in reported or edge.name in survey.meshes.faults:
+            if not (tensor and edge.wanted) or node.name in reported or edge.name in survey.meshes.faults:
                 continue
             if fault := placement_fault(edge.wanted, len(tensor.shape), len(mesh.shape)):
                 reported.add(node.name)

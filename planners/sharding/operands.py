@@ -3,7 +3,6 @@
 from msgspec.structs import replace
 
 from fxlens.model import Arg, Call, Dim, Graph, Name, Node, Ref, Seq, Value, ValueKind
-from fxlens.model.sharding import Placements
 from fxlens.placements import module_tensors
 from fxlens.sizes import TORCH_DTYPES, evaluate
 from planners.sharding.questions import Operand
@@ -30,9 +29,9 @@ class TrialSizes(dict[str, int]):
 class Operands:
     """What is known of each value so far."""
 
-    def __init__(self, graph: Graph, even: bool = True) -> None:
+    def __init__(self, graph: Graph, placed: list[tuple[Node, Value]], even: bool = True) -> None:
         self.sizes = TrialSizes(graph.dims, even)
-        self.placements: dict[str, Placements] = {}
+        self.placements = {value.name: value.placements for _, value in placed if value.placements}
         self.tensors: dict[str, Operand] = {}
         self.constants: dict[str, Arg] = {}
         """Values that are no tensors. A tuple is a `Seq` that names its parts."""

@@ -12,13 +12,14 @@ from fxlens.placements import normalised, parse_placement
 from planners.sharding.collective_costs import step_between
 from planners.sharding.questions import Answer, Move, Operand, Question
 
-MOST_MESH_DIMS = 5
+_MOST_SEARCHED_DIMS = 5
 """DTensor tries every combination of strategies over the mesh dimensions."""
 
 _MOST_ANSWERS = 50_000
 _MOST_OPERANDS_VARIED = 8
 _FLOATS = ("f16", "bf16", "f32")
 _answers: dict[Hashable, Answer] = {}
+"""No `lru_cache`: a question cannot be hashed, and its key leaves out the names, so that repeated layers share one."""
 
 Recorded = Sequence[Placements | None]
 
@@ -46,8 +47,8 @@ def ask(question: Question) -> Answer:
         question.fsdp_strides,
     )
     if (answer := _answers.get(key)) is None:
-        if len(question.mesh) > MOST_MESH_DIMS:
-            return Answer(refusal=f"its mesh has more than {MOST_MESH_DIMS} dimensions")
+        if len(question.mesh) > _MOST_SEARCHED_DIMS:
+            return Answer(refusal=f"its mesh has more than {_MOST_SEARCHED_DIMS} dimensions")
         if (dtensor := _dtensor()) is None:
             return Answer(refusal="the installed PyTorch is too old, or was built without DTensor", has_rule=False)
         if len(_answers) >= _MOST_ANSWERS:
@@ -141,7 +142,7 @@ def move_to(tensor: Operand, target: Placements, mesh: tuple[int, ...], operand:
     before, after = normalised(tensor.placements or (), ndim), normalised(target, ndim)
     pairs = enumerate(zip(before, after, strict=True))
     steps = tuple(step_between(dim, old, new, mesh[dim]) for dim, (old, new) in pairs if old != new)
-    is_intricate = steps and 1 < len(mesh) <= MOST_MESH_DIMS and all(map(parse_placement, before + after))
+    is_intricate = steps and 1 < len(mesh) <= _MOST_SEARCHED_DIMS and all(map(parse_placement, before + after))
     if is_intricate and (dtensor := _dtensor()):
         steps = dtensor.planned_steps(tensor, target, mesh) or steps
     return Move(operand, tensor, target, steps)

@@ -31,8 +31,6 @@ def placement_mismatch(survey: Survey) -> Iterator[Finding]:
                 "placement-mismatch", Severity.ERROR, [name], message, [*evidence, verdict.refusal], fix, edges
             )
         for wrong in verdict.contradictions:
-            index = survey.graph.index
-            users = [survey.graph.nodes[at].name for at in index.successors[index.position[wrong.node]]]
             label = f"{spelled(wrong.recorded)}, not {spelled(wrong.expected)}"
             yield Finding(
                 "placement-mismatch",
@@ -41,7 +39,7 @@ def placement_mismatch(survey: Survey) -> Iterator[Finding]:
                 f"{wrong.node} is recorded as {spelled(wrong.recorded)}, but {_expectation(verdict, wrong)}.",
                 evidence,
                 _fix(wrong),
-                edges + [MarkedEdge(wrong.node, user, label) for user in users],
+                edges + [MarkedEdge(wrong.node, user.name, label) for user in survey.users(wrong.node)],
             )
 
 

@@ -5,22 +5,20 @@ from fxlens.model.sharding import Placements
 from fxlens.placements import normalised, placement_fault
 from planners.sharding import oracle
 from planners.sharding.meshes import Meshes
+from planners.sharding.missing_arguments import stand_in_question
 from planners.sharding.operands import Operands
 from planners.sharding.questions import Operand
-from planners.sharding.unargued import stand_in_question
 from planners.sharding.verdicts import Contradiction, Survey, Verdict
 
 
 def is_plan(graph: Graph) -> bool:
-    return graph.mesh is not None and any(
-        node.sharding and node.sharding.inputs is not None for node in graph.nodes[:1]
-    )
+    facts = graph.nodes[0].sharding if graph.nodes else None
+    return graph.mesh is not None and facts is not None and facts.inputs is not None
 
 
 def survey_plan(graph: Graph, meshes: Meshes) -> Survey:
     assert graph.mesh is not None
-    known = Operands(graph)
-    known.placements = {value.name: value.placements for _, value in meshes.placed if value.placements}
+    known = Operands(graph, meshes.placed)
     survey = Survey(graph, meshes, known)
     believed = {
         edge.name: edge.source

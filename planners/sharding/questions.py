@@ -6,6 +6,9 @@ from fxlens.model import Node
 from fxlens.model.modules import ModuleRecord
 from fxlens.model.sharding import Placements
 
+MOST_RESULTS = 10_000
+"""Of one op. A file can ask for a split into any number of parts."""
+
 
 class Operand(NamedTuple):
     shape: tuple[int, ...]

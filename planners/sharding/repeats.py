@@ -4,29 +4,10 @@ import re
 from collections.abc import Hashable
 
 from fxlens.model import Graph, Node
-from planners.sharding.transfers import module_in_name
+from planners.sharding.module_paths import is_part_of_layer
 
 _INDEX = re.compile(r"(?<=[._])\d+(?=[._]|$)|^\d+(?=\.)")
-_LAYER = re.compile(r"^(.*?(?:^|\.)\d+)(?:\.|$)")
 _REACH = 3
-
-
-def path_of(node: Node) -> str | None:
-    """The module that a node belongs to, or that owns an input."""
-    if node.op == "get_attr" or (node.op == "placeholder" and "." in node.target):
-        return node.target.rpartition(".")[0] or None
-    return module_in_name(node) or node.module
-
-
-def layer_of(node: Node) -> str | None:
-    """`layers.3` for a node of `layers.3.attention.wq`."""
-    found = _LAYER.match(path_of(node) or "")
-    return found[1] if found else None
-
-
-def is_named_twin(node: Node) -> bool:
-    """Its path names a part of a numbered layer. The bare items of a Sequential need not be alike."""
-    return layer_of(node) not in (None, path_of(node))
 
 
 def twin_groups(graph: Graph, nodes: list[Node]) -> list[list[Node]]:
@@ -35,8 +16,8 @@ def twin_groups(graph: Graph, nodes: list[Node]) -> list[list[Node]]:
     colours: list[int] = []
     for node in nodes:
         key: Hashable
-        if not node.reads and is_named_twin(node):
-            key = _INDEX.sub("#", node.target if "." in node.target else node.name), node.outputs[0].shape
+        if not node.reads and is_part_of_layer(node):
+            key = _unnumbered_name(node), node.outputs[0].shape
         else:
             colours = colours or _colours(graph)
             key = colours[graph.index.position[node.name]]
@@ -61,4 +42,8 @@ def label_of(node: Node) -> Hashable:
     shape = node.outputs[0].shape if node.outputs else None
     if node.reads:
         return node.target if node.op != "call_module" else None, shape, node.module and _INDEX.sub("#", node.module)
-    return node.op, shape, _INDEX.sub("#", node.target if "." in node.target else node.name)
+    return node.op, shape, _unnumbered_name(node)
+
+
+def _unnumbered_name(node: Node) -> str:
+    return _INDEX.sub("#", node.target if "." in node.target else node.name)

@@ -1,19 +1,17 @@
 """Prices the redistributions of a graph."""
 
-import re
 from collections.abc import Iterator
 
-from fxlens.model import Graph, Node
+from fxlens.model import Graph, Mesh
 from fxlens.placements import concrete_shape
 from fxlens.sizes import format_bytes, value_bytes
 from planners.dependency.structure import subgraph_at
 from planners.sharding.collective_costs import bytes_sent, collective_inputs
 from planners.sharding.figures import Transfer
+from planners.sharding.module_paths import module_near
 from planners.sharding.questions import Move
 from planners.sharding.ranks.collectives import collectives_of
 from planners.sharding.verdicts import Survey, Verdict
-
-_DYNAMO_INPUT = re.compile(r"_modules_(.+)_(?:parameters|buffers)_\w+$")
 
 
 def transfers_of(survey: Survey, verdict: Verdict, moves: tuple[Move, ...] | None = None) -> Iterator[Transfer]:
@@ -30,10 +28,10 @@ def transfers_of(survey: Survey, verdict: Verdict, moves: tuple[Move, ...] | Non
                 step.collective,
                 verdict.moved_value(move) or f"an operand of {move.op}",
                 f"{step.source} → {step.target}",
-                verdict.mesh_dim_name(step.mesh_dim),
+                (mesh or Mesh(())).dim_name(step.mesh_dim),
                 size,
                 None if size is None or mesh is None else bytes_sent(step.collective, size, mesh.shape[step.mesh_dim]),
-                module_of(graph, verdict.node),
+                module_near(graph, verdict.node),
             )
 
 
@@ -65,22 +63,3 @@ def plain_transfers(graph: Graph) -> Iterator[Transfer]:
 def described(transfer: Transfer) -> str:
     sent = "" if transfer.sent_bytes is None else f", {format_bytes(transfer.sent_bytes)} sent by each rank"
     return f"{transfer.collective} of {transfer.value} over {transfer.over} ({transfer.change}){sent}"
-
-
-def module_in_name(node: Node) -> str | None:
-    """Dynamo spells a parameter's path in its name: `l_self_modules_layers_modules_0_parameters_weight_`."""
-    found = _DYNAMO_INPUT.search(node.name) if node.op == "placeholder" else None
-    return found[1].replace("_modules_", ".") if found else None
-
-
-def module_of(graph: Graph, node: Node) -> str | None:
-    """Text names no module, but a redistribution sits beside the op whose parameter does."""
-    if node.module:
-        return node.module
-    index, nodes = graph.index, graph.nodes
-    at = index.position[node.name]
-    for near in (at, *index.predecessors[at][:2], *index.successors[at][:2]):
-        for before in index.predecessors[near][:4]:
-            if module := module_in_name(nodes[before]):
-                return module
-    return None

@@ -55,9 +55,9 @@ def _hands_on(node: Node) -> bool:
 
 def _sole_users(survey: Survey, node: Node) -> list[Node]:
     """From `node`, through calls that change nothing, to the first that moves or computes something."""
-    index, chain = survey.graph.index, [node]
-    while len(chain) < _LONGEST_CHAIN and len(users := index.successors[index.position[chain[-1].name]]) == 1:
-        chain.append(user := survey.graph.nodes[users[0]])
+    chain = [node]
+    while len(chain) < _LONGEST_CHAIN and len(users := survey.users(chain[-1].name)) == 1:
+        chain.append(user := users[0])
         verdict = survey.verdicts.get(user.name)
         if not _hands_on(user) or (verdict and verdict.moves):
             break

@@ -5,7 +5,8 @@ from fxlens.model import Node
 from fxlens.placements import normalised
 from planners.findings import Finding, Severity, rule
 from planners.sharding.figures import Twins
-from planners.sharding.repeats import is_named_twin, label_of, layer_of, twin_groups
+from planners.sharding.module_paths import is_part_of_layer, layer_of
+from planners.sharding.repeats import label_of, twin_groups
 from planners.sharding.verdicts import Survey, spelled
 from planners.sharding.written import written_kind
 
@@ -43,9 +44,9 @@ def unlike_twins(survey: Survey, twins: list[Twins]) -> Iterator[Finding]:
             ],
             f"Shard {layer} as {twin} is sharded.",
             [
-                survey.edge(value, survey.graph.nodes[user].name, _word(survey, value))
+                survey.edge(value, user.name, _word(survey, value))
                 for value in (name, group.usual[0])
-                for user in index.successors[index.position[value]][:4]
+                for user in survey.users(value)[:4]
             ],
         )
 
@@ -74,7 +75,7 @@ def find_twins(survey: Survey) -> list[Twins]:
             usual, agreeing = Counter(words.values()).most_common(1)[0]
             odd = [name for name, word in words.items() if word != usual]
             # Without names, the q, k, v and out projections of a layer look like twins, of which one in four is odd.
-            most_odd = max(1, agreeing // 2) if is_named_twin(nodes[0]) else int(agreeing > 3)
+            most_odd = max(1, agreeing // 2) if is_part_of_layer(nodes[0]) else int(agreeing > 3)
             if 0 < len(odd) <= most_odd:
                 found.append(Twins([name for name, word in words.items() if word == usual], odd))
     return found

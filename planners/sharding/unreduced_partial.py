@@ -1,5 +1,6 @@
 import re
 from collections.abc import Iterator
+from enum import Enum, auto
 from itertools import accumulate, pairwise
 from math import prod
 from typing import NamedTuple
@@ -20,10 +21,9 @@ _NONLINEAR_STEMS = ("softmax", "norm", "max", "min", "sort", "topk", "var", "std
 _HARMLESS = ("isnan", "isinf", "isfinite", "nan_to_num", "_to_copy", "backward", "lerp", "addc", "ldexp")
 # These are linear, or only add an offset, although DTensor may reduce before them.
 _AFFINE = {
-    *("add", "iadd", "sub", "subtract", "isub", "rsub", "clone", "contiguous", "positive", "mean", "cumsum"),
-    "_get_data_attr",
-    *("where", "masked_fill", "dropout", "native_dropout", "tril", "triu", "roll", "deg2rad", "rad2deg"),
-}
+    "add", "iadd", "sub", "subtract", "isub", "rsub", "clone", "contiguous", "positive", "mean", "cumsum", "where",
+    "masked_fill", "dropout", "native_dropout", "tril", "triu", "roll", "deg2rad", "rad2deg", "_get_data_attr",
+}  # fmt: skip
 _NONLINEAR_NAMES = re.compile(
     r"(?<!nll)_loss$|entropy|softmax|^(arg(max|min|sort)|glu|prelu|hardswish|log_?sigmoid|(cum)?prod|median|kl_div)$"
 )
@@ -40,6 +40,18 @@ class _Share(NamedTuple):
     mesh_dims: tuple[int, ...]
     before: str
     """The value that it was computed from."""
+
+
+class _Fate(Enum):
+    """What an op does with a share."""
+
+    CARRIED = auto()
+    """Its result is a share too."""
+    DROPPED = auto()
+    """Its result is none, but the share's other users still count."""
+    SETTLED = auto()
+    """It may have reduced the share in place, so nothing after it is blamed."""
+    MISUSED = auto()
 
 
 @rule("unreduced-partial", Severity.ERROR)
@@ -69,11 +81,11 @@ def unreduced_partial(survey: Survey) -> Iterator[Finding]:
             shares[node.name] = share._replace(mesh_dims=left, before=held[0])
             continue
         fate = _wrapped(survey, node, share) if kind == "from_local" else _fate(survey, node, held)
-        if fate == "carried":
+        if fate is _Fate.CARRIED:
             shares[node.name] = share._replace(before=held[0])
-        elif fate != "dropped":
+        elif fate is not _Fate.DROPPED:
             settled.add(share.whole)
-        if fate == "misused":
+        if fate is _Fate.MISUSED:
             yield _finding(survey, node, held[0], shares)
 
 
@@ -105,29 +117,34 @@ def _left_by_reduction(survey: Survey, node: Node, share: _Share) -> tuple[int, 
     return () if spanned is None else tuple(dim for dim in share.mesh_dims if dim != spanned)
 
 
-def _wrapped(survey: Survey, node: Node, share: _Share) -> str:
+def _wrapped(survey: Survey, node: Node, share: _Share) -> _Fate:
     placements = survey.known.placements.get(node.name, ())
     if len(placements) != len(survey.known.placements[share.whole]):
-        return "dropped"
+        return _Fate.DROPPED
     # Stacking the terms as shards, to sum them later, is sound.
-    return "misused" if any(placements[dim] == "R" for dim in share.mesh_dims) else "dropped"
+    return _Fate.MISUSED if any(placements[dim] == "R" for dim in share.mesh_dims) else _Fate.DROPPED
 
 
-def _fate(survey: Survey, node: Node, held: list[str]) -> str:
-    """carried on, misused, dropped from our sight, or perhaps reduced in place."""
+def _fate(survey: Survey, node: Node, held: list[str]) -> _Fate:
     name = op_name(node)
     if _NONLINEAR_NAMES.search(name) and "backward" not in name:
-        return "misused"
+        return _Fate.MISUSED
     if name.removesuffix("_") in _AFFINE or (name == "getitem" and survey.known.tensor(held[0]) is None):
-        return "carried"
+        return _Fate.CARRIED
     if name == "copy_":
-        return "overwritten" if subject(node) in held else "dropped"
+        return _Fate.SETTLED if subject(node) in held else _Fate.DROPPED
     if name == "wait_tensor":
-        return "carried"
-    if "out" in node.kwargs or (node.target.startswith("_c10d_functional") and "_" not in (name[-1], name[0])):
-        return "dropped"
+        return _Fate.CARRIED
+    if "out" in node.kwargs or (node.target.startswith("_c10d_functional") and name == name.strip("_")):
+        return _Fate.DROPPED
+    return _fate_by_dtensor(survey, node, held)
+
+
+def _fate_by_dtensor(survey: Survey, node: Node, held: list[str]) -> _Fate:
+    """Asks what the op would do if the shares were still partial DTensors."""
+    name = op_name(node)
     if (resolved := survey.known.of_node(node)) is None:
-        return "unknown"
+        return _Fate.SETTLED
     operands = {
         value: operand._replace(placements=("P(sum)",) if value.partition("[")[0] in held else ("R",))
         for value, operand in resolved[1].items()
@@ -135,13 +152,15 @@ def _fate(survey: Survey, node: Node, held: list[str]) -> str:
     question = Question(resolved[0], operands, (2,))
     answer = oracle.ask(question)
     if answer.refusal:
-        return "misused" if _is_nonlinear_in_place(question) else "unknown"
+        return _Fate.MISUSED if _is_nonlinear_in_place(question) else _Fate.SETTLED
     if answer.communicates:
         if all(move.op.rpartition(".")[2] in _AFFINE for move in answer.moves if move.communicates):
-            return "carried"
-        return "misused" if _is_nonlinear(answer) else "dropped"
+            return _Fate.CARRIED
+        return _Fate.MISUSED if _is_nonlinear(answer) else _Fate.DROPPED
     still_partial = any(result and _summed_dims(result.placements or ()) for result in answer.results)
-    return "carried" if still_partial and not name.endswith("_like") and not name.startswith("new_") else "dropped"
+    return (
+        _Fate.CARRIED if still_partial and not name.endswith("_like") and not name.startswith("new_") else _Fate.DROPPED
+    )
 
 
 def _is_nonlinear(answer: Answer) -> bool:

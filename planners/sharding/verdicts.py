@@ -38,9 +38,6 @@ class Verdict(NamedTuple):
     def moved_value(self, move: Move) -> str | None:
         return None if move.operand is None else list(self.operands)[move.operand]
 
-    def mesh_dim_name(self, dim: int) -> str:
-        return (self.mesh or Mesh(())).dim_name(dim)
-
 
 @dataclass
 class Survey:
@@ -53,6 +50,10 @@ class Survey:
     skipped: dict[str, str] = field(default_factory=dict)
     """By node: why it was not checked."""
     guessed_mesh: bool = False
+
+    def users(self, node: str) -> list[Node]:
+        index = self.graph.index
+        return [self.graph.nodes[at] for at in index.successors[index.position[node]]]
 
     def edge(self, value: str, user: str, label: str) -> MarkedEdge:
         """From the node that makes `value`, which may be a part of a tuple or a scheduler buffer."""

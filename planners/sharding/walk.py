@@ -5,15 +5,18 @@ from fxlens.model.sharding import Placements
 from fxlens.placements import normalised, parse_placement
 from planners.sharding import oracle
 from planners.sharding.meshes import Meshes
+from planners.sharding.missing_arguments import stand_in_question
 from planners.sharding.operands import Operands
-from planners.sharding.questions import Answer, Operand, Question
-from planners.sharding.unargued import stand_in_question
+from planners.sharding.questions import MOST_RESULTS, Answer, Question
 from planners.sharding.verdicts import Contradiction, Survey, Verdict
 from planners.sharding.written import part_taken, requested_placements, subject, written_kind
 
 _TRIAL_RANKS = (2, 4, 8, 3)
 _NO_TENSOR = (ValueKind.SCALAR, ValueKind.OTHER)
 NO_SHAPES = "the shape or value of an argument is unknown"
+
+_Records = list[tuple[str, Value | None]]
+"""For each result of an op: the node that records it, and the record."""
 
 
 def survey(graph: Graph, meshes: Meshes) -> Survey:
@@ -24,11 +27,6 @@ def survey(graph: Graph, meshes: Meshes) -> Survey:
             if any(verdict.cause == "implicit" for verdict in first.verdicts.values()):
                 _keep_what_holds(first, _Walk(graph, meshes, ranks).run())
     return first
-
-
-def follows_inputs(graph: Graph) -> bool:
-    """Whether the user has set placements on inputs. Every other input is then replicated."""
-    return graph.mesh is not None and any(node.sharding and node.sharding.assumed for node in graph.nodes)
 
 
 def _keep_what_holds(first: Survey, other: Survey) -> None:
@@ -56,10 +54,10 @@ def _beyond_judging(node: Node, placements: list[Placements | None], mesh: Mesh 
 class _Walk:
     def __init__(self, graph: Graph, meshes: Meshes, trial_ranks: int) -> None:
         self.graph, self.meshes, self.trial_ranks = graph, meshes, trial_ranks
-        self.known = Operands(graph, even=trial_ranks % 2 == 0)
-        self.known.placements = {value.name: value.placements for _, value in meshes.placed if value.placements}
+        self.known = Operands(graph, meshes.placed, even=trial_ranks % 2 == 0)
         self.survey = Survey(graph, meshes, self.known)
-        self.follows_inputs = follows_inputs(graph)
+        self.follows_inputs = bool(graph.mesh) and any(node.sharding and node.sharding.assumed for node in graph.nodes)
+        """Whether the user has set placements on inputs. Every other input is then replicated."""
         self.replicated = ("R",) * len(graph.mesh.shape) if graph.mesh else ()
         self.tuples = {node.name for node, value in meshes.placed if node.outputs[0].items}
         """Those that hold DTensors."""
@@ -200,15 +198,14 @@ class _Walk:
     def _runs_subgraph(self, node: Node) -> bool:
         return bool(self.graph.subgraphs) and node.target.startswith("higher_order.")
 
-    def _records(self, node: Node, value: Value) -> list[tuple[str, Value | None]]:
-        """For each result, the node that records it and the record. Text annotates a tuple's parts only when taken."""
+    def _records(self, node: Node, value: Value) -> _Records:
+        """Text annotates a tuple's parts only when taken."""
         if value.shape is not None or value.placements:
             return [(node.name, value)]
         found = {at: (node.name, part) for at, part in enumerate(value.items) if part.placements}
-        index = self.graph.index
-        for user in map(self.graph.nodes.__getitem__, index.successors[index.position[node.name]]):
+        for user in self.survey.users(node.name):
             at = part_taken(user)
-            if at is not None and 0 <= at < 10_000 and user.outputs and user.name not in self.meshes.faults:
+            if at is not None and 0 <= at < MOST_RESULTS and user.outputs and user.name not in self.meshes.faults:
                 found.setdefault(at, (user.name, user.outputs[0]))
         return [found.get(at, (node.name, None)) for at in range(max(found, default=-1) + 1)]
 
@@ -236,7 +233,7 @@ class _Walk:
                 del self.survey.skipped[verdict.node.name]
                 self._conclude(verdict)
 
-    def _incomparable(self, answer: Answer, records: list[tuple[str, Value | None]]) -> str | None:
+    def _incomparable(self, answer: Answer, records: _Records) -> str | None:
         for result, (_, record) in zip(answer.results, records, strict=False):
             if result and record:
                 if record.shape is not None and self.known.numbers(record.shape) != result.shape:
@@ -246,7 +243,7 @@ class _Walk:
         return None
 
     def _contradictions(
-        self, question: Question, answer: Answer, records: list[tuple[str, Value | None]], value: Value
+        self, question: Question, answer: Answer, records: _Records, value: Value
     ) -> tuple[Contradiction, ...]:
         recorded = [record.placements if record else None for _, record in records]
         if not oracle.contradicts(question, answer, recorded):
@@ -259,7 +256,7 @@ class _Walk:
                 self.due[value.name if record is value else f"{value.name}[{at}]"] = result.placements
         return tuple(found.values())
 
-    def _note_results(self, value: Value, answer: Answer, records: list[tuple[str, Value | None]]) -> None:
+    def _note_results(self, value: Value, answer: Answer, records: _Records) -> None:
         if not answer.many:
             if answer.results and answer.results[0]:
                 self.known.note_result(value.name, answer.results[0], value)
@@ -268,9 +265,7 @@ class _Walk:
         for at, (name, result) in enumerate(zip(parts, answer.results, strict=True)):
             record = records[at][1] if at < len(records) else None
             if result:
-                taken: Operand = (
-                    result._replace(placements=record.placements) if record and record.placements else result
-                )
-                self.known.note_result(name, taken, record)
+                placements = (record and record.placements) or result.placements
+                self.known.note_result(name, result._replace(placements=placements), record)
         self.known.constants[value.name] = Seq([Ref(name) for name in parts], is_tuple=True)
         self.tuples.add(value.name)

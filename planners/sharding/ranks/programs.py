@@ -7,7 +7,7 @@ from fxlens.model import Bundle
 from fxlens.model.graph import STAGES
 from planners.sharding.ranks.collectives import Collective, collectives_of
 
-WORLD = "0"
+_WORLD = "0"
 """The name of the default process group, to which every rank belongs."""
 
 
@@ -31,7 +31,7 @@ class Run(NamedTuple):
     @property
     def is_recompile(self) -> bool:
         """It runs in place of an earlier graph, not after it."""
-        return bool(self.compile_id) and (self.compile_id or "").rpartition("/")[2].partition("_")[0] != "0"
+        return (self.compile_id or "0").rpartition("/")[2].partition("_")[0] != "0"
 
 
 @dataclass
@@ -70,8 +70,8 @@ def members_by_group(stages: list[Stage]) -> dict[str, set[int]]:
             for group in {call.collective.group for run in runs for call in run.calls}:
                 if group is not None:
                     members.setdefault(group, set()).add(rank)
-    if WORLD in members:
-        members[WORLD] = {rank for stage in stages for rank in stage.runs}
+    if _WORLD in members:
+        members[_WORLD] = {rank for stage in stages for rank in stage.runs}
     return members
 
 

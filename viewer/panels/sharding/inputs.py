@@ -21,10 +21,7 @@ def draw(context: Context, figures: ShardingFigures) -> None:
     mesh_key, lines_key = (f"sharding_{name}_{id(context.document)}" for name in ("mesh", "placements"))
 
     def submit() -> None:
-        lines = (
-            line.replace(":", "=", "=" not in line).partition("=") for line in st.session_state[lines_key].splitlines()
-        )
-        placements = {name.strip(): text.strip() for name, _, text in lines if name.strip()}
+        placements = _parsed(st.session_state[lines_key])
         context.view.options = context.view.options | {"sharding.section": "Set placements"}
         context.view.colour = "placement" if placements else context.view.colour
         mesh = st.session_state[mesh_key].strip() or None
@@ -40,6 +37,12 @@ def draw(context: Context, figures: ShardingFigures) -> None:
         st.text_area("Placements of inputs", typed, key=lines_key, placeholder=example, help=_HELP, height=150)
     with right:
         draw_tree(context, _inputs(context, figures), "sharding_inputs")
+
+
+def _parsed(text: str) -> dict[str, str]:
+    """Lines of `name = placements`, or of `name: placements`."""
+    lines = (line.partition("=" if "=" in line else ":") for line in text.splitlines())
+    return {name.strip(): placements.strip() for name, _, placements in lines if name.strip()}
 
 
 def _inputs(context: Context, figures: ShardingFigures) -> Tree:

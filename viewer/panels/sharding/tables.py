@@ -7,11 +7,8 @@ from viewer.page.tree import Tree, tag
 
 def choice(text: str, option: str, value: str, chosen: bool = False) -> Tree:
     """A link that sets one of the view's options."""
-    return tag("strong", text) if chosen else tag("button.link", text, click=set_option(option, value))
-
-
-def set_option(option: str, value: str) -> dict[str, str]:
-    return {"type": "option", "name": option, "value": value}
+    click = {"type": "option", "name": option, "value": value}
+    return tag("strong", text) if chosen else tag("button.link", text, click=click)
 
 
 def listing(heads: Iterable[Tree], rows: Iterable[Tree], *below: Tree) -> Tree:
