@@ -1,13 +1,12 @@
 """The dependency pass beside networkx alone, and how diff grows. Run `python -m benchmarks.dependency`."""
 
-import gc
-import time
 from collections.abc import Callable
 from functools import partial
 
 import networkx as nx
 from msgspec.structs import replace
 
+from benchmarks.timing import timed
 from fxlens.model import Edge, Graph, Node, Ref, Value, ValueKind
 from planners import dependency
 from planners.diff import Side, compare
@@ -58,15 +57,10 @@ def whole_pass(graph: Graph) -> int:
 
 
 def seconds(work: Callable[[], int], expected: int, repeats: int = 2) -> float:
-    """The least CPU time. The result is checked, so that a wrong answer cannot be a fast one."""
-    times = []
-    for _ in range(repeats):
-        gc.collect()
-        start = time.process_time()
-        result = work()
-        times.append(time.process_time() - start)
-        assert result == expected, f"{result} instead of {expected}"
-    return min(times)
+    """The result is checked, so that a wrong answer cannot be a fast one."""
+    taken, result = timed(work, repeats)
+    assert result == expected, f"{result} instead of {expected}"
+    return taken
 
 
 def added_nodes(before: Graph, after: Graph) -> int:

@@ -3,20 +3,17 @@
 python -m benchmarks.lpmf_speed
 """
 
-import gc
 import random
-import time
 from collections.abc import Callable
-from typing import TypeVar
 
 from benchmarks.inductor_peer import InductorPeer
+from benchmarks.timing import timed
 from fxlens.model import Edge, Graph, Node, Value, ValueKind
 from fxlens.model.scheduler import BufferFacts
 from planners.memory.inductor import inductor_estimate
 from planners.ordering.constraints import edges_of
 from planners.ordering.heuristics import Heuristics
 
-_Result = TypeVar("_Result")
 _TOWER_HEIGHT = 4
 
 
@@ -33,17 +30,6 @@ def wide_graph(size: int) -> Graph:
         nodes.append(Node(f"op{at}", "SchedulerNode", reads=reads, outputs=[result]))
     inputs = [Value("arg0_1", ValueKind.TENSOR, "f32", (64, 64))]
     return Graph("towers", "scheduler", nodes, stage="post_fusion", inputs=inputs, outputs=[f"buf{size - 1}"])
-
-
-def timed(work: Callable[[], _Result], runs: int = 3) -> tuple[float, _Result]:
-    """The least CPU time of `runs`."""
-    seconds = []
-    for _ in range(runs):
-        gc.collect()
-        start = time.process_time()
-        result = work()
-        seconds.append(time.process_time() - start)
-    return min(seconds), result
 
 
 def our_lpmf(graph: Graph) -> list[int]:

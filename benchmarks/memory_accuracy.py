@@ -49,8 +49,6 @@ def percent(share: float) -> str:
 
 def main() -> None:
     found = list(rows())
-    if not found:
-        raise SystemExit("There are no captures yet. Run python -m benchmarks.zoo_captures first.")
     print(f"| model | graph | nodes | measured bytes | {' | '.join(COLUMNS)} |\n|---|---|{'--:|' * 6}")
     for row in found:
         errors = " | ".join(percent(row.error(column)) for column in COLUMNS)

@@ -11,12 +11,11 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 
 from benchmarks import zoo
+from benchmarks.dumps import printed, uploaded
 from benchmarks.memory_accuracy import percent
 from benchmarks.node_by_node import measured_curve
 from fxlens.capturing.live import bundle_of
 from fxlens.model import Graph
-from fxlens.readers import read_sources
-from fxlens.readers.source import Source
 from planners.memory import memory_profile
 
 MODELS = ("resnet", "mobilenet_v2", "densenet", "gpt_neox", "phi", "whisper")
@@ -24,9 +23,7 @@ COLUMNS = ("live graph", "text with strides", "text without")
 
 
 def readings(module: Any) -> list[Graph]:
-    texts = [module.print_readable(print_output=False, include_stride=strides) for strides in (True, False)]
-    printed = [read_sources([Source.from_text("graph.txt", text)]) for text in texts]
-    return [bundle.graphs[0] for bundle in (bundle_of(module), *printed)]
+    return [bundle_of(module).graphs[0], *(uploaded(printed(module, strides)) for strides in (True, False))]
 
 
 def runs(model: str) -> Iterator[tuple[str, list[Graph], list[list[int]]]]:

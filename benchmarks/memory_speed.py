@@ -8,7 +8,7 @@ import random
 from msgspec.structs import replace
 
 from benchmarks.inductor_peer import InductorPeer
-from benchmarks.lpmf_speed import timed
+from benchmarks.timing import timed
 from fxlens.model import Edge, Graph, Node, Ref, Value, ValueKind
 from fxlens.model.scheduler import BufferFacts
 from planners.memory import memory_profile

@@ -42,8 +42,6 @@ def main() -> None:
             *(_share(real.gain()), _proof(real)),
         )
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
-    if not results:
-        raise SystemExit("There are no captures yet. Run python -m benchmarks.zoo_captures first.")
 
     print("\n| under `--model inductor` | graphs | Inductor's best reproduced | no worse than it | proven optimal |")
     print("|---|--:|--:|--:|--:|")

@@ -20,7 +20,8 @@ import torch.nn.functional as F
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.debug import CommDebugMode
 
-from benchmarks.fake_mesh import fake_mesh, mesh_flag, printed, sharded, uploaded
+from benchmarks.dumps import printed, uploaded
+from benchmarks.fake_mesh import fake_mesh, mesh_flag, sharded
 from fxlens.placements import normalised
 from planners import sharding
 from planners.findings import Severity
@@ -169,8 +170,8 @@ def compare(seed: int, mesh: Any, tally: Tally) -> None:
         if isinstance(value, DTensor)
     }
     inputs = {name: "".join(words) for name, words in truth.items() if name.startswith("input_")}
-    recorded = sharding.check(uploaded(program.text(True), mesh=mesh_flag(mesh)).graphs[0])
-    derived = sharding.check(uploaded(program.text(False), mesh=mesh_flag(mesh), placements=inputs).graphs[0])
+    recorded = sharding.check(uploaded(program.text(True), mesh=mesh_flag(mesh)))
+    derived = sharding.check(uploaded(program.text(False), mesh=mesh_flag(mesh), placements=inputs))
     found = [f"false alarm: {f.message}" for f in recorded.findings + derived.findings if f.severity is Severity.ERROR]
     for mode, figures in (("recorded", recorded.figures), ("derived", derived.figures)):
         skipped = {name for entry in figures.unchecked for name in entry.nodes}

@@ -4,7 +4,6 @@ python -m benchmarks.sharding_speed
 """
 
 import operator
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,9 @@ from msgspec.structs import replace
 from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.distributed.tensor.debug import _clear_sharding_prop_cache
 
-from benchmarks.fake_mesh import fake_mesh, printed, sharded, uploaded
+from benchmarks.dumps import printed, uploaded
+from benchmarks.fake_mesh import fake_mesh, sharded
+from benchmarks.timing import timed
 from fxlens.collector import collector_paused
 from fxlens.model import Bundle
 from planners import sharding
@@ -22,11 +23,9 @@ from planners.sharding import oracle
 NODES = 10_000
 
 
-def _seconds(work: Callable[[], Any]) -> float:
+def _once(work: Callable[[], Any]) -> tuple[float, Any]:
     with collector_paused():
-        start = time.process_time()
-        work()
-        return time.process_time() - start
+        return timed(work, runs=1)
 
 
 def _blocks(mesh: Any) -> tuple[Any, list[Any]]:
@@ -62,16 +61,15 @@ def against_dtensor() -> str:
         for node, value in _propagated(graph, inputs).items():
             node.meta["example_value"] = value
         text = printed(graph).replace("'whole'", "[torch.distributed.tensor.placement_types.Replicate()]")
-        ours = uploaded(text, mesh="tp=4").graphs[0]
+        ours = uploaded(text, mesh="tp=4")
         result = sharding.check(ours)
         assert not result.findings and not result.not_checked and len(ours.nodes) >= NODES
         timings = []
         for _ in range(3):
             _clear_sharding_prop_cache()
             oracle.forget()
-            timings.append(
-                (_seconds(lambda: sharding.check(replace(ours))), _seconds(lambda: _propagated(graph, inputs)))
-            )
+            sides = (lambda: sharding.check(replace(ours)), lambda: _propagated(graph, inputs))
+            timings.append([_once(side)[0] for side in sides])
     own, theirs = map(min, zip(*timings, strict=True))
     job = f"check {len(ours.nodes):,} nodes, against eager DTensor"
     return f"| {job} | {own:.2f} s | {theirs:.2f} s | {own / theirs:.2f} | below 1 |"
@@ -89,7 +87,7 @@ def _rank_text() -> str:
 
 def against_fewer_ranks() -> str:
     """The ranks form a mesh of 8 columns. One node in ten is a collective, and nothing is wrong, so all is read."""
-    template = uploaded(_rank_text()).graphs[0]
+    template = uploaded(_rank_text())
 
     def seconds(ranks: int) -> float:
         graphs = []
@@ -100,9 +98,8 @@ def against_fewer_ranks() -> str:
                 for node in template.nodes
             ]
             graphs.append(replace(template, nodes=nodes, rank=rank))
-        results: list[Any] = []
-        elapsed = _seconds(lambda: results.append(sharding.check_bundle(Bundle(graphs), [])))
-        assert not results[0].findings and results[0].figures.stages[0].lanes[0].ranks == list(range(ranks))
+        elapsed, result = _once(lambda: sharding.check_bundle(Bundle(graphs), []))
+        assert not result.findings and result.figures.stages[0].lanes[0].ranks == list(range(ranks))
         return elapsed
 
     few, many = (min(seconds(ranks) for _ in range(2)) for ranks in (16, 64))

@@ -25,7 +25,9 @@ from torch.distributed.tensor.parallel import (
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from benchmarks.fake_mesh import dynamo_text, fake_mesh, mesh_flag, printed, sharded, uploaded
+from benchmarks.dumps import dynamo_text, printed, uploaded
+from benchmarks.fake_mesh import fake_mesh, mesh_flag, sharded
+from benchmarks.zoo import import_torchvision
 from fxlens.model import Graph
 from fxlens.placements import normalised
 from planners import sharding
@@ -125,8 +127,6 @@ def two_dimensional_decoder(mesh: Any) -> tuple[Any, ...]:
 
 
 def library_llama(mesh: Any) -> tuple[Any, ...]:
-    from benchmarks.zoo import import_torchvision
-
     import_torchvision()
     from transformers import LlamaConfig, LlamaModel
 
@@ -177,23 +177,20 @@ class Case(NamedTuple):
 
 
 def forward_and_backward(title: str, mesh: Any, model: Any, *inputs: Any) -> Iterator[Case]:
-    yield Case(f"{title}, forward", uploaded(dynamo_text(model, *inputs), mesh=mesh_flag(mesh)).graphs[0])
+    yield Case(f"{title}, forward", uploaded(dynamo_text(model, *inputs), mesh=mesh_flag(mesh)))
     loss = model(*inputs)
     with _Recorder() as recorder:
         loss.backward()
     recorder.graph.output(None)
-    yield Case(f"{title}, backward", uploaded(printed(recorder.graph), mesh=mesh_flag(mesh)).graphs[0])
+    yield Case(f"{title}, backward", uploaded(printed(recorder.graph), mesh=mesh_flag(mesh)))
 
 
-def healthy_cases(with_library: bool) -> list[Case]:
+def healthy_cases() -> list[Case]:
     with fake_mesh(tp=4) as mesh:
         cases = [*forward_and_backward("tensor parallel", mesh, *parallel_decoder(mesh, False))]
         cases += forward_and_backward("sequence parallel", mesh, *parallel_decoder(mesh, True))
-        cases += (
-            forward_and_backward("transformers' Llama, tensor parallel", mesh, *library_llama(mesh))
-            if with_library
-            else ()
-        )
+        if importlib.util.find_spec("transformers"):
+            cases += forward_and_backward("transformers' Llama, tensor parallel", mesh, *library_llama(mesh))
     with fake_mesh(dp=2, tp=4) as mesh:
         return [*cases, *forward_and_backward("dp=2, tp=4", mesh, *two_dimensional_decoder(mesh))]
 
@@ -226,7 +223,7 @@ def planted_faults(cases: list[Case], number: int) -> Iterator[tuple[str, list[l
 
 
 def main() -> int:
-    cases = healthy_cases(with_library=importlib.util.find_spec("transformers") is not None)
+    cases = healthy_cases()
     print("| graph | ops on DTensors | checked | errors | warnings |\n|---|---|---|---|---|")
     passed = True
     for title, graph in cases:

@@ -3,14 +3,13 @@
 python -m benchmarks.streams_speed
 """
 
-import time
 from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
 from torch.cuda._sanitizer import EventHandler
 
+from benchmarks.timing import timed
 from fxlens.model import Arg, Edge, Graph, Node, Ref, Value, ValueKind, references
 from planners import devices, streams, workspace
 
@@ -56,12 +55,6 @@ def sanitise(graph: Graph) -> None:
             assert not handler._handle_kernel_launch(node.stream, reads, {node.name}, set(), "add", defaultdict(list))
 
 
-def _seconds(work: Callable[[], None]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
 def main() -> None:
     print(
         "| Nodes | fxlens | torch.cuda._sanitizer | Ratio | Time a node, against the first row |\n|--:|--:|--:|--:|--:|"
@@ -69,7 +62,7 @@ def main() -> None:
     first = 0.0
     for size in (10_000, 30_000, 100_000):
         graph = pipeline(size)
-        ours, theirs = (min(_seconds(partial(work, graph)) for _ in range(3)) for work in (check, sanitise))
+        ours, theirs = (timed(partial(work, graph))[0] for work in (check, sanitise))
         first = first or ours / size
         print(f"| {size:,} | {ours:.2f} s | {theirs:.2f} s | {ours / theirs:.2f} | {ours / size / first:.2f} |")
 

@@ -26,9 +26,11 @@ from fxlens.model import Graph
 FOLDER = Path(__file__).parent / ".cache" / "zoo"
 
 
-def measured_graphs(folder: Path = FOLDER) -> Iterator[tuple[str, Graph, dict[str, Any]]]:
-    """The model's name, a post-fusion graph and its measurements, for all that the folder holds. It needs no torch."""
-    for file in sorted(folder.glob("*.json")):
+def measured_graphs() -> Iterator[tuple[str, Graph, dict[str, Any]]]:
+    """The model's name, a post-fusion graph and its measurements, for all that FOLDER holds. It needs no torch."""
+    if not (files := sorted(FOLDER.glob("*.json"))):
+        raise SystemExit("There are no captures yet. Run python -m benchmarks.zoo_captures first.")
+    for file in files:
         graphs = fxlens.load(file.with_suffix(".fxl")).graphs
         for facts in json.loads(file.read_text())["graphs"]:
             yield file.stem, graphs[facts["position"]], facts
@@ -65,10 +67,10 @@ class _Meter:
         load, call = GraphLowering.compile_to_module, CompiledFxGraph.__call__
 
         def reordering(nodes: Any, buffers: Any, fused: Any, inputs: Any, outputs: Any) -> Any:
-            baseline, freeable = memory.prepare_planning_info(nodes, buffers, fused, inputs, outputs)
+            _, freeable = memory.prepare_planning_info(nodes, buffers, fused, inputs, outputs)
             order = reorder(nodes, buffers, fused, inputs, outputs)
             estimate = memory.estimate_peak_memory(order, freeable, outputs)[0]
-            self.graphs.append({"nodes": len(order), "inductor_peak_bytes": estimate, "baseline_peak_bytes": baseline})
+            self.graphs.append({"nodes": len(order), "inductor_peak_bytes": estimate})
             return order
 
         def generating(scheduler: Any) -> Any:
