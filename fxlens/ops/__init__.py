@@ -49,6 +49,8 @@ def effects(node: Node, modules: Mapping[str, ModuleRecord] | None = None) -> Ef
         if not _drops(node, record):
             return Effects(_aliases(node, found))
         found = spellings.POINTWISE
+    if found.condition and node.outputs and node.outputs[0].stride is None:
+        found = _as_traced(node) or found
     if _is_inplace(node, record):
         found = spellings.IN_PLACE
     elif not found.writes and "out" in node.kwargs and (outs := tuple(references([node.kwargs["out"]]))):
@@ -88,6 +90,15 @@ def _signature(node: Node, record: ModuleRecord | None) -> Signature | None:
     if node.op == "call_method":
         return spellings.of_method(node.target)
     return spellings.of_module(record.type) if record else None
+
+
+def _as_traced(node: Node) -> Signature | None:
+    """What became of an op that copies only sometimes, where the way that PyTorch records it tells."""
+    if node.target == "aten.contiguous.default":
+        return spellings.FRESH  # `Tensor.contiguous` reaches the dispatcher only if it has to copy.
+    if node.target == "aten.reshape.default" and node.name.startswith("view"):
+        return spellings.VIEW  # Inductor turns each view into a reshape, and leaves it its name.
+    return None
 
 
 def _at(node: Node, place: Place) -> Arg:

@@ -110,7 +110,7 @@ def of_method(name: str) -> Signature | None:
     return _METHODS.get(name) or signature(f"aten.{name}")
 
 
-def of_attribute(name: object) -> Signature | None:
+def of_attribute(name: str) -> Signature | None:
     """That of `getattr(x, name)`."""
     return VIEW if name in _VIEW_ATTRIBUTES else NO_TENSOR if name in _PLAIN_ATTRIBUTES else None
 

@@ -112,7 +112,8 @@ def _may_share(graph: Graph, known: list[Effects | None], ties: list[Tie]) -> di
 
     for node, found, tie in zip(graph.nodes, known, ties, strict=True):
         # A collective still reads its inputs until its result has been waited for.
-        if found is None or tie is Tie.COLLECTIVE:
+        # A `contiguous` that copied when it was traced returns its input when that comes in another layout.
+        if found is None or tie is Tie.COLLECTIVE or node.target == "aten.contiguous.default":
             shared = [edge.value for edge in node.reads]
         else:
             shared = [name for name in found.aliases if name]

@@ -3,8 +3,10 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from torch._inductor.fx_passes.post_grad import view_to_reshape
 from torch._prims.rng_prims import run_and_save_rng_state
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.node_by_node import measured_curve
 from fxlens.capturing.live import bundle_of
@@ -68,6 +70,31 @@ def test_every_reading_of_a_graph_gives_the_measured_curve(function, level):
     for graph in (bundle_of(module).graphs[0], printed(module, strides=True), printed(module, strides=False)):
         profile = memory_profile(graph)
         assert (profile.curve, profile.unknown_sizes, profile.resident_bytes) == (measured, 0, x.nbytes + constants)
+
+
+def test_without_strides_an_exported_contiguous_is_a_copy():
+    class Biased(torch.nn.Module):
+        def forward(self, x, bias):
+            mask = torch.where(x[:, :1, :, :1].expand(2, 1, 8, 8) > 0, bias.permute(2, 0, 1)[None], -1.0)
+            scores = F.scaled_dot_product_attention(*[x.transpose(1, 2).contiguous().transpose(1, 2)] * 3, mask)
+            return scores.transpose(1, 2).contiguous(), mask.contiguous(), x.sin().contiguous()
+
+    inputs = torch.randn(2, 4, 8, 16), torch.randn(8, 8, 4)
+    with sdpa_kernel(SDPBackend.MATH):  # Unlike the fused kernels, it does not lay its result out like the query.
+        module = torch.export.export(Biased(), inputs).graph_module
+        assert memory_profile(printed(module, strides=False)).curve == measured_curve(module, inputs)
+
+
+def test_without_strides_a_view_that_inductor_renamed_is_still_one():
+    def function(x):
+        query = x.view(1, 16, 2, 16).transpose(1, 2)
+        return F.scaled_dot_product_attention(query, query, query).transpose(1, 2).view(16, 32).sin()
+
+    x = torch.randn(16, 32)
+    module = make_fx(function, tracing_mode="fake")(x)
+    view_to_reshape(module)
+    module.recompile()
+    assert memory_profile(printed(module, strides=False)).curve == measured_curve(module, [x])
 
 
 def test_a_backward_graph_frees_all_inputs_but_its_primals():
