@@ -103,7 +103,7 @@ def _unannotated_part(graph: Graph, node: Node, name: str, value: Value, found: 
     if all(sibling.shape is None for sibling in siblings.values()):
         return value
     source = graph.index.values.get(node.reads[0].value) if node.reads else None
-    return unread_result(node, item, siblings, source.dtype if source else None) or value
+    return unread_result(node, item, siblings, source) or value
 
 
 def _add_module_tensors(graph: Graph, ledger: Ledger) -> None:

@@ -16,8 +16,8 @@ _WITH_STATISTICS = {"native_layer_norm", "native_group_norm", "native_batch_norm
 _NOTHING = Value("", ValueKind.OTHER)
 
 
-def unread_result(node: Node, item: int, siblings: Mapping[int, Value], dtype: str | None = None) -> Value | None:
-    """The type of result number `item`, from those of the others and the first input's `dtype`.
+def unread_result(node: Node, item: int, siblings: Mapping[int, Value], source: Value | None) -> Value | None:
+    """The type of result number `item`, from those of the others and that of the first input, `source`.
 
     It is of kind OTHER if it takes next to nothing.
     """
@@ -28,8 +28,8 @@ def unread_result(node: Node, item: int, siblings: Mapping[int, Value], dtype: s
     other = known.get(1 - item)
     if other and op in _ALIKE:
         return _like(other, other.dtype)
-    if other and op in _WITH_INDICES and (item == 1 or dtype):
-        return _like(other, "i64" if item == 1 else dtype)
+    if other and op in _WITH_INDICES:
+        return _like(other, "i64" if item == 1 else source.dtype if source else None)
     if other and item == 1 and op in _WITH_ONE_BYTE_EACH:
         return _like(other, _WITH_ONE_BYTE_EACH[op])
     if op in _WITH_STATISTICS and (other := known.get(3 - item)):

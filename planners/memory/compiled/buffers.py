@@ -118,7 +118,7 @@ def _add_results(graph: Graph, plan: BufferPlan, ledger: Ledger, at: int, whole:
     """A kernel allocates all of its results at once, and its tuple holds them until the last is taken out."""
     picked = [graph.nodes[taker].outputs[0] for taker in takers if is_pick(graph.nodes[taker])]
     names = [name for part in picked for name in plan.results.get(part.name, [part.name]) if name in plan.buffers]
-    for item, part in _unread(graph.nodes[at], whole, picked):
+    for item, part in _unread(graph, graph.nodes[at], whole, picked):
         names.append(name := f"{whole.name}[{item}]")
         plan.buffers[name] = Buffer(part, ledger.sizer.of(part), at, [])
     for name in names:
@@ -129,7 +129,7 @@ def _add_results(graph: Graph, plan: BufferPlan, ledger: Ledger, at: int, whole:
     plan.results[whole.name] = names
 
 
-def _unread(kernel: Node, whole: Value, picked: list[Value]) -> list[tuple[int, Value]]:
+def _unread(graph: Graph, kernel: Node, whole: Value, picked: list[Value]) -> list[tuple[int, Value]]:
     if whole.items:
         left = [(part.dtype, part.shape) for part in picked]
         unread = []
@@ -143,7 +143,8 @@ def _unread(kernel: Node, whole: Value, picked: list[Value]) -> list[tuple[int, 
     if known is None or len(picked) != 1 or known.results[:2] != "TT":
         return []
     item = 0 if picked[0].dtype == "i64" else 1
-    other = unread_result(kernel, item, {1 - item: picked[0]})
+    source = graph.index.values.get(kernel.reads[0].value) if kernel.reads else None
+    other = unread_result(kernel, item, {1 - item: picked[0]}, source)
     return [(item, other)] if other and other.kind is ValueKind.TENSOR else []
 
 

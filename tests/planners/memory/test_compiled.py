@@ -1,6 +1,7 @@
 import pickle
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from planners.memory.compiled.headroom import Headroom
 from planners.memory.difference import differences
 from planners.memory.timeline import Part, Timeline
 from tests.planners.memory.compiled_cases import DATA, MEASURED, graphs_of
+from tests.planners.ordering.inductor_truth import schedule
 
 
 @pytest.mark.parametrize(("case", "index"), MEASURED)
@@ -45,6 +47,13 @@ def test_a_backward_dump_alone_is_a_floor():
     profile = memory_profile(graph)
     assert profile.unknown_sizes > 0
     assert "floor" in profile.notes[0]
+
+
+@pytest.mark.parametrize("read", [0, 1])
+def test_a_kernel_allocates_both_results_whichever_of_them_is_read(read):
+    x = torch.randn(16, 32)
+    (scheduled,) = schedule(lambda x: x.topk(4)[read] + 1, x)
+    assert memory_profile(scheduled.graph()).curve[0] == sum(result.nbytes for result in x.topk(4))
 
 
 def test_another_graphs_wrapper_is_not_replayed():
