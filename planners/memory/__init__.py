@@ -5,11 +5,11 @@ from planners.findings import NotChecked, PassResult
 from planners.memory.model import memory_profile, profile_or_reason, reordered
 from planners.memory.training import mark_saved
 
-__all__ = ["check", "check_bundle", "memory_profile", "reordered"]
+__all__ = ["check", "check_bundle", "memory_profile", "reordered", "with_propagated_placements"]
 
 
 def check(graph: Graph) -> PassResult:
-    profile, reason = profile_or_reason(_with_propagated_placements(graph))
+    profile, reason = profile_or_reason(with_propagated_placements(graph))
     return PassResult(figures=profile) if profile else PassResult(not_checked=[NotChecked("memory", reason)])
 
 
@@ -18,7 +18,7 @@ def check_bundle(bundle: Bundle, results: list[PassResult]) -> PassResult:
     return PassResult()
 
 
-def _with_propagated_placements(graph: Graph) -> Graph:
+def with_propagated_placements(graph: Graph) -> Graph:
     """Where only the inputs have placements, the others follow from them."""
     values = [value for node in graph.nodes for value in node.outputs] if graph.kind == "fx" else []
     if not any(value.placements for value in values) or all(value.placements or not value.shape for value in values):

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from msgspec.structs import replace
 
 from fxlens.model import Graph
-from planners.memory import memory_profile, reordered
+from planners.memory import memory_profile, reordered, with_propagated_placements
 from planners.memory.inductor import inductor_estimate, order_after_fusion, post_order
 from planners.memory.model import profile_or_reason
 from planners.memory.profile import Block, MemoryProfile
@@ -29,6 +29,7 @@ def plan(graph: Graph, model: Model, seconds: float) -> Iterator[Progress | Orde
     if model == "inductor" and graph.kind != "scheduler":
         yield Ordering(model, "Inductor's estimate exists only for scheduler graphs.")
         return
+    graph = with_propagated_placements(graph)
     edges = edges_of(graph)
     start = nearest_valid(edges, range(len(edges)))
     profile, reason = profile_or_reason(graph)

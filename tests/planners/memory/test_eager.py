@@ -13,6 +13,7 @@ from fxlens.capturing.live import bundle_of
 from fxlens.model import Bundle
 from fxlens.placements import with_sharding
 from planners.memory import check, memory_profile
+from planners.ordering import best_order
 from planners.strides import viewed
 from tests.planners.memory.traced import dynamo_graph, printed
 
@@ -145,6 +146,7 @@ def test_with_placements_bytes_are_those_of_the_largest_shard():
     (sharded,) = with_sharding(Bundle([graph]), "dp=4", {graph.nodes[0].name: "S(0)"}).graphs
     profile = check(sharded).figures
     assert profile.peak_bytes == profile.resident_bytes == x.chunk(4)[0].nbytes
+    assert best_order(sharded).before() == profile.peak_bytes
 
 
 @given(st.data())
