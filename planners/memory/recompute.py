@@ -1,6 +1,5 @@
 """What it saves to drop a tensor while it is idle, and to compute it again for its next user."""
 
-import re
 from bisect import bisect_left
 from itertools import pairwise
 
@@ -8,10 +7,10 @@ from msgspec import Struct
 
 from planners.memory.profile import Block
 from planners.memory.timeline import Part, Timeline
+from planners.ordering.side_effects import may_be_random
 from planners.storages import storages
 from planners.streams.walk import ordering_of
 
-_RANDOM = re.compile(r"rand|dropout|bernoulli|normal\b|uniform|multinomial|poisson|exponential|seed")
 _TRIED = 60
 """The tensors with the largest gain at the peak are tried in full."""
 
@@ -88,9 +87,9 @@ class Recomputer:
         at, value = timeline.origin(block)
         if at is None or value is None or (node := timeline.node(at)).op == "placeholder":
             return f"{block.name} is not computed in this graph."
-        if block.category == "communication" or _RANDOM.search(node.target):
-            return f"{node.name} communicates or draws random numbers, so it cannot simply run again."
         part = timeline.part_at(at)
+        if block.category == "communication" or may_be_random(part.graph, node):
+            return f"{node.name} communicates or may draw random numbers, so it cannot simply run again."
         if any(self._last_write.get((part, name), -1) >= at for name in (block.name, *self._read_by(part, at))):
             return f"{block.name}, or something that it is computed from, is later overwritten."
         if (ordering := ordering_of(part.graph)) and block.name in ordering.held_until:

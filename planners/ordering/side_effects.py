@@ -5,6 +5,7 @@ from enum import Flag, auto
 
 from fxlens.model import Graph, Node, ValueKind
 from fxlens.ops import op_name
+from fxlens.ops.declared import op_key
 
 
 class Tie(Flag):
@@ -53,10 +54,17 @@ def is_asynchronous(graph: Graph) -> bool:
     )
 
 
+def may_be_random(graph: Graph, node: Node) -> bool:
+    if node.op == "call_module" and (record := graph.modules.get(node.target)):
+        return bool(_RANDOM_MODULE.search(record.type))
+    name = op_key(node.target).rpartition(".")[2]
+    return bool(_RANDOM.search(name) or (_ATTENTION.search(name) and _has_dropout(node)))
+
+
 def fx_ties(graph: Graph, at: int, is_known: bool, asynchronous: bool) -> Tie:
     node = graph.nodes[at]
     if node.op == "call_module" and is_known:
-        return Tie.RANDOM if _RANDOM_MODULE.search(graph.modules[node.target].type) else Tie.NONE
+        return Tie.RANDOM if may_be_random(graph, node) else Tie.NONE
     name = op_name(node)
     if _BARRIER.search(node.target) or (asynchronous and _WAITS_FOR_DEVICE.match(name)):
         return Tie.BARRIER
@@ -64,7 +72,7 @@ def fx_ties(graph: Graph, at: int, is_known: bool, asynchronous: bool) -> Tie:
         return UNKNOWN_OP if _gives_tensors(graph, at) else Tie.BARRIER
     if _COLLECTIVE.search(node.target) or name == "wait":
         return Tie.COLLECTIVE
-    if _RANDOM.search(name) or (_ATTENTION.search(name) and _has_dropout(node)):
+    if may_be_random(graph, node):
         return Tie.RANDOM
     return Tie.VISIBLE if _VISIBLE.search(name) else Tie.NONE
 

@@ -1,12 +1,13 @@
 """Each change is also made to the real program, which is then measured."""
 
+import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from benchmarks.node_by_node import measured_curve
 from fxlens.settings import with_dims
 from planners.memory import memory_profile, reordered, what_if
-from planners.memory.recompute import Recomputer
+from planners.memory.recompute import Recomputation, Recomputer
 from planners.memory.timeline import Timeline
 from tests.planners.memory.traced import printed
 
@@ -90,14 +91,32 @@ def test_recomputing_keeps_the_producers_inputs_alive():
     assert [block.name for block in planner.plan(blocks["sin"]).prolonged] == ["repeat"]
 
 
-def test_random_and_overwritten_tensors_are_not_recomputed():
+@pytest.mark.parametrize(
+    "producer",
+    [
+        torch.rand_like,
+        torch._standard_gamma,
+        lambda x: torch.binomial(x, x),
+        lambda x: torch.ops.aten.native_dropout_backward(x, x > 0.5, 2.0),
+    ],
+)
+def test_a_tensor_is_offered_unless_it_draws_random_numbers(producer):
+    state = torch.get_rng_state()
+    producer(X.abs())
+    draws = not torch.equal(state, torch.get_rng_state())
+
+    planner, blocks = recomputer(lambda x: producer(x) * x.repeat(8, 1).sin().sum())
+    idle = max((block for block in blocks.values() if block.first < blocks["repeat"].first), key=lambda b: b.first)
+    assert isinstance(planner.plan(idle), Recomputation) != draws
+
+
+def test_an_overwritten_tensor_is_not_recomputed():
     def function(x):
-        noise, changed = torch.rand_like(x), x.sin()
+        changed = x.sin()
         changed.add_(1)
-        return x.repeat(8, 1).sin().sum() * noise * changed
+        return x.repeat(8, 1).sin().sum() * changed
 
     planner, blocks = recomputer(function)
-    assert "random" in planner.plan(blocks["rand_like"])
     assert "overwritten" in planner.plan(blocks["sin"])
 
 
