@@ -90,12 +90,11 @@ def _around_writes(graph: Graph, order: Order, known: list[Effects | None], ties
 
 
 def _written(graph: Graph, node: Node, found: Effects | None, tie: Tie) -> list[str]:
-    name = op_name(node)
-    if found is None or (tie is Tie.COLLECTIVE and name.startswith("wait")):
+    if found is None or (tie is Tie.COLLECTIVE and "wait" in node.target):
         return [edge.value for edge in node.reads]
     if node.op == "call_module":  # Two calls of one module may both update its buffers.
         return [*found.writes, f"self.{node.target}"] if "Norm" in graph.modules[node.target].type else [*found.writes]
-    if name.endswith(("batch_norm", "instance_norm")):  # Their schemas do not mark the running statistics.
+    if op_name(node).endswith(("batch_norm", "instance_norm")):  # Their schemas do not mark the running statistics.
         return [edge.value for edge in node.reads[1:]]
     return list(found.writes)
 

@@ -84,6 +84,17 @@ def test_collectives_keep_their_order_and_their_input_until_the_wait():
     assert ("x", "y") not in pairs
 
 
+def test_what_a_collective_writes_in_place_is_read_only_after_the_wait():
+    pairs = must_precede(
+        "fx",
+        call("x", "aten.ones.default"),
+        call("reduce", "_c10d_functional.all_reduce_.default", "x"),
+        call("wait", "_c10d_functional.wait_tensor.default", "reduce"),
+        call("read", "aten.sin.default", "x"),
+    )
+    assert ("wait", "read") in pairs
+
+
 @pytest.mark.parametrize(
     "target", ["streams.wait_event", "torch.cuda.synchronize", "torch._C._set_grad_enabled", "mylib.log.default"]
 )
