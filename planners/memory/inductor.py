@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -12,10 +11,10 @@ from msgspec import Struct
 from fxlens.model import Edge, EdgeKind, Graph, Node, Value
 from fxlens.model.scheduler import first_names
 from fxlens.sizes import ITEM_BYTES, evaluate, value_bytes
+from planners.memory.fusion_order import OPERATION, order_after_fusion
 from planners.memory.profile import Block
 
 _NEVER_FREED = ("primals_", "arg", "tangents", "fwd_rng_state", "bwd_rng_state")
-_OPERATION = re.compile(r"op(\d{1,18})")
 
 
 class Charge(Struct, gc=False):
@@ -123,7 +122,7 @@ def _curve(charges: list[Charge], steps: int) -> list[int]:
 
 def _freeable_inputs(graph: Graph) -> list[Value]:
     """Inductor tells saved activations from parameters by name alone."""
-    numbered = _OPERATION.search(graph.nodes[0].name) if graph.nodes else None
+    numbered = OPERATION.search(graph.nodes[0].name) if graph.nodes else None
     subgraph_prefix = numbered.string[: numbered.start()] if numbered else ""
     return [
         value
@@ -204,30 +203,3 @@ class _Sizes:
     @cached_property
     def _rank_after_fusion(self) -> dict[int, int]:
         return {at: rank for rank, at in enumerate(order_after_fusion(self._graph))}
-
-
-def order_after_fusion(graph: Graph) -> list[int]:
-    """The order in which fusion leaves the nodes: by their lowest number, each preceded by what it still needs."""
-    producer = graph.index.producer
-    lowest = [min(map(int, _OPERATION.findall(node.name)), default=at) for at, node in enumerate(graph.nodes)]
-    needs = [
-        [producer[name] for name in sorted(edge.value for edge in node.reads if not edge.met) if name in producer]
-        for node in graph.nodes
-    ]
-    return post_order(sorted(range(len(lowest)), key=lowest.__getitem__), needs)
-
-
-def post_order(starts: list[int], needs: list[list[int]]) -> list[int]:
-    """Depth first from each start in turn: a node comes once all that it needs has come."""
-    order = []
-    seen = [False] * len(needs)
-    stack = [(-1, iter(starts))]
-    while stack:
-        for node in stack[-1][1]:
-            if not seen[node]:
-                seen[node] = True
-                stack.append((node, iter(needs[node])))
-                break
-        else:
-            order.append(stack.pop()[0])
-    return order[:-1]

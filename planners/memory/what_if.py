@@ -9,6 +9,7 @@ from fxlens.model import Graph, Node, Value
 from fxlens.settings import with_dims
 from fxlens.sizes import ITEM_BYTES, symbols
 from planners.memory.model import memory_profile, runs_ahead
+from planners.ordering.constraints import constraints
 
 
 def size_symbols(graph: Graph) -> list[str]:
@@ -58,8 +59,6 @@ def with_dtype(graph: Graph, old: str, new: str, module: str = "") -> Graph:
 
 def needs_of(graph: Graph) -> list[list[int]] | None:
     """What each node must follow, for its inputs and for side effects. None if the recorded order is not valid."""
-    from planners.ordering.constraints import constraints
-
     return None if runs_ahead(graph) else constraints(graph, list(range(len(graph.nodes))))
 
 

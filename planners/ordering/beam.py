@@ -8,7 +8,8 @@ from collections.abc import Generator
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from planners.ordering.problem import Order, Problem
+from planners.ordering.orders import Order
+from planners.ordering.problem import Problem
 
 
 class _State(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fxlens.model import Graph, Node
 from fxlens.ops import Effects, effects, op_name
-from planners.ordering.problem import Order
+from planners.ordering.orders import Order
 from planners.ordering.side_effects import SEQUENCES, Tie, fx_ties, is_asynchronous, scheduler_ties
 
 _Pair = tuple[int, int]

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from ortools.graph.python.max_flow import SimpleMaxFlow
 
-from planners.ordering.problem import Integers, Order, Problem, integers
+from planners.ordering.orders import Order
+from planners.ordering.problem import Integers, Problem, integers
 
 
 class Cut(NamedTuple):

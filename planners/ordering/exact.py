@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 from ortools.sat.python import cp_model
 
-from planners.ordering.problem import Order, Problem, positions_in, reachable
+from planners.ordering.orders import Order, reachable, steps_in
+from planners.ordering.problem import Problem
 
 
 class Verdict(NamedTuple):
@@ -62,7 +63,7 @@ def solve(
     """`order` guides the search, and orders the nodes that fall between two watched ones."""
     model = cp_model.CpModel()
     peak = model.new_int_var(bound, to_beat - 1, "peak")
-    step = positions_in(order).tolist()
+    step = steps_in(order)
     prefixes = []
     for node in sorted(watched, key=step.__getitem__):
         if time.monotonic() > deadline:

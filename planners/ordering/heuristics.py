@@ -9,9 +9,9 @@ from functools import cached_property
 
 from fxlens.model import Graph
 from fxlens.model.scheduler import first_names
-from planners.memory.inductor import Charge, post_order
+from planners.memory.inductor import Charge
 from planners.memory.profile import Block
-from planners.ordering.problem import Order, positions_in, reverse
+from planners.ordering.orders import Order, post_order, reverse, steps_in
 
 _NO_NODE = (float("inf"), -1)
 
@@ -110,7 +110,7 @@ class Heuristics:
             for user in charge.users:
                 traffic[user] += charge.freed
         starts = sorted(self.baseline, key=traffic.__getitem__)
-        turn = positions_in(starts).tolist()
+        turn = steps_in(starts)
         return post_order(starts, [sorted(needed, key=turn.__getitem__) for needed in self.direct or self.before])
 
     @cached_property
@@ -123,8 +123,7 @@ class Heuristics:
 
     @cached_property
     def _rank(self) -> list[int]:
-        rank: list[int] = positions_in(self.baseline).tolist()
-        return rank
+        return steps_in(self.baseline)
 
     @cached_property
     def _after(self) -> list[list[int]]:

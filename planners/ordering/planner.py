@@ -7,14 +7,16 @@ from msgspec.structs import replace
 
 from fxlens.model import Graph
 from planners.memory import memory_profile, reordered, with_propagated_placements
-from planners.memory.inductor import inductor_estimate, order_after_fusion, post_order
+from planners.memory.fusion_order import order_after_fusion
+from planners.memory.inductor import inductor_estimate
 from planners.memory.model import profile_or_reason
 from planners.memory.profile import Block, MemoryProfile
 from planners.ordering.compiled import compiled_problem
 from planners.ordering.constraints import constraints, edges_of
 from planners.ordering.heuristics import Heuristics
+from planners.ordering.orders import Order, nearest_valid, post_order, respects
 from planners.ordering.polish import polish
-from planners.ordering.problem import Order, Problem, nearest_valid, respects
+from planners.ordering.problem import Problem
 from planners.ordering.result import OURS, RECORDED, Method, Model, Ordering, Progress
 from planners.ordering.search import Search
 

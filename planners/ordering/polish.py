@@ -3,9 +3,8 @@
 import random
 from collections.abc import Callable, Iterator
 
-from planners.memory.inductor import post_order
 from planners.memory.profile import MemoryProfile
-from planners.ordering.problem import Order, nearest_valid, positions_in
+from planners.ordering.orders import Order, nearest_valid, post_order, steps_in
 
 _MOST_FAILURES = 200
 
@@ -50,5 +49,5 @@ def _move(before: list[list[int]], order: Order, profile: MemoryProfile, chance:
     wanted.insert(max(target, 0), wanted.pop(source))
     if target > source:  # What needs the node follows it.
         return nearest_valid(before, wanted) or order
-    step = positions_in(order).tolist()
+    step = steps_in(order)
     return post_order(wanted, [sorted(needed, key=step.__getitem__) for needed in before])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
@@ -12,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from planners.memory.profile import Block
+from planners.ordering.orders import reverse
 
-Order = list[int]
 Integers = NDArray[np.int64]
 
 
@@ -62,7 +61,9 @@ class Problem:
         during, stays, sizes, users, starts = self._arrays
         change = stays[steps]
         if len(sizes):
-            np.subtract.at(change, np.maximum.reduceat(positions_in(steps)[users], starts), sizes)
+            step_of = np.empty_like(steps)
+            step_of[steps] = np.arange(len(steps))
+            np.subtract.at(change, np.maximum.reduceat(step_of[users], starts), sizes)
         alive_before: Integers = self.at_start + np.cumsum(change) - change
         return alive_before + during[steps]
 
@@ -83,51 +84,3 @@ class Problem:
 
 def integers(numbers: Iterable[int]) -> Integers:
     return np.fromiter(numbers, dtype=np.int64)
-
-
-def positions_in(order: Sequence[int] | Integers) -> Integers:
-    positions = np.empty(len(order), dtype=np.int64)
-    positions[order] = np.arange(len(order))
-    return positions
-
-
-def respects(order: Order, before: list[list[int]]) -> bool:
-    step = positions_in(order).tolist()
-    return all(step[needed] < step[node] for node in order for needed in before[node])
-
-
-def reverse(edges: list[list[int]]) -> list[list[int]]:
-    turned: list[list[int]] = [[] for _ in edges]
-    for node, ends in enumerate(edges):
-        for end in ends:
-            turned[end].append(node)
-    return turned
-
-
-def reachable(start: int, edges: list[list[int]]) -> set[int]:
-    """Without `start` itself."""
-    found: set[int] = set()
-    stack = [start]
-    while stack:
-        for node in edges[stack.pop()]:
-            if node not in found:
-                found.add(node)
-                stack.append(node)
-    return found
-
-
-def nearest_valid(before: list[list[int]], wanted: Sequence[int]) -> Order | None:
-    """Kahn's algorithm, taking the ready node that comes first in `wanted`. None if there is a cycle."""
-    rank = positions_in(wanted).tolist()
-    after = reverse(before)
-    waiting = [len(needed) for needed in before]
-    ready = [at for at, node in enumerate(wanted) if not waiting[node]]
-    order = []
-    while ready:
-        node = wanted[heapq.heappop(ready)]
-        order.append(node)
-        for user in after[node]:
-            waiting[user] -= 1
-            if not waiting[user]:
-                heapq.heappush(ready, rank[user])
-    return order if len(order) == len(before) else None

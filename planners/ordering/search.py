@@ -9,7 +9,8 @@ import numpy as np
 
 from planners.ordering.beam import Stretch
 from planners.ordering.cuts import Cuts, simple_bound
-from planners.ordering.problem import Order, Problem
+from planners.ordering.orders import Order
+from planners.ordering.problem import Problem
 
 _LONGEST_REACH = 2048
 _WIDEST_BEAM = 4096

@@ -10,7 +10,7 @@ from fxlens.capturing.live import bundle_of
 from fxlens.model import Edge, Graph, Node, Ref, Value, ValueKind
 from planners.ordering.constraints import constraints
 from planners.ordering.export import export_order
-from planners.ordering.problem import nearest_valid, reachable
+from planners.ordering.orders import nearest_valid, reachable
 from tests.planners.ordering.random_graphs import tensor
 
 

@@ -10,7 +10,8 @@ from planners.memory.inductor import inductor_estimate
 from planners.ordering import best_order, exact, search_orders
 from planners.ordering.constraints import edges_of
 from planners.ordering.cuts import Cuts, simple_bound
-from planners.ordering.problem import Problem, respects
+from planners.ordering.orders import respects
+from planners.ordering.problem import Problem
 from planners.ordering.result import Ordering, Progress
 from tests.planners.ordering.random_graphs import every_order, random_graph
 
