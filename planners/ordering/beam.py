@@ -35,6 +35,7 @@ class Stretch:
         self._needs = [sum(1 << local[needed] for needed in problem.before[node] if needed in local) for node in nodes]
         self._after = [[local[user] for user in problem.after[node] if user in local] for node in nodes]
         self._shares: list[list[tuple[int, int]]] = [[] for _ in nodes]
+        """For each node, the users and the size of every storage that it shares with others in the stretch."""
         for at in {at for node in nodes for at in problem.uses[node]}:
             size, _, users = problem.lifetimes[at]
             inside = [local[user] for user in users if user in local]

@@ -63,42 +63,47 @@ class _Planner:
         self._estimate = inductor_estimate(graph) if graph.kind == "scheduler" else None
         self._has_real = profile.basis != "inductor"
         self._model: Model = model if self._has_real else "inductor"
+        self._is_relaxed = self._model == "real" and self._estimate is not None
+        """The search cannot score generated code exactly, and works on a problem that needs no more memory."""
         self._scored = {tuple(self._recorded): self._curves(profile)}
 
     def run(self) -> Iterator[Progress | Ordering]:
         problem = self._problem()
-        is_relaxed = self._model == "real" and self._estimate is not None
         is_huge = problem.size > _MOST_NODES_TO_SIMULATE
-        methods = [self._method(RECORDED, self._recorded)]
-        for name, order in self._heuristic_orders().items():
-            yield from self._report("Scoring the known orders", self._peak(self._recorded), 0)
-            if not is_huge or tuple(order) in self._scored:
-                methods.append(self._method(name, order))
-            elif not is_relaxed:
-                curves = {self._model: problem.curve(order).tolist()}
-                methods.append(Method(name, order, curves, respects(order, self._before)))
+        methods = yield from self._known_methods(problem, is_huge)
         allowed = [self._start, *(method.order for method in methods if method.allowed)]
         starts = [list(order) for order in dict.fromkeys(map(tuple, allowed))]
         best = self._start if is_huge else min(starts, key=self._peak)
         lowest = self._peak(best)
 
-        deadline = self._started + self._seconds / (2 if is_relaxed else 1)
+        deadline = self._started + self._seconds / (2 if self._is_relaxed else 1)
         search = Search(problem, [post_order(order, problem.before) for order in starts], deadline)
         for activity in search.run():
-            yield from self._report(activity, lowest if is_relaxed else search.peak, search.bound)
+            yield from self._report(activity, lowest if self._is_relaxed else search.peak, search.bound)
         best = min(best, [node for node in search.order if node < len(self._recorded)], key=self._peak)
-        if is_relaxed:
+        if self._is_relaxed:
             best = yield from self._polished(best, search.bound)
         yield self._result(best, [*methods, self._method(OURS, best)], search)
 
+    def _known_methods(self, problem: Problem, is_huge: bool) -> Generator[Progress, None, list[Method]]:
+        methods = [self._method(RECORDED, self._recorded)]
+        for name, order in self._heuristic_orders().items():
+            yield from self._report("Scoring the known orders", self._peak(self._recorded), 0)
+            if not is_huge or tuple(order) in self._scored:
+                methods.append(self._method(name, order))
+            elif not self._is_relaxed:
+                curves = {self._model: problem.curve(order).tolist()}
+                methods.append(Method(name, order, curves, respects(order, self._before)))
+        return methods
+
     def _polished(self, order: Order, bound: int) -> Generator[Progress, None, Order]:
-        """The search saw a relaxation. This goes on with the full prediction."""
+        """Goes on from the relaxed search with the full prediction."""
         polished, lowest = order, self._peak(order)
         tries = polish(self._before, order, self._predict)
         while lowest > bound and time.monotonic() < self._started + self._seconds and (tried := next(tries, None)):
             polished, lowest = tried[0], min(lowest, tried[1])
             yield from self._report("Trying moves around the peak", lowest, bound)
-        return self._beyond_doubt(min(order, polished, key=self._peak))
+        return self._if_truly_lower(min(order, polished, key=self._peak))
 
     def _heuristic_orders(self) -> dict[str, Order]:
         graph, baseline = self._graph, self._start
@@ -149,7 +154,7 @@ class _Planner:
     def _method(self, name: str, order: Order) -> Method:
         return Method(name, order, self._score(order), respects(order, self._before))
 
-    def _beyond_doubt(self, order: Order) -> Order:
+    def _if_truly_lower(self, order: Order) -> Order:
         """Where the prediction for the recorded order is below what its code needs, that error is no gain."""
         unchanged = self._predict(self._start) if self._profile.basis == "wrapper" and order != self._start else None
         return self._start if unchanged and self._peak(order) >= unchanged.peak_bytes else order

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Generator, Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -32,27 +33,31 @@ class Search:
 
     def run(self) -> Iterator[str]:
         """Yields what it is doing, often."""
-        if not self._is_over():
-            self._cuts = Cuts(self.problem)
-            for _ in self._phases():
-                if self._is_over():
-                    return
-                yield self._activity
+        if self._is_over():
+            return
+        for _ in self._phases():
+            if self._is_over():
+                return
+            yield self._activity
+
+    @cached_property
+    def _cuts(self) -> Cuts:
+        return Cuts(self.problem)
 
     def _is_over(self) -> bool:
         return self.bound >= self.peak or time.monotonic() > self._deadline
 
-    def _share(self, share: float) -> float:
-        """When a phase must end, so that none of them can starve the others."""
+    def _after_share(self, share: float) -> float:
+        """When that share of the time left has passed. Each phase gets one, so that none can starve the others."""
         now = time.monotonic()
         return now + (self._deadline - now) * share
 
     def _phases(self) -> Iterator[None]:
-        until = self._share(0.25)
+        until = self._after_share(0.25)
         for start in self._starts:
             yield from self._descend(start, 2, until)
-        yield from self._raise_bound(self._share(0.2))
-        yield from self._descend(self.order, 16, self._share(0.15))
+        yield from self._raise_bound(self._after_share(0.2))
+        yield from self._descend(self.order, 16, self._after_share(0.15))
         watched: list[int] = []
         width, seconds = 16, 2.0
         while True:
@@ -82,12 +87,13 @@ class Search:
             cut = self._cuts.at(order[top])
             self.bound = max(self.bound, cut.least_bytes)
             yield
-            better: Order | None = min(cut.applied(order), key=self._height)
-            if better is None or self._height(better) >= self._height(order):
-                better = yield from self._around(order, top, width, until)
-            if better is None:
+            moved = min(cut.applied(order), key=self._height)
+            if self._height(moved) < self._height(order):
+                order = moved
+            elif better := (yield from self._around(order, top, width, until)):
+                order = better
+            else:
                 return order
-            order = better
 
     def _around(self, order: Order, top: int, width: int, until: float) -> Generator[None, None, Order | None]:
         """Searches ever longer stretches around step `top` for an order in which they stay below it."""
