@@ -3,8 +3,9 @@
 from msgspec import Struct
 
 from fxlens.model import Graph
+from planners.memory.compiled.calls import is_nop
 from planners.memory.inductor import inductor_estimate
-from planners.memory.profile import Block, MemoryProfile
+from planners.memory.profile import Block, MemoryProfile, alive_at
 from planners.storages import storages
 
 
@@ -17,8 +18,8 @@ class Difference(Struct):
 
 def differences(graph: Graph, profile: MemoryProfile, at: int) -> list[Difference]:
     """At one node, the largest first. Together they make up the whole gap between the two curves there."""
-    real = {block.name: block for block in profile.blocks if block.first <= at <= block.last}
-    estimated = {block.name: block for block in inductor_estimate(graph).blocks if block.first <= at <= block.last}
+    real = {block.name: block for block in alive_at(profile.blocks, at)}
+    estimated = {block.name: block for block in alive_at(inductor_estimate(graph).blocks, at)}
     allocated = {block.name: block for block in profile.blocks}
     heirs = {block.reuses: block.name for block in profile.blocks if block.reuses}
     found = []
@@ -57,7 +58,7 @@ def _why_present(graph: Graph, block: Block, at: int, heir: str | None) -> str:
     if block.name.startswith("tangents_"):
         return "Inductor counts no tangent."
     if producer is not None and at < producer:
-        if graph.nodes[producer].op == "NopKernelSchedulerNode":
+        if is_nop(graph.nodes[producer]):
             return "A concatenation is allocated with its first slice."
         return f"It is allocated before the C++ call that this node shares with {graph.nodes[producer].name}."
     if block.users and at <= block.users[-1]:

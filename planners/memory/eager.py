@@ -1,6 +1,7 @@
 """The memory of an FX graph that runs node by node and drops each value after its last use."""
 
 import re
+from collections import Counter
 
 from fxlens.model import Graph, Node, Value, ValueKind
 from planners.memory.ledger import Ledger, communicating_targets, is_backward, is_resident_name
@@ -20,17 +21,30 @@ def eager_ledger(graph: Graph, is_body: bool = False) -> Ledger:
     """The inputs of a higher-order op's body are the outer graph's to count."""
     targets = {node.target for node in graph.nodes}
     graph, held_until = _with_holds(graph, targets)
-    nodes, found = graph.nodes, storages(graph)
-    ledger = Ledger(Sizer(graph))
+    found, ledger = storages(graph), Ledger(Sizer(graph))
     users = _users(graph, found)
     for storage, wait in held_until.items():
         users[storage] = sorted({*users.get(storage, ()), wait})
     frees_inputs = not is_body and is_backward(graph)
+    _add_storages(graph, ledger, users, frees_inputs, communicating_targets(targets))
+    if frees_inputs and any(b.category == "saved" and found.owners[b.name][1].storage is None for b in ledger.blocks):
+        ledger.notes.append(
+            "Each saved tensor counts with a storage of its own, though it may be a view of a weight or of another. "
+            "Add the forward graph of the same stage to tell."
+        )
+    _add_module_tensors(graph, ledger)
+    if graph.subgraphs:
+        _add_bodies(graph, ledger)
+    return ledger
+
+
+def _add_storages(
+    graph: Graph, ledger: Ledger, users: dict[str, list[int]], frees_inputs: bool, communicating: set[str]
+) -> None:
+    nodes, found = graph.nodes, storages(graph)
     inputs = [node for node in nodes if node.op in _INPUTS and node.outputs]
     resident = {found.of[node.name] for node in inputs if _stays(node, frees_inputs)}
-    start = next((at for at, node in enumerate(nodes) if node.op != "placeholder"), 0)
-    communicating = communicating_targets(targets)
-    end = len(nodes) - 1
+    start, end = first_computed(graph), len(nodes) - 1
     for name, (at, value) in found.owners.items():
         node = nodes[at]
         if value.shape is None and node.name in found.parts:
@@ -55,15 +69,11 @@ def eager_ledger(graph: Graph, is_body: bool = False) -> Ledger:
         elif node.target in communicating:
             block.category = "communication"
         ledger.blocks.append(block)
-    if frees_inputs and any(b.category == "saved" and found.owners[b.name][1].storage is None for b in ledger.blocks):
-        ledger.notes.append(
-            "Each saved tensor counts with a storage of its own, though it may be a view of a weight or of another. "
-            "Add the forward graph of the same stage to tell."
-        )
-    _add_module_tensors(graph, ledger)
-    if graph.subgraphs:
-        _add_bodies(graph, ledger)
-    return ledger
+
+
+def first_computed(graph: Graph) -> int:
+    """The position at which the inputs end."""
+    return next((at for at, node in enumerate(graph.nodes) if node.op != "placeholder"), 0)
 
 
 def _with_holds(graph: Graph, targets: set[str]) -> tuple[Graph, dict[str, int]]:
@@ -125,11 +135,11 @@ def _add_bodies(graph: Graph, ledger: Ledger) -> None:
         needs[target] = max(curve_of(inner.blocks, len(body.nodes)), default=0)
         ledger.unknown += [f"{target}.{name}" for name in inner.unknown]
         ledger.sizer.missing_symbols |= inner.sizer.missing_symbols
-    made: dict[int, int] = {}
+    made: Counter[int] = Counter()
     for block in ledger.blocks:
-        made[block.first] = made.get(block.first, 0) + block.size
+        made[block.first] += block.size
     for at, node in enumerate(graph.nodes):
         bodies = [needs[named[edge.value]] for edge in node.reads if edge.value in named]
         # A mask or score function runs inside the attention kernel, on single elements.
-        if bodies and "flex_attention" not in node.target and (extra := max(bodies) - made.get(at, 0)) > 0:
+        if bodies and "flex_attention" not in node.target and (extra := max(bodies) - made[at]) > 0:
             ledger.blocks.append(Block(f"{node.name} (inside)", extra, at, at))

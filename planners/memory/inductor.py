@@ -71,21 +71,7 @@ class InductorEstimate:
 
 def inductor_estimate(graph: Graph) -> InductorEstimate:
     """What `torch._inductor.memory.estimate_peak_memory` gives for the graph's order."""
-    users: dict[str, list[int]] = {}
-    accesses: dict[str, list[tuple[int, Edge]]] = {value.name: [] for value in _freeable_inputs(graph)}
-    for at, node in enumerate(graph.nodes):
-        for edge in node.reads:
-            name = edge.value
-            if name in accesses:
-                accesses[name].append((at, edge))
-            elif edge.met:
-                continue
-            if edge.keeps_alive:
-                if (readers := users.get(name)) is None:
-                    users[name] = [at]
-                elif readers[-1] != at:
-                    readers.append(at)
-
+    users, accesses = _uses(graph)
     results = set(graph.outputs)
     sizes = _Sizes(graph)
     charges = []
@@ -108,6 +94,25 @@ def inductor_estimate(graph: Graph) -> InductorEstimate:
         _settle_unusual(graph, unusual, {charge.name: charge for charge in charges if charge.producer >= 0})
     curve = _curve(charges, len(graph.nodes))
     return InductorEstimate(curve, max(curve, default=0), sizes.unknown, charges)
+
+
+def _uses(graph: Graph) -> tuple[dict[str, list[int]], dict[str, list[tuple[int, Edge]]]]:
+    """The nodes that keep each buffer alive, and every access to each input that can be freed."""
+    users: dict[str, list[int]] = {}
+    accesses: dict[str, list[tuple[int, Edge]]] = {value.name: [] for value in _freeable_inputs(graph)}
+    for at, node in enumerate(graph.nodes):
+        for edge in node.reads:
+            name = edge.value
+            if name in accesses:
+                accesses[name].append((at, edge))
+            elif edge.met:
+                continue
+            if edge.keeps_alive:
+                if (readers := users.get(name)) is None:
+                    users[name] = [at]
+                elif readers[-1] != at:
+                    readers.append(at)
+    return users, accesses
 
 
 def _curve(charges: list[Charge], steps: int) -> list[int]:

@@ -62,6 +62,10 @@ def _unpacked(packed: bytes) -> MemoryProfile:
     return msgspec.msgpack.decode(packed, type=MemoryProfile)
 
 
+def alive_at(blocks: Iterable[Block], at: int) -> list[Block]:
+    return [block for block in blocks if block.first <= at <= block.last]
+
+
 def curve_of(blocks: Iterable[Block], length: int) -> list[int]:
     change = [0] * (length + 1)
     for block in blocks:

@@ -1,6 +1,7 @@
 """What it saves to drop a tensor while it is idle, and to compute it again for its next user."""
 
 from bisect import bisect_left
+from collections import Counter
 from itertools import pairwise
 
 from msgspec import Struct
@@ -30,10 +31,10 @@ class Recomputer:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self._blocks = {(timeline.part_at(block.first), block.name): block for block in timeline.blocks}
-        self._born: dict[int, int] = {}
+        self._born: Counter[int] = Counter()
         for block in timeline.blocks:
             if not block.reuses:
-                self._born[block.first] = self._born.get(block.first, 0) + block.size
+                self._born[block.first] += block.size
         self._last_write = {
             (part, name): at + part.offset
             for part in timeline.parts
@@ -78,7 +79,7 @@ class Recomputer:
                 add(-plan.block.size, plan.dropped_after + 1, plan.again_before)
         for plan in plans:
             at = plan.again_before
-            during = curve[at] - self._born.get(at, 0) + sum(block.size for block in plan.prolonged)
+            during = curve[at] - self._born[at] + sum(block.size for block in plan.prolonged)
             curve[at - 1] = max(curve[at - 1], during)
         return curve
 

@@ -8,7 +8,7 @@ from fxlens.sizes import ITEM_BYTES, element_count, evaluate, symbols
 Shape = tuple[Dim, ...] | None
 
 
-def storage_elements(shape: Shape, stride: Shape, dims: Mapping[str, int]) -> int | None:
+def _storage_elements(shape: Shape, stride: Shape, dims: Mapping[str, int]) -> int | None:
     """From the first element to the last, so padding counts and a broadcast dimension does not."""
     count = element_count(shape, dims)
     if not count or shape is None or stride is None or len(stride) != len(shape):
@@ -44,7 +44,7 @@ class Sizer:
     def of_layout(self, dtype: str | None, shape: Shape, stride: Shape) -> int | None:
         key = dtype, shape, stride
         if (size := self._known.get(key)) is None and key not in self._known:
-            count, item = storage_elements(shape, stride, self._graph.dims), ITEM_BYTES.get(dtype or "")
+            count, item = _storage_elements(shape, stride, self._graph.dims), ITEM_BYTES.get(dtype or "")
             size = self._known[key] = None if count is None or item is None else count * item
             if count is None:
                 named = {symbol for dim in shape or () for symbol in symbols(dim)}

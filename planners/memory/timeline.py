@@ -6,7 +6,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from fxlens.model import Graph, Node, Value
-from planners.memory.profile import CATEGORIES, Block, MemoryProfile, curve_of
+from planners.memory.profile import CATEGORIES, Block, MemoryProfile, alive_at, curve_of
 from planners.memory.training import saved_origins
 from planners.storages import storages
 
@@ -105,7 +105,7 @@ class Timeline:
 
     def alive_at(self, at: int) -> list[Block]:
         """The largest first."""
-        return sorted((block for block in self.blocks if block.first <= at <= block.last), key=lambda b: -b.size)
+        return sorted(alive_at(self.blocks, at), key=lambda block: -block.size)
 
     def origin(self, block: Block) -> tuple[int | None, Value | None]:
         """The position of the node that makes a block's tensor, and that tensor, where the graph has them."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fxlens.model import Graph, Node, Value
 from fxlens.settings import with_dims
 from fxlens.sizes import ITEM_BYTES, symbols
+from planners.memory.eager import first_computed
 from planners.memory.model import memory_profile, runs_ahead
 from planners.ordering.constraints import constraints
 
@@ -28,6 +29,10 @@ def dtypes(graph: Graph) -> list[str]:
     return [dtype for dtype, _ in Counter(value.dtype for value in _values(graph)).most_common() if dtype in ITEM_BYTES]
 
 
+def is_in_module(node: Node, module: str) -> bool:
+    return f"{node.module}.".startswith(f"{module}.")
+
+
 def with_dtype(graph: Graph, old: str, new: str, module: str = "") -> Graph:
     """Every tensor of dtype `old` as `new`; with `module`, only those that it and its children make.
 
@@ -44,7 +49,7 @@ def with_dtype(graph: Graph, old: str, new: str, module: str = "") -> Graph:
         return replace(before, dtype=new, storage_bytes=scaled)
 
     def node(before: Node) -> Node:
-        if module and not f"{before.module}.".startswith(f"{module}."):
+        if module and not is_in_module(before, module):
             return before
         return replace(before, outputs=[value(output) for output in before.outputs])
 
@@ -64,8 +69,7 @@ def needs_of(graph: Graph) -> list[list[int]] | None:
 
 def movable_range(graph: Graph) -> range:
     """The positions after the inputs and before the output."""
-    first = next((at for at, node in enumerate(graph.nodes) if node.op != "placeholder"), 0)
-    return range(first, len(graph.nodes) - (graph.nodes[-1].op == "output"))
+    return range(first_computed(graph), len(graph.nodes) - (graph.nodes[-1].op == "output"))
 
 
 def moved(needs: list[list[int]], at: int, target: int) -> tuple[list[int], int]:

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterator
 
-from planners.memory.profile import MemoryProfile
+from planners.memory.profile import MemoryProfile, alive_at
 from planners.ordering.orders import Order, nearest_valid, post_order, steps_in
 
 _MOST_FAILURES = 200
@@ -36,7 +36,7 @@ def _move(before: list[list[int]], order: Order, profile: MemoryProfile, chance:
     """Makes a block that is alive at the peak later, or ends it sooner, or shifts a node near the peak."""
     top = profile.curve.index(profile.peak_bytes)
     distance = int(2 ** chance.uniform(0, 4))
-    alive = [block for block in profile.blocks if block.first <= top <= block.last and block.size]
+    alive = [block for block in alive_at(profile.blocks, top) if block.size]
     if alive and chance.random() < 0.6:
         (block,) = chance.choices(alive, [block.size for block in alive])
         delay = chance.random() < 0.5 or not block.users

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from fxlens.model import Graph, Node, Value, ValueKind
 from fxlens.ops.spellings import of_function
-from planners.memory.compiled.calls import is_pick
+from planners.memory.compiled.calls import is_extern, is_pick
 from planners.memory.ledger import Ledger, communicating_targets, is_backward, is_resident_name
 from planners.memory.profile import Block
 from planners.memory.unread import unread_result
@@ -48,8 +48,23 @@ class BufferPlan:
 def buffer_plan(graph: Graph, ledger: Ledger) -> BufferPlan:
     """It also enters the resident inputs in `ledger`."""
     plan = BufferPlan(storages(graph).of)
-    of, buffers, size_of = plan.of, plan.buffers, ledger.sizer.of
     _add_inputs(graph, plan, ledger)
+    users = _add_produced(graph, plan, ledger)
+    for name in graph.outputs:
+        if buffer := plan.buffers.get(plan.of.get(name, "")):
+            buffer.kept, buffer.category = True, "output"
+    communicating = communicating_targets({node.target for node in graph.nodes})
+    for at, node in enumerate(graph.nodes):
+        if node.members or (node.outputs and not users.get(node.outputs[0].name, True)):
+            _mark_internal(node, at, plan.buffers)
+        elif node.target in communicating:
+            _mark_communicated(node, plan)
+    return plan
+
+
+def _add_produced(graph: Graph, plan: BufferPlan, ledger: Ledger) -> dict[str, list[int]]:
+    """Returns the users of every storage."""
+    of, buffers, size_of = plan.of, plan.buffers, ledger.sizer.of
     users: dict[str, list[int]] = {name: buffer.users for name, buffer in buffers.items()}
     earliest: dict[str, int] = {}
     tuples: list[tuple[int, Value]] = []
@@ -60,7 +75,7 @@ def buffer_plan(graph: Graph, ledger: Ledger) -> BufferPlan:
                 earliest.setdefault(of[name], at)
                 users.setdefault(of[name], []).append(at)
             elif value.shape is None and (
-                value.kind != "unknown" or (value.buffer and value.buffer.layout in _NO_STORAGE)
+                value.kind is not ValueKind.UNKNOWN or (value.buffer and value.buffer.layout in _NO_STORAGE)
             ):
                 if value.kind is ValueKind.TUPLE:
                     tuples.append((at, value))
@@ -74,18 +89,7 @@ def buffer_plan(graph: Graph, ledger: Ledger) -> BufferPlan:
                     readers.append(at)
     for at, value in reversed(tuples):
         _add_results(graph, plan, ledger, at, value, users.get(value.name, []))
-    for name in graph.outputs:
-        if buffer := buffers.get(of.get(name, "")):
-            buffer.kept, buffer.category = True, "output"
-    communicating = communicating_targets({node.target for node in graph.nodes})
-    for at, node in enumerate(graph.nodes):
-        if node.members or (node.outputs and not users.get(node.outputs[0].name, True)):
-            _mark_internal(node, at, buffers)
-        elif communicating and node.target in communicating:
-            for name in (name for value in node.outputs for name in plan.results.get(value.name, [of[value.name]])):
-                if (buffer := buffers.get(name)) and not buffer.kept:
-                    buffer.category = "communication"
-    return plan
+    return users
 
 
 def _add_inputs(graph: Graph, plan: BufferPlan, ledger: Ledger) -> None:
@@ -148,8 +152,15 @@ def _unread(graph: Graph, kernel: Node, whole: Value, picked: list[Value]) -> li
     return [(item, other)] if other and other.kind is ValueKind.TENSOR else []
 
 
+def _mark_communicated(node: Node, plan: BufferPlan) -> None:
+    for value in node.outputs:
+        for name in plan.results.get(value.name, [plan.of[value.name]]):
+            if (buffer := plan.buffers.get(name)) and not buffer.kept:
+                buffer.category = "communication"
+
+
 def _mark_internal(node: Node, at: int, buffers: dict[str, Buffer]) -> None:
-    if "Extern" in node.op:
+    if is_extern(node):
         return
     overwritten = {name for value in node.outputs if value.buffer for name in value.buffer.mutates}
     for value in node.outputs:

@@ -9,6 +9,10 @@ def is_nop(node: Node) -> bool:
     return node.op == "NopKernelSchedulerNode"
 
 
+def is_extern(node: Node) -> bool:
+    return "Extern" in node.op
+
+
 def is_pick(node: Node) -> bool:
     """It takes one result out of a kernel's tuple."""
     facts = node.outputs[0].buffer if node.outputs else None
@@ -22,7 +26,7 @@ def call_spans(graph: Graph) -> tuple[list[int], list[int]]:
     start, arguments = 0, set[str]()
     for at, node in enumerate(nodes):
         value = node.outputs[0] if node.outputs else None
-        if value is None or value.device != "cpu" or "Extern" in node.op:
+        if value is None or value.device != "cpu" or is_extern(node):
             start = at + 1
             continue
         if (

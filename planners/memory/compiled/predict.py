@@ -4,12 +4,12 @@ from collections.abc import Hashable
 
 from fxlens.model import Graph, Node, Value
 from planners.memory.compiled.buffers import Buffer, BufferPlan
-from planners.memory.compiled.calls import call_spans, is_nop
+from planners.memory.compiled.calls import call_spans, is_extern, is_nop
 from planners.memory.compiled.headroom import Headroom
 from planners.memory.ledger import Ledger
 from planners.memory.profile import Block
 
-_FILLS_A_BUFFER = {"ExternKernelOut", "RandomSeeds", "DeviceCopy"}
+_FILLS_A_BUFFER = {"ExternKernelOut", "RandomSeeds", "DeviceCopy", "ConcatKernel"}
 """The extern kernels that the wrapper allocates for. The others allocate for themselves."""
 _SMALLEST_SHARE = 0.95
 """A result may overwrite an input that is a little larger."""
@@ -22,20 +22,20 @@ def predict(graph: Graph, plan: BufferPlan, ledger: Ledger, estimate: list[int])
     headroom = Headroom(estimate)
     end = len(nodes) - 1
     born: list[list[tuple[str, Buffer]]] = [[] for _ in range(len(nodes) + 1)]
-    for entry in buffers.items():
-        born[entry[1].first].append(entry)
+    for name, buffer in buffers.items():
+        born[buffer.first].append((name, buffer))
     alive: dict[str, Block] = {}
     dying: dict[int, list[str]] = {}
     pools: dict[Hashable, list[Block]] = {}
     unaligned = _unaligned(graph)
     blocks = ledger.blocks
 
-    for name, buffer in born.pop():
+    for name, buffer in born.pop():  # The inputs, whose `first` is -1.
         last = end if buffer.kept or not buffer.users else ends[buffer.users[-1]]
         alive[name] = block = buffer.block(name, -1, last)
         blocks.append(block)
     for at, node in enumerate(nodes):
-        first, extern = starts[at], "Extern" in node.op
+        first, extern = starts[at], is_extern(node)
         for name, buffer in born[at]:
             facts, users = buffer.value.buffer, buffer.users
             old = None
@@ -48,7 +48,7 @@ def predict(graph: Graph, plan: BufferPlan, ledger: Ledger, estimate: list[int])
             if old is None:
                 if buffer.internal:
                     continue
-                if not extern or (facts and (facts.type in _FILLS_A_BUFFER or facts.type == "ConcatKernel")):
+                if not extern or (facts and facts.type in _FILLS_A_BUFFER):
                     pool = pools.get(_reuse_key(buffer))
                     if pool and headroom.hold(buffer.size or 0, pool[-1].last + 1, at - 1):
                         old = pool.pop()
@@ -76,7 +76,7 @@ def _unaligned(graph: Graph) -> set[str]:
     on_cpu = any(value.device == "cpu" for node in graph.nodes[:1] for value in node.outputs)
     found = {value.name for value in graph.inputs if value.device == "cpu" or (value.device is None and on_cpu)}
     for node in graph.nodes:
-        if "Extern" in node.op and node.outputs and (facts := node.outputs[0].buffer):
+        if is_extern(node) and node.outputs and (facts := node.outputs[0].buffer):
             inherits = facts.type in ("FallbackKernel", "MultiOutput")
             if facts.unaligned or (inherits and any(edge.value in found for edge in node.reads)):
                 found.add(node.outputs[0].name)
