@@ -10,8 +10,9 @@ from planners.memory.difference import differences
 from viewer.charts.memory_details import lifetimes_figure, treemap_figure
 from viewer.charts.memory_style import LABELS
 from viewer.page.tree import Tree, node_link
+from viewer.panels.memory.options import chosen_option, keep_option
 from viewer.panels.memory.plot import PLAIN_CHART
-from viewer.panels.memory.scope import Scope, forward_position, keep_option
+from viewer.panels.memory.scope import Scope, forward_position
 from viewer.panels.memory.table import draw_table
 from viewer.text import count, to_csv
 
@@ -26,7 +27,7 @@ def draw_alive(scope: Scope) -> None:
     at = timeline.peak_position if scope.selected is None else scope.selected
     tensors = [describe(timeline, block) for block in timeline.alive_at(at)]
     offered = [name for name in _TITLES if name != "estimate" or timeline.inductor_curve]
-    chosen = wanted if (wanted := context.view.options.get(_VIEW)) in offered else "table"
+    chosen = chosen_option(context, _VIEW, offered)
     with st.container(horizontal=True, vertical_alignment="center"):
         st.segmented_control(
             "Show",

@@ -1,13 +1,13 @@
 """The timeline that the Memory and What if panels show: the open graph, or its training step."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import streamlit as st
 
 from fxlens.saved import training_pairs
 from planners.memory.timeline import Part, Timeline
 from viewer.page.context import Context
+from viewer.panels.memory.options import set_option
 
 _STEP = "memory.step"
 
@@ -30,8 +30,12 @@ class Scope:
         timeline, view = self.timeline, self.context.view
         at = min(max(at, 0), len(timeline.curve) - 1)
         span = view.plot_range
-        self.context.select_node(timeline.node(at).name, self.graphs[timeline.parts.index(timeline.part_at(at))])
+        self.context.select_node(timeline.node(at).name, self.graph_at(at))
         view.plot_range = span
+
+    def graph_at(self, at: int) -> int:
+        """The place in the bundle of the graph that holds a node."""
+        return self.graphs[self.timeline.parts.index(self.timeline.part_at(at))]
 
     def name(self, at: int | None) -> str:
         return "" if at is None else self.timeline.node(at).name
@@ -52,25 +56,6 @@ def draw_step_toggle(context: Context, key: str, step_by_default: bool = False) 
     if _training_pair(context):
         st.session_state[key] = _shows_step(context, step_by_default)
         st.toggle("Training step", key=key, on_change=change, help="The forward graph and its backward graph as one")
-
-
-def keep_option(context: Context, name: str, key: str, shown: object) -> dict[str, Any]:
-    """The arguments for a widget that shows `shown`, and keeps what the user chooses in the link."""
-
-    def change() -> None:
-        chosen = st.session_state[key]
-        set_option(context, name, "" if chosen is None else str(chosen).strip())
-
-    st.session_state[key] = shown
-    return {"key": key, "on_change": change}
-
-
-def set_option(context: Context, name: str, text: str) -> None:
-    """An empty text takes the option out of the link."""
-    if text:
-        context.view.options[name] = text
-    else:
-        context.view.options.pop(name, None)
 
 
 def forward_position(context: Context) -> int | None:

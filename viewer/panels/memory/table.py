@@ -19,12 +19,11 @@ def draw_table(
     row: Callable[[_Item], Sequence[Tree | int]],
 ) -> None:
     """`items` has the largest first. A cell that is a number is a position on the timeline."""
-    timeline = scope.timeline
 
     def cell(content: Tree | int) -> Tree:
         if isinstance(content, int):
-            graph, name = scope.graphs[timeline.parts.index(timeline.part_at(content))], scope.name(content)
-            return tag("td", node_link(name, shorten(name, 32), graph))
+            name = scope.name(content)
+            return tag("td", node_link(name, shorten(name, 32), scope.graph_at(content)))
         return tag("td", shorten(content, 100) if isinstance(content, str) else content)
 
     head = tag("thead", tag("tr", *(tag("th", column) for column in columns)))

@@ -3,7 +3,7 @@
 import streamlit as st
 
 from viewer.page.context import Context
-from viewer.panels.memory.scope import keep_option
+from viewer.panels.memory.options import chosen_option, keep_option
 from viewer.panels.what_if.changes import draw_dtype, draw_move, draw_size, symbols_of
 from viewer.panels.what_if.recompute import draw_recompute
 
@@ -22,7 +22,7 @@ def applies(context: Context) -> bool:
 
 def draw(context: Context) -> None:
     offered = [name for name in _QUESTIONS if name != "size" or symbols_of(context)]
-    chosen = wanted if (wanted := context.view.options.get("what_if.question")) in offered else offered[0]
+    chosen = chosen_option(context, "what_if.question", offered)
     controls = st.container(horizontal=True, vertical_alignment="center")
     controls.segmented_control(
         "What if",

@@ -12,8 +12,8 @@ from planners.memory import memory_profile, reordered, what_if
 from planners.memory.profile import MemoryProfile
 from viewer.charts.memory_details import size_figure
 from viewer.page.context import Context
+from viewer.panels.memory.options import chosen_option, keep_option, whole_number
 from viewer.panels.memory.plot import PLAIN_CHART
-from viewer.panels.memory.scope import keep_option
 from viewer.panels.what_if.outcome import change_in_words, draw_curves, peak_in_words
 from viewer.text import count
 
@@ -30,8 +30,8 @@ def draw_size(context: Context, controls: DeltaGenerator) -> None:
     graph = _graph(context)
     symbol = _choose(context, controls, "symbol", "Symbol", symbols_of(context))
     now = min(graph.dims.get(symbol) or 64, _LARGEST_SIZE // 4)
-    typed = context.view.options.get(f"what_if.{symbol}", "")
-    size = int(typed) if typed.isascii() and typed.isdigit() and len(typed) < 13 else 2 * now
+    typed = whole_number(context.view.options.get(f"what_if.{symbol}", ""))
+    size = 2 * now if typed is None else typed
     kept = keep_option(context, f"what_if.{symbol}", "what_if_size", size)
     controls.number_input("Its value", 0, _LARGEST_SIZE - 1, label_visibility="collapsed", width=160, **kept)
     after = _profile(context, (symbol, size), lambda: with_dims(graph, {symbol: size}))
@@ -58,7 +58,7 @@ def draw_dtype(context: Context, controls: DeltaGenerator) -> None:
     module = context.view.options.get("what_if.module", "")
     kept = keep_option(context, "what_if.module", "what_if_module", module)
     controls.text_input("Module", placeholder="in every module", label_visibility="collapsed", width=190, **kept)
-    if module and not any(f"{node.module}.".startswith(f"{module}.") for node in graph.nodes):
+    if module and not any(what_if.is_in_module(node, module) for node in graph.nodes):
         controls.text(f"No node belongs to a module {module}.")
         return
     before = _baseline(context)
@@ -77,12 +77,32 @@ def draw_move(context: Context, controls: DeltaGenerator) -> None:
         controls.text("A node comes before something that it needs, so there is no valid order to start from.")
         return
     movable = what_if.movable_range(graph)
-    if at not in movable or at is None or len(movable) < 2:
+    if at is None or at not in movable or len(movable) < 2:
         controls.text("Select the node to move. Inputs and the output stay where they are.")
         return
-    name, _, typed = context.view.options.get("what_if.move", "").rpartition(" ")
-    known = name == context.view.node and typed.isascii() and typed.isdigit() and len(typed) < 10
-    target = int(typed) if known and int(typed) in movable else at
+    target = _choose_target(context, controls, at, movable)
+    order, carried = what_if.moved(needs, at, target)
+    before = _baseline(context)
+    after = before if target == at else _profile(context, (at, target), lambda: reordered(graph, order))
+    if not (before and after):
+        return
+    name, other = graph.nodes[at].name, graph.nodes[target].name
+    if target == at:
+        controls.text(f"Drag to move {name}.")
+    elif order[at] == at:
+        side = "after" if target > at else "before"
+        controls.text(f"{name} cannot go {side} {other}: every node between them is tied to it.")
+    else:
+        company = f", with {count(carried, 'node')} tied to it" if carried else ""
+        controls.text(f"{name} towards {other}{company}. {peak_in_words(context, before.curve, after.curve)}")
+    draw_curves(context, before.curve, after.curve)
+
+
+def _choose_target(context: Context, controls: DeltaGenerator, at: int, movable: range) -> int:
+    """The link holds the position with the node's name, so that it does not carry over to the next selection."""
+    name, _, text = context.view.options.get("what_if.move", "").rpartition(" ")
+    typed = whole_number(text) if name == context.view.node else None
+    target = typed if typed is not None and typed in movable else at
 
     def change() -> None:
         context.view.options["what_if.move"] = f"{context.view.node} {st.session_state['what_if_target']}"
@@ -97,27 +117,13 @@ def draw_move(context: Context, controls: DeltaGenerator) -> None:
         label_visibility="collapsed",
         width=300,
     )
-    order, carried = what_if.moved(needs, at, target)
-    before = _baseline(context)
-    after = before if target == at else _profile(context, (at, target), lambda: reordered(graph, order))
-    if before and after:
-        if target == at:
-            controls.text(f"Drag to move {graph.nodes[at].name}.")
-        else:
-            place = f"{'after' if target > at else 'before'} {graph.nodes[target].name}"
-            if order.index(at) == at:
-                controls.text(f"{graph.nodes[at].name} cannot go {place}: every node between them is tied to it.")
-            else:
-                company = f", with {count(carried, 'node')} tied to it" if carried else ""
-                summary = peak_in_words(context, before.curve, after.curve)
-                controls.text(f"{graph.nodes[at].name} towards {graph.nodes[target].name}{company}. {summary}")
-        draw_curves(context, before.curve, after.curve)
+    return target
 
 
 def _choose(
     context: Context, controls: DeltaGenerator, name: str, label: str, offered: list[str], form: str = "{}"
 ) -> str:
-    chosen = wanted if (wanted := context.view.options.get(f"what_if.{name}", "")) in offered else offered[0]
+    chosen = chosen_option(context, f"what_if.{name}", offered)
     kept = keep_option(context, f"what_if.{name}", f"what_if_{name}", chosen)
     controls.selectbox(label, offered, format_func=form.format, label_visibility="collapsed", width=140, **kept)
     return chosen

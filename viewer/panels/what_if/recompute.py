@@ -9,6 +9,7 @@ from planners.memory.profile import Block
 from planners.memory.recompute import Recomputation, Recomputer
 from viewer.page.context import Context
 from viewer.page.tree import Tree, tag
+from viewer.panels.memory.options import whole_number
 from viewer.panels.memory.scope import Scope, current_scope, draw_step_toggle
 from viewer.panels.memory.table import draw_table
 from viewer.panels.what_if.outcome import draw_curves, peak_in_words
@@ -68,8 +69,8 @@ def _chosen(scope: Scope) -> list[int] | None:
     prefix, _, text = scope.context.view.options.get(_CHOSEN, "").partition(":")
     if prefix != _prefix(scope):
         return None
-    numbers = [int(word) for word in text.split() if word.isascii() and word.isdigit() and len(word) < 10]
-    return [number for number in dict.fromkeys(numbers) if number < len(scope.timeline.blocks)]
+    numbers = dict.fromkeys(map(whole_number, text.split()))
+    return [number for number in numbers if number is not None and number < len(scope.timeline.blocks)]
 
 
 def _selected_block(scope: Scope) -> Block | None:
