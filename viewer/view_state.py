@@ -2,6 +2,9 @@
 
 from msgspec import Struct
 
+MODES = ("overview", "focus", "ancestors", "descendants", "path")
+DEEPEST = 8
+
 
 class ViewState(Struct, omit_defaults=True):
     graph: int = 0
@@ -11,11 +14,12 @@ class ViewState(Struct, omit_defaults=True):
     finding: str | None = None
     """A key from `viewer.finding_keys`."""
     mode: str = "overview"
-    """What the canvas shows: overview, focus, ancestors, descendants or path."""
+    """What the canvas shows: one of `MODES`."""
     anchor: str | None = None
     """The node that the canvas's mode is about, where that is not the finding."""
     path_end: str | None = None
     depth: int = 1
+    """How many edges away the focus reaches, up to `DEEPEST`."""
     open_groups: tuple[str, ...] | None = None
     """None leaves the choice to the canvas."""
     revealed: str | None = None

@@ -8,7 +8,6 @@ from fxlens.errors import Unreadable
 from viewer import opening
 from viewer.opening import Opening
 from viewer.page.session import Pending, Session
-from viewer.page.viewport import DEEPEST
 from viewer.sharing.page import close_link, open_link
 from viewer.view_state import ViewState
 
@@ -72,7 +71,6 @@ def _view_in_url(base: ViewState) -> ViewState:
         view = msgspec.convert(given, ViewState, strict=False)
     except msgspec.ValidationError:
         return base
-    view.depth = min(view.depth, DEEPEST)
     # The URL leaves out what is at its default, so one that holds a selection holds all of its keys.
     keys = _IN_URL if given.keys() & {"graph", "node", "finding"} else given
     merged = msgspec.structs.replace(base, **{key: getattr(view, key) for key in keys})

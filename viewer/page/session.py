@@ -7,12 +7,13 @@ import streamlit as st
 
 from fxlens.settings import Settings
 from planners.findings import Severity
+from viewer.canvas.colours import COLOURINGS
 from viewer.document import Document
 from viewer.opening import Opening, publish
 from viewer.page.context import Context
 from viewer.server import is_team_server
 from viewer.subgraph_paths import deepest_subgraph
-from viewer.view_state import ViewState
+from viewer.view_state import DEEPEST, ViewState
 
 
 @dataclass
@@ -72,7 +73,7 @@ class Session:
             self.view.graph = _worst_graph(document)
         self.upload = self.upload if same_upload else secrets.token_hex(4)
         _make_valid(self.view, document)
-        if not (self.view.node or self.view.finding):
+        if not (view.subgraph or view.node or view.finding):
             self.context().select_worst()
 
     def catch_up(self) -> None:
@@ -131,6 +132,9 @@ def _make_valid(view: ViewState, document: Document) -> None:
     """A view may come from a URL that was edited, or from another revision."""
     if not 0 <= view.graph < len(document.bundle.graphs):
         view.graph = 0
+    view.depth = min(max(view.depth, 0), DEEPEST)
+    if view.colour not in COLOURINGS:
+        view.colour = ViewState().colour
     graph, view.subgraph = deepest_subgraph(document.bundle.graphs[view.graph], view.subgraph)
     if view.node not in graph.index.position:
         view.node = None

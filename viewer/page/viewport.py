@@ -14,8 +14,6 @@ from viewer.canvas.search import NodeSearch
 from viewer.page.context import Context
 from viewer.text import count
 
-MODES = ("overview", "focus", "ancestors", "descendants", "path")
-DEEPEST = 8
 _MOST_BOXES = 220
 _SHOWN_WHOLE = 120
 _FEWEST_OPENING_BOXES = 4

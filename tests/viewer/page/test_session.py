@@ -1,0 +1,38 @@
+import pytest
+import torch
+
+from fxlens.capturing.live import bundle_of
+from viewer.document import Document
+from viewer.page.session import Session
+from viewer.view_state import ViewState
+
+
+class Branch(torch.nn.Module):
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+
+@pytest.fixture(scope="module")
+def branching():
+    return Document.analysed(bundle_of(torch.export.export(Branch(), (torch.ones(4),))))
+
+
+def shown(document, **choices):
+    session = Session()
+    session.show(document, ViewState(**choices))
+    return session.view
+
+
+def test_a_link_to_a_subgraph_opens_it_also_with_nothing_selected(branching):
+    assert shown(branching, subgraph=("true_graph_0",)).subgraph == ("true_graph_0",)
+
+
+def test_a_path_to_a_subgraph_ends_at_its_first_missing_key(branching):
+    assert shown(branching, subgraph=("true_graph_0", "gone"), node="sin").subgraph == ("true_graph_0",)
+    assert shown(branching, subgraph=("gone", "true_graph_0"), node="sin").subgraph == ()
+
+
+@pytest.mark.parametrize(("depth", "allowed"), [(-3, 0), (10**12, 8)])
+def test_an_edited_link_gets_only_choices_that_the_toolbar_has(branching, depth, allowed):
+    view = shown(branching, depth=depth, colour="plaid")
+    assert (view.depth, view.colour) == (allowed, "kind")
