@@ -18,6 +18,7 @@ from planners.analysis import PASSES, Analysis, PassOutcome
 from viewer import opening_jobs, worker
 from viewer.document import Document
 from viewer.opening_jobs import Applied, Packed, Step, Uploaded
+from viewer.text import and_more
 
 _MOST_PUBLISHED = 4
 _LARGE_BYTES = 2 << 20
@@ -40,14 +41,15 @@ class Opening:
 
     @classmethod
     def of_paths(cls, paths: Sequence[Path], settings: Settings | None = None) -> "Opening":
-        chosen, subject = settings or Settings(), _subject([path.name or str(path) for path in paths])
+        chosen = settings or Settings()
+        subject = and_more(paths[0].name or str(paths[0]), len(paths))
         return cls(
             subject, lambda: worker.stream(opening_jobs.read_and_analyse, paths, chosen, subject=subject), chosen
         )
 
     @classmethod
     def of_streams(cls, files: Sequence[tuple[str, BinaryIO]]) -> "Opening":
-        subject = _subject([name for name, _ in files])
+        subject = and_more(files[0][0], len(files))
 
         def steps() -> Iterator[Step]:
             with tempfile.TemporaryDirectory(prefix="fxlens-") as folder:
@@ -121,10 +123,6 @@ def require_existing(paths: Sequence[Path]) -> None:
     for path in paths:
         if not path.exists():
             raise Unreadable(str(path), "there is no such file or folder.")
-
-
-def _subject(names: Sequence[str]) -> str:
-    return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1} more"
 
 
 _from_command_line: dict[str, Opening] = {}

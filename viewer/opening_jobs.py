@@ -10,6 +10,7 @@ from fxlens.collector import collector_paused
 from fxlens.model import Bundle
 from fxlens.settings import Settings, apply_settings
 from planners.analysis import PassOutcome, run_passes
+from viewer.text import and_more
 
 
 class Packed(msgspec.Struct):
@@ -50,8 +51,13 @@ def read(files: Sequence[Path] | Sequence[Uploaded]) -> Bundle:
     from fxlens.readers.source import Source
 
     if uploads := [file for file in files if isinstance(file, Uploaded)]:
-        return read_sources([Source(file.name, file.open) for file in uploads])
-    return read_paths([file for file in files if isinstance(file, Path)])
+        bundle = read_sources([Source(file.name, file.open) for file in uploads])
+        # A browser sends a folder as its files.
+        chosen = len({file.name.partition("/")[0] for file in uploads})
+    else:
+        bundle, chosen = read_paths([file for file in files if isinstance(file, Path)]), len(files)
+    bundle.name = and_more(bundle.name, chosen)
+    return bundle
 
 
 def read_and_analyse(files: Sequence[Path] | Sequence[Uploaded], settings: Settings) -> Iterator[Step]:

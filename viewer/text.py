@@ -34,6 +34,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def and_more(first: str, total: int) -> str:
+    return first if total == 1 else f"{first} and {total - 1:,} more"
+
+
 def shorten(text: str, limit: int) -> str:
     """One line of at most `limit` signs. The middle goes, since names often differ only at their ends."""
     if len(text) > limit:
