@@ -1,11 +1,11 @@
 """Memory by device, and the copies between devices."""
 
-from collections import Counter
+from collections import defaultdict
 
 import streamlit as st
 
 from fxlens.sizes import format_bytes
-from planners.devices.transfers import DeviceFigures
+from planners.devices.transfers import DeviceFigures, Transfer
 from viewer.page.context import Context
 from viewer.page.tree import Tree, draw_tree, jump, table, tag
 from viewer.text import count
@@ -40,7 +40,7 @@ def _transfers(context: Context, figures: DeviceFigures) -> Tree:
         tag(
             "tr",
             tag("td", transfer.node),
-            tag("td", f"{transfer.source} → {transfer.target}"),
+            tag("td", _way(transfer)),
             tag("td", "unknown" if transfer.size is None else format_bytes(transfer.size)),
             tag("td", {True: "non-blocking", False: "blocking", None: ""}[transfer.non_blocking]),
             click=jump(transfer.node, context.view.graph),
@@ -48,10 +48,25 @@ def _transfers(context: Context, figures: DeviceFigures) -> Tree:
         )
         for transfer in largest
     )
-    totals: Counter[str] = Counter()
-    for transfer in figures.transfers:
-        totals[f"{transfer.source} → {transfer.target}"] += transfer.size or 0
-    summary = ", ".join(f"{way} {format_bytes(size)}" for way, size in totals.most_common(4))
     listing = tag("div.scroll", table(("Transfer", "Devices", "Bytes", "Kind"), rows))
-    footer = tag("span.soft", f"{count(len(figures.transfers), 'transfer')}: {summary}")
+    footer = tag("span.soft", f"{count(len(figures.transfers), 'transfer')}: {_totals(figures.transfers)}")
     return tag("div.fx-listing", listing, tag("div.links", footer, colour))
+
+
+def _way(transfer: Transfer) -> str:
+    return f"{transfer.source} → {transfer.target}"
+
+
+def _totals(transfers: list[Transfer]) -> str:
+    """The bytes on each of the busiest ways."""
+    sizes = defaultdict(list)
+    for transfer in transfers:
+        sizes[_way(transfer)].append(transfer.size)
+    known = {way: sum(filter(None, sent)) for way, sent in sizes.items()}
+
+    def total(way: str) -> str:
+        if None not in sizes[way]:
+            return format_bytes(known[way])
+        return f"at least {format_bytes(known[way])}" if known[way] else "unknown"
+
+    return ", ".join(f"{way} {total(way)}" for way in sorted(known, key=lambda way: -known[way])[:4])
