@@ -18,9 +18,7 @@ def page_of(
     Without `follow`, a new listing starts at its top and not at the selection.
     """
     view = context.view
-    listing_mark, selection_mark = (
-        f"{zlib.crc32(text.encode()):x}" for text in (f"{view.graph} {listing}", view.node or "")
-    )
+    listing_mark, selection_mark = _digest(f"{view.graph} {view.subgraph} {listing}"), _digest(view.node or "")
     number, _, marks = view.options.get(f"{name}.page", "").partition(" ")
     same_listing = marks.startswith(f"{listing_mark} ")
     page = int(number) if same_listing and number.isascii() and number.isdigit() else 0
@@ -39,3 +37,8 @@ def page_of(
     place = f"{min(page * _ROWS + 1, len(positions)):,}–{page * _ROWS + len(shown):,} of {len(positions):,}"
     buttons = turn("First", 0), turn("Previous", page - 1), turn("Next", page + 1), turn("Last", last)
     return shown, tag("div.links", tag("span.soft", place), *buttons)
+
+
+def _digest(text: str) -> str:
+    """The page is kept with what it was turned for, in an option too short for the texts themselves."""
+    return f"{zlib.crc32(text.encode()):x}"

@@ -1,8 +1,11 @@
 import pytest
+from msgspec.structs import replace
 
 from planners.devices.transfers import DeviceFigures, Transfer
 from tests.viewer.graphs import chain
 from tests.viewer.page.test_events import opened
+from viewer.page.events import handle
+from viewer.page.paging import page_of
 from viewer.panels.devices import _transfers
 
 
@@ -13,3 +16,11 @@ def test_a_transfer_of_unknown_size_is_not_counted_as_nothing(sizes, total):
     transfers = [Transfer(node="n0", source="cpu", target="cuda:0", size=size, non_blocking=None) for size in sizes]
     figures = DeviceFigures(devices=["cpu", "cuda:0"], transfers=transfers)
     assert f"2 transfers: cpu → cuda:0 {total}'" in str(_transfers(opened(chain(3)), figures))
+
+
+def test_the_listing_of_a_subgraph_starts_at_its_top():
+    context = opened(replace(chain(300), subgraphs={"body": chain(300)}))
+    context.select_node("n250")
+    assert 250 in page_of(context, "code", range(300))[0]
+    handle(context, {"type": "subgraph", "key": "body"})
+    assert page_of(context, "code", range(300))[0][0] == 0
