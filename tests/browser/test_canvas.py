@@ -106,3 +106,16 @@ def test_every_sample_opens_with_one_click(page):
         expect(page.locator(DRAWN)).to_be_visible()
         expect(page.locator(".st-key-panel_tabs")).to_be_visible()
         expect(page.get_by_test_id("stException")).to_have_count(0)
+
+
+def test_badges_stay_inside_their_box_and_so_off_the_arrows(page):
+    page.get_by_role("button", name="fxlens").first.click()
+    page.locator(".st-key-sample_fusion_cycle button").click()
+    expect(page.locator(".fx-findings")).to_contain_text("cycle")
+    expect(page.locator(DRAWN)).not_to_have_attribute("data-highlighted", "")
+    pills = page.locator(DRAWN).evaluate("""({ canvas }) => canvas.scene.boxes.flatMap((box) =>
+      canvas.shapesByBox.get(box.id).filter((shape) => shape.radius?.[0] === 7).map((pill) => [box, pill]))""")
+    assert pills
+    for box, pill in pills:
+        assert box["x"] < pill["x"] < box["x"] + box["width"] - pill["width"]
+        assert box["y"] < pill["y"] < box["y"] + box["height"] - pill["height"]

@@ -13,14 +13,14 @@ from viewer.node_facts import node_bytes, op_title, placement_text, short_op
 from viewer.text import count, shorten
 
 # These match static/shapes.js.
-TITLE_FONT, SMALL_FONT = 13, 11
-_TITLE_HEIGHT, _ROW_HEIGHT, _PADDING = 22, 14, 9
+_TITLE_FONT, SMALL_FONT, _BADGE_FONT = 13, 11, 9.5
+_TITLE_HEIGHT, _ROW_HEIGHT, _PADDING, _BADGE_GAP = 22, 14, 9, 3
 
 _MOST_ROWS = 3
 _PARAMETER = re.compile(r"(?:.*[._])?(weight|bias|running_mean|running_var)_?")
 
 
-def text_width(text: str, font: int) -> float:
+def text_width(text: str, font: float) -> float:
     """An estimate for Helvetica. The browser squeezes a text that turns out wider."""
     return font * sum(
         0.3 if sign in "iljtf.,:;[]()' r" else 0.9 if sign in "mwMW…" or sign > "\u2e7f" else 0.58 for sign in text
@@ -64,7 +64,10 @@ def group_title(group: Group) -> str:
 def fit(box: Box) -> None:
     """Gives it the size that its words need."""
     widths = [text_width(f"{left}    {right}" if right else left, SMALL_FONT) for left, right in box.rows]
-    box.width = round(max(44, text_width(box.title, TITLE_FONT) * 1.06, *widths) + 2 * _PADDING)
+    for badge in box.badges:
+        badge.width = round(text_width(badge.text, _BADGE_FONT) + 11)
+    title = text_width(box.title, _TITLE_FONT) * 1.06 + sum(badge.width + _BADGE_GAP for badge in box.badges)
+    box.width = round(max(44, title, *widths) + 2 * _PADDING)
     box.height = _TITLE_HEIGHT + (len(box.rows) * _ROW_HEIGHT + 4 if box.rows else 0)
 
 

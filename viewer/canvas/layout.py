@@ -11,13 +11,11 @@ from viewer.canvas.dot import run_dot
 from viewer.canvas.scene import Box, Link, Scene
 
 _POINTS_PER_INCH = 72
-_BADGE_ROOM = 8
 _HEADER = (
     "digraph { graph [ranksep=0.2, nodesep=0.32, newrank=true, nslimit=4, nslimit1=8, mclimit=0.5, labeljust=l]; "
     'node [shape=box, fixedsize=true, label=""]; edge [dir=none];'
 )
 _ARROW = 6
-_LABEL_LIFT = 3  # Clears the badges on the box below.
 _LOOP = 36
 
 _cached_dot = lru_cache(maxsize=32)(run_dot)
@@ -45,7 +43,7 @@ def _dot_text(scene: Scene) -> Iterator[str]:
         width, height = box.width / _POINTS_PER_INCH, box.height / _POINTS_PER_INCH
         inside[box.frame].append(f"n{number} [width={width:.3f}, height={height:.3f}];")
     for number, frame in reversed(list(enumerate(scene.frames))):
-        title = _room(text_width(frame.title, SMALL_FONT + 1) + 8, 8 + _BADGE_ROOM)
+        title = _room(text_width(frame.title, SMALL_FONT + 1) + 8, 10)
         inside[frame.parent].append(f"subgraph cluster{number} {{ label={title}; {' '.join(inside[frame.id])} }}")
     yield from inside[None]
     order = {box.id: number for number, box in enumerate(scene.boxes)}
@@ -87,8 +85,7 @@ def _take_coordinates(scene: Scene, drawn: dict[str, Any]) -> None:
             points = [point(text) for text in item["pos"].split(";")[0].split()]
             _route(link, points[::-1] if order[link.source] > order[link.target] else points)
         if "lp" in item:
-            x, y = point(item["lp"])
-            link.label_at = (x, y - _LABEL_LIFT)
+            link.label_at = point(item["lp"])
 
 
 def _route_loop(link: Link, box: Box) -> None:

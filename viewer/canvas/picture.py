@@ -15,6 +15,8 @@ from viewer.canvas.scene import Badge, Box, Frame, Link, Scene
 from viewer.graph_titles import SIGNS
 from viewer.text import shorten
 
+_MARK_SIGNS = {"added": "+", "removed": "−", "changed": "~"} | {kind.value: sign for kind, sign in SIGNS.items()}
+
 _Need = tuple[int, str, EdgeKind]
 """The producer's slot, the value, and the edge's kind."""
 
@@ -35,7 +37,8 @@ class Picture:
         for box, (_, frame) in zip(boxes, placed, strict=True):
             box.frame = frame
         links = self._links(parts, boxes, locate, overlay)
-        _annotate(boxes, locate, overlay)
+        _mark(boxes, locate, overlay)
+        _add_badges(boxes, locate, overlay)
         hide_hub_links(boxes, links)
         for box in boxes:
             fit(box)
@@ -146,7 +149,7 @@ class _Locator:
         return self.position(self._folding.graph.index.position.get(name, -1))
 
 
-def _annotate(boxes: list[Box], locate: _Locator, overlay: Overlay) -> None:
+def _mark(boxes: list[Box], locate: _Locator, overlay: Overlay) -> None:
     marks = dict(overlay.marks)
     if overlay.highlighted:
         marks |= dict.fromkeys(overlay.highlighted.nodes, overlay.highlighted.severity.value)
@@ -156,12 +159,19 @@ def _annotate(boxes: list[Box], locate: _Locator, overlay: Overlay) -> None:
     if overlay.fade_others:
         for box in boxes:
             box.mark = box.mark or "context"
+
+
+def _add_badges(boxes: list[Box], locate: _Locator, overlay: Overlay) -> None:
     tally = Counter(
         (at, finding.severity) for finding in overlay.findings for at in set(map(locate.name, finding.nodes))
     )
     for (at, severity), number in tally.items():
         if at is not None:
             boxes[at].badges.append(Badge(severity.value, f"{SIGNS[severity]} {number}"))
+    for box in boxes:
+        # Colour is never the only signal.
+        if box.mark and box.mark in _MARK_SIGNS and not box.badges:
+            box.badges.append(Badge(box.mark, _MARK_SIGNS[box.mark]))
     if overlay.peak and (at := locate.position(overlay.peak.position)) is not None:
         boxes[at].badges.append(Badge("peak", "peak"))
     comments: Counter[int | None] = Counter()

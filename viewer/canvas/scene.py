@@ -8,8 +8,11 @@ Mark = Literal["error", "warning", "info", "added", "removed", "changed", "conte
 
 
 class Badge(Struct):
-    kind: Literal["error", "warning", "info", "peak", "comment"]
+    """A pill in a box's title bar, where no arrow ends."""
+
+    kind: Mark | Literal["peak", "comment"]
     text: str
+    width: float = 0
 
 
 class Box(Struct, omit_defaults=True):

@@ -95,3 +95,12 @@ def test_traces_agree_with_networkx(forwards, truth):
     assert {node.name for node in folding.nodes} == truth(edges, "softmax_3") | {"softmax_3"}
     path = scope.shortest_path(graph, graph.index.position["softmax_9"], graph.index.position["softmax_3"])
     assert len(path) == len(nx.shortest_path(edges, "softmax_3", "softmax_9"))
+
+
+def test_a_box_grows_by_its_badges_and_a_mark_has_a_sign_beside_its_other_badges():
+    picture = Picture(fold(chain(3)))
+    bare = picture.scene((), Overlay()).boxes[1]
+    box = picture.scene((), Overlay(marks={"n1": "added"}, comments={"n1": 12})).boxes[1]
+    assert [badge.text for badge in box.badges] == ["+", "✎ 12"]
+    assert box.width > bare.width
+    assert box.width > text_width(box.title, SMALL_FONT) + sum(badge.width for badge in box.badges)

@@ -1,6 +1,7 @@
 // Turns a scene into rectangles, paths and texts, which painters.js draws on a canvas or writes as SVG.
 // The sizes match boxes.py.
-const TITLE_FONT = 13, SMALL_FONT = 11, TITLE_HEIGHT = 22, ROW_HEIGHT = 14, PADDING = 9;
+const TITLE_FONT = 13, SMALL_FONT = 11, BADGE_FONT = 9.5;
+const TITLE_HEIGHT = 22, ROW_HEIGHT = 14, PADDING = 9, BADGE_GAP = 3;
 
 const LIGHT = {
   paper: "#f8fafc", card: "#ffffff", ink: "#1e293b", soft: "#526075", line: "#64748b", edge: "#475569",
@@ -13,12 +14,13 @@ const DARK = {
   group: "#2f3b52", frame: "#171d29", frameLine: "#3d4860", faded: "#2b3343", select: "#60a5fa",
   errorInk: "#ff7b86", warningInk: "#fbbf24", infoInk: "#7dd3fc",
 };
-const SIGNS = { error: "●", warning: "▲", info: "■", added: "+", removed: "−", changed: "~" };
 const DASHES = { weak: [5, 4], mutation: [9, 3, 2, 3], stream: [2, 3], implied: [2, 4] };
 
 const ink = (theme, mark) => theme[`${mark}Ink`] ?? theme[mark];
 const rect = (x, y, width, height, style) => ({ type: "rect", x, y, width, height, radius: [5, 5, 5, 5], ...style });
 const text = (words, x, y, size, fill, style) => ({ type: "text", words, x, y, size, fill, ...style });
+const isMarked = ({ mark }) => Boolean(mark) && mark !== "context";
+// A scene leaves out what is 0.
 const withOrigin = (item) => Object.assign(item, { x: item.x ?? 0, y: item.y ?? 0 });
 
 const frameOutline = ({ x, y, width, height }, theme) =>
@@ -27,12 +29,18 @@ const frameOutline = ({ x, y, width, height }, theme) =>
 const frameTitle = ({ title, x, y, width }, theme) =>
   text(title, x + 8, y + 11, SMALL_FONT + 1, theme.soft, { bold: true, room: width - 14, halo: theme.frame });
 
+const badgeShapes = ({ kind, text: words, width }, left, middle, theme) => [
+  rect(left, middle - 7, width, 14, { fill: theme[kind], stroke: "#ffffff", radius: [7, 7, 7, 7] }),
+  text(words, left + width / 2, middle, BADGE_FONT, "#ffffff", { align: "center", bold: true, room: width - 4 }),
+];
+
 function boxShapes(box, theme, selected) {
-  const { x, y, width, height, rows = [], mark } = box;
-  const marked = mark && mark !== "context";
+  const { x, y, width, height, rows = [], badges = [], mark } = box;
+  const marked = isMarked(box);
   const plain = !marked && (box.node === undefined || mark === "context");
   const header = marked ? theme[mark] : box.node === undefined ? theme.group : plain ? theme.faded : box.colour;
   const outline = { stroke: marked ? ink(theme, mark) : theme.line, lineWidth: marked ? 2 : 1 };
+  const titleWidth = badges.reduce((left, badge) => left - badge.width - BADGE_GAP, width);
   const shapes = [];
   if (selected) {
     shapes.push(rect(x - 4, y - 4, width + 8, height + 8, { stroke: theme.select, lineWidth: 2.5, radius: [8, 8, 8, 8] }));
@@ -44,8 +52,8 @@ function boxShapes(box, theme, selected) {
     rect(x, y, width, height, { fill: theme.card }),
     rect(x, y, width, TITLE_HEIGHT, { fill: header, radius: rows.length ? [5, 5, 0, 0] : [5, 5, 5, 5] }),
     rect(x, y, width, height, outline),
-    text(box.title, x + width / 2, y + TITLE_HEIGHT / 2, TITLE_FONT, plain ? theme.ink : "#ffffff", {
-      align: "center", bold: !(plain && box.node !== undefined), room: width - 10,
+    text(box.title, x + titleWidth / 2, y + TITLE_HEIGHT / 2, TITLE_FONT, plain ? theme.ink : "#ffffff", {
+      align: "center", bold: !(plain && box.node !== undefined), room: titleWidth - 10,
     }),
   );
   rows.forEach(([left, right], at) => {
@@ -54,15 +62,10 @@ function boxShapes(box, theme, selected) {
     shapes.push(text(left, x + PADDING, middle, SMALL_FONT, missing || theme.ink, { room: width - PADDING * 2 }));
     if (right) shapes.push(text(right, x + width - PADDING, middle, SMALL_FONT, missing || theme.soft, { align: "right" }));
   });
-  const badges = box.badges ?? (marked ? [{ kind: mark, text: SIGNS[mark] }] : []);
-  let right = x + width + 16;
+  let left = x + titleWidth - 1;
   for (const badge of badges) {
-    const room = 9 + badge.text.length * 5.6;
-    right -= room + 2;
-    shapes.push(
-      rect(right, y - 10, room, 14, { fill: theme[badge.kind], stroke: theme.paper, radius: [7, 7, 7, 7] }),
-      text(badge.text, right + room / 2, y - 3, 9.5, "#ffffff", { align: "center", bold: true, room: room - 4 }),
-    );
+    shapes.push(...badgeShapes(badge, left, y + TITLE_HEIGHT / 2, theme));
+    left += badge.width + BADGE_GAP;
   }
   return shapes;
 }
