@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 STATIC = Path(__file__).with_name("static")
-_SCRIPTS = ("dom.js", "shapes.js", "painters.js", "minimap.js", "toolbar.js", "canvas.js")
+_SCRIPTS = ("dom.js", "shapes.js", "painters.js", "camera.js", "minimap.js", "toolbar.js", "canvas.js")
 
 
 @cache

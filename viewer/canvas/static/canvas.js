@@ -1,17 +1,11 @@
 // One graph on screen. vis-network pans, zooms and finds what was clicked; positions come from the scene.
-const SMALLEST_OPENING_SCALE = 0.8, SMALLEST_FINDING_SCALE = 0.62, LARGEST_FIT_SCALE = 1.15, SMALLEST_TEXT_SCALE = 0.25;
+const SMALLEST_TEXT_SCALE = 0.25, ZOOM_STEP = 1.3;
 const NETWORK_OPTIONS = {
   autoResize: false, // vis-network would zoom along with the size.
   physics: false,
   layout: { improvedLayout: false },
   interaction: { dragNodes: false, hover: true, keyboard: false, zoomSpeed: 0.6, selectConnectedEdges: false },
 };
-
-function boundsOf(items) {
-  const least = (key) => Math.min(...items.map((item) => item[key]));
-  const most = (key, side) => Math.max(...items.map((item) => item[key] + item[side]));
-  return { x: least("x"), y: least("y"), width: most("x", "width") - least("x"), height: most("y", "height") - least("y") };
-}
 
 function pageIsDark(host, fallback) {
   const hex = getComputedStyle(host).getPropertyValue("--st-background-color").trim().match(/^#(..)(..)(..)$/);
@@ -27,8 +21,8 @@ class GraphCanvas {
     this.help = element("dl", { class: "fx-help", hidden: "" },
       ...SHORTCUTS.flatMap(([keys, meaning]) => [element("dt", {}, keys), element("dd", {}, meaning)]));
     const tools = element("div", { class: "fx-tools" },
-      button("+", "Zoom in", () => this.zoom(1.3)), button("−", "Zoom out", () => this.zoom(1 / 1.3)),
-      button("Fit", "Fit the graph", () => this.fitAll()), button("Max", "Fill the window", () => this.maximise()),
+      button("+", "Zoom in", () => this.press("+")), button("−", "Zoom out", () => this.press("-")),
+      button("Fit", "Fit the graph", () => this.press("0")), button("Max", "Fill the window", () => this.press("z")),
       button("SVG", "Export as SVG", () => this.save("svg")), button("PNG", "Export as PNG", () => this.save("png")),
       withToolbar && button("?", "Keyboard shortcuts", () => this.press("?")));
     this.root = element("div", { class: "fx-canvas", "data-testid": withToolbar ? "graph-canvas" : "graph-detail" },
@@ -38,6 +32,7 @@ class GraphCanvas {
     host.append(this.root);
 
     this.network = new vis.Network(this.stage, {}, NETWORK_OPTIONS);
+    this.camera = new Camera(this.network, this.stage);
     this.network.on("beforeDrawing", (context) => this.background && paint(context, this.background, this.textIsLegible()));
     this.network.on("afterDrawing", () => this.drawn());
     this.network.on("click", (click) => this.clicked(click));
@@ -55,6 +50,7 @@ class GraphCanvas {
     this.theme = pageIsDark(this.root, data.dark) ? DARK : LIGHT;
     this.root.classList.toggle("fx-dark", this.theme === DARK);
     this.scene = scene;
+    this.camera.setScene(scene);
     this.subject = data.subject ?? scene.revision;
     this.boxes = new Map(scene.boxes.map((box) => [box.id, withOrigin(box)]));
     this.items = new Map([...this.boxes, ...scene.frames.map((frame) => [frame.id, withOrigin(frame)])]);
@@ -65,14 +61,14 @@ class GraphCanvas {
     const moved = previous.scene?.revision !== scene.revision;
     const sameSubject = previous.subject === this.subject;
     const anchor = [this.toggled, this.selectedId, previous.selectedId].find((id) => this.items.has(id) && previous.items?.has(id));
-    const view = { position: this.network.getViewPosition(), scale: this.network.getScale() };
+    const { view } = this.camera;
     // The graph picker keeps the focus after a choice, and would swallow the shortcuts.
     if (!sameSubject && document.activeElement?.matches(".st-key-header [role=combobox]")) document.activeElement.blur();
     if (moved) this.load();
     if (!sameSubject || (moved && !anchor)) this.open(sameSubject ? view.scale : undefined);
     else {
-      if (moved) this.holdStill(view, previous.items.get(anchor), this.items.get(anchor));
-      if (previous.selectedId !== this.selectedId && anchor !== this.toggled) this.bringIntoView();
+      if (moved) this.camera.holdStill(view, previous.items.get(anchor), this.items.get(anchor));
+      if (previous.selectedId !== this.selectedId && anchor !== this.toggled) this.camera.bringIntoView(this.boxes.get(this.selectedId));
     }
     if (moved) this.toggled = null;
     this.network.redraw();
@@ -105,9 +101,10 @@ class GraphCanvas {
         nodeDimensions: { width, height },
       }),
     }));
-    this.nodes ??= new vis.DataSet();
-    if (!this.loaded) this.network.setData({ nodes: this.nodes, edges: [] });
-    this.loaded = true;
+    if (!this.nodes) {
+      this.nodes = new vis.DataSet();
+      this.network.setData({ nodes: this.nodes, edges: [] });
+    }
     this.nodes.clear();
     this.nodes.add(nodes);
   }
@@ -118,59 +115,17 @@ class GraphCanvas {
     this.shapesByBox = new Map(this.scene.boxes.map((box) => [box.id, boxShapes(box, this.theme, box.id === id)]));
   }
 
-  // Opens on the marked nodes if there are any, else on the whole scene if it is legible, else on the selection.
+  // A hidden canvas has no size to fit anything into, so it opens once it has one.
   open(scale) {
     this.waitsForRoom = !this.stage.clientHeight;
     if (this.waitsForRoom || !this.scene.boxes.length) return;
     this.network.setSize("100%", "100%");
-    const whole = { x: 0, y: 0, width: this.scene.width, height: this.scene.height };
-    const marked = this.scene.boxes.filter((box) => box.mark && box.mark !== "context");
-    const bends = this.scene.links.filter((link) => link.mark).flatMap((link) => link.points ?? []);
-    const subject = marked.length && boundsOf([...marked, ...bends.map(([x, y]) => ({ x, y, width: 0, height: 0 }))]);
-    if (this.scaleToFit(whole) >= SMALLEST_OPENING_SCALE) return this.centre(whole, this.scaleToFit(whole));
-    if (subject && this.scaleToFit(subject) >= SMALLEST_FINDING_SCALE) {
-      return this.centre(subject, Math.min(this.scaleToFit(subject), 0.95));
-    }
-    this.centre(this.boxes.get(this.selectedId) ?? marked[0] ?? this.scene.boxes[0], scale ?? 0.9);
-  }
-
-  // Centres on `item`, but not so far out that the scene's edge leaves half the stage empty.
-  centre(item, scale) {
-    const along = (start, size, whole, room) => {
-      const half = room / scale / 2 - 20;
-      return whole <= 2 * half ? whole / 2 : Math.min(Math.max(start + size / 2, half), whole - half);
-    };
-    const x = along(item.x, item.width, this.scene.width, this.stage.clientWidth - 100);
-    const y = along(item.y, item.height, this.scene.height, this.stage.clientHeight);
-    this.network.moveTo({ position: { x, y }, scale });
-  }
-
-  // Keeps the top of what was opened or folded where it was on screen.
-  holdStill({ position, scale }, before, after) {
-    const x = position.x + after.x + after.width / 2 - before.x - before.width / 2;
-    this.network.moveTo({ position: { x, y: position.y + after.y - before.y }, scale });
-  }
-
-  bringIntoView() {
-    const [box, { left, top, right, bottom }] = [this.boxes.get(this.selectedId), this.visible()];
-    if (box && (box.x < left || box.y < top || box.x + box.width > right || box.y + box.height > bottom)) {
-      this.centre(box, Math.max(this.network.getScale(), SMALLEST_OPENING_SCALE));
-    }
-  }
-
-  scaleToFit({ width, height }) {
-    return Math.min((this.stage.clientWidth - 100) / width, (this.stage.clientHeight - 32) / height, LARGEST_FIT_SCALE);
-  }
-
-  visible() {
-    const { x: left, y: top } = this.network.DOMtoCanvas({ x: 0, y: 0 });
-    const { x: right, y: bottom } = this.network.DOMtoCanvas({ x: this.stage.clientWidth, y: this.stage.clientHeight });
-    return { left, top, right, bottom };
+    this.camera.open(this.scene, this.boxes.get(this.selectedId), scale);
   }
 
   resized() {
     if (!this.scene || !this.stage.clientHeight) return;
-    const view = { position: this.network.getViewPosition(), scale: this.network.getScale() };
+    const { view } = this.camera;
     this.network.setSize("100%", "100%");
     if (this.waitsForRoom) this.open();
     else this.network.moveTo(view);
@@ -179,8 +134,8 @@ class GraphCanvas {
 
   drawn() {
     if (!this.scene || this.waitsForRoom) return;
-    this.minimap.draw(this.scene, this.theme, this.visible(), this.selectedId);
-    const marked = this.scene.boxes.filter((box) => box.mark && box.mark !== "context");
+    this.minimap.draw(this.scene, this.theme, this.camera.visible(), this.selectedId);
+    const marked = this.scene.boxes.filter(isMarked);
     Object.assign(this.root.dataset, {
       state: "drawn",
       selected: this.boxes.get(this.selectedId)?.node ?? "",
@@ -190,7 +145,7 @@ class GraphCanvas {
 
   clicked({ nodes: [id], pointer: { canvas: { x, y } }, event }) {
     const box = this.boxes.get(id);
-    const onTitle = (frame) => x >= frame.x && x <= frame.x + frame.width && y >= frame.y && y <= frame.y + 22;
+    const onTitle = (frame) => x >= frame.x && x <= frame.x + frame.width && y >= frame.y && y <= frame.y + TITLE_HEIGHT;
     if (box?.node !== undefined) {
       this.select(id);
       this.network.redraw();
@@ -209,20 +164,11 @@ class GraphCanvas {
     return this.network.getScale() > SMALLEST_TEXT_SCALE;
   }
 
-  zoom(factor) {
-    this.network.moveTo({ scale: this.network.getScale() * factor });
-  }
-
-  fitAll() {
-    const whole = { x: 0, y: 0, width: this.scene.width, height: this.scene.height };
-    this.centre(whole, this.scaleToFit(whole));
-  }
-
   maximise() {
-    const [{ x, y }, scale] = [this.network.getViewPosition(), this.network.getScale()];
+    const { position, scale } = this.camera.view;
     if (!this.root.classList.toggle("fx-maximised")) return;
     this.network.setSize("100%", "100%");
-    this.centre({ x, y, width: 0, height: 0 }, scale);
+    this.camera.centre({ ...position, width: 0, height: 0 }, scale);
   }
 
   async save(format) {
@@ -232,9 +178,9 @@ class GraphCanvas {
 
   press(key) {
     const action = {
-      "+": () => this.zoom(1.3), "=": () => this.zoom(1.3), "-": () => this.zoom(1 / 1.3), 0: () => this.fitAll(),
+      "+": () => this.camera.zoom(ZOOM_STEP), "-": () => this.camera.zoom(1 / ZOOM_STEP), 0: () => this.camera.fitAll(),
       z: () => this.maximise(), "?": () => (this.help.hidden = !this.help.hidden),
-    }[key];
+    }[key === "=" ? "+" : key];
     action?.();
     return Boolean(action) || this.toolbar.press(key);
   }
