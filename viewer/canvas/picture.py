@@ -15,7 +15,7 @@ from viewer.canvas.scene import Badge, Box, Frame, Link, Scene
 from viewer.graph_titles import SIGNS
 from viewer.text import shorten
 
-_MARK_SIGNS = {"added": "+", "removed": "−", "changed": "~"} | {kind.value: sign for kind, sign in SIGNS.items()}
+_MARK_SIGNS = {"added": "+", "removed": "−", "changed": "Δ"} | {kind.value: sign for kind, sign in SIGNS.items()}
 
 _Need = tuple[int, str, EdgeKind]
 """The producer's slot, the value, and the edge's kind."""
