@@ -3,13 +3,11 @@
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from msgspec.structs import replace
-
 from fxlens.errors import Unreadable
-from fxlens.model import Graph, Value, ValueKind
+from fxlens.model import Graph, Value
 from fxlens.model.scheduler import BufferFacts, is_simulated
 from fxlens.model.wrapper import WrapperStep
 from fxlens.readers import origins, wrapper
@@ -51,8 +49,8 @@ class _Joiner:
                 self._lowered_from[at] = lowered
                 _take_inputs(graph, lowered)
         for at, content in enumerate(self._contents):
-            if isinstance(content, Hints):
-                self._spread(self._by_symbol(at, content), list(self._graphs.values()) if self._is_one_frame else [])
+            if isinstance(content, Hints) and self._is_one_frame:
+                _spread(self._by_symbol(at, content), self._graphs.values())
         for at, content in enumerate(self._contents):
             if isinstance(content, GeneratedCode):
                 self._attach(at, content)
@@ -92,20 +90,12 @@ class _Joiner:
         return max(best, key=lambda fx: any(node.source for node in fx.nodes), default=None)
 
     def _by_symbol(self, at: int, hints: Hints) -> dict[str, int]:
+        """A hint may be under the name of an input. An FX graph nearby tells which symbol that input carries."""
         following = (self._graphs.get(near) for near in (*range(at + 1, at + 3), *self._near(at)))
         typed = (_placeholders(graph) for graph in following if graph and graph.kind == "fx")
         named = [name for name in hints.values if not _BACKED_SYMBOL.fullmatch(name)]
         inputs = next((found for found in typed if any(found[name].scalar for name in named if name in found)), {})
         return {str(inputs[name].scalar) if name in inputs else name: size for name, size in hints.values.items()}
-
-    def _spread(self, dims: dict[str, int], graphs: list[Graph]) -> None:
-        # What generated code shows for a size that depends on data is a stand-in, never a real value.
-        backed = {symbol: size for symbol, size in dims.items() if _BACKED_SYMBOL.fullmatch(symbol)}
-        pending = list(graphs) if backed else []
-        while pending:
-            graph = pending.pop()
-            graph.dims = backed | graph.dims
-            pending += graph.subgraphs.values()
 
     def _attach(self, at: int, code: GeneratedCode) -> None:
         schedulers = self._graphs_near(at, "scheduler")
@@ -113,34 +103,33 @@ class _Joiner:
             self._take_hints_only(code)
             return
         try:
-            read = wrapper.with_wrapper(Graph("", "scheduler", []), code.text, code.file)
+            steps, dims = wrapper.read_wrapper(code.text, code.file)
         except Unreadable as error:
             self._notes.append(f"{code.file}: the generated code is left out: {error.cause}")
             return
-        fitting = [(near, graph) for near, graph in schedulers if _allocates_for(read.wrapper, graph)]
+        fitting = [(near, graph) for near, graph in schedulers if _allocates_for(steps, graph)]
         if not fitting:
             self._notes.append(f"{code.file}: the generated code is left out, as it fits no scheduler graph beside it.")
             return
         stages = {(graph.stage, is_simulated(graph)): (near, graph) for near, graph in reversed(fitting)}
         related = [graph for _, graph in stages.values()]
         for near, graph in stages.values():
-            _take_wrapper_inputs(graph, read.wrapper)
+            _take_wrapper_inputs(graph, steps)
             # The simulator's JSON is written before the last reordering, which the code follows.
             if graph.stage != "pre_fusion" and not is_simulated(graph) and not graph.wrapper:
-                graph.wrapper = read.wrapper
+                graph.wrapper = steps
             origins.set_origins(graph, code.text, self._provenance(at))
             if lowered := self._lowered_from.get(near):
                 origins.set_places(graph, lowered)
                 related.append(lowered)
-        self._spread(read.dims, list(self._graphs.values()) if self._is_one_frame else related)
+        _spread(dims, self._graphs.values() if self._is_one_frame else related)
 
     def _take_hints_only(self, code: GeneratedCode) -> None:
         if not self._compile.in_order:
             self._notes.append(f"{code.file}: generated code gives allocations only beside its ir_post_fusion.txt.")
         if self._graphs and self._is_one_frame and re.search(r"\n +s\d+ = ", code.text):
             with contextlib.suppress(Unreadable):
-                dims = wrapper.with_wrapper(Graph("", "scheduler", []), code.text, code.file).dims
-                self._spread(dims, list(self._graphs.values()))
+                _spread(wrapper.read_wrapper(code.text, code.file).dims, self._graphs.values())
 
     def _provenance(self, at: int) -> dict[str, list[str]]:
         """In a log it follows the code at once."""
@@ -148,6 +137,16 @@ class _Joiner:
         contents = (self._contents[near] for near in places if near < len(self._contents))
         found = [content for content in contents if isinstance(content, Provenance)]
         return found[0].nodes_by_kernel if len(found) == 1 else {}
+
+
+def _spread(dims: dict[str, int], graphs: Iterable[Graph]) -> None:
+    # What generated code shows for a size that depends on data is a stand-in, never a real value.
+    backed = {symbol: size for symbol, size in dims.items() if _BACKED_SYMBOL.fullmatch(symbol)}
+    pending = list(graphs) if backed else []
+    while pending:
+        graph = pending.pop()
+        graph.dims = backed | graph.dims
+        pending += graph.subgraphs.values()
 
 
 def _placeholders(graph: Graph) -> dict[str, Value]:
@@ -194,7 +193,7 @@ def _allocates_for(steps: list[WrapperStep], graph: Graph) -> bool:
 
 def _take_inputs(graph: Graph, fx: Graph) -> None:
     named = {node.name: node.outputs[0] for node in fx.nodes if node.op in ("placeholder", "get_attr") and node.outputs}
-    graph.inputs = [_typed(value, named.get(value.name)) for value in graph.inputs]
+    graph.inputs = [wrapper.with_type(value, named.get(value.name)) for value in graph.inputs]
     graph.dims = fx.dims | graph.dims
     graph.phase = graph.phase or fx.phase
     graph.rank = fx.rank if graph.rank is None else graph.rank
@@ -211,11 +210,4 @@ def _take_wrapper_inputs(graph: Graph, steps: list[WrapperStep]) -> None:
         else [name for name, step in named.items() if name not in read and step.shape is not None]
     )
     inputs = [*graph.inputs, *(Value(name, buffer=BufferFacts("InputBuffer")) for name in unread)]
-    graph.inputs = [_typed(value, named.get(value.name)) for value in inputs]
-
-
-def _typed(value: Value, known: Value | WrapperStep | None) -> Value:
-    if known is None or known.shape is None or (value.shape is not None and value.dtype is not None):
-        return value
-    layout = {"dtype": known.dtype, "shape": known.shape, "stride": known.stride, "device": known.device}
-    return replace(value, kind=ValueKind.TENSOR, **layout)
+    graph.inputs = [wrapper.with_type(value, named.get(value.name)) for value in inputs]

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -29,35 +29,40 @@ def recognises(source: Source) -> bool:
     return ("empty_strided" in text or "async_compile" in text) and _CALL.search(text) is not None
 
 
-def read_steps(text: str, name: str = "output_code.py") -> list[WrapperStep]:
-    """The steps of `call`, with its graph partitions inlined. Code that is cut off raises `Unreadable`."""
-    return _Wrapper(text, name).steps
+class Wrapper(NamedTuple):
+    steps: list[WrapperStep]
+    """Those of `call`, with its graph partitions inlined."""
+    dims: dict[str, int]
+    """The sizes that the code was compiled for."""
 
 
-def with_wrapper(graph: Graph, text: str, name: str = "output_code.py") -> Graph:
+def read_wrapper(text: str, name: str) -> Wrapper:
+    """Code that is cut off raises `Unreadable`."""
+    return _Reader(text, name).read()
+
+
+def with_wrapper(graph: Graph, text: str, name: str) -> Graph:
     """A post-fusion graph with its wrapper's steps, and the input types and sizes that only the wrapper has."""
-    wrapper = _Wrapper(text, name)
-    described = {step.name: step for step in wrapper.steps if step.action == "input" and step.shape is not None}
-    inputs = [_typed(value, described.get(value.name)) for value in graph.inputs]
-    return replace(graph, wrapper=wrapper.steps, inputs=inputs, dims=wrapper.dims | graph.dims)
+    steps, dims = read_wrapper(text, name)
+    described = {step.name: step for step in steps if step.action == "input"}
+    inputs = [with_type(value, described.get(value.name)) for value in graph.inputs]
+    return replace(graph, wrapper=steps, inputs=inputs, dims=dims | graph.dims)
 
 
-def _typed(value: Value, step: WrapperStep | None) -> Value:
-    if step is None or (value.shape is not None and value.dtype is not None):
+def with_type(value: Value, known: Value | WrapperStep | None) -> Value:
+    """`value` with the dtype and layout of `known`, unless it has its own."""
+    if known is None or known.shape is None or (value.shape is not None and value.dtype is not None):
         return value
-    known = {"dtype": step.dtype, "shape": step.shape, "stride": step.stride, "device": step.device}
-    return replace(value, kind=ValueKind.TENSOR, **known)
+    layout = {"dtype": known.dtype, "shape": known.shape, "stride": known.stride, "device": known.device}
+    return replace(value, kind=ValueKind.TENSOR, **layout)
 
 
-class _Wrapper:
+class _Reader:
     def __init__(self, text: str, name: str) -> None:
-        self.steps: list[WrapperStep] = []
-        self.dims: dict[str, int] = {}
-        """The sizes that the code was compiled for."""
+        self._steps: list[WrapperStep] = []
+        self._dims: dict[str, int] = {}
         self._name = name
         self._functions = dict(_functions(text))
-        if "call" not in self._functions:
-            raise Unreadable(name, "this generated code has no `call` function.")
         examples = text[text.rfind("def call(") :]
         self._examples = dict(_EXAMPLE_TENSOR.findall(examples))
         self._numbers = {variable: int(number) for variable, number in _EXAMPLE_NUMBER.findall(examples)}
@@ -68,9 +73,14 @@ class _Wrapper:
         self._borrowed: set[str] = set()
         """Those of them that the caller still holds."""
         self._in_partition = False
+
+    def read(self) -> Wrapper:
+        if "call" not in self._functions:
+            raise Unreadable(self._name, "this generated code has no `call` function.")
         self._read_function("call")
-        if not self.steps or self.steps[-1].action != "return":
-            raise Unreadable(name, "the generated `call` function is cut off before its return.")
+        if not self._steps or self._steps[-1].action != "return":
+            raise Unreadable(self._name, "the generated `call` function is cut off before its return.")
+        return Wrapper(self._steps, self._dims)
 
     def _read_function(self, function: str) -> None:
         first_line, body = self._functions.pop(function)
@@ -103,7 +113,7 @@ class _Wrapper:
                 self._read_partition(number, {node.id for node in ast.walk(results) if isinstance(node, ast.Name)})
             case ast.Assign([ast.Name(variable)], ast.Name(origin)) if _SYMBOL.fullmatch(variable):
                 if origin in self._numbers:
-                    self.dims[variable] = self._numbers[origin]
+                    self._dims[variable] = self._numbers[origin]
             case ast.Assign([ast.Name(variable)], expression):
                 self._assign(variable, expression, reuse)
             case ast.Expr(ast.Call(ast.Name("assert_size_stride"), [ast.Name(variable), shape, stride, *_])):
@@ -114,20 +124,20 @@ class _Wrapper:
                 self._free([target.id for target in targets if isinstance(target, ast.Name)])
             case ast.Return(results) if outermost:
                 listed = results.elts if isinstance(results, ast.Tuple | ast.List) else [results]
-                self.steps.append(WrapperStep("return", uses=[_base(result) or "" for result in listed]))
+                self._steps.append(WrapperStep("return", uses=[_base(result) or "" for result in listed]))
 
     def _read_partition(self, number: int, results: set[str]) -> None:
         if f"partition_{number}" not in self._functions:
             raise Unreadable(self._name, f"the generated code calls partition_{number}, and does not define it.")
-        start, self._in_partition = len(self.steps), True
+        start, self._in_partition = len(self._steps), True
         self._read_function(f"partition_{number}")
         # What it neither deleted nor returned goes with its frame.
-        own = self._passed | {step.name for step in self.steps[start:]}
-        self._free(sorted(own - results - {step.name for step in self.steps[start:] if step.action == "free"}))
+        own = self._passed | {step.name for step in self._steps[start:]}
+        self._free(sorted(own - results - {step.name for step in self._steps[start:] if step.action == "free"}))
         self._passed, self._borrowed, self._in_partition = set(), set(), False
 
     def _add(self, step: WrapperStep) -> None:
-        self.steps.append(step)
+        self._steps.append(step)
         if step.name and step.name not in step.uses:
             self._latest[step.name] = step
             self._tensors.add(step.name)
@@ -146,7 +156,7 @@ class _Wrapper:
             if variable in self._passed and not self._in_partition:
                 self._borrowed.discard(variable)
             elif variable in self._tensors and variable not in self._borrowed:
-                self.steps.append(WrapperStep("free", variable))
+                self._steps.append(WrapperStep("free", variable))
 
     def _describe(self, variable: str, shape: tuple[Dim, ...] | None, stride: tuple[Dim, ...] | None) -> None:
         """An assertion has the symbolic sizes, where the example input has their values."""
@@ -155,7 +165,7 @@ class _Wrapper:
             return
         for symbolic, example in zip(shape, step.shape or (), strict=False):
             if isinstance(symbolic, str) and isinstance(example, int) and _SYMBOL.fullmatch(symbolic):
-                self.dims.setdefault(symbolic, example)
+                self._dims.setdefault(symbolic, example)
         step.shape, step.stride = shape, stride
 
     def _assign(self, variable: str, expression: ast.expr, reuse: bool) -> None:

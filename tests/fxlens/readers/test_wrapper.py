@@ -2,7 +2,7 @@ import pytest
 
 from fxlens.errors import Unreadable
 from fxlens.readers.source import Source
-from fxlens.readers.wrapper import read_steps, recognises
+from fxlens.readers.wrapper import read_wrapper, recognises
 from tests.planners.memory.compiled_cases import output_code
 
 # Written after the spelling of Inductor's CUDA backend; no GPU produced it.
@@ -35,6 +35,10 @@ class Runner:
         buf3 = reinterpret_tensor(relu, (8, ), (1, ), 0); del relu  # reuse
         return (buf0, None, buf3.view(torch.int16), )
 """
+
+
+def read_steps(text):
+    return read_wrapper(text, "output_code.py").steps
 
 
 def test_cuda_spellings_and_partitions():
