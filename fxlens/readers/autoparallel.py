@@ -9,10 +9,10 @@ from msgspec import Struct
 from fxlens.model import Dim, Graph, Mesh, Node, SourceLine
 from fxlens.model.sharding import Placements, PlannedInput, ShardingFacts
 from fxlens.readers.planned import decode, is_json_object, placements_of, planned_graph, planned_node
+from fxlens.readers.printed import split_top_level
 from fxlens.readers.source import Source
 
 _MARKS = (re.compile(r'"mesh"\s*:\s*\{'), re.compile(r'"(?:placement|dst_placement)"\s*:'))
-_TOP_LEVEL_COMMA = re.compile(r"(?:[^,()]|\((?:[^()]|\([^()]*\))*\))+")
 _ROOT_MODULE = re.compile(r"^(?:L\['self'\]|_export_root)\.?")
 _ROLES: dict[str | None, Literal["parameter", "buffer", "argument", "tangent"]] = {
     "param": "parameter",
@@ -79,7 +79,7 @@ def _node(entry: _Node) -> Node:
         PlannedInput(edge.name, _single(edge.src_placement), _single(edge.dst_placement)) for edge in entry.inputs
     ]
     text = entry.placement or ""
-    parts = _TOP_LEVEL_COMMA.findall(text[1:-1]) if _is_tuple(text) else [text]
+    parts = split_top_level(text[1:-1]) if _is_tuple(text) else [text]
     results = tuple(placements_of(part.strip()) for part in parts)
     facts = ShardingFacts(entry.cluster_root, inputs)
     node = planned_node(entry.name, entry.op, facts, entry.shape, entry.dtype, results, _is_tuple(text))

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from fxlens.model import Arg, Call, Dim, Name, Ref, SourceLine
-from fxlens.readers.fx_text.annotations import size
+from fxlens.readers.printed import size
 from fxlens.sizes import evaluate, symbols
 
 _FRAME = re.compile(r'File "([^"\n]{1,1000}+)", line (\d{1,9}), in ([^\n]++)(?:\n(?! *File ")([^\n]*+))?')

@@ -4,14 +4,15 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from fxlens.model import Dim, Value, ValueKind
+from fxlens.model import Value, ValueKind
+from fxlens.readers.printed import size, sizes
+from fxlens.readers.printed import split_top_level as split_top_level
 from fxlens.sizes import dtype_abbreviation
 
 _TENSOR = re.compile(r"([a-z][\w.]*+)\[([^\[\]]*+)\](?:\[([^\[\]]*+)\])?([a-z_]++(?::\d++)?)?")
 _WRAPPED = re.compile(r"(\w++)\((.*)\)")
 PLACEMENT = re.compile(r"R|[A-Za-z_]++\((?:[^()]|\([^()]*+\))*+\)(?:\[\d++\])?")
 _LONGEST = 20_000
-_SIZE = re.compile(r"-?[0-9]{1,18}")
 _SCALAR_TYPES = {"int", "float", "bool", "torch.SymInt", "torch.SymFloat", "torch.SymBool"}
 _TENSOR_TYPES = {"torch.Tensor", "torch.nn.parameter.Parameter", "torch.distributed.tensor.DTensor"}
 
@@ -30,39 +31,11 @@ def _facts(annotation: str) -> tuple[Any, ...]:
     tensor = _TENSOR.match(inside)
     dtype = tensor and dtype_abbreviation(tensor[1])
     if tensor and (dtype or re.fullmatch(r"[a-z]{1,2}\d\w*", tensor[1])):
-        stride = None if tensor[3] is None else _sizes(tensor[3])
+        stride = None if tensor[3] is None else sizes(tensor[3])
         placements = tuple(PLACEMENT.findall(inside, tensor.end())) if wrapper == "DTensor" else ()
-        return ValueKind.TENSOR, dtype or tensor[1], _sizes(tensor[2]), stride, tensor[4], placements or None
+        return ValueKind.TENSOR, dtype or tensor[1], sizes(tensor[2]), stride, tensor[4], placements or None
     if text in _SCALAR_TYPES:
         return (ValueKind.SCALAR,)
     if text in _TENSOR_TYPES:
         return (ValueKind.TENSOR,)
     return (ValueKind.OTHER,) if text.endswith("DeviceMesh") else ()
-
-
-def size(text: str) -> Dim:
-    text = text.strip()
-    return int(text) if _SIZE.fullmatch(text) else text
-
-
-def _sizes(text: str) -> tuple[Dim, ...]:
-    return tuple(size(piece) for piece in split_top_level(text))
-
-
-_PUNCTUATION = re.compile(r"""[(\[{]|[)\]}]|,|"[^"]*+"|'[^']*+'""")
-
-
-def split_top_level(text: str, separator: str = ",") -> list[str]:
-    """Splits at the commas that stand outside brackets and quotes. An empty last piece is left off."""
-    pieces = []
-    depth = start = 0
-    for mark in _PUNCTUATION.finditer(text):
-        sign = mark[0]
-        if sign == ",":
-            if depth == 0 and text.startswith(separator, mark.start()):
-                pieces.append(text[start : mark.start()].strip())
-                start = mark.end()
-        elif len(sign) == 1:
-            depth += 1 if sign in "([{" else -1
-    last = text[start:].strip()
-    return [*pieces, last] if last else pieces

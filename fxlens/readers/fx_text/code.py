@@ -6,10 +6,11 @@ from functools import lru_cache
 
 from fxlens.model import Node, SourceLine
 from fxlens.readers.fx_text import statements
-from fxlens.readers.fx_text.annotations import annotated_value, split_top_level
+from fxlens.readers.fx_text.annotations import annotated_value
 from fxlens.readers.fx_text.draft import UNKNOWN_TARGET, Draft, edges, mentioned
 from fxlens.readers.fx_text.expressions import NotUnderstood, parse
 from fxlens.readers.fx_text.lines import Lines, starts_graph
+from fxlens.readers.printed import split_top_level
 
 _TYPE = r"""(?:\s?:\s?("[^"]*+"|(?:(?! = ).)++))?"""
 _ASSIGNMENT = re.compile(rf"([^\W\d]\w*+){_TYPE} = (.+)")

@@ -2,18 +2,17 @@
 
 import re
 
-from fxlens.model import Arg, Call, Dim, Graph, Ref, Seq, Value, ValueKind
+from fxlens.model import Arg, Call, Graph, Ref, Seq, Value, ValueKind
 from fxlens.model.modules import ModuleRecord
-from fxlens.readers.fx_text.annotations import size, split_top_level
 from fxlens.readers.fx_text.expressions import NotUnderstood, parse
+from fxlens.readers.printed import device_in, size, sizes, split_top_level
 from fxlens.sizes import dtype_abbreviation
 
 _HINT = re.compile(r"([su]\d++) = (\d{1,18})")
 _INPUT = re.compile(r"(?:(\w++) = )?reader\.(storage|tensor|symint|opaque|const|generator)\((.*)\)(?:  # (\w++).*)?")
 _CONSTANT = re.compile(r"self\.(?:register_buffer\('(\w++)', |(\w++) = torch\.nn\.Parameter\()(.+)\)")
-_RANDOM = re.compile(r"torch\.rand(?:n\(|int\(1, size=)(\[[^\]]*+\])")
+_RANDOM = re.compile(r"torch\.rand(?:n\(|int\(1, size=)\[([^\]]*+)\]")
 _DTYPE = re.compile(r"\bdtype=(torch\.\w++)")
-_DEVICE = re.compile(r"device\(type='(\w++)'(?:, index=(\d++))?")
 _MODULE = re.compile(r"""(?:self\.(\w++) = |\((\w++)\): )(\w++\(.*?)(?:\.cuda\(\)|\.to\("[\w:]++"\))?""")
 
 
@@ -44,13 +43,13 @@ def _loaded_inputs(lines: list[str], dims: dict[str, int]) -> dict[str, Value]:
         variable, kind, arguments, name = found.groups()
         first, *rest = split_top_level(arguments) or [""]
         if kind == "storage":
-            device = _DEVICE.search(arguments)
-            devices[variable] = ":".join(filter(None, device.groups())) if device else "cpu"
+            devices[variable] = device_in(arguments) or "cpu"
         elif kind == "tensor":
             if not rest:
                 continue
-            stride = _sizes(rest[1]) if rest[1:] and rest[1].startswith("(") else None
-            inputs[name] = Value(name, ValueKind.TENSOR, _dtype(arguments), _sizes(rest[0]), stride, devices.get(first))
+            shape = sizes(rest[0][1:-1])
+            stride = sizes(rest[1][1:-1]) if rest[1:] and rest[1].startswith("(") else None
+            inputs[name] = Value(name, ValueKind.TENSOR, _dtype(arguments), shape, stride, devices.get(first))
         elif kind == "symint":
             number = size(first) if first.isdecimal() else None
             expression = rest[0].removeprefix("expr=").strip("'") if rest else None
@@ -65,7 +64,7 @@ def _loaded_inputs(lines: list[str], dims: dict[str, int]) -> dict[str, Value]:
 def _constant(name: str, code: str) -> Value:
     """A large constant is written as random numbers of its shape, a small one as its contents."""
     if found := _RANDOM.match(code):
-        return Value(name, ValueKind.TENSOR, _dtype(code), _sizes(found[1]))
+        return Value(name, ValueKind.TENSOR, _dtype(code), sizes(found[1]))
     try:
         literal = parse(code.partition(").")[0] + ")" if ")." in code else code)
     except NotUnderstood:
@@ -82,10 +81,6 @@ def _constant(name: str, code: str) -> Value:
 
 def _dtype(code: str, default: str = "f32") -> str | None:
     return dtype_abbreviation(found[1]) if (found := _DTYPE.search(code)) else default
-
-
-def _sizes(text: str) -> tuple[Dim, ...]:
-    return tuple(map(size, split_top_level(text[1:-1])))
 
 
 def _printed_modules(lines: list[str]) -> dict[str, ModuleRecord]:

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from fxlens.model import Arg, Dim, Graph, Node, Ref, Seq, Value, ValueKind, references
 from fxlens.readers.fx_meta import record_hint, source_line, symbolic_size
-from fxlens.readers.fx_text.annotations import size
 from fxlens.readers.fx_text.draft import Draft, edges
 from fxlens.readers.fx_text.expressions import DEEPEST, NotUnderstood, parse
 from fxlens.readers.fx_text.statements import normal_target
+from fxlens.readers.printed import size
 from fxlens.readers.pt2 import schema
 from fxlens.readers.pt2.arguments import to_arg
 

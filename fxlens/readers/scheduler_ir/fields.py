@@ -6,14 +6,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from fxlens.model import Dim, Edge, EdgeKind
+from fxlens.readers import printed
 from fxlens.sizes import dtype_abbreviation
 
 _DEPENDENCY = re.compile(r"\b(Memory|Star|Weak)Dep\(\s*(?:name=)?'([^']*)'")
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _LAYOUT_CLASS = re.compile(r"(?:<[\w.]*\.)?(\w+)")
 _STRIDED = re.compile(r"\('([\w:]+)', (torch\.\w+), size=")
-_DEVICE = re.compile(r"type='(\w+)'(?:, index=(\d+))?")
-_INTEGER = re.compile(r"-?[0-9]{1,30}")
 
 
 class Layout(NamedTuple):
@@ -34,8 +33,7 @@ def parse_layout(text: str) -> Layout | None:
         if not rest.endswith(")"):
             return None
         return Layout(named[1], strided[1], dtype_abbreviation(strided[2]), _sizes(shape), _sizes(stride))
-    device = _DEVICE.search(text)
-    return Layout(named[1], ":".join(filter(None, device.groups())) if device else None)
+    return Layout(named[1], printed.device_in(text))
 
 
 def parse_dependencies(text: str, met: bool, overwritten: bool) -> list[Edge]:
@@ -86,8 +84,8 @@ def _elements(access: str) -> Dim | None:
     if not brace or "tmp" in index or "indirect" in index:
         return None
     used = set(_WORD.findall(index))
-    ranges = (item.partition(":") for item in _split(rest.partition("}")[0]))
-    sizes = [_size(size.strip()) for variable, _, size in ranges if variable in used]
+    ranges = (item.partition(":") for item in printed.split_top_level(rest.partition("}")[0]))
+    sizes = [printed.size(size) for variable, _, size in ranges if variable in used]
     numbers = [size for size in sizes if isinstance(size, int)]
     if len(sizes) > 64 or (len(numbers) == len(sizes) and abs(math.prod(numbers)) >= 2**63):
         return None
@@ -97,22 +95,4 @@ def _elements(access: str) -> Dim | None:
 def _sizes(text: str) -> tuple[Dim, ...]:
     if text.startswith("torch.Size("):
         text = text[len("torch.Size(") : -1]
-    return tuple(map(_size, _split(text[1:-1])))
-
-
-def _size(text: str) -> Dim:
-    return int(text) if _INTEGER.fullmatch(text) and abs(int(text)) < 2**63 else text
-
-
-def _split(text: str) -> list[str]:
-    """At the commas outside brackets: `Max(1, s0), 8` holds two sizes."""
-    items: list[str] = []
-    pieces: list[str] = []
-    depth = 0
-    for piece in text.split(","):
-        pieces.append(piece)
-        depth += piece.count("(") - piece.count(")")
-        if depth <= 0:
-            items.append(",".join(pieces).strip())
-            pieces, depth = [], 0
-    return [item for item in items if item]
+    return printed.sizes(text[1:-1])
