@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from fxlens.readers import labels, prefixes
+from fxlens.readers.notes import not_understood
 from fxlens.readers.passages import tidied
 from fxlens.readers.pieces import Compile, Label, Piece
 from fxlens.readers.source import Source
@@ -63,8 +64,7 @@ def pieces(source: Source, notes: list[str]) -> Iterator[Piece]:
         notes.append(f"{source.name}: the log is cut off in the record at line {line}.")
         damaged = [number for number in damaged if number != line]
     if damaged:
-        count = "1 record was" if len(damaged) == 1 else f"{len(damaged):,} records were"
-        notes.append(f"{source.name}: {count} not understood; the first is line {damaged[0]}.")
+        notes.append(f"{source.name}: {not_understood('record', damaged)}")
 
 
 def _records(text: str) -> Iterator[tuple[re.Match[str], int]]:

@@ -9,6 +9,7 @@ from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
 from fxlens.readers import companions, decoding, formats, labels, torch_logs, torch_trace
 from fxlens.readers.joining import join
+from fxlens.readers.notes import DUMP_CUT_OFF, renumbered
 from fxlens.readers.pieces import Compile, Hints, Part, Piece
 from fxlens.readers.source import Source
 from fxlens.readers.unpacking import File, folder_and_name
@@ -16,10 +17,8 @@ from fxlens.saved import with_saved_storage
 from fxlens.saved_views import with_saved_views
 from fxlens.validation import validate
 
-_LINE_MENTION = re.compile(r"(?<=\b[Ll]ine )\d+\b")
 _DEBUG_LOG = re.compile(r"(?:aot_\w*_)?debug\.log")
 """Every torch_compile_debug folder has these, and they are mostly empty."""
-_PARTIAL_DUMP = "The dump is cut off after"
 _MOST_NOTES = 40
 
 
@@ -156,7 +155,7 @@ class Upload:
             try:
                 found = self._read_piece(piece)
                 graphs = [part.content for part in found if isinstance(part.content, Graph)]
-                if piece.promises_graph and (not graphs or any(_PARTIAL_DUMP in note for note in graphs[-1].notes)):
+                if piece.promises_graph and (not graphs or any(DUMP_CUT_OFF in note for note in graphs[-1].notes)):
                     raise Unreadable(source.name, "the graph that starts here is cut off.", start)
                 parts += found
             except Exception as error:
@@ -197,11 +196,7 @@ class Upload:
             self._count(piece.source.name, validate(graph, piece.source.name), 1)
             graph.file = piece.source.name
             labels.apply_label(graph, piece.label, piece.compile)
-            if piece.line_numbers:
-                graph.notes = [
-                    _LINE_MENTION.sub(lambda found: str(piece.line_in_file(int(found.group()[:12]))), note)
-                    for note in graph.notes
-                ]
+            graph.notes = [renumbered(note, piece.line_in_file) for note in graph.notes]
             yield Part(piece.compile, graph)
 
     def _count(self, name: str, nodes: int, graphs: int) -> None:

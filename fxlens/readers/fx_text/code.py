@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from fxlens.model import Node, SourceLine
+from fxlens.readers.fx_nodes import UNKNOWN_TARGET, edges
 from fxlens.readers.fx_text import statements
 from fxlens.readers.fx_text.annotations import annotated_value
-from fxlens.readers.fx_text.draft import UNKNOWN_TARGET, Draft, edges, mentioned
+from fxlens.readers.fx_text.draft import Draft, mentioned
 from fxlens.readers.fx_text.expressions import NotUnderstood, parse
 from fxlens.readers.fx_text.lines import Lines, starts_graph
 from fxlens.readers.printed import split_top_level

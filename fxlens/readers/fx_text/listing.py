@@ -3,11 +3,11 @@
 import re
 
 from fxlens.model import Arg, Call, Name, Node, Ref, Seq
+from fxlens.readers.fx_nodes import UNKNOWN_TARGET, edges, normal_target
 from fxlens.readers.fx_text.annotations import annotated_value
-from fxlens.readers.fx_text.draft import UNKNOWN_TARGET, Draft, edges
+from fxlens.readers.fx_text.draft import Draft
 from fxlens.readers.fx_text.expressions import DEEPEST, NotUnderstood, parse, word
 from fxlens.readers.fx_text.lines import Lines, starts_graph
-from fxlens.readers.fx_text.statements import normal_target
 from fxlens.readers.printed import split_top_level
 
 NODE = re.compile(r"%(\w++) : (.{0,2000}?)\[(?:num_users|#users)=\d++\] = (\w++)\[target=([^\]]*+)\](.*)")

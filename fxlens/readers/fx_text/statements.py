@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from fxlens.model import Arg, Call, Name, Ref, Seq
+from fxlens.readers.fx_nodes import normal_target
 from fxlens.readers.fx_text.expressions import OPERATORS, NotUnderstood, Parser, flat_arguments, parse
 
 Operation = tuple[str, str, list[Arg], dict[str, Arg]]
@@ -14,13 +15,6 @@ Operation = tuple[str, str, list[Arg], dict[str, Arg]]
 _CALL = re.compile(r"([^\W\d][\w.]*+)\((.*)\)")
 _ITEM = re.compile(r"([^\W\d]\w*+)\[([0-9]{1,9})\]")
 _IN_PLACE = {f"{sign}=": f"operator.i{name.rstrip('_')}" for sign, name in OPERATORS.items()}
-
-
-def normal_target(function: str) -> str:
-    """A function's qualified name as `Node.target` spells it."""
-    if function.startswith("_operator."):
-        return function[1:]
-    return sys.intern(function.removeprefix("torch.ops.").removeprefix("torch._ops."))
 
 
 def assigned(text: str, imports: Mapping[str, str]) -> Operation:

@@ -5,8 +5,8 @@ from typing import Any
 
 from fxlens.model import Arg, Edge, EdgeKind, Graph, Node, Ref, Seq
 from fxlens.model.scheduler import BufferFacts
+from fxlens.readers.fx_nodes import normal_target
 from fxlens.readers.fx_text.naming import assign_modules
-from fxlens.readers.fx_text.statements import normal_target
 from fxlens.readers.pickles.attributes import Attributes
 from fxlens.readers.pickles.records import Budget, Record, Refused, fields, integer, text, to_arg
 

@@ -4,9 +4,8 @@ from typing import Any
 
 from fxlens.model import Arg, Dim, Graph, Name, Node, Ref, Value, ValueKind
 from fxlens.readers.fx_meta import record_hint, source_line, symbolic_size
-from fxlens.readers.fx_text.draft import Draft, edges
+from fxlens.readers.fx_nodes import edges, fx_graph, normal_target
 from fxlens.readers.fx_text.naming import describe
-from fxlens.readers.fx_text.statements import normal_target
 from fxlens.readers.pickles.records import Budget, Record, Refused, fields, integer, made_by, sequence, text, to_arg
 from fxlens.readers.pickles.tensors import device_of, dtype_of
 
@@ -18,11 +17,10 @@ class PickledNodes:
         self._sizes: dict[int, Dim] = {}
 
     def graph(self, pickled_nodes: Any, name: str) -> Graph:
-        draft = Draft()
-        draft.nodes = [self._node(fields(node)) for node in sequence(pickled_nodes) or ()]
-        if not draft.nodes:
+        nodes = [self._node(fields(node)) for node in sequence(pickled_nodes) or ()]
+        if not nodes:
             raise Refused("this GraphPickler file holds no nodes.")
-        graph = draft.graph(name)
+        graph = fx_graph(name, nodes)
         graph.dims = self._dims
         describe(graph)
         return graph

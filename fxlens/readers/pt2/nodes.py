@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from fxlens.model import Arg, Dim, Graph, Node, Ref, Seq, Value, ValueKind, references
 from fxlens.readers.fx_meta import record_hint, source_line, symbolic_size
-from fxlens.readers.fx_text.draft import Draft, edges
+from fxlens.readers.fx_nodes import edges, fx_graph, normal_target
 from fxlens.readers.fx_text.expressions import DEEPEST, NotUnderstood, parse
-from fxlens.readers.fx_text.statements import normal_target
 from fxlens.readers.printed import size
 from fxlens.readers.pt2 import schema
 from fxlens.readers.pt2.arguments import to_arg
@@ -30,7 +29,7 @@ class Rebuilder:
         self._depth = depth
         self._saved = saved
         self._dims = dims
-        self._draft = Draft()
+        self._nodes: list[Node] = []
         self._subgraphs: dict[str, Graph] = {}
         self._scalars = saved.sym_int_values | saved.sym_bool_values | saved.sym_float_values
         self._taken = {*saved.tensor_values, *self._scalars, *(node.name for node in saved.nodes if node.name)}
@@ -42,13 +41,13 @@ class Rebuilder:
         for at, argument in enumerate(self._saved.inputs):
             arg = to_arg(argument)
             own = arg.name if isinstance(arg, Ref) else constant_names.get(at) or self._fresh_name("arg")
-            self._draft.nodes.append(Node(own, "placeholder", own, outputs=[self._value(own, arg)]))
+            self._nodes.append(Node(own, "placeholder", own, outputs=[self._value(own, arg)]))
         for node in self._saved.nodes:
             self._add(node)
         results = [to_arg(argument) for argument in self._saved.outputs]
         args: list[Arg] = results[:1] if self._saved.is_single_tensor_return else [Seq(results, True)]
-        self._draft.nodes.append(Node(self._fresh_name("output"), "output", "output", args, reads=edges(args, {})))
-        graph = self._draft.graph(name)
+        self._nodes.append(Node(self._fresh_name("output"), "output", "output", args, reads=edges(args, {})))
+        graph = fx_graph(name, self._nodes)
         graph.subgraphs, graph.dims = self._subgraphs, self._dims
         return graph
 
@@ -75,7 +74,7 @@ class Rebuilder:
         else:
             node.name = saved.name or self._fresh_name(target.split(".")[1 if "." in target else 0])
         node.outputs = [self._value(node.name, result)]
-        self._draft.nodes.append(node)
+        self._nodes.append(node)
         if isinstance(result, Seq):
             self._add_items(node, result)
 
@@ -83,7 +82,7 @@ class Rebuilder:
         if saved.name not in self._subgraphs:
             self._subgraphs[saved.name] = Rebuilder(saved.graph, self._dims, self._depth + 1).graph(saved.name, {})
             value = Value(saved.name, ValueKind.OTHER)
-            self._draft.nodes.append(Node(saved.name, "get_attr", saved.name, outputs=[value], module=user.module))
+            self._nodes.append(Node(saved.name, "get_attr", saved.name, outputs=[value], module=user.module))
 
     def _add_items(self, owner: Node, results: Seq) -> None:
         for at, result in enumerate(results.items):
@@ -93,7 +92,7 @@ class Rebuilder:
             args: list[Arg] = [Ref(owner.name), at]
             item = replace(owner, name=name, target="operator.getitem", args=args, kwargs={}, reads=edges(args, {}))
             item.outputs = [self._value(name, result)]
-            self._draft.nodes.append(item)
+            self._nodes.append(item)
             if isinstance(result, Seq):
                 self._add_items(item, result)
 

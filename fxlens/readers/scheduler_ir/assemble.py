@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from fxlens.model import Edge, EdgeKind, Graph, Node, Value, ValueKind
 from fxlens.model.scheduler import BufferFacts, first_names
+from fxlens.readers.notes import DUMP_CUT_OFF, not_understood
 from fxlens.readers.scheduler_ir.entries import Dump, Entry
 from fxlens.readers.scheduler_ir.nodes import buffers_of, node_of, value_of
 
@@ -154,7 +155,6 @@ def _notes(dump: Dump, nodes: list[Node], ends_early: bool) -> Iterator[str]:
     if dump.starts_midway:
         yield f"The start of the dump is cut off. What the nodes before {nodes[0].name} made is shown as inputs."
     if ends_early:
-        yield f"The dump is cut off after {nodes[-1].name}. The findings and the memory cover only the nodes up to it."
-    if count := len(dump.strange_lines):
-        lines = "1 line was" if count == 1 else f"{count:,} lines were"
-        yield f"{lines} not understood; the first is line {dump.strange_lines[0]}."
+        yield f"{DUMP_CUT_OFF} {nodes[-1].name}. The findings and the memory cover only the nodes up to it."
+    if dump.strange_lines:
+        yield not_understood("line", dump.strange_lines)

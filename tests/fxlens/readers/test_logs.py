@@ -191,12 +191,13 @@ def test_a_log_that_is_cut_off_gives_its_complete_graphs(log, mark, pack):
 
 
 @pytest.mark.parametrize("log", ["stderr.log", "trace/"])
-def test_a_strange_line_is_counted_with_its_place_in_the_file(log):
+@pytest.mark.parametrize("count", [1, 2])
+def test_strange_lines_are_counted_with_their_place_in_the_file(log, count):
     lines = dump(log).split("\n")
     at = next(at for at, line in enumerate(lines) if " = torch.ops.aten.relu" in line)
-    lines.insert(at, lines[at].partition("relu")[0] + "what ?! is this")
+    lines[at:at] = [lines[at].partition("relu")[0] + "what ?! is this"] * count
     [note] = [note for graph in read("\n".join(lines)).graphs for note in graph.notes if "understood" in note]
-    assert re.search(rf"[Ll]ine {at + 1}\b", note)
+    assert re.findall(r"\d+", note) == [str(count), str(at + 1)]
 
 
 def test_a_trace_has_its_ranks_and_counts_damaged_records():

@@ -199,7 +199,7 @@ def test_a_cut_text_gives_its_complete_graphs(printer):
 
 def test_lines_not_understood_are_counted_and_break_no_edge():
     graph = read(function("a = x.sin();  x = None", "UserWarning: careful!", "b = $$(a)", "return b"))
-    assert graph.notes == ["2 lines were not understood (lines 3, 4)."]
+    assert graph.notes == ["2 lines were not understood; the first is line 3."]
     assert structure(graph)[2] == ["b", "call_function", ["a"]]
 
 
@@ -217,4 +217,5 @@ def test_a_persons_forward_is_no_graph():
 
 @pytest.mark.parametrize("expression", ["[" * 50_000, "-" * 50_000 + "x", "x" + " + x" * 50_000, "'\\" * 50_000])
 def test_a_monstrous_line_is_only_a_line_not_understood(expression):
-    assert read(function(f"a = {expression};  x = None", "return a")).notes == ["1 line was not understood (line 2)."]
+    graph = read(function(f"a = {expression};  x = None", "return a"))
+    assert graph.notes == ["1 line was not understood; the first is line 2."]

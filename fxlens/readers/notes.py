@@ -1,0 +1,17 @@
+"""The wording of notes that more than one module writes or looks for."""
+
+import re
+from collections.abc import Callable
+
+DUMP_CUT_OFF = "The dump is cut off after"
+_LINE_MENTION = re.compile(r"(?<=\b[Ll]ine )\d{1,12}\b")
+
+
+def not_understood(noun: str, lines: list[int]) -> str:
+    count = f"1 {noun} was" if len(lines) == 1 else f"{len(lines):,} {noun}s were"
+    return f"{count} not understood; the first is line {lines[0]}."
+
+
+def renumbered(note: str, line_in_file: Callable[[int], int]) -> str:
+    """A reader counts lines from the start of its piece of a log. This finds those written as `line 7`."""
+    return _LINE_MENTION.sub(lambda found: str(line_in_file(int(found[0]))), note)
