@@ -1,10 +1,10 @@
 """What PyTorch's names for its dumps say about the graphs in them."""
 
 import re
-from typing import Any
+from typing import Any, cast
 
 from fxlens.model import Graph
-from fxlens.readers.pieces import Compile, Label
+from fxlens.readers.pieces import Compile, Label, Phase
 
 ARTIFACTS = {
     "exported_program": Label("export"),
@@ -35,16 +35,25 @@ ARTIFACTS = {
 REPEATS = ("before_joint_graph", "after_joint_graph")
 """Those that repeat the stages around them."""
 
+_FILE_NAMES = ARTIFACTS | {
+    "fx_graph_readable": Label("before_post_grad"),
+    "fx_graph_runnable": Label("before_post_grad"),
+    "fx_graph_transformed": Label("post_grad"),
+    "pre_grad_graph": Label("pre_grad"),
+    "post_grad_graph": Label("post_grad"),
+}
 _TITLES = {
-    r"__compiled_fn\w*": Label("dynamo"),
-    r"BEFORE PRE GRAD": ARTIFACTS["before_pre_grad_graph"],
-    r"AFTER PRE GRAD": ARTIFACTS["after_pre_grad_graph"],
-    r"Joint graph \d*": ARTIFACTS["aot_joint_graph"],
-    r"Forward graph \d*": ARTIFACTS["aot_forward_graph"],
-    r"Backward graph \d*": ARTIFACTS["aot_backward_graph"],
-    r"AFTER POST GRAD": Label("post_grad"),
+    "__compiled_fn": ARTIFACTS["dynamo_output_graph"],
+    "BEFORE PRE GRAD": ARTIFACTS["before_pre_grad_graph"],
+    "AFTER PRE GRAD": ARTIFACTS["after_pre_grad_graph"],
+    "Joint graph": ARTIFACTS["aot_joint_graph"],
+    "Forward graph": ARTIFACTS["aot_forward_graph"],
+    "Backward graph": ARTIFACTS["aot_backward_graph"],
+    "BEFORE POST GRAD": ARTIFACTS["before_post_grad_graph"],
+    "AFTER POST GRAD": ARTIFACTS["after_post_grad_graph"],
 }
 _TITLE = re.compile(r"===== (.{1,200}?) =====")
+_TITLE_NUMBER = re.compile(r"(?<=__compiled_fn)\w*$| \d*$")
 _DEBUG_FILES = (
     "fx_graph_runnable.py",
     "fx_graph_readable.py",
@@ -53,12 +62,12 @@ _DEBUG_FILES = (
     "ir_post_fusion.txt",
     "output_code.py",
 )
-_DEBUG_FOLDER = re.compile(r"(\w*__\d+_(forward|backward|inference)_(\d{1,9}))(?:\.\d+)?")
+_DEBUG_FOLDER = re.compile(r"\b(\w*__\d+_(forward|backward|inference)_(\d{1,9}))(?:\.\d+)?")
 _TLPARSE_FOLDER = re.compile(r"(?:(-|\d{1,9})_)?(-|\d{1,9})_(-|\d{1,9})_(?:-|\d{1,9})")
 _TLPARSE_FILE = re.compile(r"(.+)_(\d{1,9})\.(?:txt|json|html)")
 _SIMULATOR = re.compile(r"_(forward|backward|inference)_\d+_fused$")
 _RANK_FOLDER = re.compile(r"(?:^|/)rank_(\d{1,7})/[^/]*$")
-_COMPILED_BY_INDUCTOR = ("pre_grad", "before_post_grad", "post_grad", "pre_fusion", "post_fusion")
+INDUCTOR_STAGES = ("pre_grad", "before_post_grad", "post_grad", "pre_fusion", "post_fusion")
 _INFERENCE_INPUT = re.compile(r"arg\d+_1")
 
 
@@ -68,8 +77,20 @@ def message_label(artifact: str | None, text: str) -> Label:
         return Label(artifact.removeprefix("ir_"))
     if not (text.startswith("TRACED GRAPH") and (title := _TITLE.search(text, 0, 300))):
         return Label()
-    known = (label for pattern, label in _TITLES.items() if re.fullmatch(pattern, title[1]))
-    return next(known, Label(title[1].split(" __compiled_fn")[0]))
+    return _TITLES.get(_TITLE_NUMBER.sub("", title[1])) or Label(title[1].split(" __compiled_fn")[0])
+
+
+def printed_label(above: str, path: str) -> Label:
+    """For an FX graph in any text: from the lines just above it, or else from a word in the name of its file."""
+    if "ExportedProgram:" in above:
+        return ARTIFACTS["exported_program"]
+    titled = (label for title, label in _TITLES.items() if f"== {title}" in above)
+    named = (label for name, label in _FILE_NAMES.items() if name in path.rpartition("/")[2])
+    return next(titled, None) or next(named, Label())
+
+
+def debug_folder_phase(path: str) -> Phase | None:
+    return cast(Phase, found[2]) if (found := _DEBUG_FOLDER.search(path)) else None
 
 
 def compile_id(autograd: Any, frame: Any, recompile: Any) -> str | None:
@@ -87,15 +108,13 @@ def folder_compile(folder: str) -> Compile:
 
 def file_label(folder: str, file: str) -> Label:
     if found := _DEBUG_FOLDER.fullmatch(folder.rpartition("/")[2]):
-        phase: Any = found[2]
-        return Label(phase=phase, name=found[1])
+        return Label(phase=cast(Phase, found[2]), name=found[1])
     return artifact_label(tlparse_artifact(file) or "") or Label()
 
 
 def artifact_label(name: str) -> Label | None:
     if simulator := _SIMULATOR.search(name):
-        phase: Any = simulator[1]
-        return Label("post_fusion", phase)
+        return Label("post_fusion", cast(Phase, simulator[1]))
     return ARTIFACTS.get(name)
 
 
@@ -121,12 +140,12 @@ def apply_label(graph: Graph, label: Label, compile: Compile) -> None:
     graph.stage = label.stage or graph.stage
     graph.rank = graph.rank if compile.rank is None else compile.rank
     graph.compile_id = compile.id or graph.compile_id
-    graph.from_inductor = graph.from_inductor or graph.stage in _COMPILED_BY_INDUCTOR
-    phase = label.phase or graph.phase or _inference(graph)
+    graph.from_inductor = graph.from_inductor or graph.stage in INDUCTOR_STAGES
+    phase = label.phase or graph.phase or ("inference" if _is_inference(graph) else None)
     if phase != graph.phase:
         graph.phase = phase
         if graph.kind == "fx":
-            from fxlens.readers.fx_text import assign_roles
+            from fxlens.readers.fx_text.naming import assign_roles  # The fx_text package imports this module.
 
             assign_roles(graph)
     if label.name:
@@ -135,11 +154,11 @@ def apply_label(graph: Graph, label: Label, compile: Compile) -> None:
         graph.name = graph.phase or graph.stage or graph.name
 
 
-def _inference(graph: Graph) -> Any:
+def _is_inference(graph: Graph) -> bool:
     if graph.kind != "fx" or graph.stage not in ("aot", "before_post_grad", "post_grad"):
-        return None
+        return False
     inputs = [node.name for node in graph.nodes if node.op == "placeholder"]
-    return "inference" if inputs and all(map(_INFERENCE_INPUT.fullmatch, inputs)) else None
+    return bool(inputs) and all(map(_INFERENCE_INPUT.fullmatch, inputs))
 
 
 def _natural(name: str) -> list[Any]:

@@ -7,11 +7,8 @@ from fxlens.errors import Unreadable
 from fxlens.model import Graph
 from fxlens.readers.fx_text.lines import FORWARD, LISTING
 from fxlens.readers.fx_text.listing import NODE
-from fxlens.readers.fx_text.naming import assign_roles
 from fxlens.readers.fx_text.scanning import Scan
 from fxlens.readers.source import Source
-
-__all__ = ["assign_roles", "read", "recognises"]
 
 _GENERATED = re.compile(
     r";  \w++ = |: \"?(?:b?f\d\d|[iu]\d\d?|b8)\[|# (?:Annotation: |No stacktrace|File: )"

@@ -7,6 +7,7 @@ from fxlens.model import Graph, Node, Seq
 
 _TANGENT = re.compile(r"tangents_(?:\d+|token)")
 _PRIMAL = re.compile(r"primals_\d+")
+_FORWARD_INPUT = re.compile(r"(?:primals|fwd_rng_state)_\d+")
 _DYNAMO_INPUT = re.compile(r"[LG]_\w+")
 _DYNAMO_STATE = re.compile(r"[lg]_(\w*?)_(parameters|buffers)_\w+", re.IGNORECASE)
 _EXPORT_STATE = re.compile(r"([pb])_(\w+?)_(?:weight|bias|running_mean|running_var|num_batches_tracked)")
@@ -18,7 +19,7 @@ def describe(graph: Graph, state_paths: Mapping[str, str] | None = None) -> None
     inputs = [node for node in graph.nodes if node.op == "placeholder"]
     if graph.phase is None and any(_TANGENT.fullmatch(node.name) for node in inputs):
         graph.phase = None if _may_be_joint(graph, inputs) else "backward"
-    elif graph.phase is None and inputs and all(_PRIMAL.fullmatch(node.name) for node in inputs):
+    elif graph.phase is None and inputs and all(_FORWARD_INPUT.fullmatch(node.name) for node in inputs):
         graph.phase = "forward"
     if graph.stage is None and graph.phase == "joint":
         graph.stage = "aot_joint"

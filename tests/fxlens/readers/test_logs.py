@@ -221,3 +221,8 @@ def test_a_saved_tensor_that_no_node_reads_is_an_input(tmp_path):
     write(tmp_path, {"output_code.py": code.replace(unpacking[0], more), "ir_post_fusion.txt": fused})
     [graph] = fxlens.load(tmp_path).graphs
     assert graph.index.values["unused"].shape == (5,)
+
+
+def test_an_inference_graph_under_its_older_name_is_no_forward_graph():
+    [graph] = read(dump("tlparse", "aot_inference_graph"), "aot_forward_graph_3.txt").graphs
+    assert (graph.stage, graph.phase) == ("aot", "inference")
