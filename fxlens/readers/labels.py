@@ -32,9 +32,6 @@ ARTIFACTS = {
 }
 """The graphs of a TORCH_TRACE log, by their names there and in a tlparse folder."""
 
-REPEATS = ("before_joint_graph", "after_joint_graph")
-"""Those that repeat the stages around them."""
-
 _FILE_NAMES = ARTIFACTS | {
     "fx_graph_readable": Label("before_post_grad"),
     "fx_graph_runnable": Label("before_post_grad"),
@@ -54,19 +51,8 @@ _TITLES = {
 }
 _TITLE = re.compile(r"===== (.{1,200}?) =====")
 _TITLE_NUMBER = re.compile(r"(?<=__compiled_fn)\w*$| \d*$")
-_DEBUG_FILES = (
-    "fx_graph_runnable.py",
-    "fx_graph_readable.py",
-    "fx_graph_transformed.py",
-    "ir_pre_fusion.txt",
-    "ir_post_fusion.txt",
-    "output_code.py",
-)
-_DEBUG_FOLDER = re.compile(r"\b(\w*__\d+_(forward|backward|inference)_(\d{1,9}))(?:\.\d+)?")
-_TLPARSE_FOLDER = re.compile(r"(?:(-|\d{1,9})_)?(-|\d{1,9})_(-|\d{1,9})_(?:-|\d{1,9})")
-_TLPARSE_FILE = re.compile(r"(.+)_(\d{1,9})\.(?:txt|json|html)")
+DEBUG_FOLDER = re.compile(r"\b(\w*__\d+_(forward|backward|inference)_(\d{1,9}))(?:\.\d+)?")
 _SIMULATOR = re.compile(r"_(forward|backward|inference)_\d+_fused$")
-_RANK_FOLDER = re.compile(r"(?:^|/)rank_(\d{1,7})/[^/]*$")
 INDUCTOR_STAGES = ("pre_grad", "before_post_grad", "post_grad", "pre_fusion", "post_fusion")
 _INFERENCE_INPUT = re.compile(r"arg\d+_1")
 
@@ -90,7 +76,7 @@ def printed_label(above: str, path: str) -> Label:
 
 
 def debug_folder_phase(path: str) -> Phase | None:
-    return cast(Phase, found[2]) if (found := _DEBUG_FOLDER.search(path)) else None
+    return cast(Phase, found[2]) if (found := DEBUG_FOLDER.search(path)) else None
 
 
 def compile_id(autograd: Any, frame: Any, recompile: Any) -> str | None:
@@ -99,41 +85,10 @@ def compile_id(autograd: Any, frame: Any, recompile: Any) -> str | None:
     return "/".join(numbers if autograd in (None, "-") else [f"!{autograd}", *numbers]) or None
 
 
-def folder_compile(folder: str) -> Compile:
-    if found := _TLPARSE_FOLDER.fullmatch(folder.rpartition("/")[2]):
-        rank = _RANK_FOLDER.search(folder)
-        return Compile(folder, int(rank[1]) if rank else None, compile_id(*found.groups()), in_order=True)
-    return Compile(folder)
-
-
-def file_label(folder: str, file: str) -> Label:
-    if found := _DEBUG_FOLDER.fullmatch(folder.rpartition("/")[2]):
-        return Label(phase=cast(Phase, found[2]), name=found[1])
-    return artifact_label(tlparse_artifact(file) or "") or Label()
-
-
 def artifact_label(name: str) -> Label | None:
     if simulator := _SIMULATOR.search(name):
         return Label("post_fusion", cast(Phase, simulator[1]))
     return ARTIFACTS.get(name)
-
-
-def tlparse_artifact(file: str) -> str | None:
-    found = _TLPARSE_FILE.fullmatch(file)
-    return found[1] if found else None
-
-
-def file_order(folder: str, file: str) -> tuple[Any, ...]:
-    """Sorts by name, with numbers by value, except that PyTorch's own dumps go in compile order."""
-    folders = [
-        _natural(f"{found[3]} {part}" if (found := _DEBUG_FOLDER.fullmatch(part)) else part)
-        for part in folder.split("/")
-    ]
-    if file in _DEBUG_FILES:
-        return folders, _DEBUG_FILES.index(file), []
-    if folder_compile(folder).in_order and (found := _TLPARSE_FILE.fullmatch(file)):
-        return folders, int(found[2]), []
-    return folders, len(_DEBUG_FILES), _natural(file)
 
 
 def apply_label(graph: Graph, label: Label, compile: Compile) -> None:
@@ -159,10 +114,6 @@ def _is_inference(graph: Graph) -> bool:
         return False
     inputs = [node.name for node in graph.nodes if node.op == "placeholder"]
     return bool(inputs) and all(map(_INFERENCE_INPUT.fullmatch, inputs))
-
-
-def _natural(name: str) -> list[Any]:
-    return [int(run) if at % 2 else run for at, run in enumerate(re.split(r"([0-9]{1,18})", name))]
 
 
 def settle_scheduler_stages(graphs: list[Graph]) -> None:

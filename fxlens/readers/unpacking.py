@@ -8,6 +8,7 @@ import re
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import IO
 
@@ -37,6 +38,12 @@ class File:
     cut_off: bool = False
     """It is the first part of a compressed file whose end is missing."""
     fault: Unreadable | None = None
+
+    @cached_property
+    def place(self) -> tuple[str, str]:
+        """Its folder and its name, which is without the suffix that compressing the file added."""
+        folder, _, name = _COMPRESSED_SUFFIX.sub("", self.source.name.replace("\\", "/")).rpartition("/")
+        return folder or ".", name
 
 
 class Unpacker:
@@ -232,12 +239,6 @@ class Unpacker:
     def _count(self, entries: int = 1) -> None:
         self._entries += entries
         limits.FILES.check(self._outermost, self._entries)
-
-
-def folder_and_name(path: str) -> tuple[str, str]:
-    """The name is without the suffix that compressing the file added."""
-    folder, _, name = _COMPRESSED_SUFFIX.sub("", path.replace("\\", "/")).rpartition("/")
-    return folder or ".", name
 
 
 def _on_disk(path: Path) -> Source:

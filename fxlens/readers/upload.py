@@ -7,12 +7,12 @@ from types import ModuleType
 from fxlens import fxl, limits
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
-from fxlens.readers import companions, decoding, formats, labels, torch_logs, torch_trace
+from fxlens.readers import companions, decoding, folders, formats, labels, torch_logs, torch_trace
 from fxlens.readers.joining import join
 from fxlens.readers.notes import DUMP_CUT_OFF, renumbered
-from fxlens.readers.pieces import Compile, Hints, Part, Piece
+from fxlens.readers.pieces import Compile, Part, Piece
 from fxlens.readers.source import Source
-from fxlens.readers.unpacking import File, folder_and_name
+from fxlens.readers.unpacking import File
 from fxlens.saved import with_saved_storage
 from fxlens.saved_views import with_saved_views
 from fxlens.validation import validate
@@ -38,20 +38,16 @@ class Upload:
     def add(self, name: str, files: list[File]) -> None:
         """One path that the user named, with the files that it unpacked to."""
         self._names.append(name)
-        files = sorted(files, key=lambda file: labels.file_order(*folder_and_name(file.source.name)))
-        readable = {folder for folder, own in map(_place, files) if own == "fx_graph_readable.py"}
         before, foreign, faults = len(self._parts), [], []
-        for file in _without_tlparse_copies(files):
-            folder, own = _place(file)
-            is_copy = folder in readable if own == "fx_graph_runnable.py" else own.startswith("fx_graph_runnable_")
+        for file, hints_only in folders.files_to_read(files):
             try:
-                self._parts += self._read_file(file, hints_only=is_copy and not file.named)
+                self._parts += self._read_file(file, hints_only)
             except Exception as error:
                 refusal = formats.as_refusal(error, file.source.name)
                 if file.named or isinstance(refusal, limits.OverLimit):
                     raise refusal from refusal.__cause__
                 if isinstance(refusal, _Foreign):
-                    foreign.append(own)
+                    foreign.append(file.place[1])
                 else:
                     faults.append(refusal)
         if len(self._parts) == before:
@@ -81,8 +77,7 @@ class Upload:
         source = Source(file.source.name, file.source.open)  # The text that it caches goes when it does.
         if not source.head:
             raise _Foreign(source.name, "the file is cut off." if file.cut_off else "the file is empty.")
-        folder, name = _place(file)
-        whole = Piece(source, labels.folder_compile(folder), labels.file_label(folder, name), hints_only=hints_only)
+        whole = Piece(source, folders.compile_of(*file.place), folders.label_of(*file.place), hints_only=hints_only)
         if file.cut_off:
             return self._read_cut_off(source)
         if fxl.is_unpacked_fxl(source.head):
@@ -174,7 +169,7 @@ class Upload:
 
     def _read_piece(self, piece: Piece) -> list[Part]:
         source = piece.source
-        hints: Hints | None = companions.hints_in(source.text)
+        hints = companions.hints_in(source.text)
         parts = [Part(piece.compile, hints)] if hints else []
         if piece.hints_only:
             return parts
@@ -204,30 +199,6 @@ class Upload:
         self._graphs += graphs
         limits.NODES.check(name, self._nodes)
         limits.GRAPHS.check(name, self._graphs)
-
-
-def _place(file: File) -> tuple[str, str]:
-    return folder_and_name(file.source.name)
-
-
-def _without_tlparse_copies(files: list[File]) -> list[File]:
-    """tlparse keeps the log that it took its other files from, and only that has every rank and hint."""
-    places = {_place(file) for file in files}
-    roots = {folder for folder, name in places if name == "index.html"}
-    logged = tuple(f"{root}/" for root in roots if (root, "raw.log") in places)
-
-    originals = [file.source for file in files if "torch_trace" in _place(file)[1] and not file.fault]
-
-    def is_copy(file: File) -> bool:
-        folder, name = _place(file)
-        if name == "raw.log" and not file.fault:
-            return any((log.size, log.head) == (file.source.size, file.source.head) for log in originals)
-        outer, _, inner = folder.rpartition("/")
-        if (inner == "payloads" and (outer or ".") in roots) or labels.tlparse_artifact(name) in labels.REPEATS:
-            return True
-        return f"{folder}/".startswith(logged) or "./" in logged
-
-    return [file for file in files if file.named or not is_copy(file)]
 
 
 def _foreign_cause(source: Source) -> str:

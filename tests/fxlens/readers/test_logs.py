@@ -226,3 +226,18 @@ def test_a_saved_tensor_that_no_node_reads_is_an_input(tmp_path):
 def test_an_inference_graph_under_its_older_name_is_no_forward_graph():
     [graph] = read(dump("tlparse", "aot_inference_graph"), "aot_forward_graph_3.txt").graphs
     assert (graph.stage, graph.phase) == ("aot", "inference")
+
+
+def test_repro_scripts_that_repeat_no_other_file_are_read(tmp_path):
+    sides = {"good": "forward_1.0", "bad": "backward_2.1"}
+    write(tmp_path, {f"fx_graph_runnable_{side}.py": dump(mark, "fx_graph_runnable") for side, mark in sides.items()})
+    assert [graph.phase for graph in fxlens.load(tmp_path).graphs] == ["backward", "forward"]
+
+
+@pytest.mark.parametrize("folder", ["2025_12_25", "25_01_02", "12_25_2025", "20251225_16_30"])
+def test_a_folder_named_after_a_date_is_no_compile_id(tmp_path, folder):
+    names = {"code_1.txt": "output_code", "ir_post_fusion_2.txt": "ir_post_fusion"}
+    write(tmp_path / folder, {name: dump("backward_2.1", mark) for name, mark in names.items()})
+    [graph] = fxlens.load(tmp_path).graphs
+    assert graph.compile_id is None
+    assert graph.wrapper
