@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from fxlens.model import Dim, Graph, Mesh, Node, SourceLine
 from fxlens.model.sharding import Placements, PlannedInput, ShardingFacts
-from fxlens.readers.planned import decode, is_json_object, placements_of, planned_graph, planned_node
+from fxlens.readers.planned import decode, placements_of, planned_graph, planned_node
 from fxlens.readers.printed import split_top_level
 from fxlens.readers.source import Source
 
@@ -55,7 +55,7 @@ class _Solution(Struct):
 
 
 def recognises(source: Source) -> bool:
-    return is_json_object(source) and all(mark.search(source.text) for mark in _MARKS)
+    return source.is_json_object and all(mark.search(source.text) for mark in _MARKS)
 
 
 def read(source: Source) -> Iterator[Graph]:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from fxlens import limits
-from fxlens.errors import Unreadable
 from fxlens.readers import decoding
 from fxlens.readers.source import Source
 
@@ -14,12 +13,12 @@ BINARY_READERS = ("pt2", "pickles")
 TEXT_READERS = ("simulator", "sharding_plan", "autoparallel", "scheduler_ir", "fx_text")
 """Modules of this package, each with `recognises(source) -> bool` and `read(source) -> Iterator[Graph]`."""
 
-_OLD_PICKLE = re.compile(rb"c[\w.]+\n|[(}\]]")
+_OLD_PICKLE = re.compile(rb"c[\w.]+\n")
 _FX_STATEMENT = re.compile(r"\n[ \t]*+(?:%\w++ :|\w++(?:: [^\n=]++| )= )")
 
 
 def binary_reader(source: Source) -> ModuleType | None:
-    # The oldest pickle protocols look like text. They start with a global, a mark or an empty container.
+    # The oldest pickle protocols look like text, and start with the name of a global.
     could_be = decoding.encoding_of(source.head) is None or _OLD_PICKLE.match(source.head)
     return _first_reader(source, BINARY_READERS) if could_be else None
 
@@ -39,7 +38,7 @@ def _first_reader(source: Source, names: Sequence[str]) -> ModuleType | None:
 def check_text(source: Source) -> None:
     """Refuses a text that is past a limit before any time goes into parsing it."""
     text = source.text
-    if text[:4096].lstrip().startswith("{"):  # JSON is often one line.
+    if source.is_json_object:  # JSON is often one line.
         limits.NODES.check(source.name, text.count('"buffer_names"') + text.count('"op"'))
         return
     if line := decoding.first_long_line(text, limits.LINE.value):
@@ -52,20 +51,3 @@ def check_text(source: Source) -> None:
             for count, _ in enumerate(_FX_STATEMENT.finditer(text), 1):
                 if count > most:
                     raise limits.NODES.refusal(source.name)
-
-
-def as_refusal(error: Exception, name: str) -> Unreadable:
-    """For whatever a reader raises. Running out of memory ends the whole upload."""
-    if isinstance(error, Unreadable):
-        return error
-    if isinstance(error, MemoryError):
-        raise error
-    if isinstance(error, OSError) and error.strerror:
-        refusal = Unreadable(name, f"it cannot be read: {error.strerror}.")
-    elif isinstance(error, RecursionError):
-        refusal = Unreadable(name, "it is nested too deeply to be read.")
-    else:
-        details = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-        refusal = Unreadable(name, f"it is damaged, or in a form that fxlens does not expect ({details}).")
-    refusal.__cause__ = error
-    return refusal

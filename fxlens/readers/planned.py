@@ -18,10 +18,6 @@ _File = TypeVar("_File")
 _BUILT_IN = re.compile(r"<built-in function (\w+)>")
 
 
-def is_json_object(source: Source) -> bool:
-    return re.match(r"\s*\{", source.text) is not None
-
-
 def decode(source: Source, schema: type[_File], what: str) -> _File:
     try:
         # Python's own parser, because a cost may be spelled Infinity or NaN.
@@ -73,4 +69,4 @@ def planned_graph(source: Source, name: str, mesh: Mesh, nodes: list[Node]) -> G
         root = node.sharding.cluster_root if node.sharding else None
         if root is not None and root not in names:
             raise Unreadable(source.name, f"{node.name} is linked to {root}, which is not among the nodes.")
-    return Graph(name, "fx", nodes, mesh=mesh, file=source.name)
+    return Graph(name, "fx", nodes, mesh=mesh)

@@ -8,7 +8,7 @@ from msgspec import Struct
 from fxlens.errors import Unreadable
 from fxlens.model import Dim, Graph, Mesh, Node
 from fxlens.model.sharding import PlannedInput, ShardingFacts, Strategy
-from fxlens.readers.planned import decode, is_json_object, placements_of, planned_graph, planned_node
+from fxlens.readers.planned import decode, placements_of, planned_graph, planned_node
 from fxlens.readers.source import Source
 
 VERSION = 1
@@ -42,7 +42,7 @@ class _Plan(Struct):
 
 
 def recognises(source: Source) -> bool:
-    return is_json_object(source) and _MARK.search(source.text) is not None
+    return source.is_json_object and _MARK.search(source.text) is not None
 
 
 def read(source: Source) -> Iterator[Graph]:

@@ -40,8 +40,7 @@ class _File(msgspec.Struct):
 
 
 def recognises(source: Source) -> bool:
-    text = source.text
-    return text.lstrip()[:1] == "{" and ('"buffer_names"' in text or '"unmet_deps"' in text)
+    return source.is_json_object and ('"buffer_names"' in source.text or '"unmet_deps"' in source.text)
 
 
 def read(source: Source) -> Iterator[Graph]:
@@ -65,7 +64,6 @@ def read(source: Source) -> Iterator[Graph]:
         "scheduler",
         [_node(node.name, [buffers[name] for name in node.buffer_names]) for node in recorded.nodes],
         stage="post_fusion",
-        file=source.name,
         inputs=[_value(buffer) for buffer in recorded.buffers if buffer.is_input],
         outputs=[buffer.name for buffer in recorded.buffers if buffer.is_output],
         notes=[_NOTE],

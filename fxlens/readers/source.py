@@ -1,6 +1,7 @@
 """One file of an upload, as a reader sees it."""
 
 import io
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -63,3 +64,8 @@ class Source:
     def text(self) -> str:
         """Decoded, with plain newlines and no colour codes or log prefixes. Empty for a binary file."""
         return "".join(passage.text for passage in self.passages)
+
+    @property
+    def is_json_object(self) -> bool:
+        """It starts like one, at least."""
+        return re.match(r"\s*\{", self.text) is not None

@@ -7,10 +7,11 @@ from types import ModuleType
 from fxlens import fxl, limits
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
-from fxlens.readers import companions, decoding, folders, formats, labels, torch_logs, torch_trace
+from fxlens.readers import companions, folders, formats, labels, torch_logs, torch_trace
 from fxlens.readers.joining import join
 from fxlens.readers.notes import DUMP_CUT_OFF, renumbered
 from fxlens.readers.pieces import Compile, Part, Piece
+from fxlens.readers.refusals import Foreign, as_refusal, foreign_cause, listed, nothing_inside
 from fxlens.readers.source import Source
 from fxlens.readers.unpacking import File
 from fxlens.saved import with_saved_storage
@@ -22,16 +23,13 @@ _DEBUG_LOG = re.compile(r"(?:aot_\w*_)?debug\.log")
 _MOST_NOTES = 40
 
 
-class _Foreign(Unreadable):
-    """The file holds no graph, which is usual in a folder."""
-
-
 class Upload:
     def __init__(self) -> None:
         self._parts: list[Part] = []
         self._notes: list[str] = []
         self._names: list[str] = []
         self._saved_name = ""
+        """The name that an .fxl file gives its bundle."""
         self._nodes = 0
         self._graphs = 0
 
@@ -43,24 +41,24 @@ class Upload:
             try:
                 self._parts += self._read_file(file, hints_only)
             except Exception as error:
-                refusal = formats.as_refusal(error, file.source.name)
+                refusal = as_refusal(error, file.source.name)
                 if file.named or isinstance(refusal, limits.OverLimit):
                     raise refusal from refusal.__cause__
-                if isinstance(refusal, _Foreign):
+                if isinstance(refusal, Foreign):
                     foreign.append(file.place[1])
                 else:
                     faults.append(refusal)
         if len(self._parts) == before:
-            raise faults[0] if faults else Unreadable(name, _nothing_inside(foreign))
+            raise faults[0] if faults else Unreadable(name, nothing_inside(foreign))
         self._notes += [f"Skipped {fault}" for fault in faults]
         if foreign := [own for own in foreign if not _DEBUG_LOG.fullmatch(own)]:
-            self._notes.append(f"{name}: skipped {_listed(foreign)} with no graph.")
+            self._notes.append(f"{name}: skipped {listed(foreign)} with no graph.")
 
     def bundle(self) -> Bundle:
         try:
             graphs = with_saved_views(with_saved_storage(join(self._parts, self._notes)))
         except Exception as error:
-            raise formats.as_refusal(error, self._names[0]) from error
+            raise as_refusal(error, self._names[0]) from error
         if not graphs:
             cause = "it describes a graph but holds none. Open it together with its ir_post_fusion.txt."
             raise Unreadable(self._names[0], cause)
@@ -76,7 +74,7 @@ class Upload:
             raise file.fault
         source = Source(file.source.name, file.source.open)  # The text that it caches goes when it does.
         if not source.head:
-            raise _Foreign(source.name, "the file is cut off." if file.cut_off else "the file is empty.")
+            raise Foreign(source.name, "the file is cut off." if file.cut_off else "the file is empty.")
         whole = Piece(source, folders.compile_of(*file.place), folders.label_of(*file.place), hints_only=hints_only)
         if file.cut_off:
             return self._read_cut_off(source)
@@ -92,7 +90,7 @@ class Upload:
             return parts
         if hints_only:
             return []
-        raise _Foreign(source.name, _foreign_cause(source))
+        raise Foreign(source.name, foreign_cause(source))
 
     def _read_cut_off(self, source: Source) -> list[Part]:
         """Only a log is of use without its end."""
@@ -104,7 +102,7 @@ class Upload:
                 parts = self._read_log(source, torch_logs.pieces(source))
             else:
                 raise refusal
-        except _Foreign:
+        except Foreign:
             raise refusal from None
         self._notes.append(f"{refusal} The graphs before the cut are shown.")
         return parts
@@ -136,7 +134,7 @@ class Upload:
             whole.source, whole.line_numbers = pieces[0].source, pieces[0].line_numbers
         parts = self._read_piece(whole)
         if not parts:
-            raise _Foreign(source.name, _foreign_cause(source))
+            raise Foreign(source.name, foreign_cause(source))
         for part in parts:
             if pieces and isinstance(graph := part.content, Graph):
                 graph.rank, graph.compile_id = pieces[0].compile.rank, pieces[0].compile.id or graph.compile_id
@@ -154,7 +152,7 @@ class Upload:
                     raise Unreadable(source.name, "the graph that starts here is cut off.", start)
                 parts += found
             except Exception as error:
-                fault = formats.as_refusal(error, source.name)
+                fault = as_refusal(error, source.name)
                 if isinstance(fault, limits.OverLimit):
                     raise
                 fault.line = fault.line or start
@@ -163,7 +161,7 @@ class Upload:
             advice = (
                 "this log holds no graph. Run again with TORCH_LOGS=aot_graphs and the caches off, or use fxlens run."
             )
-            raise faults[0] if faults else _Foreign(source.name, advice)
+            raise faults[0] if faults else Foreign(source.name, advice)
         self._notes += [f"{fault} It is left out." for fault in faults]
         return parts
 
@@ -199,22 +197,3 @@ class Upload:
         self._graphs += graphs
         limits.NODES.check(name, self._nodes)
         limits.GRAPHS.check(name, self._graphs)
-
-
-def _foreign_cause(source: Source) -> str:
-    if decoding.encoding_of(source.head) and not source.decoded.strip():
-        return "the file is empty."
-    if re.match(r"\s*(?://|/\*)[^\n]*\s*\{", source.decoded[:4096]):
-        return "it starts with a comment, which JSON does not allow."
-    if source.decoded[:4096].lstrip().startswith("{"):
-        return "this JSON is no sharding plan, AutoParallel solution or graph of Inductor's memory simulator."
-    return "this is no graph format that fxlens reads, such as a pickled GraphModule, print_readable() text or a log."
-
-
-def _nothing_inside(names: list[str]) -> str:
-    return f"it holds no graph, only {_listed(names)}." if names else "it holds no files."
-
-
-def _listed(names: list[str]) -> str:
-    shown = ", ".join(name[:60] for name in names[:3])
-    return f"1 file ({shown})" if len(names) == 1 else f"{len(names):,} files ({shown}{', …' * (len(names) > 3)})"

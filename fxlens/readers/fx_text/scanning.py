@@ -98,7 +98,6 @@ class Scan:
     def _add(self, graph: Graph) -> None:
         if not graph.name or _GENERIC_CLASS.fullmatch(graph.name):
             graph.name = PurePosixPath(self._name).stem or "graph"
-        graph.file = self._name
         self.graphs.append(graph)
         self._around.append([])
 

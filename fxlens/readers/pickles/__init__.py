@@ -35,12 +35,9 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> Iterator[Graph]:
     """Yields every graph in the pickle, also from inside a dict, a list or another object."""
     try:
-        graphs = _graphs(*_load(source), PurePosixPath(source.name).stem or "graph")
+        yield from _graphs(*_load(source), PurePosixPath(source.name).stem or "graph")
     except Refused as refusal:
         raise Unreadable(source.name, str(refusal)) from None
-    for graph in graphs:
-        graph.file = source.name
-        yield graph
 
 
 def _pickle_member(names: list[str]) -> str | None:

@@ -47,11 +47,9 @@ def read(source: Source) -> Iterator[Graph]:
         programs = [(member.filename, _decode(archive.read(member), source.name)) for member in members]
     for member, program in programs:
         try:
-            graph = _graph(program.graph_module, PurePosixPath(member if len(programs) > 1 else source.name).stem)
+            yield _graph(program.graph_module, PurePosixPath(member if len(programs) > 1 else source.name).stem)
         except RecursionError:
             raise Unreadable(source.name, "the graph in this archive is nested too deeply.") from None
-        graph.file = source.name
-        yield graph
 
 
 def _decode(data: bytes, source: str) -> schema.Program:

@@ -40,7 +40,7 @@ def assemble(dump: Dump, file: str) -> Graph | None:
     input_names = list(dict.fromkeys(edge.value for edge in foreign if edge.met or is_partial))
     results = _results([name for name, text in users.items() if "node=OUTPUT" in text], produced, first_name)
 
-    graph = Graph(PurePath(file).stem or "scheduler", "scheduler", nodes, stage=_stage(dump, file), file=file)
+    graph = Graph(PurePath(file).stem or "scheduler", "scheduler", nodes, stage=_stage(dump, file))
     graph.inputs = _inputs(input_names, layouts)
     graph.outputs = list(dict.fromkeys([*results, *(awaited if ends_early else ())]))
     _set_phase(graph)
