@@ -1,11 +1,12 @@
 """An unpickler that calls nothing and imports nothing. Every object becomes an inert `Record`.
 
 The standard unpickler cannot do this job: it holds every byte string in memory, weights included, and it hashes
-whatever the file offers as a key.
+whatever the file offers as a key. From `pickle` this takes only the names of the opcodes.
 """
 
 import codecs
 import io
+import pickle
 import re
 import struct
 from collections.abc import Callable
@@ -50,13 +51,13 @@ class Machine:
         try:
             for _ in range(limits.PICKLE_STEPS.value):
                 code = read(1)
-                if code == b"\x94":
+                if code == pickle.MEMOIZE:
                     memo[len(memo)] = stack[-1]
                 elif code in pushes:
                     stack.append(pushes[code]())
                     if len(stack) > _TALLEST_STACK:
                         raise Refused(_TOO_MANY_OBJECTS)
-                elif code == b".":
+                elif code == pickle.STOP:
                     return stack.pop()
                 elif not code:
                     raise Refused(_CUT_OFF)
@@ -70,65 +71,65 @@ class Machine:
         """The opcodes that leave one new value on the stack."""
         memo, number, line, pop = self._memo, self._number, self._line, self._stack.pop
         return {
-            b"h": lambda: memo[number(1)],
-            b"j": lambda: memo[number(4)],
-            b"g": lambda: memo[int(line())],
-            b"2": lambda: self._stack[-1],
-            b"N": lambda: None,
-            b"\x88": lambda: True,
-            b"\x89": lambda: False,
-            b"K": partial(number, 1),
-            b"M": partial(number, 2),
-            b"J": partial(self._signed, 4),
-            b"\x8a": lambda: self._signed(number(1)),
-            b"\x8b": lambda: self._signed(number(4)),
-            b"I": lambda: {b"00": False, b"01": True}[text] if (text := line()) in (b"00", b"01") else int(text),
-            b"L": lambda: int(line().rstrip(b"L")),
-            b"F": lambda: float(line()),
-            b"G": lambda: struct.unpack(">d", self._exactly(8))[0],
-            b"V": self._escaped_text,
-            b"\x8c": lambda: self._exactly(number(1)).decode(errors="replace"),
-            b"X": lambda: self._text(number(4)),
-            b"\x8d": lambda: self._text(number(8)),
-            **dict.fromkeys((b"C", b"U"), lambda: self._blob(number(1))),
-            **dict.fromkeys((b"B", b"T"), lambda: self._blob(number(4))),
-            **dict.fromkeys((b"\x8e", b"\x96"), lambda: self._blob(number(8))),
-            b"\x97": Blob,
-            b")": tuple,
-            b"\x85": lambda: (pop(),),
-            b"\x86": lambda: (pop(-2), pop()),
-            b"\x87": lambda: (pop(-3), pop(-2), pop()),
-            b"t": lambda: tuple(self._since_mark()),
-            **dict.fromkeys((b"]", b"\x8f"), list),
-            **dict.fromkeys((b"l", b"\x91"), self._since_mark),
-            b"}": dict,
-            b"d": lambda: _with_entries({}, self._since_mark()),
-            b"c": lambda: _global(line().decode(), line().decode()),
-            b"\x93": lambda: _global(pop(-2), pop()),
-            b"R": lambda: self._call(pop(-2), pop()),
-            b"\x81": lambda: self._call(pop(-2), pop()),
-            b"\x92": lambda: self._call(pop(-3), (pop(-2), pop())[0]),
-            b"Q": lambda: Record("persistent id", (pop(),)),
-            b"P": lambda: Record("persistent id", (line().decode(),)),
+            pickle.BINGET: lambda: memo[number(1)],
+            pickle.LONG_BINGET: lambda: memo[number(4)],
+            pickle.GET: lambda: memo[int(line())],
+            pickle.DUP: lambda: self._stack[-1],
+            pickle.NONE: lambda: None,
+            pickle.NEWTRUE: lambda: True,
+            pickle.NEWFALSE: lambda: False,
+            pickle.BININT1: partial(number, 1),
+            pickle.BININT2: partial(number, 2),
+            pickle.BININT: partial(self._signed, 4),
+            pickle.LONG1: lambda: self._signed(number(1)),
+            pickle.LONG4: lambda: self._signed(number(4)),
+            pickle.INT: lambda: {b"00": False, b"01": True}[text] if (text := line()) in (b"00", b"01") else int(text),
+            pickle.LONG: lambda: int(line().rstrip(b"L")),
+            pickle.FLOAT: lambda: float(line()),
+            pickle.BINFLOAT: lambda: struct.unpack(">d", self._exactly(8))[0],
+            pickle.UNICODE: self._escaped_text,
+            pickle.SHORT_BINUNICODE: lambda: self._exactly(number(1)).decode(errors="replace"),
+            pickle.BINUNICODE: lambda: self._text(number(4)),
+            pickle.BINUNICODE8: lambda: self._text(number(8)),
+            **dict.fromkeys((pickle.SHORT_BINBYTES, pickle.SHORT_BINSTRING), lambda: self._blob(number(1))),
+            **dict.fromkeys((pickle.BINBYTES, pickle.BINSTRING), lambda: self._blob(number(4))),
+            **dict.fromkeys((pickle.BINBYTES8, pickle.BYTEARRAY8), lambda: self._blob(number(8))),
+            pickle.NEXT_BUFFER: Blob,
+            pickle.EMPTY_TUPLE: tuple,
+            pickle.TUPLE1: lambda: (pop(),),
+            pickle.TUPLE2: lambda: (pop(-2), pop()),
+            pickle.TUPLE3: lambda: (pop(-3), pop(-2), pop()),
+            pickle.TUPLE: lambda: tuple(self._since_mark()),
+            **dict.fromkeys((pickle.EMPTY_LIST, pickle.EMPTY_SET), list),
+            **dict.fromkeys((pickle.LIST, pickle.FROZENSET), self._since_mark),
+            pickle.EMPTY_DICT: dict,
+            pickle.DICT: lambda: _with_entries({}, self._since_mark()),
+            pickle.GLOBAL: lambda: _global(line().decode(), line().decode()),
+            pickle.STACK_GLOBAL: lambda: _global(pop(-2), pop()),
+            pickle.REDUCE: lambda: self._call(pop(-2), pop()),
+            pickle.NEWOBJ: lambda: self._call(pop(-2), pop()),
+            pickle.NEWOBJ_EX: lambda: self._call(pop(-3), (pop(-2), pop())[0]),
+            pickle.BINPERSID: lambda: Record("persistent id", (pop(),)),
+            pickle.PERSID: lambda: Record("persistent id", (line().decode(),)),
         }
 
     def _actions(self) -> dict[bytes, Callable[[], Any]]:
         stack, pop = self._stack, self._stack.pop
         return {
-            b"(": self._mark,
-            b"q": lambda: self._remember(self._number(1)),
-            b"r": lambda: self._remember(self._number(4)),
-            b"p": lambda: self._remember(int(self._line()) & 0xFFFFFFFF),
-            b"a": lambda: self._extend([pop()]),
-            **dict.fromkeys((b"e", b"\x90"), lambda: self._extend(self._since_mark())),
-            b"s": lambda: self._update([pop(-2), pop()]),
-            b"u": lambda: self._update(self._since_mark()),
-            b"b": self._build,
-            b"0": lambda: self._marks.pop() if self._marks[-1:] == [len(stack)] else pop(),
-            b"1": self._since_mark,
-            b"\x80": partial(self._exactly, 1),
-            b"\x95": partial(self._exactly, 8),
-            b"\x98": lambda: None,
+            pickle.MARK: self._mark,
+            pickle.BINPUT: lambda: self._remember(self._number(1)),
+            pickle.LONG_BINPUT: lambda: self._remember(self._number(4)),
+            pickle.PUT: lambda: self._remember(int(self._line()) & 0xFFFFFFFF),
+            pickle.APPEND: lambda: self._extend([pop()]),
+            **dict.fromkeys((pickle.APPENDS, pickle.ADDITEMS), lambda: self._extend(self._since_mark())),
+            pickle.SETITEM: lambda: self._update([pop(-2), pop()]),
+            pickle.SETITEMS: lambda: self._update(self._since_mark()),
+            pickle.BUILD: self._build,
+            pickle.POP: lambda: self._marks.pop() if self._marks[-1:] == [len(stack)] else pop(),
+            pickle.POP_MARK: self._since_mark,
+            pickle.PROTO: partial(self._exactly, 1),
+            pickle.FRAME: partial(self._exactly, 8),
+            pickle.READONLY_BUFFER: lambda: None,
         }
 
     def _exactly(self, count: int) -> bytes:
