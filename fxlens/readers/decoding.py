@@ -1,4 +1,7 @@
-"""From bytes to plain text, however an editor, a terminal or Windows saved it."""
+"""From bytes to plain text, however an editor, a terminal or Windows saved it.
+
+A log often ends in the middle of a character. charset-normalizer then picks a code page, or gives up on UTF-16.
+"""
 
 import codecs
 import re

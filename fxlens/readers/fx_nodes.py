@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import takewhile
 
 from fxlens.model import Arg, Call, Edge, Graph, Name, Node, Ref, Seq, references
 
@@ -89,3 +90,9 @@ def _rewrite(node: Node, change: Callable[[Ref, str], Arg]) -> None:
     node.args = [visit(arg) for arg in node.args]
     node.kwargs = {key: visit(arg) for key, arg in node.kwargs.items()}
     node.reads = edges(node.args, node.kwargs)
+
+
+def shared_module(paths: Iterable[str]) -> str | None:
+    """The innermost module that holds all these."""
+    levels = zip(*(path.split(".") for path in paths), strict=False)
+    return ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)) or None

@@ -6,9 +6,9 @@ comment above a Triton kernel, and the first call that mentions a buffer is the 
 
 import re
 from collections.abc import Iterator, Mapping
-from itertools import takewhile
 
-from fxlens.model import Graph, Node
+from fxlens.model import Graph
+from fxlens.readers.fx_nodes import shared_module
 
 _HANDLE = "# [Provenance debug handles] "
 _CALL = re.compile(r"(?:(\w+) = )?([\w.]+?)(?:\.run)?\(")
@@ -44,12 +44,7 @@ def set_places(graph: Graph, lowered: Graph) -> None:
             origins = [lowered.nodes[position[name]] for name in part.origins if name in position]
             lines = {origin.source for origin in origins if origin.source}
             part.source = part.source or (lines.pop() if len(lines) == 1 else None)
-            part.module = part.module or _shared_module(origins)
-
-
-def _shared_module(nodes: list[Node]) -> str | None:
-    levels = zip(*(node.module.split(".") for node in nodes if node.module), strict=False)
-    return ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)) or None
+            part.module = part.module or shared_module(origin.module for origin in origins if origin.module)
 
 
 def _graph_fragments(code: str) -> dict[str, list[str]]:

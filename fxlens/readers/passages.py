@@ -33,6 +33,7 @@ class Passage:
 class _Draft:
     passage: Passage
     place: tuple[str | None, ...] = ()
+    """What its latest prefix says: a message's source line, compile id and artifact, or else the speaker."""
     lines: list[str] = field(default_factory=list)
     numbers: "array[int]" = field(default_factory=lambda: array("L"))
 
@@ -57,7 +58,8 @@ class _Sorter:
         self._latest_output: _Draft | None = None
         self._bare_lines_follow = False
         self._by_prefix: dict[str, _Draft] = {}
-        self._torn: list[_Draft] = []
+        self._torn: _Draft | None = None
+        """The one whose last line another rank broke into."""
 
     def add(self, number: int, line: str) -> None:
         # All the lines of a message have one prefix, so most lines need no pattern.
@@ -76,7 +78,8 @@ class _Sorter:
                 self._by_prefix[line[:end]] = draft
             self._append(draft, number, line[found.end() :])
         elif self._torn and not start:
-            self._torn.pop(0).lines[-1] += line
+            self._torn.lines[-1] += line
+            self._torn = None
         else:
             self._add_output(number, line[:start], line[start:])
 
@@ -90,14 +93,13 @@ class _Sorter:
     def _append(self, draft: _Draft, number: int, body: str) -> None:
         # Ranks that share a pipe break into each other's lines. The rest of the line follows without a prefix.
         intruder = body.find("[rank")
+        draft.numbers.append(number)
         if intruder >= 0 and prefixes.TORCH_PREFIX.match(body, body.find("]:", intruder) + 2) and not self._torn:
-            self._torn.append(draft)
+            self._torn = draft
             draft.lines.append(body[:intruder])
-            draft.numbers.append(number)
             self.add(number, body[intruder:])
         else:
             draft.lines.append(body)
-            draft.numbers.append(number)
 
     def _message(self, line: str, found: re.Match[str]) -> _Draft:
         lead = line[: found.start()]
@@ -164,7 +166,7 @@ def tidied(text: str) -> str:
     """Without Markdown fences, and without the indentation that all lines share."""
     if "```" in text or "~~~" in text:
         text = _FENCE.sub("", text)
-    margin = None
+    margin = None  # Unlike textwrap.dedent, this stops at the first line without a margin, which is usually the first.
     for found in _MARGIN.finditer(text):
         if margin is None or len(found.group()) < len(margin):
             margin = found.group()

@@ -20,7 +20,8 @@ _KNOWN_RECORD = re.compile(
 )
 _RANK_IN_NAME = re.compile(r"dedicated_log_torch_trace_rank_(\d{1,7})(?!\d)[^/]*$")
 _COMPANIONS = ("inductor_output_code", "inductor_provenance_tracking_node_mappings", "fx_graph_runnable")
-_CONTEXT = ("rank", "frame_id", "frame_compile_id", "attempt", "compiled_autograd_id", "has_payload")
+_COMPILE_KEYS = ("compiled_autograd_id", "frame_id", "frame_compile_id")
+_CONTEXT = ("rank", *_COMPILE_KEYS, "attempt", "has_payload")
 
 
 def recognises(source: Source) -> bool:
@@ -30,7 +31,7 @@ def recognises(source: Source) -> bool:
 def pieces(source: Source, notes: list[str]) -> Iterator[Piece]:
     """Adds to `notes` what is wrong with the log as a whole."""
     text = "\n" + _without_carriers(source.decoded)
-    named_rank = _RANK_IN_NAME.search(source.name)
+    named_rank = int(named[1]) if (named := _RANK_IN_NAME.search(source.name)) else None
     damaged = []
     record: dict[str, Any] = {}
     line = 0
@@ -45,8 +46,8 @@ def pieces(source: Source, notes: list[str]) -> Iterator[Piece]:
             continue
         name, details = _subject(record)
         rank = _number(record.get("rank"))
-        identity = labels.compile_id(*(_number(record.get(key)) for key in ("compiled_autograd_id", *_CONTEXT[1:3])))
-        compile = Compile(source.name, int(named_rank[1]) if rank is None and named_rank else rank, identity, True)
+        identity = labels.compile_id(*(_number(record.get(key)) for key in _COMPILE_KEYS))
+        compile = Compile(source.name, named_rank if rank is None else rank, identity, in_order=True)
         if name == "create_symbol":
             sentence = f"create_symbol {details.get('symbol')} = {details.get('val')} for "
             yield Piece(Source.from_clean_text(source.name, sentence), compile, line_numbers=[line], hints_only=True)

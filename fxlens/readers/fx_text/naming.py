@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from fxlens.model import Graph, Node, Seq
+from fxlens.readers.fx_nodes import shared_module
 
 _TANGENT = re.compile(r"tangents_(?:\d+|token)")
 _PRIMAL = re.compile(r"primals_\d+")
@@ -94,7 +95,7 @@ def assign_modules(nodes: list[Node]) -> None:
             between.append(node)
             continue
         if between and previous:
-            shared = _shared_path(_parent(previous), _parent(node.module))
+            shared = shared_module([_parent(previous) or "", _parent(node.module) or ""])
             for other in between:
                 other.module = shared
         previous, between = node.module, []
@@ -102,12 +103,3 @@ def assign_modules(nodes: list[Node]) -> None:
 
 def _parent(path: str) -> str | None:
     return path.rpartition(".")[0] or None
-
-
-def _shared_path(first: str | None, second: str | None) -> str | None:
-    shared = []
-    for left, right in zip((first or "").split("."), (second or "").split("."), strict=False):
-        if left != right:
-            break
-        shared.append(left)
-    return ".".join(shared) or None

@@ -71,17 +71,9 @@ class Digraph:
         if any(vertex.data for vertex in self._vertices.values()):
             return sorted(keys, key=lambda key: self._vertices[key].number("order") or 0)
         # Bare nodes come from add_edge, in an order that says nothing about when they run.
-        import networkx as nx
-
         position = {key: at for at, key in enumerate(keys)}
-        plain = nx.DiGraph()
-        plain.add_nodes_from(range(len(keys)))
-        plain.add_edges_from((position[producer], position[key]) for key in keys for producer, _ in self._edges(key))
-        folded = nx.condensation(plain)
-        groups = {group: sorted(members) for group, members in folded.nodes(data="members")}
-        order = [
-            at for group in nx.lexicographical_topological_sort(folded, lambda g: groups[g][0]) for at in groups[group]
-        ]
+        edges = [(position[producer], position[key]) for key in keys for producer, _ in self._edges(key)]
+        order = _topological_order(len(keys), edges)
         if order != sorted(order):
             graph.notes.append("The nodes have no attributes, so their order was taken from the edges.")
         return [keys[at] for at in order]
@@ -134,6 +126,19 @@ class Digraph:
         else:
             node.op, node.args = node.op or "SchedulerNode", []
             graph.nodes.append(node)
+
+
+def _topological_order(count: int, edges: list[tuple[int, int]]) -> list[int]:
+    """The nodes of a cycle stay together, and ties keep their order."""
+    import networkx as nx
+
+    plain = nx.DiGraph()
+    plain.add_nodes_from(range(count))
+    plain.add_edges_from(edges)
+    folded = nx.condensation(plain)
+    groups = {group: sorted(members) for group, members in folded.nodes(data="members")}
+    turns = nx.lexicographical_topological_sort(folded, lambda group: groups[group][0])
+    return [at for group in turns for at in groups[group]]
 
 
 def _with_references(arg: Arg, producers: set[str]) -> Arg:

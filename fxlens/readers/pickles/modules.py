@@ -12,11 +12,11 @@ from fxlens.sizes import format_type
 _STORES = ("_parameters", "_buffers", "_modules")
 _ROLES: dict[str, Any] = {"_parameters": "parameter", "_buffers": "buffer"}
 GRAPH_MODULE = "torch.fx.graph_module.reduce_graph_module"
-GRAPH_PICKLER = "_GraphModulePickleData.unpickle"
+_GRAPH_PICKLER = "_GraphModulePickleData.unpickle"
 
 
 def is_graph_module(thing: Any) -> bool:
-    return made_by(thing, GRAPH_MODULE, GRAPH_PICKLER) and bool(thing.args)
+    return made_by(thing, GRAPH_MODULE, _GRAPH_PICKLER) and bool(thing.args)
 
 
 def module_state(module: Any) -> dict[Any, Any]:

@@ -1,5 +1,6 @@
 """The inert stand-ins that a pickle's objects become, and their conversion to arguments."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -85,7 +86,7 @@ def to_arg(thing: Any, budget: Budget, special: Callable[[Record], Arg] = lambda
     if isinstance(thing, int):
         return whole_number(thing)
     if isinstance(thing, float):
-        return thing if thing - thing == 0 else Name(repr(thing))
+        return thing if math.isfinite(thing) else Name(repr(thing))
     if isinstance(thing, Global):
         return Name(thing.name.removeprefix("builtins."))
     if isinstance(thing, list | tuple):

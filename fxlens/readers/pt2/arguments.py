@@ -1,5 +1,6 @@
 """Serialised arguments, as the model's."""
 
+import math
 from typing import Any
 
 from fxlens.model import Arg, Call, Name, Ref, Seq
@@ -43,12 +44,12 @@ def _converted(field: str, content: Any) -> Arg:
 def _constant(field: str, content: Any) -> Arg:
     if field == "as_scalar_type":
         return Name(f"torch.{TORCH_DTYPES.get(schema.DTYPES.get(content, ''), 'unknown_dtype')}")
-    if field in ("as_layout", "as_memory_format"):
-        return Name(
-            f"torch.{(schema.LAYOUTS if field == 'as_layout' else schema.MEMORY_FORMATS).get(content, 'unknown')}"
-        )
+    if field == "as_layout":
+        return Name(f"torch.{schema.LAYOUTS.get(content, 'unknown')}")
+    if field == "as_memory_format":
+        return Name(f"torch.{schema.MEMORY_FORMATS.get(content, 'unknown')}")
     if field == "as_operator":
         return Name(content)
-    if "float" in field and (isinstance(content, str) or content - content != 0):
+    if "float" in field and (isinstance(content, str) or not math.isfinite(content)):
         return Name(_SPECIAL_FLOATS.get(str(content), str(content)))
     return content

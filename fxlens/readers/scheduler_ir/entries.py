@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 HEADER = re.compile(r"^[ \t]*(\w+): ((?=\w*SchedulerNode|Fused)\w+)\(([\w,]*)\)[ \t]*$", re.MULTILINE)
 _ASSIGNMENT = re.compile(r"(\w+)(?:\.([\w.]+(?:\[\d+\])?))? =(?: |$)")
@@ -68,10 +69,7 @@ def _split_at_repeats(dump: Dump) -> Iterator[Dump]:
             starts.append(at)
             seen.clear()
         seen.update(names)
-    if len(starts) == 1:
-        yield dump
-        return
-    for start, end in zip(starts, [*starts[1:], len(dump.entries)], strict=True):
+    for start, end in pairwise([*starts, len(dump.entries)]):
         yield Dump(
             dump.entries[start:end],
             stage=dump.stage,

@@ -8,7 +8,7 @@ from fxlens.model.scheduler import BufferFacts
 from fxlens.readers.scheduler_ir.entries import Entry
 from fxlens.readers.scheduler_ir.fields import last_loads, parse_accesses, parse_dependencies, parse_layout
 
-QUOTED = re.compile(r"'([^']*)'")
+_QUOTED = re.compile(r"'([^']*)'")
 _KINDS = {"MultiOutputLayout": ValueKind.TUPLE, "NoneLayout": ValueKind.OTHER}
 _PLUMBING = {"constant", "index_expr", "store", "store_reduction", "check_bounds", "masked"}
 _MINOR = {"to_dtype", "add", "sub", "mul", "truediv", "neg", "where", "and_", "eq", "ne", "lt", "le", "gt", "ge"}
@@ -74,12 +74,12 @@ def _output(entry: Entry, name: str, ir_class: str, layouts: dict[str, str]) -> 
     fields = entry.fields
     facts = BufferFacts(ir_class)
     if aliases := fields.get((name, "aliases")):
-        facts.aliases = QUOTED.findall(aliases)
+        facts.aliases = _QUOTED.findall(aliases)
     if mutations := fields.get((name, "mutations")):
-        facts.mutates = QUOTED.findall(mutations)
+        facts.mutates = _QUOTED.findall(mutations)
     value = value_of(name, fields.get((name, "layout")) or layouts.get(name), facts)
     if value.kind is ValueKind.TUPLE and (name, "users") in fields:
-        facts.users = QUOTED.findall(fields[name, "users"])
+        facts.users = _QUOTED.findall(fields[name, "users"])
     return value
 
 
@@ -116,7 +116,7 @@ def _operators(entry: Entry) -> list[str]:
     for call in entry.operations:
         name = call.partition("(")[0]
         if name == "reduction":
-            reductions.extend(QUOTED.findall(call)[:1])
+            reductions.extend(_QUOTED.findall(call)[:1])
         else:
             others.append(name)
     return reductions + others
