@@ -32,7 +32,9 @@ class Attributes:
         return self._checked(key, integer(self.data.get(key)), "a Python integer")
 
     def flag(self, key: str) -> bool:
-        return self.data.get(key) is True
+        if (thing := self.data.get(key)) not in (None, False, True):
+            self._refuse(key, "Python's True or False")
+        return bool(thing)
 
     def choice(self, key: str, choices: tuple[str, ...]) -> Any:
         found = self.text(key)
@@ -70,8 +72,8 @@ class Attributes:
         )
 
     def dims(self) -> dict[str, int]:
-        dims = fields(self.data.get("dims"))
-        if not all(isinstance(name, str) and integer(size) is not None for name, size in dims.items()):
+        dims = self.data.get("dims") or {}
+        if not isinstance(dims, dict) or any(text(name) is None or integer(dims[name]) is None for name in dims):
             self._refuse("dims", "like {'s0': 128}")
         return dims
 

@@ -62,12 +62,25 @@ def test_a_missing_node_leaves_its_readers_dangling():
     assert structure(load(digraph)) == [["op0", "SchedulerNode", ["gone"]]]
 
 
-@pytest.mark.parametrize("attribute", [{"shape": 3}, {"dtype": "real"}, {"bytes": -1}, {"placements": "Q"}])
+@pytest.mark.parametrize(
+    "attribute", [{"shape": 3}, {"dtype": "real"}, {"bytes": -1}, {"placements": "Q"}, {"output": "yes"}]
+)
 def test_a_wrong_attribute_is_named(attribute):
     digraph = nx.DiGraph()
     digraph.add_node("op0", **attribute)
     with pytest.raises(Unreadable, match=f"'{next(iter(attribute))}' of node op0"):
         load(digraph)
+
+
+def test_a_flag_may_be_0_or_1():
+    digraph = nx.DiGraph([("op0", "op1")])
+    nx.set_node_attributes(digraph, {"op0": 0, "op1": 1}, "output")
+    assert load(digraph).outputs == ["op1"]
+
+
+def test_dims_that_are_no_dict_are_refused():
+    with pytest.raises(Unreadable, match="'dims' of the graph"):
+        load(nx.DiGraph([("op0", "op1")], dims=[("s0", 8)]))
 
 
 def test_an_undirected_graph_is_refused():
