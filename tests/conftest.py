@@ -13,5 +13,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def private_data_folder(tmp_path_factory):
-    """No test touches the user's own share database."""
+    """No test touches the user's own share database or team server."""
+    for name in [name for name in os.environ if name.startswith("FXLENS_")]:
+        del os.environ[name]
     os.environ["FXLENS_DATA_DIR"] = str(tmp_path_factory.mktemp("data"))
