@@ -5,17 +5,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fxlens.model import EdgeKind, Graph, Node
+from fxlens.ops import effects
 from planners.dependency.structure import Structure
 from planners.findings import Finding, MarkedEdge, Severity, rule
 from planners.members import unfused, with_members
+from planners.storages import storages
+from planners.touching import touched_values
 
 RULE = "mutation-reordered"
-_READS_NO_DATA = frozenset(
-    {"size", "dim", "numel", "stride", "getattr", "is_contiguous", "_assert_tensor_metadata", "record_stream"}
-    | {"sym_size", "sym_numel", "sym_stride", "sym_storage_offset", "control_deps"}
-    | {f"{fill}_like" for fill in ("empty", "zeros", "ones", "full", "rand", "randn")}
-    | {f"new_{fill}" for fill in ("empty", "empty_strided", "zeros", "ones", "full")}
-)
 
 
 class _Access(NamedTuple):
@@ -66,7 +63,9 @@ def crossed_writes(before: Graph, after: Graph, same: Mapping[str, str] | None =
 def _finding(graph: Graph, storage: str, first: _Access, second: _Access, names: list[str]) -> Finding:
     """`first` used to run before `second`."""
     early, late = graph.nodes[first.now], graph.nodes[second.now]
-    if second.writes:
+    if first.writes and second.writes:
+        message = f"{early.name} now writes {storage} after {late.name} has written to it; it used to run first."
+    elif second.writes:
         message = f"{early.name} now reads {storage} after {late.name} has overwritten it; it used to run first."
     else:
         message = f"{late.name} now reads {storage} before {early.name} has written to it; it used to run after."
@@ -121,34 +120,24 @@ def _unchanged_nodes(old: Graph, new: Graph, same: Mapping[str, str] | None) -> 
 
 def _accesses(old: Graph, new: Graph, pairs: list[tuple[int, int]]) -> dict[str, list[_Access]]:
     """For each storage that is written in place, its accesses in their earlier order."""
-    from planners.storages import storages
-
     earlier, found = storages(old), storages(new)
     # A write that the later stage introduced, as Inductor's reinplacing does, had no order to keep.
     writes = {now: found.writes[now] for was, now in pairs if earlier.writes.get(was) and found.writes.get(now)}
     accesses: dict[str, list[_Access]] = {storage: [] for written in writes.values() for storage in written}
     for was, now in pairs if accesses else ():
-        node = new.nodes[now]
-        read = {found.of.get(edge.value) for edge in node.reads if edge.kind is not EdgeKind.WEAK}
         written = writes.get(now, [])
-        if not written:
-            # A view touches no data.
-            read -= {found.of.get(value.name) for value in node.outputs}
-        for storage in read.union(written):
-            if storage in accesses and (written or _reads_data(new, node)):
+        for storage in _storages_read(new, new.nodes[now]).union(written):
+            if storage in accesses:
                 accesses[storage].append(_Access(was, now, storage in written))
     return accesses
 
 
-def _reads_data(graph: Graph, node: Node) -> bool:
-    from fxlens.ops import effects, op_name
-
-    if graph.kind != "fx":
-        return node.op != "NopKernelSchedulerNode" and node.target != "MultiOutput"
-    known = effects(node, graph.modules)
-    return op_name(node) not in _READS_NO_DATA and not (
-        known and known.aliases and all(known.aliases) and not known.condition
-    )
+def _storages_read(graph: Graph, node: Node) -> set[str]:
+    if node.target == "higher_order.control_deps":  # It hands its operands on, in order to keep them behind a sync.
+        return set()
+    data = {edge.value for edge in node.reads if edge.kind is not EdgeKind.WEAK}
+    touched = touched_values(graph, node, effects(node, graph.modules)) or ()
+    return {storages(graph).of.get(name, name) for name in touched if name in data}
 
 
 def _swaps(accesses: list[_Access]) -> Iterator[tuple[_Access, _Access]]:

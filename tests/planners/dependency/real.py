@@ -8,15 +8,16 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from fxlens.readers import read_sources
 from fxlens.readers.source import Source
+from fxlens.settings import Settings, apply_settings
 
 DATA = Path(__file__).with_name("data")
 aten = torch.ops.aten
 
 
-def read(module):
+def read(module, **settings):
     """As a user would hand it over."""
     text = module.print_readable(print_output=False)
-    return read_sources([Source.from_text("graph.txt", text)]).graphs[0]
+    return apply_settings(read_sources([Source.from_text("graph.txt", text)]), Settings(**settings)).graphs[0]
 
 
 def transformer(layers=3, batch=2, dtype=torch.float32):

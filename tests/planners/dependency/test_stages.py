@@ -80,6 +80,35 @@ def test_a_move_is_reported_exactly_when_it_changes_the_result(moved, behind):
     assert [(f.rule, set(f.nodes)) for f in found] == [("mutation-reordered", {moved, "add_"})] * changed
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        *(lambda x, y, name=name: getattr(y, name)(x) for name in ("type_as", "view_as", "expand_as", "to", "add")),
+        lambda x, y: torch.randint_like(x, 1),
+        lambda x, y: x.is_floating_point(),
+        lambda x, y: x.shape,
+        lambda x, y: x.tolist(),
+        lambda x, y: x.double(),
+        lambda x, y: x.mul_(2),
+    ],
+)
+def test_only_a_use_of_the_contents_must_keep_its_side_of_a_write(use):
+    module = torch.fx.symbolic_trace(lambda x, y: (use(x, y), x.add_(1)))
+
+    def outcome(stage):
+        module.recompile()
+        graph = real.read(module, inputs="f32[2],f64[2]")
+        return replace(graph, stage=stage), str(module(torch.ones(2), torch.ones(2, dtype=torch.float64)))
+
+    *_, moved, write, _ = module.graph.nodes
+    before, result = outcome("dynamo")
+    write.append(moved)
+    after, new_result = outcome("pre_grad")
+    _, found = findings_of(before, after)
+    assert len(found) == (new_result != result)
+    assert all(("reads" in finding.message) == (moved.name != "mul_") for finding in found)
+
+
 @pytest.mark.parametrize(("keeps_weak_edges", "rule"), [(True, "use-before-def"), (False, "mutation-reordered")])
 def test_a_scheduler_write_moved_ahead_of_a_read_gives_one_finding(keeps_weak_edges, rule):
     [before] = fxlens.load(real.DATA / "self_loop" / "ir_pre_fusion.txt").graphs
