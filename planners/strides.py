@@ -1,6 +1,7 @@
 """Memory layouts, as far as they decide whether `reshape` or `contiguous` copies."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 
 from fxlens.model import Graph, Node, Ref, Seq, Value
 from fxlens.ops import Effects, argument, op_name
@@ -55,9 +56,10 @@ def viewed(shape: Sizes, stride: Sizes, new_shape: Sizes) -> Sizes | None:
 class Layouts:
     """Strides as recorded, or else followed through the nodes that have been shown to `follow`."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, any_size: int = _ANY_SIZE) -> None:
+        """`any_size` stands in for a symbol that has no value."""
         self._values = graph.index.values
-        self._dims = _WithDefault(graph.dims)
+        self._dims = defaultdict(lambda: any_size, graph.dims)
         self._followed: dict[str, Sizes] = {}
 
     def shape(self, value: Value) -> Sizes | None:
@@ -123,6 +125,10 @@ class Layouts:
             return (*[0] * (len(shape) - rank), *kept)
         if name == "getitem":
             return _indexed(stride, node)
+        if name == "slice":
+            dim, step = argument(node, 1, "dim", 0), argument(node, 4, "step", 1)
+            if rank and isinstance(dim, int) and isinstance(step, int):
+                return tuple(old * step if at == dim % rank else old for at, old in enumerate(stride))
         flat = [part for arg in (*node.args[1:], *node.kwargs.values()) for part in getattr(arg, "items", [arg])]
         dims = [dim % rank for dim in flat if type(dim) is int] if rank else []
         order = list(range(rank))
@@ -143,14 +149,6 @@ class Layouts:
             return None
         numbers = tuple(size if type(size) is int else evaluate(size, self._dims) for size in sizes)
         return None if None in numbers else numbers  # type: ignore[return-value]
-
-
-class _WithDefault(dict[str, int]):
-    def __init__(self, dims: Mapping[str, int]) -> None:
-        super().__init__(dims)
-
-    def __missing__(self, symbol: str) -> int:
-        return _ANY_SIZE
 
 
 def _indexed(stride: Sizes, node: Node) -> Sizes:

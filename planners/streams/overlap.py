@@ -1,5 +1,6 @@
 """Whether two views of one storage share any element."""
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,11 @@ from planners.strides import Layouts, Sizes
 
 _SPLITS = {"split", "split_with_sizes", "chunk", "unsafe_split", "unsafe_chunk", "tensor_split", "unbind"}
 _NARROWING = {"slice", "select", "narrow", "getitem", "as_strided", "diagonal", *_SPLITS}
+_TO_THE_END = 2**62  # An open slice is traced as ending at the largest int64.
+_SPARE = 8
 _MOST_WORK: Any = 100_000  # NumPy's stubs know only its two special values.
+_Layout = tuple[Sizes, Sizes, int]
+"""A shape, its strides, and the bytes of one element."""
 
 
 class Overlaps:
@@ -19,7 +24,7 @@ class Overlaps:
         self._graph = graph
         self._offsets: dict[str, tuple[int | None, bool]] = {}
         """By value: its first byte in the storage, and whether it may be a mere part of it."""
-        self._assigned: dict[str, tuple[Sizes, Sizes, int]] = {}
+        self._assigned: dict[str, _Layout] = {}
         """By `setitem` node: the layout of the elements that it assigns."""
 
     def part_touched(self, node: Node, value: str) -> str:
@@ -45,9 +50,12 @@ class Overlaps:
 
     @cached_property
     def _layouts(self) -> Layouts:
-        return Layouts(self._graph)
+        """A size without a value is taken to lie beyond every slice. A smaller one would push slices together."""
+        indexing = (node for node in self._graph.nodes if op_name(node) in _NARROWING or op_name(node) == "setitem")
+        bounds = (abs(number) for node in indexing for number in _numbers([*node.args, *node.kwargs.values()]))
+        return Layouts(self._graph, any_size=sum(bound for bound in bounds if bound < _TO_THE_END) + _SPARE)
 
-    def _layout(self, name: str) -> tuple[Sizes, Sizes, int] | None:
+    def _layout(self, name: str) -> _Layout | None:
         if name in self._assigned:
             return self._assigned[name]
         value = self._graph.index.values.get(name)
@@ -121,7 +129,7 @@ class Overlaps:
         return start * stride[dim] * size
 
 
-def _indexed(layout: tuple[Sizes, Sizes, int], index: Arg) -> tuple[int, tuple[Sizes, Sizes, int]] | None:
+def _indexed(layout: _Layout, index: Arg) -> tuple[int, _Layout] | None:
     """The first byte and the layout of `x[index]`, for an index of plain numbers and slices."""
     (shape, stride, size), lengths = layout, list(layout[0])
     steps, start = list(stride), 0
@@ -154,6 +162,14 @@ def _index_parts(index: Arg, rank: int) -> dict[int, Arg] | None:
         by_dim[dim] = part
         dim += 1
     return by_dim
+
+
+def _numbers(args: Iterable[Arg]) -> Iterator[int]:
+    for arg in args:
+        if isinstance(arg, int):
+            yield arg
+        elif isinstance(arg, Seq | Call):
+            yield from _numbers(arg.items if isinstance(arg, Seq) else arg.args)
 
 
 def _start_of(part: Arg) -> Arg:

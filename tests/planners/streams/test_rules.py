@@ -126,7 +126,23 @@ def test_slices_race_only_where_they_meet(start, expected):
     assert found(traced(program, tensor(8, 8))) == expected
 
 
-def test_overlap_is_that_of_the_elements_in_a_real_tensor():
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize(("start", "races"), [(100, False), (99, True)])
+def test_slices_of_a_symbolic_size_race_only_where_they_meet(dim, start, races):
+    def program(x):
+        torch._check(x.shape[dim] > 200)
+        with on(1):
+            aten.slice(x, dim, 0, 100).add_(1)
+        aten.slice(x, dim, start, 200).mul_(2)
+
+    with torch.fx.traceback.preserve_node_meta():
+        module = make_fx(program, tracing_mode="symbolic")(torch.empty(256, 300))
+    assert isinstance(printed(module).nodes[0].outputs[0].shape[dim], str)
+    assert [rule for rule, *_ in found(module, None, False)] == ["stream-race"] * races
+
+
+@pytest.mark.parametrize("strides", [True, False])
+def test_overlap_is_that_of_the_elements_in_a_real_tensor(strides):
     def view(x, chance):
         for _ in range(3):
             dim = chance.randrange(x.dim())
@@ -148,7 +164,7 @@ def test_overlap_is_that_of_the_elements_in_a_real_tensor():
         node.name: set(real.flatten().tolist())
         for node, real in zip(module.graph.output_node().args[0], module(numbers), strict=True)
     }
-    overlaps = Overlaps(printed(module))
+    overlaps = Overlaps(printed(module, devices=strides))
     answers = {(one, other): overlaps.between(one, other) for one in elements for other in elements}
     assert answers == {(one, other): bool(elements[one] & elements[other]) for one, other in answers}
     assert set(answers.values()) == {True, False}
