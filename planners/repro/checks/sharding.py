@@ -109,6 +109,11 @@ def check_undone_redistribution(graphs: list[Nodes], nodes: Nodes, names: list[s
     assert middle == start or end not in (start, None), f"undone-redistribution: {start} becomes {middle} and goes back"
 
 
+def check_unlike_twins(graphs: list[Nodes], nodes: Nodes, names: list[str]) -> None:
+    odd, usual = ([placement(word) for word in nodes[name].meta.get("placements", ())] for name in names)
+    assert odd == usual, f"unlike-twins: {names[0]} is {odd}, but its twin {names[1]} is {usual}"
+
+
 def solver_view(node: torch.fx.Node) -> dict[str, Any]:
     """What an index of the solver's variables means for a node."""
     facts = node.meta.get("sharding", {})

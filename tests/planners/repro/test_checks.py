@@ -82,6 +82,7 @@ CASES = {
     ),
     "unreduced-partial": ("a", sharded(LOCAL, x="P(sum)"), sharded(LOCAL, x="R")),
     "cluster-mismatch": ("x y", sharded("x; y", x="R", y="S(0)"), sharded("x; y", x="R", y="R")),
+    "unlike-twins": ("x y", sharded("x; y", x="S(1)", y="S(0)"), sharded("x; y", x="S(0)", y="S(0)")),
     "collective-mismatch": ("a", ranks("sum", "max"), ranks("sum", "sum")),
     "undone-redistribution": (
         "a b",

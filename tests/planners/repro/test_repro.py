@@ -18,6 +18,7 @@ from planners.repro.checks.rebuild import opaque, resolve
 from planners.repro.minimise import minimise
 from tests.planners.dependency import real
 from tests.planners.dependency.graphs import fx_graph
+from tests.planners.sharding.dumps import dump, graph_of
 from viewer.cli import main
 
 
@@ -111,6 +112,17 @@ def test_dtensor_itself_judges_a_placement():
     with pytest.raises(AssertionError, match=r"DTensor gives \(Partial"):
         test()
     next(row for row in names["GRAPHS"][0]["nodes"] if row["name"] == "y")["placements"] = ("P(sum)",)
+    test()
+
+
+@pytest.mark.parametrize("name", ["l_self_modules_layers_modules_{}_modules_up_parameters_weight_", "primals_{}"])
+def test_a_layer_unlike_its_twins_passes_once_it_is_sharded_like_them(name):
+    inputs = ", ".join(f"{name.format(at)}: <f32[8, 8] S({int(at == 2)})>" for at in range(6))
+    graph = graph_of(dump(inputs, *(f"y{at} = {name.format(at)}.relu()" for at in range(6))), mesh="tp=4")
+    names, test = load_test(repro_of(Bundle([graph]), "unlike-twins"))
+    with pytest.raises(AssertionError, match=r"^unlike-twins: "):
+        test()
+    next(row for row in names["GRAPHS"][0]["nodes"] if row["name"] == name.format(2))["placements"] = ("S(0)",)
     test()
 
 
