@@ -7,12 +7,10 @@ from fxlens.model import EdgeKind, Node, Value
 from fxlens.model.arguments import spell_call
 from fxlens.sizes import format_type
 from planners.diff.changes import Change
-from planners.diff.outline import INPUT, MISSING, Outline
+from planners.diff.outline import INPUT, MISSING, REMOVED, Outline
 from planners.wording import listed
 
 _LONGEST_CALL = 160
-_REMOVED = -2
-"""An input that was removed must not pass for one that nothing produces, which is MISSING."""
 
 
 class Pairing:
@@ -76,7 +74,7 @@ class Pairing:
     def _rewiring(self, old: int, new: int) -> str:
         before, after = self.before, self.after
         was = [
-            at if at == MISSING else self.partner[at] if self.partner[at] != MISSING else _REMOVED
+            at if at == MISSING else self.partner[at] if self.partner[at] != MISSING else REMOVED
             for at in before.inputs[old]
         ]
         now = after.inputs[new]

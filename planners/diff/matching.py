@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import islice
 
 from planners.diff.outline import INPUT, MISSING, Outline
+from planners.diff.untangling import untangle
 
 _CANDIDATES = 8
 _REACH = 3
@@ -25,7 +26,10 @@ def match(before: Outline, after: Outline) -> list[int]:
                 return partner
     matcher = _Matcher(before, after)
     matcher.run()
-    return matcher.old.partner[:-1]
+    partner = matcher.old.partner[:-1]
+    if before.ordered:  # Fusion shuffles a scheduler graph's items, so their order is no guide.
+        untangle(before, after, partner)
+    return partner
 
 
 def _by_place(before: Outline, after: Outline) -> list[int]:

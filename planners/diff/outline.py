@@ -12,6 +12,8 @@ from planners.members import unfused
 
 INPUT = "input"
 MISSING = -1
+REMOVED = -2
+"""An input that was removed must not pass for one that nothing produces, which is MISSING."""
 _SYMBOL = re.compile(r"\b[su]\d+\b")
 _NUMBERED = re.compile(r"(?<![.\d])\d+(?:_\d+)?$")
 _SAME_OP = {"reshape": "view", "_unsafe_view": "view", "iadd": "add", "imul": "mul", "isub": "sub", "truediv": "div"}
@@ -59,6 +61,16 @@ class Outline:
                 if producer != MISSING and users[producer][-1:] != [at]:
                     users[producer].append(at)
         return users
+
+    @cached_property
+    def uses(self) -> list[list[tuple[int, int]]]:
+        """Each user, with the place among its inputs."""
+        uses: list[list[tuple[int, int]]] = [[] for _ in self.items]
+        for at, inputs in enumerate(self.inputs):
+            for slot, producer in enumerate(inputs):
+                if producer != MISSING:
+                    uses[producer].append((at, slot))
+        return uses
 
     @cached_property
     def own(self) -> list[int]:

@@ -168,3 +168,28 @@ def test_a_replaced_input_with_the_same_name_is_told_apart():
     before, after = (fx_graph(f"x; a:aten.{op}.default x; b:aten.cos.default a; output b") for op in ("relu", "gelu"))
     details = [change.detail for change in diff_of(before, after).changes if change.kind == "rewired"]
     assert details == ["reads the new a in place of the old a"]
+
+
+def branches(order, **edits):
+    """Identical branches from one input. `b2="sin cos"` gives the third other ops than its twins'."""
+    lines, ends = ["x"], {}
+    for branch in order:
+        last = "x"
+        for op in edits.get(f"b{branch}", "sin relu sin cos").split():
+            lines.append(f"n{len(lines)}:aten.{op}.default {last}")
+            last = f"n{len(lines) - 1}"
+        ends[branch] = last
+    return fx_graph("; ".join([*lines, f"output {' '.join(ends[branch] for branch in sorted(ends))}"]))
+
+
+@pytest.mark.parametrize(("one", "other"), [(0, 1), (1, 4), (5, 2)])
+@pytest.mark.parametrize("shorter", ["relu sin cos", "sin sin cos", "sin relu sin"])
+@pytest.mark.parametrize("longer", ["sin neg relu sin cos", "sin relu sin neg cos"])
+def test_edits_in_two_of_several_identical_branches(one, other, shorter, longer):
+    diff = diff_of(branches(range(6)), branches(range(6), **{f"b{one}": shorter, f"b{other}": longer}))
+    assert diff.counts == {"added": 1, "removed": 1, "rewired": 2}
+
+
+def test_identical_branches_that_changed_places_are_not_called_rewired():
+    diff = diff_of(branches(range(6)), branches([1, 0, 2, 3, 4, 5], b4="sin neg relu sin cos"))
+    assert diff.counts == {"added": 1, "rewired": 1, "reordered": 4}
