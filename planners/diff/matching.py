@@ -234,6 +234,12 @@ class _Matcher:
         if len(left) != len(right) and len(left) > _WIDE and not self._trusts_wide_lists:
             return
         by_slot = before.ordered and len(left) == len(right)
+        if by_slot:
+            # These go first, or a slot whose op changed would take its neighbour's partner, and that one the next.
+            for one, other in zip(left, right, strict=True):
+                is_free = MISSING not in (one, other) and self.old.partner[one] == self.new.partner[other] == MISSING
+                if is_free and (before.labels[one], before.types[one]) == (after.labels[other], after.types[other]):
+                    self._pair(one, other)
         for slot, one in enumerate(left):
             if one == MISSING or self.old.partner[one] != MISSING:
                 continue

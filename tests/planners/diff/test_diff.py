@@ -193,3 +193,20 @@ def test_edits_in_two_of_several_identical_branches(one, other, shorter, longer)
 def test_identical_branches_that_changed_places_are_not_called_rewired():
     diff = diff_of(branches(range(6)), branches([1, 0, 2, 3, 4, 5], b4="sin neg relu sin cos"))
     assert diff.counts == {"added": 1, "rewired": 1, "reordered": 4}
+
+
+def test_one_changed_result_does_not_shift_the_partners_of_the_others():
+    def layers(*skipped):
+        lines, ends, joined = ["x"], [], "x"
+        for layer in range(12):
+            for branch in range(3):
+                last = joined
+                for op in ("sin", "relu", "exp", "neg", "cos"):
+                    if (name := f"{op}_{layer}_{branch}") not in skipped:
+                        lines.append(f"{name}:aten.{op}.default {last}")
+                        last = name
+                ends.append(last)
+            lines.append(f"{(joined := f'cat{layer}')}:aten.cat.default {' '.join(ends[-3:])}")
+        return fx_graph("; ".join([*lines, f"output {' '.join(ends)}"]))
+
+    assert diff_of(layers(), layers("cos_1_2", "relu_10_0")).counts == {"removed": 2, "rewired": 3}
