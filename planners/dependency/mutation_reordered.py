@@ -1,5 +1,6 @@
+from bisect import insort
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,16 +10,20 @@ from fxlens.ops import effects
 from planners.dependency.structure import Structure
 from planners.findings import Finding, MarkedEdge, Severity, rule
 from planners.members import unfused, with_members
+from planners.overlap import Overlaps
 from planners.storages import storages
 from planners.touching import touched_values
 
 RULE = "mutation-reordered"
+_MOST_COMPARED = 64
 
 
 class _Access(NamedTuple):
     was: int
     now: int
     writes: bool
+    views: list[str]
+    """The values through which it reaches the storage. Empty if unknown."""
 
 
 @rule(RULE, Severity.ERROR)
@@ -51,8 +56,9 @@ def crossed_writes(before: Graph, after: Graph, same: Mapping[str, str] | None =
     reported = {after.nodes[at].name for link in structure.backward for at in link}
     reported |= {finding.nodes[0] for finding in mutation_reordered(structure)}
     findings = []
-    for storage, accesses in _accesses(old, new, pairs).items():
-        for first, second in _swaps(accesses):
+    overlaps = Overlaps(new)
+    for storage, accesses in _accesses(old, new, pairs, overlaps).items():
+        for first, second in _swaps(accesses, overlaps):
             names = list(dict.fromkeys(holder[new.nodes[access.now].name] for access in (first, second)))
             if reported.isdisjoint(names):
                 reported.update(names)
@@ -118,37 +124,45 @@ def _unchanged_nodes(old: Graph, new: Graph, same: Mapping[str, str] | None) -> 
     ]
 
 
-def _accesses(old: Graph, new: Graph, pairs: list[tuple[int, int]]) -> dict[str, list[_Access]]:
+def _accesses(old: Graph, new: Graph, pairs: list[tuple[int, int]], overlaps: Overlaps) -> dict[str, list[_Access]]:
     """For each storage that is written in place, its accesses in their earlier order."""
     earlier, found = storages(old), storages(new)
     # A write that the later stage introduced, as Inductor's reinplacing does, had no order to keep.
     writes = {now: found.writes[now] for was, now in pairs if earlier.writes.get(was) and found.writes.get(now)}
     accesses: dict[str, list[_Access]] = {storage: [] for written in writes.values() for storage in written}
     for was, now in pairs if accesses else ():
-        written = writes.get(now, [])
-        for storage in _storages_read(new, new.nodes[now]).union(written):
-            if storage in accesses:
-                accesses[storage].append(_Access(was, now, storage in written))
+        node, written = new.nodes[now], writes.get(now, [])
+        views: dict[str, list[str]] = {storage: [] for storage in written}
+        for name in _values_touched(new, node):
+            views.setdefault(found.of.get(name, name), []).append(name)
+        for storage in (storage for storage in views if storage in accesses):
+            parts = [overlaps.part_touched(node, name) for name in views[storage]]
+            accesses[storage].append(_Access(was, now, storage in written, parts))
     return accesses
 
 
-def _storages_read(graph: Graph, node: Node) -> set[str]:
+def _values_touched(graph: Graph, node: Node) -> list[str]:
     if node.target == "higher_order.control_deps":  # It hands its operands on, in order to keep them behind a sync.
-        return set()
+        return []
     data = {edge.value for edge in node.reads if edge.kind is not EdgeKind.WEAK}
     touched = touched_values(graph, node, effects(node, graph.modules)) or ()
-    return {storages(graph).of.get(name, name) for name in touched if name in data}
+    return [name for name in touched if name in data]
 
 
-def _swaps(accesses: list[_Access]) -> Iterator[tuple[_Access, _Access]]:
-    """Pairs that hold a write and have changed places, found by keeping the latest access and the latest write."""
-    latest: _Access | None = None
-    latest_write: _Access | None = None
+def _swaps(accesses: list[_Access], overlaps: Overlaps) -> Iterator[tuple[_Access, _Access]]:
+    """Pairs that hold a write, have changed places, and may share an element."""
+
+    def may_meet(one: _Access, other: _Access) -> bool:
+        pairs = product(one.views, other.views)
+        return not (one.views and other.views) or any(overlaps.between(*pair) is not False for pair in pairs)
+
+    # Of the accesses so far, those that now stand the latest, in that order.
+    latest: list[_Access] = []
+    latest_writes: list[_Access] = []
     for access in accesses:
-        rival = latest if access.writes else latest_write
-        if rival and rival.now > access.now:
+        crossed = (other for other in reversed(latest if access.writes else latest_writes) if other.now > access.now)
+        if rival := next((other for other in crossed if may_meet(other, access)), None):
             yield rival, access
-        if latest is None or access.now > latest.now:
-            latest = access
-        if access.writes and (latest_write is None or access.now > latest_write.now):
-            latest_write = access
+        for kept in (latest, latest_writes) if access.writes else (latest,):
+            insort(kept, access, key=lambda other: other.now)
+            del kept[:-_MOST_COMPARED]

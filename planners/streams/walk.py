@@ -10,8 +10,8 @@ from fxlens.model import Graph
 from fxlens.ops.declared import declaration_of
 from planners.caching import once_per_graph
 from planners.device_use import HOST, device_use, is_non_blocking
+from planners.overlap import Overlaps
 from planners.storages import picked_item, storages
-from planners.streams.overlap import Overlaps
 from planners.streams.steps import (
     HOST_LANE,
     Blocks,

@@ -60,13 +60,17 @@ def updates(x):
     x = x.clone()
     early = x.sin()
     row = x[0]
+    other_row, column = x[1].exp(), x[:, 1].neg()
     shaped = x.view(-1)
     row.add_(1)
     late = x.cos()
-    return early, late, shaped.tan()
+    return early, late, shaped.tan(), other_row, column
 
 
-@pytest.mark.parametrize(("moved", "behind"), [("sin", "add_"), ("cos", "view"), ("view", "cos"), ("sin", "view")])
+@pytest.mark.parametrize(
+    ("moved", "behind"),
+    [("sin", "add_"), ("cos", "view"), ("view", "cos"), ("sin", "view"), ("exp", "add_"), ("neg", "add_")],
+)
 def test_a_move_is_reported_exactly_when_it_changes_the_result(moved, behind):
     x = torch.randn(2, 2)
     module = make_fx(updates)(x)
