@@ -198,7 +198,7 @@ def test_identical_branches_that_changed_places_are_not_called_rewired():
 def test_one_changed_result_does_not_shift_the_partners_of_the_others():
     def layers(*skipped):
         lines, ends, joined = ["x"], [], "x"
-        for layer in range(12):
+        for layer in range(200):
             for branch in range(3):
                 last = joined
                 for op in ("sin", "relu", "exp", "neg", "cos"):
@@ -209,4 +209,4 @@ def test_one_changed_result_does_not_shift_the_partners_of_the_others():
             lines.append(f"{(joined := f'cat{layer}')}:aten.cat.default {' '.join(ends[-3:])}")
         return fx_graph("; ".join([*lines, f"output {' '.join(ends)}"]))
 
-    assert diff_of(layers(), layers("cos_1_2", "relu_10_0")).counts == {"removed": 2, "rewired": 3}
+    assert diff_of(layers(), layers("cos_1_2", "cos_100_0", "relu_198_0")).counts == {"removed": 3, "rewired": 4}
