@@ -30,7 +30,7 @@ def apply_settings(bundle: Bundle, settings: Settings) -> Bundle:
 
         bundle = with_input_shapes(bundle, settings.inputs)
     if settings.mesh or settings.placements:
-        from fxlens.placements import with_sharding
+        from fxlens.sharding_settings import with_sharding
 
         bundle = with_sharding(bundle, settings.mesh, settings.placements)
     if settings.declare:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from fxlens.model import Arg, Call, Dim, Graph, Name, Node, Ref, Seq, Value, ValueKind
-from fxlens.placements import module_tensors
+from fxlens.sharding_settings import module_tensors
 from fxlens.sizes import TORCH_DTYPES, evaluate
 from planners.sharding.questions import Operand
 from planners.sharding.written import attribute_read, subject

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from fxlens import Unreadable
 from fxlens.model import Bundle, Graph, Mesh, Node, Value, ValueKind
-from fxlens.placements import local_shape, normalised, parse_mesh, split_placements, with_sharding
+from fxlens.placements import local_shape, normalised, split_placements
+from fxlens.sharding_settings import parse_mesh, with_sharding
 
 
 def test_every_spelling_of_pytorchs():

@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from benchmarks.node_by_node import measured_curve
 from fxlens.capturing.live import bundle_of
 from fxlens.model import Bundle
-from fxlens.placements import with_sharding
+from fxlens.sharding_settings import with_sharding
 from planners.memory import check, memory_profile
 from planners.ordering import best_order
 from planners.strides import viewed

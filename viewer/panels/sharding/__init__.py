@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from fxlens.placements import records_placements
+from fxlens.sharding_settings import records_placements
 from fxlens.sizes import format_bytes
 from planners.sharding.figures import ShardingFigures
 from viewer.page.context import Context

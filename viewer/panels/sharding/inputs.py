@@ -3,7 +3,7 @@
 import streamlit as st
 from msgspec.structs import replace
 
-from fxlens.placements import tensor_inputs
+from fxlens.sharding_settings import tensor_inputs
 from fxlens.sizes import format_type
 from planners.sharding.figures import ShardingFigures
 from viewer.canvas.boxes import shorten
