@@ -11,6 +11,7 @@ from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph, Mesh, Node, Value, ValueKind
 from fxlens.model.sharding import Placements, ShardingFacts
 from fxlens.placements import mesh_fault, normalised, placement_fault, split_placements
+from fxlens.wording import listed
 
 
 class Input(NamedTuple):
@@ -129,5 +130,4 @@ def _why_unused(pattern: str, bundle: Bundle) -> str:
     if any(tensor.matches(pattern) for tensor in inputs):
         return f"{pattern} is an input of a graph that records its own placements, which cannot be changed."
     names = list(dict.fromkeys(tensor.value.name for tensor in inputs))
-    listed = ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
-    return f"no input is named {pattern}." + (f" The inputs are {listed}." if names else "")
+    return f"no input is named {pattern}." + (f" The inputs are {listed(names, 8)}." if names else "")

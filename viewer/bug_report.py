@@ -6,7 +6,8 @@ from fxlens.model import Graph
 from planners.findings import Finding, MarkedEdge
 from viewer.node_facts import recorded_type
 from viewer.report.markdown import fence
-from viewer.report.wording import holder, printable, source_line
+from viewer.report.wording import holder, source_line
+from viewer.text import printable
 
 _MOST_NODES = 16
 _MOST_NEIGHBOURS = 8

@@ -1,9 +1,9 @@
 """What the terminal and the page both say about a diff."""
 
 from fxlens.sizes import format_bytes
+from fxlens.wording import listed
 from planners.diff import Change, Side
 from viewer.document import Document
-from viewer.report.wording import some
 
 
 def side_of(document: Document, position: int) -> Side:
@@ -12,7 +12,7 @@ def side_of(document: Document, position: int) -> Side:
 
 def change_names(change: Change) -> str:
     """The node's later name, and its earlier one where that differs."""
-    names = some(change.after or change.before)
+    names = listed(change.after or change.before)
     if len(change.before) == len(change.after) == 1 and change.before != change.after:
         names += f" (was {change.before[0]})"
     return f"{names} in {'/'.join(change.subgraph)}" if change.subgraph else names

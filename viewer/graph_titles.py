@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from fxlens.model import Bundle
+from fxlens.wording import counted
 from planners.findings import Finding, Severity
-from viewer.text import count
 
 SIGNS = {Severity.ERROR: "●", Severity.WARNING: "▲", Severity.INFO: "■"}
 _STAGES = {
@@ -36,4 +36,4 @@ def tally(findings: Iterable[Finding]) -> str:
     """Such as `● 2 errors  ▲ 1 warning`. Empty if there are neither."""
     found = Counter(finding.severity for finding in findings)
     serious = (Severity.ERROR, Severity.WARNING)
-    return "  ".join(f"{SIGNS[kind]} {count(found[kind], kind.value)}" for kind in serious if found[kind])
+    return "  ".join(f"{SIGNS[kind]} {counted(found[kind], kind.value)}" for kind in serious if found[kind])

@@ -14,11 +14,11 @@ from typing import BinaryIO
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle
 from fxlens.settings import Settings
+from fxlens.wording import and_more
 from planners.analysis import PASSES, Analysis, PassOutcome
 from viewer import opening_jobs, worker
 from viewer.document import Document
 from viewer.opening_jobs import Applied, Packed, Step, Uploaded
-from viewer.text import and_more
 
 _MOST_PUBLISHED = 4
 _LARGE_BYTES = 2 << 20

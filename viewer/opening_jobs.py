@@ -9,8 +9,8 @@ import msgspec
 from fxlens.collector import collector_paused
 from fxlens.model import Bundle
 from fxlens.settings import Settings, apply_settings
+from fxlens.wording import and_more
 from planners.analysis import PassOutcome, run_passes
-from viewer.text import and_more
 
 
 class Packed(msgspec.Struct):

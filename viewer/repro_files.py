@@ -5,10 +5,10 @@ from msgspec import Struct
 from fxlens import fxl
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle
+from fxlens.wording import counted
 from planners.analysis import Analysis
 from planners.findings import Finding
 from viewer.bug_report import as_markdown
-from viewer.text import count
 
 
 class ReproFiles(Struct):
@@ -25,7 +25,7 @@ def make_repro(bundle: Bundle, analysis: Analysis, position: int, finding: Findi
         repro = reproduce(bundle, analysis, position, finding, anonymous)
     except NoRepro as error:
         raise Unreadable("No repro", str(error)) from error
-    summary = f"{finding.rule}: {count(repro.nodes_before, 'node')} cut down to {len(repro.graph.nodes):,}"
+    summary = f"{finding.rule}: {counted(repro.nodes_before, 'node')} cut down to {len(repro.graph.nodes):,}"
     if len(repro.bundle.graphs) > 1:
         summary += f", in {len(repro.bundle.graphs)} graphs"
     summary += "." if repro.minimal else "; the search ran out of time, so fewer may do."

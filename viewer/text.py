@@ -1,4 +1,4 @@
-"""Fits text to where it is shown. Users' text stays text in Markdown and in spreadsheets."""
+"""Fits text to where it is shown. Users' text stays text in Markdown, in spreadsheets and in a terminal."""
 
 import csv
 import io
@@ -9,6 +9,8 @@ _PUNCTUATION = re.compile(r"([!-/:-@\[-`{-~])")
 # Streamlit turns addresses into links and `:name:` into icons even when their signs are escaped.
 _ACTIVE_SIGNS = re.compile(r"(:(?=\S)|@|(?<=www)\.|-(?=[->])|[<>](?=[-=]))", re.IGNORECASE)
 _WORD_JOINER = "\u2060"
+# Control characters, the marks that reorder text, and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def plain(text: str) -> str:
@@ -30,16 +32,13 @@ def _looks_like_formula(cell: object) -> bool:
     return isinstance(cell, str) and (cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@")))
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def and_more(first: str, total: int) -> str:
-    return first if total == 1 else f"{first} and {total - 1:,} more"
-
-
 def shorten(text: str, limit: int) -> str:
     """One line of at most `limit` signs. The middle goes, since names often differ only at their ends."""
     if len(text) > limit:
         text = f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
     return " ".join(text.split())
+
+
+def printable(text: str) -> str:
+    """One line in which nothing can move a terminal's cursor or change its state."""
+    return _UNPRINTABLE.sub(lambda found: " " if found[0] in "\n\t" else ascii(found[0])[1:-1], text)

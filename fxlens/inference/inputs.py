@@ -7,6 +7,7 @@ from fxlens.model import Arg, Graph, Node, Seq, Value, ValueKind
 from fxlens.readers.fx_text.annotations import annotated_value, split_top_level
 from fxlens.readers.fx_text.expressions import CONSTANTS, NotUnderstood, word
 from fxlens.sizes import ITEM_BYTES, dtype_abbreviation, element_count, evaluate, format_type
+from fxlens.wording import listed
 
 FLAG = "--inputs"
 RECORDED = "recorded"
@@ -91,7 +92,7 @@ def bind(graph: Graph, entries: list[Entry]) -> dict[str, Given]:
     chosen = inputs if len(in_order) == len(inputs) else wanted
     if len(in_order) > len(chosen) or not all(map(_is_optional, chosen[len(in_order) :])):
         count = f"{len(wanted)} input{'' if len(wanted) == 1 else 's'}"
-        names = _listed([node.name for node in wanted])
+        names = listed([node.name for node in wanted])
         raise Mismatch(f"{graph.name} needs {count} ({names}), but the list has {len(in_order)}.")
     for node in chosen[len(in_order) :]:
         bound[node.name] = node.args[0] if node.args else Seq([], True)
@@ -102,7 +103,7 @@ def _nodes_named(name: str, graph: Graph) -> list[str]:
     inputs = (node for node in graph.nodes if node.op in ("placeholder", "get_attr"))
     if found := [node.name for node in inputs if name in (node.name, node.target)]:
         return found
-    raise Mismatch(f"{graph.name} has no input named {name}. Its inputs are {_listed(missing_inputs(graph))}.")
+    raise Mismatch(f"{graph.name} has no input named {name}. Its inputs are {listed(missing_inputs(graph))}.")
 
 
 def _is_optional(node: Node) -> bool:
@@ -125,7 +126,3 @@ def _check_sizes(given: Given, graph: Graph) -> None:
             or not all(each is not None and 0 <= each < 2**56 for each in strides)
         ):
             raise Mismatch(f"the strides of {format_type(given)[:80]} must be one number for each dimension.")
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:6]) + (", …" if len(names) > 6 else "")

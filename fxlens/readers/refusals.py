@@ -5,6 +5,7 @@ import re
 from fxlens.errors import Unreadable
 from fxlens.readers import decoding
 from fxlens.readers.source import Source
+from fxlens.wording import counted, listed
 
 
 class Foreign(Unreadable):
@@ -39,9 +40,8 @@ def foreign_cause(source: Source) -> str:
 
 
 def nothing_inside(names: list[str]) -> str:
-    return f"it holds no graph, only {listed(names)}." if names else "it holds no files."
+    return f"it holds no graph, only {files_in_words(names)}." if names else "it holds no files."
 
 
-def listed(names: list[str]) -> str:
-    shown = ", ".join(name[:60] for name in names[:3])
-    return f"1 file ({shown})" if len(names) == 1 else f"{len(names):,} files ({shown}{', …' * (len(names) > 3)})"
+def files_in_words(names: list[str]) -> str:
+    return f"{counted(len(names), 'file')} ({listed([name[:60] for name in names[:4]], 4, len(names))})"

@@ -11,7 +11,7 @@ from fxlens.readers import companions, folders, formats, labels, torch_logs, tor
 from fxlens.readers.joining import join
 from fxlens.readers.notes import DUMP_CUT_OFF, renumbered
 from fxlens.readers.pieces import Compile, Part, Piece
-from fxlens.readers.refusals import Foreign, as_refusal, foreign_cause, listed, nothing_inside
+from fxlens.readers.refusals import Foreign, as_refusal, files_in_words, foreign_cause, nothing_inside
 from fxlens.readers.source import Source
 from fxlens.readers.unpacking import File
 from fxlens.saved import with_saved_storage
@@ -52,7 +52,7 @@ class Upload:
             raise faults[0] if faults else Unreadable(name, nothing_inside(foreign))
         self._notes += [f"Skipped {fault}" for fault in faults]
         if foreign := [own for own in foreign if not _DEBUG_LOG.fullmatch(own)]:
-            self._notes.append(f"{name}: skipped {listed(foreign)} with no graph.")
+            self._notes.append(f"{name}: skipped {files_in_words(foreign)} with no graph.")
 
     def bundle(self) -> Bundle:
         try:

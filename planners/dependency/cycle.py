@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from fxlens.wording import listed
 from planners.dependency.steps import step_of
 from planners.dependency.structure import Structure
 from planners.dependency.why import MOST_STEPS, Why, explain_cycles
 from planners.findings import Finding, MarkedEdge, Severity, rule
-from planners.wording import listed
 
 
 @rule("cycle", Severity.ERROR)

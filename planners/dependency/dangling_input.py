@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
+from fxlens.wording import listed
 from planners.dependency.structure import Structure
 from planners.findings import Finding, Severity, rule
-from planners.wording import listed
 
 
 @rule("dangling-input", Severity.ERROR)

@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 from fxlens.model import EdgeKind
+from fxlens.wording import listed
 from planners.dependency.structure import Structure
 from planners.dependency.why import explain_self_loop
 from planners.findings import Finding, Severity, rule
-from planners.wording import listed
 
 
 @rule("self-loop", Severity.ERROR)

@@ -3,10 +3,10 @@
 from msgspec import Struct
 
 from fxlens.model import EdgeKind, Graph, SourceLine
+from fxlens.wording import listed
 from planners.dependency.structure import Link
 from planners.findings import MarkedEdge
 from planners.members import members_of
-from planners.wording import listed
 
 _KIND_WORDS = {
     EdgeKind.DATA: "data",

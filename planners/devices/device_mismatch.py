@@ -2,11 +2,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from fxlens.model import Graph
+from fxlens.wording import listed
 from planners.device_use import HOST
 from planners.devices.mixing import mixed_operands
 from planners.devices.ownership import Stray, rank_facts, rank_of, strays
 from planners.findings import Finding, MarkedEdge, Severity, rule
-from planners.wording import listed
 
 _MOST_SEPARATE = 10
 _MOST_EVIDENCE = 6

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from fxlens.model import EdgeKind, Node, Value
 from fxlens.model.arguments import spell_call
 from fxlens.sizes import format_type
+from fxlens.wording import listed
 from planners.diff.changes import Change
 from planners.diff.outline import INPUT, MISSING, REMOVED, Outline
-from planners.wording import listed
 
 _LONGEST_CALL = 160
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from fxlens.collector import collector_paused
 from fxlens.model import Graph
 from fxlens.model.scheduler import is_simulated
+from fxlens.wording import listed
 from planners.memory.compiled.buffers import buffer_plan
 from planners.memory.compiled.predict import predict
 from planners.memory.compiled.replay import fits, replay
@@ -16,7 +17,7 @@ from planners.memory.ledger import Ledger
 from planners.memory.profile import MemoryProfile, curve_of
 from planners.memory.sizing import Sizer
 
-_NAMES_SHOWN = 4
+_FLAGS_SHOWN = 4
 
 
 def memory_profile(graph: Graph) -> MemoryProfile | None:
@@ -91,8 +92,8 @@ def _compiled_ledger(graph: Graph, estimate: InductorEstimate) -> Ledger:
 
 def _remedy(graph: Graph, ledger: Ledger) -> str:
     if missing := sorted(ledger.sizer.missing_symbols):
-        flags = " ".join(f"--dim {symbol}=N" for symbol in missing[:_NAMES_SHOWN])
-        return f"The sizes depend on {_listed(missing)}. Type in their values, or pass {flags}."
+        flags = " ".join(f"--dim {symbol}=N" for symbol in missing[:_FLAGS_SHOWN])
+        return f"The sizes depend on {listed(missing)}. Type in their values, or pass {flags}."
     if graph.kind == "scheduler":
         return "Add the fx_graph_readable.py and output_code.py of the same folder, which hold the sizes of the inputs."
     if all(node.op == "placeholder" or node.op == "output" or node.target for node in graph.nodes):
@@ -107,7 +108,7 @@ def _notes(graph: Graph, ledger: Ledger, can_run: bool) -> list[str]:
     notes = []
     if unknown := ledger.unknown:
         has = "tensor has" if len(unknown) == 1 else "tensors have"
-        note = f"The curve is a floor: {len(unknown):,} {has} no known size ({_listed(unknown)})."
+        note = f"The curve is a floor: {len(unknown):,} {has} no known size ({listed(unknown)})."
         can_help = ledger.sizer.missing_symbols or graph.kind == "scheduler"
         notes.append(f"{note} {_remedy(graph, ledger)}" if can_help else note)
     if ledger.unknown_resident:
@@ -125,7 +126,3 @@ def _notes(graph: Graph, ledger: Ledger, can_run: bool) -> list[str]:
 def runs_ahead(graph: Graph) -> bool:
     """Whether a node comes before something that it needs."""
     return any(needed and max(needed) > at for at, needed in enumerate(graph.index.predecessors))
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")

@@ -1,7 +1,7 @@
 """The sharding pass: placements that contradict DTensor's strategies, their cost, and ranks that disagree."""
 
 from fxlens.model import Bundle, Graph
-from planners.dependency.steps import listed
+from fxlens.wording import listed
 from planners.dependency.structure import with_subgraphs
 from planners.findings import NotChecked, PassResult
 from planners.sharding.cluster_mismatch import cluster_mismatch

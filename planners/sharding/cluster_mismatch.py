@@ -24,11 +24,11 @@ def cluster_mismatch(survey: Survey) -> Iterator[Finding]:
         edges, evidence = [], []
         for one in differences:
             holders = one.producers or (node.name, root.name)
-            sides = f"{holders[0]} has {_listed(one.own)}; {holders[1]} has {_listed(one.roots)}"
+            sides = f"{holders[0]} has {_joined(one.own)}; {holders[1]} has {_joined(one.roots)}"
             evidence.append(f"{one.subject.capitalize()}: {sides}.")
             if one.producers:
-                edges.append(survey.edge(holders[0], node.name, _listed(one.own)))
-                edges.append(survey.edge(holders[1], root.name, _listed(one.roots)))
+                edges.append(survey.edge(holders[0], node.name, _joined(one.own)))
+                edges.append(survey.edge(holders[1], root.name, _joined(one.roots)))
         yield Finding(
             "cluster-mismatch",
             Severity.ERROR,
@@ -40,7 +40,7 @@ def cluster_mismatch(survey: Survey) -> Iterator[Finding]:
         )
 
 
-def _listed(words: list[str]) -> str:
+def _joined(words: list[str]) -> str:
     separator = "; " if any("→" in word for word in words) else ", "
     return separator.join(words[:_MOST_LISTED] + ["…"] * (len(words) > _MOST_LISTED))
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fxlens.model import Graph
 from fxlens.ops.declared import FUNCTIONALISED, declaration_of, op_keys
+from fxlens.wording import listed
 from planners.bodies import bodies_with_facts
 from planners.device_use import HOST, NO_DEVICES, device_use, is_accelerator
 from planners.findings import NotChecked, PassResult, in_subgraph
@@ -15,7 +16,6 @@ from planners.streams.steps import HOST_LANE, Work, is_collective, is_sync
 from planners.streams.stream_race import stream_race
 from planners.streams.unwrapping import opened_bodies
 from planners.streams.walk import Ordering, ordering_of
-from planners.wording import listed
 
 _RULES = (missing_wait, host_read_before_sync, stream_race, redundant_sync)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from planners.wording import listed
+from fxlens.wording import listed
 
 
 @pytest.mark.parametrize(

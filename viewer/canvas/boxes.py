@@ -5,12 +5,13 @@ from collections.abc import Collection
 
 from fxlens.model import Graph, Node, Value
 from fxlens.sizes import format_bytes, format_type
+from fxlens.wording import counted
 from viewer.canvas.colours import UNKNOWN
 from viewer.canvas.folding import Group
 from viewer.canvas.overlay import Overlay
 from viewer.canvas.scene import Box
 from viewer.node_facts import node_bytes, op_title, placement_text, short_op
-from viewer.text import count, shorten
+from viewer.text import shorten
 
 # These match static/shapes.js.
 _TITLE_FONT, SMALL_FONT, _BADGE_FONT = 13, 11, 9.5
@@ -52,7 +53,7 @@ def node_box(graph: Graph, position: int, boxed: Collection[int], colour: str, o
 
 def group_box(group: Group, peak_share: float) -> Box:
     share = f"{peak_share:.0%} of peak" if peak_share >= 0.005 else ""
-    rows = [(count(group.stop - group.start, "node"), share)]
+    rows = [(counted(group.stop - group.start, "node"), share)]
     tip = f"{shorten(group.label, 200)}\nClick to open"
     return Box(group.id, f"+  {group_title(group)}", rows=rows, stacked=group.layers > 1, tip=tip)
 

@@ -5,8 +5,8 @@ A mask that every layer reads, or the output of a training graph, would bury the
 
 from collections import Counter
 
+from fxlens.wording import counted
 from viewer.canvas.scene import Box, Link
-from viewer.text import count
 
 _HUB_DEGREE = 8
 _MOST_LINKS = 600
@@ -34,5 +34,5 @@ def hide_hub_links(boxes: list[Box], links: list[Link]) -> None:
         hidden[hub] += 1
     for hub, number in hidden.items():
         box = boxes[order[hub]]
-        edges = f"+{count(number, 'edge')}"
+        edges = f"+{counted(number, 'edge')}"
         box.rows.append((f"{edges}, shown when selected" if box.node else edges, ""))

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from fxlens.errors import Unreadable
+from fxlens.wording import counted
 from planners.diff import Diff, compare, pair_graphs
 from planners.findings import Finding
 from planners.stages import Stages, keeps_names
@@ -17,8 +18,8 @@ from viewer.cli.graph_choice import chosen_graphs
 from viewer.cli.options import add_settings, open_document
 from viewer.diff_wording import change_names, peak_change, side_of
 from viewer.document import Document
-from viewer.report.wording import graph_labels, printable
-from viewer.text import count
+from viewer.report.wording import graph_labels
+from viewer.text import printable
 
 _PER_KIND = 10
 
@@ -102,8 +103,8 @@ def _lines(found: _Comparison, arguments: argparse.Namespace) -> Iterator[str]:
     old_labels, new_labels = graph_labels(found.before.bundle), graph_labels(found.after.bundle)
     for (old, new), diff in found.diffs.items():
         earlier, later = side_of(found.before, old), side_of(found.after, new)
-        yield f"--- {old_labels[old]}, {count(len(earlier.graph.nodes), 'node')}"
-        yield f"+++ {new_labels[new]}, {count(len(later.graph.nodes), 'node')}"
+        yield f"--- {old_labels[old]}, {counted(len(earlier.graph.nodes), 'node')}"
+        yield f"+++ {new_labels[new]}, {counted(len(later.graph.nodes), 'node')}"
         yield from _diff_lines(diff, arguments.all)
         if peak := peak_change(earlier, later):
             yield peak

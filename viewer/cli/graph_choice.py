@@ -2,7 +2,8 @@
 
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle
-from viewer.report.wording import printable, some
+from fxlens.wording import listed
+from viewer.text import printable
 
 
 def chosen_graphs(bundle: Bundle, flag: str, choice: str | None) -> list[int]:
@@ -12,6 +13,6 @@ def chosen_graphs(bundle: Bundle, flag: str, choice: str | None) -> list[int]:
     if not found:
         options = [f"{at + 1}: {graph.after_pass or graph.stage or graph.name}" for at, graph in graphs]
         raise Unreadable(
-            flag, printable(f"no graph has the stage or number {choice!r}. There are {some(options, 20)}.")
+            flag, printable(f"no graph has the stage or number {choice!r}. There are {listed(options, 20)}.")
         )
     return found

@@ -11,6 +11,7 @@ from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
 from fxlens.readers import read_paths
 from fxlens.settings import apply_settings
+from fxlens.wording import listed
 from planners.ordering import DEFAULT_SECONDS, search_orders
 from planners.ordering.export import export_order, why_not_exportable
 from planners.ordering.result import Ordering, Progress
@@ -18,7 +19,7 @@ from viewer.cli.graph_choice import chosen_graphs
 from viewer.cli.options import add_settings, settings_from
 from viewer.cli.output import write_files
 from viewer.order_text import method_rows, progress_line, summary
-from viewer.report.wording import printable, some
+from viewer.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,7 +78,7 @@ def _seconds(text: str) -> float:
 def _chosen(bundle: Bundle, choice: str | None, exporting: bool) -> list[int]:
     chosen = chosen_graphs(bundle, "--graph", choice)
     if exporting and len(chosen) != 1:
-        listing = some([f"{at + 1} ({_title(bundle.graphs[at])})" for at in chosen], 20)
+        listing = listed([f"{at + 1} ({_title(bundle.graphs[at])})" for at in chosen], 20)
         raise Unreadable("--export", f"choose one graph with --graph N: {listing}.")
     if exporting and (reason := why_not_exportable(bundle.graphs[chosen[0]])):
         raise Unreadable("--export", reason)

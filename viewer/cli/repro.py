@@ -5,13 +5,14 @@ import re
 from pathlib import Path
 
 from fxlens.errors import Unreadable
+from fxlens.wording import listed
 from planners.findings import Finding
 from viewer.cli.graph_choice import chosen_graphs
 from viewer.cli.options import add_settings, open_document
 from viewer.cli.output import write_files
 from viewer.document import Document
-from viewer.report.wording import printable, some
 from viewer.repro_files import make_repro
+from viewer.text import printable
 
 _TEST_SIGNATURE = b"A graph that fxlens cut down"
 _REPORT_SIGNATURE = b"Found by fxlens."
@@ -47,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     write_files({graph: files.graph, test: files.test, report: files.report}, arguments)
     print(files.summary, *(printable(f"  {path}") for path in (graph, test, report)), sep="\n")
     if rest := [f"--rule {other.rule} --node {other.nodes[0]}" for _, other in others if other.nodes != finding.nodes]:
-        print(printable(f"Other findings: {some(list(dict.fromkeys(rest)))}"))
+        print(printable(f"Other findings: {listed(list(dict.fromkeys(rest)))}"))
     return 0
 
 
@@ -65,7 +66,7 @@ def _candidates(document: Document, arguments: argparse.Namespace) -> list[tuple
         if arguments.rule in (None, finding.rule) and (arguments.node is None or arguments.node in finding.nodes)
     ]
     if not wanted:
-        known = some(list(dict.fromkeys(f"{finding.rule} at {finding.nodes[0]}" for _, finding in placed)), 10)
+        known = listed(list(dict.fromkeys(f"{finding.rule} at {finding.nodes[0]}" for _, finding in placed)), 10)
         raise Unreadable(subject, printable(f"no finding fits --rule and --node. It has {known}."))
     return wanted
 

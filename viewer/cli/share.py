@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from fxlens.errors import Unreadable
 from fxlens.settings import Settings
+from fxlens.wording import counted
 from viewer.cli.options import add_settings, settings_from
-from viewer.report.wording import printable
 from viewer.server.deployment import DEFAULT_PORT, checked_url, http_url
 from viewer.sharing import library
 from viewer.sharing.desk import Desk, Listing, Upload
@@ -19,7 +19,7 @@ from viewer.sharing.packing import pack_files
 from viewer.store.folder import last_address, own_key
 from viewer.store.keys import Identity, derived_key, is_share_id, is_token, share_id_of
 from viewer.store.records import NoAccess
-from viewer.text import count
+from viewer.text import printable
 
 if TYPE_CHECKING:
     from viewer.sharing.remote import RemoteDesk
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _act(desk: "Desk | RemoteDesk", arguments: argparse.Namespace) -> None:
     if arguments.list:
         for share in desk.shares():
-            facts = [share.id, moment(share.created_at), count(share.revisions, "revision")]
+            facts = [share.id, moment(share.created_at), counted(share.revisions, "revision")]
             facts += [link_status(share.revoked, share.expires_at), share.title, share.link or ""]
             print("\t".join(map(printable, facts)))
     elif arguments.revoke is not None:

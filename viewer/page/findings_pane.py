@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 
+from fxlens.wording import counted
 from planners.analysis import PASSES
 from planners.findings import Finding, Severity
 from viewer.graph_titles import SIGNS, graph_title, tally
 from viewer.page.context import Context
 from viewer.page.tree import Tree, capped, draw_tree, tag
 from viewer.sharing.page import expected_findings
-from viewer.text import count, shorten
+from viewer.text import shorten
 
 _PAGE = 60
 
@@ -31,7 +32,7 @@ def draw_findings_pane(context: Context, complete: bool) -> None:
 
 
 def _row(context: Context, key: str, finding: Finding, expected: bool) -> Tree:
-    where = ", ".join(finding.nodes) if len(finding.nodes) < 3 else count(len(finding.nodes), "node")
+    where = ", ".join(finding.nodes) if len(finding.nodes) < 3 else counted(len(finding.nodes), "node")
     where += f" in {finding.subgraph[-1]}" if finding.subgraph else ""
     return tag(
         "button.finding",

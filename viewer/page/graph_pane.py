@@ -3,13 +3,14 @@
 from bisect import bisect_left
 from functools import partial
 
+from fxlens.wording import counted
 from viewer.canvas.colours import COLOURINGS
 from viewer.components import mount
 from viewer.page.context import Context
 from viewer.page.events import handle
 from viewer.page.viewport import Viewport, search_hits
 from viewer.sharing.page import comment_counts
-from viewer.text import count, shorten
+from viewer.text import shorten
 
 
 def draw_graph_pane(context: Context, viewport: Viewport, upload: str, report_drawn: bool) -> None:
@@ -40,7 +41,7 @@ def _hits(context: Context) -> str:
         return ""
     hits, here = search_hits(context), context.position
     at = bisect_left(hits, here)
-    return f"{at + 1:,} of {len(hits):,}" if hits[at : at + 1] == [here] else count(len(hits), "hit")
+    return f"{at + 1:,} of {len(hits):,}" if hits[at : at + 1] == [here] else counted(len(hits), "hit")
 
 
 def _crumbs(context: Context, viewport: Viewport) -> list[dict[str, object]]:

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 from fxlens.inference import RECORDED, can_infer_without_inputs, missing_inputs
 from fxlens.model import Value
 from fxlens.sizes import format_type, symbols
+from fxlens.wording import counted
 from viewer.page.context import Context
-from viewer.text import count, plain, shorten
+from viewer.text import plain, shorten
 
 _MOST_SYMBOLS = 24
 
@@ -50,7 +51,7 @@ def draw_settings_form(context: Context, key: str, only_missing: bool = False) -
 
     with st.form(key, border=False), st.container(horizontal=only_missing, vertical_alignment="bottom"):
         if inputs:
-            label = f"Shapes of the {count(len(inputs), 'input')}, in order: {shorten(', '.join(inputs), 160)}"
+            label = f"Shapes of the {counted(len(inputs), 'input')}, in order: {shorten(', '.join(inputs), 160)}"
             st.text_input(plain(label), settings.inputs or "", key=f"{prefix}_inputs", placeholder="f32[8,32], i64[8]")
         for name in names:
             value = symbols_of(context)[name]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
 from typing import TypeVar
 
+from fxlens.wording import counted
 from viewer.canvas import scope
 from viewer.canvas.folding import Group
 from viewer.canvas.inputs import folded_inputs
@@ -12,7 +13,6 @@ from viewer.canvas.picture import Picture
 from viewer.canvas.scene import Scene
 from viewer.canvas.search import NodeSearch
 from viewer.page.context import Context
-from viewer.text import count
 
 _MOST_BOXES = 220
 _SHOWN_WHOLE = 120
@@ -130,7 +130,7 @@ class Viewport:
             fold = partial(scope.traced, graph, anchor, view.mode == "descendants", inputs)
         elif view.mode == "path" and anchor is not None and end is not None:
             path = self._cached(self.subject, lambda: scope.shortest_path(graph, anchor, end))
-            self.caption = f"shortest path: {count(len(path) - 1, 'edge')}" if path else "no path joins them"
+            self.caption = f"shortest path: {counted(len(path) - 1, 'edge')}" if path else "no path joins them"
             fold = partial(scope.around, graph, path or [anchor, end], 0, inputs)
         else:
             if view.mode == "path" and anchor is not None:
@@ -142,7 +142,7 @@ class Viewport:
         self._picture = self._cached(("picture", self.subject), lambda: Picture(fold()))
         if not self.caption:
             part = "" if view.mode == "overview" else f"{len(self._picture.folding.positions):,} of "
-            self.caption = part + count(len(graph.nodes), "node")
+            self.caption = part + counted(len(graph.nodes), "node")
 
     def _opening_groups(self) -> Iterator[str]:
         """A small graph opens whole. A large one opens until there is something to see."""

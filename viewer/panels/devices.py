@@ -5,10 +5,10 @@ from collections import defaultdict
 import streamlit as st
 
 from fxlens.sizes import format_bytes
+from fxlens.wording import counted
 from planners.devices.transfers import DeviceFigures, Transfer
 from viewer.page.context import Context
 from viewer.page.tree import Tree, draw_tree, jump, table, tag
-from viewer.text import count
 
 _MOST_ROWS = 200
 
@@ -49,7 +49,7 @@ def _transfers(context: Context, figures: DeviceFigures) -> Tree:
         for transfer in largest
     )
     listing = tag("div.scroll", table(("Transfer", "Devices", "Bytes", "Kind"), rows))
-    footer = tag("span.soft", f"{count(len(figures.transfers), 'transfer')}: {_totals(figures.transfers)}")
+    footer = tag("span.soft", f"{counted(len(figures.transfers), 'transfer')}: {_totals(figures.transfers)}")
     return tag("div.fx-listing", listing, tag("div.links", footer, colour))
 
 

@@ -1,10 +1,11 @@
 """The ranks' collectives as aligned lanes, with the first divergence marked."""
 
+from fxlens.wording import counted
 from planners.sharding.ranks.lanes import Lane, Lanes, RankFigures
 from planners.sharding.ranks.programs import ranks_in_words
 from viewer.page.context import Context
 from viewer.page.tree import Tree, draw_tree, jump, option_link, table, tag
-from viewer.text import count, shorten
+from viewer.text import shorten
 
 _WINDOW, _LEAD_IN, _MOST_LANES = 6, 2, 64
 
@@ -28,7 +29,9 @@ def _verdict(stage: Lanes) -> Tree:
         return tag("span.error", stage.fault)
     if stage.doubt:
         return tag("span.warning", stage.doubt)
-    return tag("span.clean", f"No divergence among the {count(sum(len(lane.ranks) for lane in stage.lanes), 'rank')}.")
+    return tag(
+        "span.clean", f"No divergence among the {counted(sum(len(lane.ranks) for lane in stage.lanes), 'rank')}."
+    )
 
 
 def _tab(stage: Lanes, chosen: bool) -> Tree:
@@ -59,7 +62,7 @@ def _table(context: Context, stage: Lanes) -> Tree:
     ]
     place = f"Collectives {start + 1:,}–{columns[-1] + 1:,} of {length:,}"
     if hidden := stage.lanes[_MOST_LANES:]:
-        place += f"; {count(len(hidden), 'more lane')}"
+        place += f"; {counted(len(hidden), 'more lane')}"
     turns = turn("First", 0), turn("Earlier", start - _WINDOW), turn("Later", start + _WINDOW), turn("Last", last_start)
     back = turn("To the divergence", home) if marked is not None else None
     listing = tag("div.fx-listing", tag("div.scroll", table([None, *heads], rows)))

@@ -4,6 +4,7 @@ from functools import partial
 
 import streamlit as st
 
+from fxlens.wording import counted
 from planners.findings import Finding
 from viewer.finding_keys import finding_key
 from viewer.graph_titles import graph_title
@@ -16,7 +17,7 @@ from viewer.sharing.revisions import draw_changes, draw_revisions
 from viewer.sharing.visit import Visit, draw_failure, open_visit
 from viewer.store.records import Target, Thread
 from viewer.subgraph_paths import deepest_subgraph
-from viewer.text import count, plain, to_csv
+from viewer.text import plain, to_csv
 
 _PAGE = 10
 
@@ -46,7 +47,7 @@ def _draw_threads(context: Context, visit: Visit) -> None:
         return
     resolved = sum(thread.resolved_by is not None for thread in threads)
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.markdown(f"**{count(len(threads) - resolved, 'open thread')}**, {resolved:,} resolved", width="content")
+        st.markdown(f"**{counted(len(threads) - resolved, 'open thread')}**, {resolved:,} resolved", width="content")
         csv = partial(comments_csv, visit.review.threads)
         st.download_button("CSV", csv, "comments.csv", "text/csv", key="review_csv", on_click="ignore", type="tertiary")
         shown = one_page(threads, _PAGE, "review_page")

@@ -3,9 +3,9 @@
 import streamlit as st
 
 from fxlens.sizes import format_bytes
+from fxlens.wording import counted
 from planners.workspace.demand import Demand
 from viewer.page.context import Context
-from viewer.text import count
 
 _MOST_SIZES = 12
 
@@ -18,7 +18,7 @@ def draw(context: Context) -> None:
     from viewer.charts.workspace import workspace_figure
 
     demand: Demand = context.analysis.figures["workspace"]
-    held = f"{count(demand.contexts, 'context')} × {format_bytes(demand.size)}"
+    held = f"{counted(demand.contexts, 'context')} × {format_bytes(demand.size)}"
     if not demand.needs:
         st.text(f"{held} is a band in the memory plot. Under Declare, say which ops need workspace to see what waits.")
         return
@@ -38,7 +38,7 @@ def draw(context: Context) -> None:
             "Workspace of one context", sizes, format_func=_exactly, key="workspace_size", on_change=choose
         )
         st.text(
-            f"At this size {len(demand.waiting(chosen)):,} of {count(len(demand.needs), 'node')} wait, "
+            f"At this size {len(demand.waiting(chosen)):,} of {counted(len(demand.needs), 'node')} wait, "
             f"and the contexts take {format_bytes(chosen * demand.contexts)}.\n"
             f"The smallest size without a wait is {_exactly(demand.enough)}, "
             f"or {format_bytes(demand.enough * demand.contexts)} in all.\nThe program has {held}."

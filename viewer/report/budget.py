@@ -13,9 +13,9 @@ from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
 from fxlens.model.graph import STAGES
 from fxlens.sizes import format_bytes
+from fxlens.wording import counted
 from planners.memory.profile import MemoryProfile
 from viewer.document import Document
-from viewer.text import count
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?)\s*(?:([kmgt])(i?))?(b?)", re.IGNORECASE | re.ASCII)
 
@@ -54,7 +54,7 @@ def _verdict(position: int, graph: Graph, profile: MemoryProfile | None, budget:
         text += f", {format_bytes(needed - budget)} too much. The first node over is {graph.nodes[first].name}."
         return Verdict(position, "over", needed, text)
     if profile.unknown_sizes:
-        text += f", which is a floor: there is no size for {count(profile.unknown_sizes, 'tensor')}."
+        text += f", which is a floor: there is no size for {counted(profile.unknown_sizes, 'tensor')}."
         return Verdict(position, "unknown", needed, text)
     return Verdict(position, "within", needed, f"{text}.")
 

@@ -10,13 +10,15 @@ import msgspec
 from fxlens.model import Graph, Node
 from fxlens.model.arguments import spell_call
 from fxlens.sizes import format_bytes, format_type
+from fxlens.wording import listed
 from planners.findings import Finding
 from planners.memory.profile import MemoryProfile
 from viewer.canvas.focus import focus_scene
 from viewer.canvas.scene import Scene
 from viewer.report.budget import final_stages
 from viewer.report.outcome import Entry, Outcome
-from viewer.report.wording import first_lines, holder, memory_summary, printable, some, source_line, with_code
+from viewer.report.wording import first_lines, holder, memory_summary, source_line, with_code
+from viewer.text import printable
 
 _PER_RULE = 100
 _MOST_PEAKS = 12
@@ -119,11 +121,11 @@ def _of_finding(outcome: Outcome, entry: Entry) -> tuple[Exhibit, Picture]:
     finding, at = entry.finding, entry.graphs[0]
     facts = [
         ("graph", " / ".join([outcome.where(entry.graphs), *finding.subgraph])),
-        ("nodes", some(finding.nodes, 12)),
+        ("nodes", listed(finding.nodes, 12)),
         ("source", with_code(source_line(outcome.graphs[at], finding))),
     ]
     lines = first_lines(finding.evidence, _MOST_EVIDENCE)
-    exhibit = Exhibit(finding, some(finding.nodes, 2), finding.message, [fact for fact in facts if fact[1]], lines)
+    exhibit = Exhibit(finding, listed(finding.nodes, 3), finding.message, [fact for fact in facts if fact[1]], lines)
     return exhibit, _picture(at, holder(outcome.graphs[at], finding), finding.nodes, finding)
 
 
@@ -147,7 +149,7 @@ def _facts(node: Node) -> _Facts:
     facts = [
         ("op", spell_call(node.target, node.args, node.kwargs) if node.args or node.kwargs else node.target or node.op),
         ("result", ", ".join(filter(None, results))),
-        ("fused", some([member.name for member in node.members], 12)),
+        ("fused", listed([member.name for member in node.members], 12)),
         ("module", node.module or ""),
         ("source", with_code(node.source)),
     ]

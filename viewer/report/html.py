@@ -16,7 +16,7 @@ from viewer.document import Document
 from viewer.graph_titles import SIGNS
 from viewer.report.exhibits import LONGEST_TEXT, exhibits_of
 from viewer.report.outcome import Outcome
-from viewer.report.wording import printable
+from viewer.text import printable
 
 _STATIC = Path(__file__).with_name("static")
 _MOST_LINES = 50

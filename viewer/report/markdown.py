@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from fxlens.wording import listed
 from viewer.report.outcome import ENTRIES_PER_RULE, LINES_PER_LIST, Entry, Outcome
-from viewer.report.wording import first_lines, printable, some, source_line, with_code
+from viewer.report.wording import first_lines, source_line, with_code
+from viewer.text import printable
 
 
 def as_markdown(outcome: Outcome, everything: bool = False) -> str:
@@ -34,7 +36,7 @@ def _finding(outcome: Outcome, entry: Entry, limit: int | None) -> Iterator[str]
     yield ""
     yield f"graph: {' / '.join([outcome.where(entry.graphs), *finding.subgraph])}"
     if finding.nodes:
-        yield f"nodes: {some(finding.nodes, limit or len(finding.nodes))}"
+        yield f"nodes: {listed(finding.nodes, (limit or len(finding.nodes)) + 1)}"
     if source := source_line(outcome.graphs[entry.graphs[0]], finding):
         yield f"source: {with_code(source)}"
     yield from (f"- {line}" for line in first_lines(finding.evidence, limit))

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from fxlens.model import Graph
 from fxlens.sizes import format_bytes
+from fxlens.wording import counted, listed
 from planners.analysis import PASSES, Analysis
 from planners.findings import Finding, Severity
 from viewer.document import Document
 from viewer.graph_titles import tally
 from viewer.report.baseline import Known
 from viewer.report.budget import Verdict, final_stages, judge
-from viewer.report.wording import graph_labels, memory_summary, some
-from viewer.text import count
+from viewer.report.wording import graph_labels, memory_summary
 
 ENTRIES_PER_RULE = 10
 LINES_PER_LIST = 12
@@ -117,7 +117,7 @@ class Outcome:
         distinct = list(dict.fromkeys(positions))
         if len(distinct) == len(self.graphs) > 2:
             return f"all {len(distinct):,} graphs"
-        return some([self.labels[at] for at in distinct], limit=2)
+        return listed([self.labels[at] for at in distinct], 3)
 
     def checked(self) -> str:
         """The passes that ran in full on some graph, such as `memory (3 of 5 graphs)`."""
@@ -159,8 +159,10 @@ class Outcome:
         return shown, len(peaks) - len(shown)
 
     def size(self) -> str:
-        nodes = count(sum(len(graph.nodes) for graph in self.graphs), "node")
-        return f"{self.labels[0]}, {nodes}" if len(self.graphs) == 1 else f"{count(len(self.graphs), 'graph')}, {nodes}"
+        nodes = counted(sum(len(graph.nodes) for graph in self.graphs), "node")
+        return (
+            f"{self.labels[0]}, {nodes}" if len(self.graphs) == 1 else f"{counted(len(self.graphs), 'graph')}, {nodes}"
+        )
 
     def summary(self) -> str:
         statuses = {verdict.status for verdict in self.verdicts}
@@ -169,7 +171,7 @@ class Outcome:
         remarks = sum(finding.severity is Severity.INFO for finding in findings)
         sentences = [
             tally(findings) or ("No errors or warnings" if remarks else f"{nothing} in what was checked"),
-            remarks and count(remarks, "remark"),
+            remarks and counted(remarks, "remark"),
             "over" in statuses and "Over the memory budget",
             "unknown" in statuses and "over" not in statuses and "The memory budget could not be confirmed",
             self.known and f"{self.known:,} in the baseline",

@@ -14,7 +14,8 @@ from fxlens.model import Graph
 from planners.analysis import all_rules
 from planners.findings import Finding, Rule, Severity
 from viewer.report.outcome import Outcome
-from viewer.report.wording import printable, source_line
+from viewer.report.wording import source_line
+from viewer.text import printable
 
 _LEVELS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.INFO: "note"}
 _MOST_NODES = 50

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from fxlens.wording import listed
 from viewer.report.outcome import ENTRIES_PER_RULE, LINES_PER_LIST, Entry, Outcome
-from viewer.report.wording import printable, some, source_line, with_code
+from viewer.report.wording import source_line, with_code
+from viewer.text import printable
 
 _STYLES = {"error": "1;31", "warning": "1;33", "info": "1;36", "heading": "1", "faint": "2"}
 
@@ -47,7 +49,7 @@ def _finding(outcome: Outcome, entry: Entry, limit: int | None) -> Iterator[_Lin
         yield "faint", f"  graph: {outcome.where(entry.graphs)}"
     if finding.nodes:
         inside = f" (in {'/'.join(finding.subgraph)})" if finding.subgraph else ""
-        yield "faint", f"  nodes: {some(finding.nodes, limit or len(finding.nodes))}{inside}"
+        yield "faint", f"  nodes: {listed(finding.nodes, (limit or len(finding.nodes)) + 1)}{inside}"
     if source := source_line(outcome.graphs[entry.graphs[0]], finding):
         yield "faint", f"  source: {with_code(source)}"
     yield from _items([f"- {line}" for line in finding.evidence], limit)

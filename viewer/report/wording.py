@@ -1,23 +1,14 @@
 """Phrases that every form of report shares."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 
 from fxlens.model import Bundle, Graph, SourceLine
 from fxlens.sizes import format_bytes
+from fxlens.wording import counted
 from planners.findings import Finding
 from planners.memory.profile import MemoryProfile
 from viewer.graph_titles import graph_title
-from viewer.text import count
-
-# Control characters, the marks that reorder text, and lone surrogates.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """One line in which nothing can move a terminal's cursor or change its state."""
-    return _UNPRINTABLE.sub(lambda found: " " if found[0] in "\n\t" else ascii(found[0])[1:-1], text)
 
 
 def graph_labels(bundle: Bundle) -> list[str]:
@@ -27,11 +18,6 @@ def graph_labels(bundle: Bundle) -> list[str]:
     labels = [graph_title(Bundle([graph, *compiles]), 0) for graph in bundle.graphs]
     uses = Counter(labels)
     return [label if uses[label] == 1 else f"{label} #{at + 1}" for at, label in enumerate(labels)]
-
-
-def some(names: Sequence[str], limit: int = 4) -> str:
-    rest = len(names) - limit
-    return ", ".join(names) if rest <= 1 else f"{', '.join(names[:limit])} and {rest:,} more"
 
 
 def first_lines(lines: Sequence[str], limit: int | None, unlisted: int = 0) -> list[str]:
@@ -52,7 +38,7 @@ def memory_summary(graph: Graph, profile: MemoryProfile) -> str:
     if profile.inductor_peak_bytes is not None:
         text += f"; Inductor estimates {format_bytes(profile.inductor_peak_bytes)}"
     if profile.unknown_sizes:
-        text += f"; a floor, with {count(profile.unknown_sizes, 'tensor')} of unknown size"
+        text += f"; a floor, with {counted(profile.unknown_sizes, 'tensor')} of unknown size"
     return text
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import streamlit as st
 
+from fxlens.wording import counted
 from planners.findings import Finding
 from viewer.finding_keys import finding_key
 from viewer.page.context import Context
@@ -12,7 +13,7 @@ from viewer.sharing.expiry import moment
 from viewer.sharing.places import graph_keys
 from viewer.sharing.visit import Visit, action, draw_failure, open_visit, switch
 from viewer.store.records import LONGEST_COMMENT, Target, Thread
-from viewer.text import count, plain
+from viewer.text import plain
 
 _MOST_THREADS = 10
 _REPLYING = "replying_to"
@@ -44,7 +45,7 @@ def draw_comments(context: Context) -> None:
         threads = [thread for thread in visit.review.threads if thread.target in targets.values()]
         threads.sort(key=lambda thread: thread.resolved_by is None)
         if len(threads) > _MOST_THREADS:
-            st.caption(f"The Review tab has {count(len(threads) - _MOST_THREADS, 'more thread')}.")
+            st.caption(f"The Review tab has {counted(len(threads) - _MOST_THREADS, 'more thread')}.")
         for thread in threads[-_MOST_THREADS:]:
             with st.container(border=True, gap="xxsmall", key=f"comments_thread_{thread.id}"):
                 st.caption(plain(f"On {describe(thread.target)}"))

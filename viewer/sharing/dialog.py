@@ -3,9 +3,9 @@
 import streamlit as st
 
 from fxlens.errors import Unreadable
+from fxlens.wording import counted, listed
 from viewer.document import Document
 from viewer.page.context import Context
-from viewer.report.wording import some
 from viewer.server.deployment import current
 from viewer.sharing import library, visit, visitor
 from viewer.sharing.downloads import report_button
@@ -16,7 +16,7 @@ from viewer.sharing.packing import pack, title_of
 from viewer.sharing.privacy import settings_without_source, view_without_source
 from viewer.sharing.visit import Visit, action, draw_failure
 from viewer.store.records import LONGEST_LABEL, Revision, Share, Snapshot
-from viewer.text import count, plain
+from viewer.text import plain
 
 _STEP = "share_step"
 """None while the dialog is closed. It is kept in the session, because any run of the page would close it otherwise."""
@@ -72,7 +72,7 @@ def _draw_form(context: Context) -> None:
 
 def _what_is_stored(document: Document) -> str:
     graphs = document.original.graphs
-    size = f"{count(len(graphs), 'graph')} with {count(sum(len(graph.nodes) for graph in graphs), 'node')}"
+    size = f"{counted(len(graphs), 'graph')} with {counted(sum(len(graph.nodes) for graph in graphs), 'node')}"
     return (
         f"This stores {size} in this server's database: names, ops, constant arguments, shapes, module paths, file "
         "paths and source lines. With them go your view, and the shapes and declarations that you typed in. "
@@ -151,7 +151,7 @@ def source_status(revisions: list[Revision]) -> str:
     holding = [str(revision.number) for revision in revisions if not revision.without_source]
     if len(holding) == len(revisions):
         return ""
-    return f"Source lines are still in revision {some(holding)}. " if holding else "Source lines were left out. "
+    return f"Source lines are still in revision {listed(holding)}. " if holding else "Source lines were left out. "
 
 
 def _draw_reach() -> None:

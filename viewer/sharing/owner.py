@@ -3,13 +3,14 @@
 import streamlit as st
 
 from fxlens.errors import Unreadable
+from fxlens.wording import counted
 from viewer.sharing import library, visitor
 from viewer.sharing.expiry import expiry_time, link_status, moment
 from viewer.sharing.links import link
 from viewer.sharing.paging import one_page
 from viewer.sharing.visit import action, draw_failure, page_reach, switch
 from viewer.store.records import Share
-from viewer.text import count, plain
+from viewer.text import plain
 
 EXPIRIES = {"never": "Never", "1h": "In an hour", "1d": "In a day", "7d": "In a week", "30d": "In 30 days"}
 _PAGE = 10
@@ -39,7 +40,7 @@ def _draw_share(share: Share) -> None:
         st.text(share.title)
         facts = [
             moment(share.created_at),
-            count(share.revisions, "revision"),
+            counted(share.revisions, "revision"),
             link_status(share.revoked, share.expires_at),
         ]
         st.caption(plain(" · ".join(facts)))

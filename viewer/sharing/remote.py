@@ -8,8 +8,8 @@ import msgspec
 import requests
 
 from fxlens.errors import Unreadable
-from viewer.report.wording import printable
 from viewer.sharing.desk import Listing, Upload
+from viewer.text import printable
 
 _Answer = TypeVar("_Answer")
 _CONNECT_SECONDS = 10

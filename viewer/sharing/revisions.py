@@ -4,6 +4,7 @@ import streamlit as st
 
 from fxlens.errors import Unreadable
 from fxlens.settings import Settings
+from fxlens.wording import counted
 from viewer.document import Document
 from viewer.opening import Opening, open_bundle
 from viewer.page.context import Context
@@ -14,7 +15,7 @@ from viewer.sharing.packing import pack
 from viewer.sharing.progress import Progress, progress
 from viewer.sharing.visit import Visit, action, switch
 from viewer.store.records import LONGEST_LABEL, Snapshot
-from viewer.text import count, plain
+from viewer.text import plain
 from viewer.view_state import ViewState
 
 _MOST_FINDINGS = 20
@@ -80,7 +81,7 @@ def _draw_progress(found: Progress, since: int) -> None:
         st.warning(f"No longer checked: {', '.join(sorted(found.lost_passes))}. What went away may still be there.")
     for verb, findings in groups.items():
         if findings:
-            st.markdown(f"**{count(len(findings), 'finding')} {verb}**")
+            st.markdown(f"**{counted(len(findings), 'finding')} {verb}**")
             lines = list(dict.fromkeys(f"{finding.rule}: {finding.message}" for finding in findings))
             st.text("\n".join(first_lines(lines, _MOST_FINDINGS)))
 

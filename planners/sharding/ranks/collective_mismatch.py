@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from planners.dependency.steps import listed
+from fxlens.wording import listed
 from planners.findings import Finding, Severity, rule
 from planners.sharding.ranks.deadlock import Stuck, find_deadlock
 from planners.sharding.ranks.divergence import Divergence, Side, first_divergence, is_reordering

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fxlens.model import Arg, Dim, EdgeKind, Graph, Node, Seq, Value, references
 from fxlens.ops import argument
 from fxlens.sizes import element_count, format_type
-from planners.dependency.steps import members_of
+from planners.members import members_of
 
 _MOST_INLINED = 200_000
 """Subgraphs that each call the next twice would otherwise double the list at every level."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import streamlit as st
 
 from fxlens.sizes import format_bytes
+from fxlens.wording import counted
 from planners.memory.alive import Tensor, describe
 from planners.memory.difference import differences
 from viewer.charts.memory_details import lifetimes_figure, treemap_figure
@@ -14,7 +15,7 @@ from viewer.panels.memory.options import chosen_option, keep_option
 from viewer.panels.memory.plot import PLAIN_CHART
 from viewer.panels.memory.scope import Scope, forward_position
 from viewer.panels.memory.table import draw_table
-from viewer.text import count, to_csv
+from viewer.text import to_csv
 
 _VIEW = "memory.view"
 _TITLES = {"table": "Table", "modules": "By module", "lifetimes": "Lifetimes", "estimate": "Against Inductor"}
@@ -39,7 +40,7 @@ def draw_alive(scope: Scope) -> None:
         )
         place = f"{scope.name(at)}{' (the peak)' if timeline.curve[at] == timeline.peak_bytes else ''}"
         known = " of known size" if timeline.is_floor else ""
-        st.text(f"Alive at {place}: {count(len(tensors), 'tensor')}{known}, {format_bytes(timeline.curve[at])}")
+        st.text(f"Alive at {place}: {counted(len(tensors), 'tensor')}{known}, {format_bytes(timeline.curve[at])}")
         _offer_csv("CSV of these", "alive", lambda: alive_csv(scope, tensors))
         _offer_csv("CSV of the curve", "curve", lambda: curve_csv(scope))
     if chosen == "estimate":

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from viewer.canvas.boxes import shorten
 from viewer.page.tree import Tree, draw_tree, node_link, tag
 from viewer.panels.memory.scope import Scope
+from viewer.text import shorten
 
 _Item = TypeVar("_Item")
 _MOST_ROWS = 200

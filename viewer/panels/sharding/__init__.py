@@ -6,12 +6,12 @@ import streamlit as st
 
 from fxlens.sharding_settings import records_placements
 from fxlens.sizes import format_bytes
+from fxlens.wording import counted
 from planners.sharding.figures import ShardingFigures
 from viewer.page.context import Context
 from viewer.page.tree import Tree, draw_tree, tag
 from viewer.panels.sharding import costs, inputs, side_by_side
 from viewer.panels.sharding.tables import choice
-from viewer.text import count
 
 _Section = Callable[[Context, ShardingFigures], None]
 
@@ -54,9 +54,9 @@ def _sections(context: Context, figures: ShardingFigures) -> dict[str, _Section]
 def _summary(figures: ShardingFigures) -> Tree:
     facts = [f"mesh {figures.mesh}"] if figures.mesh else []
     if total := figures.checked_ops + figures.unchecked_ops:
-        facts.append(f"{figures.checked_ops:,} of {count(total, 'op')} checked")
+        facts.append(f"{figures.checked_ops:,} of {counted(total, 'op')} checked")
     if total or figures.transfers:
-        facts.append(count(len(figures.transfers), "collective"))
+        facts.append(counted(len(figures.transfers), "collective"))
     if sent := [transfer.sent_bytes for transfer in figures.transfers if transfer.sent_bytes is not None]:
         floor = "" if len(sent) == len(figures.transfers) else "at least "
         facts.append(f"{floor}{format_bytes(sum(sent))} sent by each rank")

@@ -7,11 +7,10 @@ import streamlit as st
 
 from fxlens.sizes import format_bytes
 from planners.sharding.figures import ShardingFigures, Transfer, totals_by_module
-from viewer.canvas.boxes import shorten
 from viewer.page.context import Context
 from viewer.page.tree import Tree, capped, draw_tree, node_link, tag
 from viewer.panels.sharding.tables import cells, choice, listing
-from viewer.text import to_csv
+from viewer.text import shorten, to_csv
 
 _MOST_ROWS = 300
 _COLUMNS: dict[str, Callable[[Transfer], Any]] = {

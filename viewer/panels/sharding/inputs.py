@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from fxlens.sharding_settings import tensor_inputs
 from fxlens.sizes import format_type
 from planners.sharding.figures import ShardingFigures
-from viewer.canvas.boxes import shorten
 from viewer.page.context import Context
 from viewer.page.tree import Tree, draw_tree, tag
 from viewer.panels.sharding.tables import cells, listing
+from viewer.text import shorten
 
 _MOST_INPUTS = 400
 _HELP = "One input a line. A name may hold *, and the last match wins. Inputs that you leave out are replicated."

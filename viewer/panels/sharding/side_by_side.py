@@ -8,10 +8,10 @@ import streamlit as st
 from planners.sharding.clusters import Comparison, compare, links
 from planners.sharding.figures import ShardingFigures
 from planners.sharding.verdicts import spelled
-from viewer.canvas.boxes import shorten
 from viewer.page.context import Context
 from viewer.page.tree import Tree, draw_tree, node_link, tag
 from viewer.panels.sharding.tables import cells, listing
+from viewer.text import shorten
 
 _MOST_PAIRS, _MOST_CANDIDATES = 200, 200
 

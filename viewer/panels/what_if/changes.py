@@ -7,6 +7,7 @@ from streamlit.delta_generator import DeltaGenerator
 
 from fxlens.model import Graph
 from fxlens.settings import with_dims
+from fxlens.wording import counted
 from planners.known_placements import with_known_placements
 from planners.memory import memory_profile, reordered, what_if
 from planners.memory.profile import MemoryProfile
@@ -15,7 +16,6 @@ from viewer.page.context import Context
 from viewer.panels.memory.options import chosen_option, keep_option, whole_number
 from viewer.panels.memory.plot import PLAIN_CHART
 from viewer.panels.what_if.outcome import change_in_words, draw_curves, peak_in_words
-from viewer.text import count
 
 _LARGEST_SIZE = 10**12
 _MULTIPLES = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
@@ -93,7 +93,7 @@ def draw_move(context: Context, controls: DeltaGenerator) -> None:
         side = "after" if target > at else "before"
         controls.text(f"{name} cannot go {side} {other}: every node between them is tied to it.")
     else:
-        company = f", with {count(carried, 'node')} tied to it" if carried else ""
+        company = f", with {counted(carried, 'node')} tied to it" if carried else ""
         controls.text(f"{name} towards {other}{company}. {peak_in_words(context, before.curve, after.curve)}")
     draw_curves(context, before.curve, after.curve)
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from fxlens.model import Graph, SourceLine
-from planners.dependency.steps import Step, members_of
+from planners.dependency.steps import Step
 from planners.dependency.structure import subgraph_at
 from planners.dependency.when import Onset
 from planners.dependency.why import Why
 from planners.findings import Finding
+from planners.members import members_of
 from planners.provenance import nodes_at_line, source_lines
 from viewer.graph_titles import graph_title
 from viewer.node_facts import file_and_line

@@ -1,4 +1,4 @@
-"""Phrases that the passes share."""
+"""Counts and lists of names, as every message words them."""
 
 from collections.abc import Collection
 from itertools import islice
@@ -16,3 +16,7 @@ def listed(words: Collection[str], limit: int = 6, total: int | None = None) -> 
 def counted(number: int, noun: str) -> str:
     """`1 edge`, `1,024 edges`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def and_more(first: str, total: int) -> str:
+    return first if total == 1 else f"{first} and {total - 1:,} more"
