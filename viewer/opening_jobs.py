@@ -9,7 +9,6 @@ import msgspec
 from fxlens.collector import collector_paused
 from fxlens.model import Bundle
 from fxlens.settings import Settings, apply_settings
-from fxlens.wording import and_more
 from planners.analysis import PassOutcome, run_passes
 
 
@@ -51,13 +50,8 @@ def read(files: Sequence[Path] | Sequence[Uploaded]) -> Bundle:
     from fxlens.readers.source import Source
 
     if uploads := [file for file in files if isinstance(file, Uploaded)]:
-        bundle = read_sources([Source(file.name, file.open) for file in uploads])
-        # A browser sends a folder as its files.
-        chosen = len({file.name.partition("/")[0] for file in uploads})
-    else:
-        bundle, chosen = read_paths([file for file in files if isinstance(file, Path)]), len(files)
-    bundle.name = and_more(bundle.name, chosen)
-    return bundle
+        return read_sources([Source(file.name, file.open) for file in uploads])
+    return read_paths([file for file in files if isinstance(file, Path)])
 
 
 def read_and_analyse(files: Sequence[Path] | Sequence[Uploaded], settings: Settings) -> Iterator[Step]:

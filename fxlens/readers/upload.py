@@ -17,6 +17,7 @@ from fxlens.readers.unpacking import File
 from fxlens.saved import with_saved_storage
 from fxlens.saved_views import with_saved_views
 from fxlens.validation import validate
+from fxlens.wording import and_more
 
 _DEBUG_LOG = re.compile(r"(?:aot_\w*_)?debug\.log")
 """Every torch_compile_debug folder has these, and they are mostly empty."""
@@ -67,7 +68,7 @@ class Upload:
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more notes are left out."]
         name = self._saved_name if len(self._names) == 1 and len(self._parts) == len(graphs) else ""
-        return Bundle(graphs, name or self._names[0], notes)
+        return Bundle(graphs, name or and_more(self._names[0], len(self._names)), notes)
 
     def _read_file(self, file: File, hints_only: bool) -> list[Part]:
         if file.fault:
