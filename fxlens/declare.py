@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph, references
 from fxlens.model.declarations import Declarations, OpDeclaration, RankDeclaration, WorkspaceDeclaration
+from fxlens.model.subgraphs import with_subgraphs
 from fxlens.ops.declared import FUNCTIONALISED, op_arguments, op_key, op_keys
 from fxlens.readers.decoding import plain
 
@@ -122,7 +123,7 @@ def _idle_facts(graphs: list[Graph], declared: Declarations, name: str) -> Itera
 def _tensor_positions(graphs: list[Graph], declared: Declarations) -> dict[str, set[int] | None]:
     """Every op that is called. A declared one has the positions of its tensors, or None if a call hides them."""
     called: dict[str, set[int] | None] = {}
-    for graph in (body for outer in graphs for body in outer.with_bodies()):
+    for graph in (body for outer in graphs for _, body in with_subgraphs(outer)):
         for node in graph.nodes:
             for key in op_keys(node):
                 positions = called.setdefault(key, set())

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from fxlens.model import Graph
-from planners.dependency.structure import with_subgraphs
+from fxlens.model.subgraphs import with_subgraphs
 
 
 def bodies_with_facts(graph: Graph) -> Iterator[tuple[tuple[str, ...], Graph]]:

@@ -3,10 +3,11 @@
 import re
 
 from fxlens.model import Graph
+from fxlens.model.subgraphs import subgraph_at
 from planners.findings import Finding, MarkedEdge
 from viewer.node_facts import recorded_type
 from viewer.report.markdown import fence
-from viewer.report.wording import holder, source_line
+from viewer.report.wording import source_line
 from viewer.text import printable
 
 _MOST_NODES = 16
@@ -28,7 +29,7 @@ def as_markdown(graph: Graph, finding: Finding) -> str:
         lines.append(f"source: {source}  {source.code or ''}".rstrip())
     lines += [f"- {line}" for line in finding.evidence]
     blocks = [f"### {finding.severity.value.capitalize()}: `{finding.rule}`", fence("text", lines)]
-    if drawing := mermaid(holder(graph, finding), finding):
+    if drawing := mermaid(subgraph_at(graph, finding.subgraph), finding):
         blocks.append(fence("mermaid", drawing))
     if finding.fix:
         blocks += ["Suggested fix:", fence("text", finding.fix.splitlines())]

@@ -22,6 +22,7 @@ from fxlens.inference.inputs import Given, is_bare
 from fxlens.inference.modules import rebuild
 from fxlens.inference.values import Describer, fake, live, shapes
 from fxlens.model import Graph, Node, Value, ValueKind
+from fxlens.model.subgraphs import with_subgraphs
 
 _DEVICE = re.compile(r"(?:cuda|xpu|mps|hpu|mtia|meta|cpu)(?::\d+)?")
 _AUTOCAST = "torch.amp.autocast_mode."
@@ -29,7 +30,7 @@ _FAILURES_SHOWN = 3
 
 
 def infer(graph: Graph, inputs: dict[str, Given]) -> Graph:
-    allowed.register_inductor_prims(node.target for body in graph.with_bodies() for node in body.nodes)
+    allowed.register_inductor_prims(node.target for _, body in with_subgraphs(graph) for node in body.nodes)
     with _fake_world():
         run = Run(graph, graph.dims)
         run.through(inputs, partial(_fake_input, dims=graph.dims))

@@ -145,13 +145,6 @@ class Graph(Struct, omit_defaults=True, dict=True):
     def index(self) -> GraphIndex:
         return GraphIndex(self)
 
-    def with_bodies(self) -> list[Graph]:
-        """This graph, then its subgraphs at every depth."""
-        graphs = [self]
-        for graph in graphs:
-            graphs += graph.subgraphs.values()
-        return graphs
-
 
 STAGES = (
     "export",

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from fxlens.model import Bundle, Graph
+from fxlens.model.subgraphs import with_subgraphs
 from planners.dependency.cycle import cycle
 from planners.dependency.dangling_input import dangling_input
 from planners.dependency.mutation_reordered import crossed_writes, mutation_reordered
 from planners.dependency.self_loop import self_loop
-from planners.dependency.structure import Structure, with_subgraphs
+from planners.dependency.structure import Structure
 from planners.dependency.use_before_def import use_before_def
 from planners.dependency.when import add_history
 from planners.findings import PassResult, in_subgraph

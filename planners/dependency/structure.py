@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -71,21 +70,6 @@ class Structure:
 
     def on_cycle(self, link: Link) -> bool:
         return self.component_of.get(link[0], -1) == self.component_of.get(link[1], -2)
-
-
-def with_subgraphs(graph: Graph) -> Iterator[tuple[tuple[str, ...], Graph]]:
-    """The graph and every body inside it, each with the keys that lead to it."""
-    waiting: list[tuple[tuple[str, ...], Graph]] = [((), graph)]
-    while waiting:
-        path, body = waiting.pop()
-        yield path, body
-        waiting += [((*path, key), inner) for key, inner in reversed(body.subgraphs.items())]
-
-
-def subgraph_at(graph: Graph, path: Iterable[str]) -> Graph:
-    for key in path:
-        graph = graph.subgraphs[key]
-    return graph
 
 
 def _early_reads(graph: Graph) -> dict[int, list[str]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from fxlens.model import Bundle, Graph
-from planners.dependency.structure import subgraph_at
+from fxlens.model.subgraphs import subgraph_at
 from planners.findings import Finding, Severity
 from planners.members import with_members
 from planners.stages import Stages, stage_words

@@ -8,11 +8,12 @@ from typing import TypeVar
 from msgspec import Struct
 
 from fxlens.model import Graph
+from fxlens.model.subgraphs import subgraph_at
 from fxlens.wording import counted, listed
 from planners.dependency.fusion import FusionVerdict, judge_cycle, judge_self_loop
 from planners.dependency.loops import LoopSearch
 from planners.dependency.steps import Step, step_of
-from planners.dependency.structure import Link, Structure, subgraph_at
+from planners.dependency.structure import Link, Structure
 from planners.findings import Finding
 
 MOST_STEPS = 1000

@@ -6,8 +6,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fxlens.model import Bundle, Graph
+from fxlens.model.subgraphs import subgraph_at
 from planners.analysis import Analysis
-from planners.dependency.structure import subgraph_at
 from planners.dependency.why import explain
 from planners.findings import Finding
 from planners.known_placements import with_known_placements

@@ -1,8 +1,8 @@
 """The sharding pass: placements that contradict DTensor's strategies, their cost, and ranks that disagree."""
 
 from fxlens.model import Bundle, Graph
+from fxlens.model.subgraphs import with_subgraphs
 from fxlens.wording import listed
-from planners.dependency.structure import with_subgraphs
 from planners.findings import NotChecked, PassResult
 from planners.sharding.cluster_mismatch import cluster_mismatch
 from planners.sharding.figures import ShardingFigures, Unchecked

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from fxlens.model import Graph, Mesh
+from fxlens.model.subgraphs import subgraph_at
 from fxlens.placements import concrete_shape
 from fxlens.sizes import format_bytes, value_bytes
-from planners.dependency.structure import subgraph_at
 from planners.sharding.collective_costs import bytes_sent, collective_inputs
 from planners.sharding.figures import Transfer
 from planners.sharding.module_paths import module_near

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from fxlens.model import Graph, Node
+from fxlens.model.subgraphs import subgraph_at
 from fxlens.settings import Settings
 from planners.analysis import GraphAnalysis
-from planners.dependency.structure import subgraph_at
 from planners.findings import Finding, Severity
 from viewer.document import Document
 from viewer.finding_keys import finding_key

@@ -2,12 +2,12 @@
 
 from bisect import bisect_left, bisect_right
 
+from fxlens.model.subgraphs import deepest_subgraph
 from viewer.canvas.colours import COLOURINGS
 from viewer.canvas.search import LONGEST_QUERY
 from viewer.components import Event
 from viewer.page.context import Context
 from viewer.page.viewport import Viewport, search_hits
-from viewer.subgraph_paths import deepest_subgraph
 from viewer.view_state import DEEPEST, MODES
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import streamlit as st
 
+from fxlens.model.subgraphs import deepest_subgraph
 from fxlens.settings import Settings
 from planners.findings import Severity
 from viewer.canvas.colours import COLOURINGS
@@ -12,7 +13,6 @@ from viewer.document import Document
 from viewer.opening import Opening, publish
 from viewer.page.context import Context
 from viewer.server import is_team_server
-from viewer.subgraph_paths import deepest_subgraph
 from viewer.view_state import DEEPEST, ViewState
 
 

@@ -4,6 +4,7 @@ from functools import partial
 
 import streamlit as st
 
+from fxlens.model.subgraphs import deepest_subgraph
 from fxlens.wording import counted
 from planners.findings import Finding
 from viewer.finding_keys import finding_key
@@ -16,7 +17,6 @@ from viewer.sharing.places import position_of
 from viewer.sharing.revisions import draw_changes, draw_revisions
 from viewer.sharing.visit import Visit, draw_failure, open_visit
 from viewer.store.records import Target, Thread
-from viewer.subgraph_paths import deepest_subgraph
 from viewer.text import plain, to_csv
 
 _PAGE = 10

@@ -9,6 +9,7 @@ import msgspec
 
 from fxlens.model import Graph, Node
 from fxlens.model.arguments import spell_call
+from fxlens.model.subgraphs import subgraph_at
 from fxlens.sizes import format_bytes, format_type
 from fxlens.wording import listed
 from planners.findings import Finding
@@ -17,7 +18,7 @@ from viewer.canvas.focus import focus_scene
 from viewer.canvas.scene import Scene
 from viewer.report.budget import final_stages
 from viewer.report.outcome import Entry, Outcome
-from viewer.report.wording import first_lines, holder, memory_summary, source_line, with_code
+from viewer.report.wording import first_lines, memory_summary, source_line, with_code
 from viewer.text import printable
 
 _PER_RULE = 100
@@ -126,7 +127,7 @@ def _of_finding(outcome: Outcome, entry: Entry) -> tuple[Exhibit, Picture]:
     ]
     lines = first_lines(finding.evidence, _MOST_EVIDENCE)
     exhibit = Exhibit(finding, listed(finding.nodes, 3), finding.message, [fact for fact in facts if fact[1]], lines)
-    return exhibit, _picture(at, holder(outcome.graphs[at], finding), finding.nodes, finding)
+    return exhibit, _picture(at, subgraph_at(outcome.graphs[at], finding.subgraph), finding.nodes, finding)
 
 
 def _of_peak(outcome: Outcome, at: int, profile: MemoryProfile) -> tuple[Exhibit, Picture]:

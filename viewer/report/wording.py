@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fxlens.model import Bundle, Graph, SourceLine
+from fxlens.model.subgraphs import subgraph_at
 from fxlens.sizes import format_bytes
 from fxlens.wording import counted
 from planners.findings import Finding
@@ -42,15 +43,8 @@ def memory_summary(graph: Graph, profile: MemoryProfile) -> str:
     return text
 
 
-def holder(graph: Graph, finding: Finding) -> Graph:
-    """The graph or subgraph that holds a finding's nodes."""
-    for key in finding.subgraph:
-        graph = graph.subgraphs.get(key, graph)
-    return graph
-
-
 def source_line(graph: Graph, finding: Finding) -> SourceLine | None:
     """That of the first of the finding's nodes that has one."""
-    graph = holder(graph, finding)
+    graph = subgraph_at(graph, finding.subgraph)
     nodes = (graph.index.node(name) for name in finding.nodes if name in graph.index.position)
     return next((part.source for node in nodes for part in (node, *node.members) if part.source), None)

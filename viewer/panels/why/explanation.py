@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from fxlens.model import Graph, SourceLine
+from fxlens.model.subgraphs import subgraph_at
 from planners.dependency.steps import Step
-from planners.dependency.structure import subgraph_at
 from planners.dependency.when import Onset
 from planners.dependency.why import Why
 from planners.findings import Finding

@@ -4,14 +4,13 @@ from functools import partial
 
 import streamlit as st
 
-from planners.dependency.structure import subgraph_at
+from fxlens.model.subgraphs import deepest_subgraph, subgraph_at
 from planners.dependency.when import Onset
 from planners.provenance import across
 from planners.stages import stage_words
 from viewer.canvas.component import draw_canvas
 from viewer.canvas.focus import focus_scene
 from viewer.page.context import Context
-from viewer.subgraph_paths import deepest_subgraph
 from viewer.text import plain, shorten
 
 _MOST_NODES = 60
