@@ -11,6 +11,8 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from fxlens.errors import Unreadable
+
 if TYPE_CHECKING:
     from fxlens.model import Value
 
@@ -38,6 +40,7 @@ _ABBREVIATIONS = {name: short for short, name, _ in _DTYPES} | {short: short for
 _LARGEST = 2**127
 _LONGEST_EXPRESSION = 4000
 _SYMBOL = re.compile(r"\b[A-Za-z_]\w*\b(?!\s*[.(])")  # Not `Max` or `math` in `Max(1, math.floor(s0/2))`.
+_BYTE_COUNT = re.compile(r"(\d{1,20}(?:\.\d{1,20})?)\s*(?:([kmgt])(i?))?(b?)", re.IGNORECASE | re.ASCII)
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -176,3 +179,12 @@ def format_bytes(count: float) -> str:
             break
         count /= 1024
     return f"{count:.0f} {unit}" if unit == "B" or abs(count) >= 100 else f"{count:.3g} {unit}"
+
+
+def parse_size(text: str, flag: str) -> int:
+    """GB is 10**9; GiB and a bare G are 2**30."""
+    if not (found := _BYTE_COUNT.fullmatch(text.strip())):
+        raise Unreadable(flag, f"{text!r} is not a size such as 20GiB, 500MB or 1048576.")
+    number, prefix, binary, bytes_sign = found.groups()
+    base = 1000 if bytes_sign and not binary else 1024
+    return int(Fraction(number) * base ** ("kmgt".index(prefix.lower()) + 1 if prefix else 0))

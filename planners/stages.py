@@ -1,5 +1,7 @@
 """Which graphs of a bundle are stages of one compile, and in what order."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import PurePath
 
 from fxlens.model import Bundle, Graph
@@ -85,3 +87,29 @@ def _can_precede(before: Graph, after: Graph) -> bool:
         one, other = PurePath(before.file).parent, PurePath(after.file).parent
         return one.is_relative_to(other) or other.is_relative_to(one)
     return True
+
+
+def final_stages(bundle: Bundle) -> list[int]:
+    """The graphs that no later stage of the same compile replaces."""
+    compiles: dict[tuple[object, ...], list[int]] = defaultdict(list)
+    for at, graph in enumerate(bundle.graphs):
+        compiles[graph.rank, graph.compile_id or PurePath(graph.file or "").parent].append(at)
+    graphs = bundle.graphs
+    final = []
+    for members in compiles.values():
+        # Without a compile id, only Inductor's own dump shows that a folder's files belong together.
+        later = [graphs[at] for at in members if graphs[at].compile_id or graphs[at].kind == "scheduler"]
+        reached = {(graph.phase, _progress(graph)) for graph in later if graph.stage in STAGES}
+        final += [at for at in members if not _replaced(graphs[at], reached)]
+    return sorted(final)
+
+
+def _progress(graph: Graph) -> tuple[int, bool]:
+    return _RANKS[graph.stage or ""], graph.after_pass is None
+
+
+def _replaced(graph: Graph, reached: Iterable[tuple[str | None, tuple[int, bool]]]) -> bool:
+    if graph.stage not in STAGES:
+        return False
+    own = _progress(graph)
+    return any(progress > own and graph.phase in (phase, None, "joint") for phase, progress in reached)

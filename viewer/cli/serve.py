@@ -6,8 +6,8 @@ import sys
 from importlib.util import find_spec
 
 from fxlens.errors import Unreadable
+from fxlens.sizes import parse_size
 from viewer import worker
-from viewer.report.budget import parse_size
 from viewer.server.deployment import DEFAULT_PORT, Deployment, SignIn, checked_url, deploy, is_loopback
 from viewer.server.launch import serve
 from viewer.sharing import library

@@ -14,9 +14,9 @@ from fxlens.sizes import format_bytes, format_type
 from fxlens.wording import listed
 from planners.findings import Finding
 from planners.memory.profile import MemoryProfile
+from planners.stages import final_stages
 from viewer.canvas.focus import focus_scene
 from viewer.canvas.scene import Scene
-from viewer.report.budget import final_stages
 from viewer.report.outcome import Entry, Outcome
 from viewer.report.wording import first_lines, memory_summary, source_line, with_code
 from viewer.text import printable

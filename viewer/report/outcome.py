@@ -12,10 +12,11 @@ from fxlens.sizes import format_bytes
 from fxlens.wording import counted, listed
 from planners.analysis import PASSES, Analysis
 from planners.findings import Finding, Severity
+from planners.stages import final_stages
 from viewer.document import Document
 from viewer.graph_titles import tally
 from viewer.report.baseline import Known
-from viewer.report.budget import Verdict, final_stages, judge
+from viewer.report.budget import Verdict, judge
 from viewer.report.wording import graph_labels, memory_summary
 
 ENTRIES_PER_RULE = 10

@@ -7,10 +7,11 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from fxlens.model import Bundle
+from fxlens.sizes import parse_size
+from planners.stages import final_stages
 from tests.viewer.sharing.graphs import HEALTHY, MARKUP, SELF_LOOP, SOURCE, chain, marked_up, node, saved
 from viewer.cli import main
 from viewer.graph_titles import graph_title
-from viewer.report.budget import final_stages, parse_size
 from viewer.report.wording import graph_labels
 
 
