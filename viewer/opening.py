@@ -2,11 +2,9 @@
 
 import gc
 import logging
-import secrets
 import shutil
 import tempfile
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -20,7 +18,6 @@ from viewer import opening_jobs, worker
 from viewer.document import Document
 from viewer.opening_jobs import Applied, Packed, Step, Uploaded
 
-_MOST_PUBLISHED = 4
 _LARGE_BYTES = 2 << 20
 _log = logging.getLogger(__name__)
 
@@ -123,22 +120,3 @@ def require_existing(paths: Sequence[Path]) -> None:
     for path in paths:
         if not path.exists():
             raise Unreadable(str(path), "there is no such file or folder.")
-
-
-_from_command_line: dict[str, Opening] = {}
-_recent: OrderedDict[str, Opening] = OrderedDict()
-_lock = threading.Lock()
-
-
-def publish(opening: Opening, forever: bool = False) -> str:
-    """An unguessable token under which a page can find `opening` again, for instance after a reload."""
-    token = secrets.token_urlsafe(16)
-    with _lock:
-        (_from_command_line if forever else _recent)[token] = opening
-        while len(_recent) > _MOST_PUBLISHED:
-            _recent.popitem(last=False)
-    return token
-
-
-def published(token: str) -> Opening | None:
-    return _from_command_line.get(token) or _recent.get(token)

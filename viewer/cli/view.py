@@ -22,15 +22,16 @@ def run(arguments: argparse.Namespace) -> int:
     # The children start while this process is still importing.
     worker.warm()
     dot.warm()
-    from viewer import opening
+    from viewer.open_tokens import publish
+    from viewer.opening import Opening, require_existing
     from viewer.server.launch import serve
 
-    opening.require_existing(arguments.paths)
+    require_existing(arguments.paths)
     settings = settings_from(arguments)
     query = ""
     if arguments.paths:
         # The files are read while the server starts.
-        query = f"?open={opening.publish(opening.Opening.of_paths(arguments.paths, settings), forever=True)}"
+        query = f"?open={publish(Opening.of_paths(arguments.paths, settings), forever=True)}"
 
     def announce(url: str) -> None:
         print(f"fxlens is at {url}{query}", flush=True)

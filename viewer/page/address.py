@@ -5,7 +5,7 @@ import streamlit as st
 
 import samples
 from fxlens.errors import Unreadable
-from viewer import opening
+from viewer.open_tokens import published
 from viewer.opening import Opening
 from viewer.page.session import Pending, Session
 from viewer.sharing.page import close_link, open_link
@@ -31,7 +31,7 @@ def follow_url(session: Session) -> None:
             session.address = {"share": token}
             session.show(document, _view_in_url(view))
     elif token := query.get("open"):
-        if found := opening.published(token):
+        if found := published(token):
             session.begin(Pending(found, {"open": token}, _view_in_url(ViewState())))
         else:
             session.error = "The server no longer holds that upload. Open the file again; Share makes a lasting link."

@@ -10,7 +10,8 @@ from fxlens.settings import Settings
 from planners.findings import Severity
 from viewer.canvas.colours import COLOURINGS
 from viewer.document import Document
-from viewer.opening import Opening, publish
+from viewer.open_tokens import publish
+from viewer.opening import Opening
 from viewer.page.context import Context
 from viewer.server import is_team_server
 from viewer.view_state import DEEPEST, ViewState

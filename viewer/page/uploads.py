@@ -6,7 +6,7 @@ from typing import BinaryIO, Literal
 
 import streamlit as st
 
-from viewer import opening
+from viewer.open_tokens import publish
 from viewer.opening import Opening
 from viewer.page.session import Pending, Session
 from viewer.server import is_team_server
@@ -43,4 +43,4 @@ def _open(session: Session, files: Sequence[tuple[str, BinaryIO]]) -> None:
     session.uploads += 1
     st.session_state["paste_menu"] = False
     # On a team server, only a share lets an upload outlive its tab.
-    session.begin(Pending(started, {} if is_team_server() else {"open": opening.publish(started)}))
+    session.begin(Pending(started, {} if is_team_server() else {"open": publish(started)}))
