@@ -5,8 +5,8 @@ from itertools import combinations
 
 from fxlens.model import Graph, Node, Seq, references
 from fxlens.ops import op_name
+from fxlens.ops.waiting import is_collective
 from planners.device_use import HOST, device_use, same_device
-from planners.streams.steps import is_collective
 from planners.touching import touched_values
 
 _TAKE_HOST_INDICES = {"index", "_unsafe_index", "index_put", "index_put_", "_index_put_impl_", "getitem", "setitem"}

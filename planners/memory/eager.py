@@ -4,13 +4,12 @@ import re
 from collections import Counter
 
 from fxlens.model import Graph, Node, Value, ValueKind
+from fxlens.ops.waiting import CONTROL_DEPS, is_collective, is_sync
 from planners.memory.ledger import Ledger, communicating_targets, is_backward, is_resident_name
 from planners.memory.profile import Block, curve_of
 from planners.memory.sizing import Sizer
 from planners.memory.unread import unread_result
 from planners.storages import Storages, storages
-from planners.streams.steps import is_collective, is_sync
-from planners.streams.unwrapping import WRAPPER
 from planners.streams.walk import ordering_of
 
 _TENSOR_TYPE = re.compile(r"(\w+)\[([\d, ]{0,200})\]")
@@ -78,7 +77,7 @@ def first_computed(graph: Graph) -> int:
 
 def _with_holds(graph: Graph, targets: set[str]) -> tuple[Graph, dict[str, int]]:
     """The graph with its ordering wrappers opened, and the wait until which each lent storage cannot be reused."""
-    has_waits = any(is_sync(target) or is_collective(target) or target == WRAPPER for target in targets)
+    has_waits = any(is_sync(target) or is_collective(target) or target == CONTROL_DEPS for target in targets)
     ordering = ordering_of(graph) if has_waits or any(node.stream for node in graph.nodes) else None
     return (ordering.graph, ordering.held_until) if ordering else (graph, {})
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fxlens.model import Graph
 from fxlens.ops.declared import FUNCTIONALISED, declaration_of, op_keys
+from fxlens.ops.waiting import is_collective, is_sync
 from fxlens.wording import listed
 from planners.bodies import bodies_with_facts
 from planners.device_use import HOST, NO_DEVICES, device_use, is_accelerator
@@ -12,7 +13,7 @@ from planners.streams.host_read_before_sync import host_read_before_sync
 from planners.streams.lanes import lanes_of
 from planners.streams.missing_wait import missing_wait
 from planners.streams.redundant_sync import redundant_sync
-from planners.streams.steps import HOST_LANE, Work, is_collective, is_sync
+from planners.streams.steps import HOST_LANE, Work
 from planners.streams.stream_race import stream_race
 from planners.streams.unwrapping import opened_bodies
 from planners.streams.walk import Ordering, ordering_of

@@ -11,6 +11,7 @@ from fxlens.model import Graph, Node, references
 from fxlens.model.declarations import OpDeclaration
 from fxlens.ops import Effects, argument, op_name
 from fxlens.ops.declared import FUNCTIONALISED, declaration_of, op_arguments
+from fxlens.ops.waiting import DEVICE_SYNCS, is_collective, is_sync
 from planners.device_use import HOST, device_use, is_accelerator, is_non_blocking
 from planners.storages import storages
 from planners.touching import touched_values
@@ -19,7 +20,6 @@ Lane = str
 """`host`, `stream 1`, or `group '0'` for the collectives of one process group."""
 HOST_LANE = "host"
 
-_COLLECTIVE_NAMESPACES = ("_c10d_functional.", "c10d_functional.", "_c10d_functional_autograd.")
 _SYNC_ARGUMENTS = {
     "record_event": ("event", "stream"),
     "wait_event": ("event", "stream"),
@@ -28,7 +28,6 @@ _SYNC_ARGUMENTS = {
     "synchronize_event": ("event",),
     "synchronize_stream": ("stream",),
 }
-_DEVICE_SYNCS = {f"torch.{backend}.synchronize" for backend in ("cuda", "xpu", "accelerator")}
 _FETCH_A_RESULT = {
     *("item", "tolist", "_local_scalar_dense", "equal", "allclose", "is_nonzero", "nonzero", "argwhere"),
     *("masked_select", "unique", "_unique", "_unique2", "unique_consecutive", "unique_dim", "bincount"),
@@ -84,14 +83,6 @@ class Wait(Struct, gc=False):
 
 
 Step = Work | Sync | Record | Wait
-
-
-def is_collective(target: str) -> bool:
-    return target.startswith(_COLLECTIVE_NAMESPACES)
-
-
-def is_sync(target: str) -> bool:
-    return target.startswith("streams.") or target in _DEVICE_SYNCS
 
 
 @lru_cache(maxsize=256)
@@ -233,7 +224,7 @@ def _sync(position: int, node: Node) -> Iterator[Step]:
     name = node.target.split(".")[1]
     kinds = _SYNC_ARGUMENTS.get(name, ())
     numbers = [*node.args, *node.kwargs.values()][: len(kinds)]
-    if name == "synchronize_device" or node.target in _DEVICE_SYNCS:
+    if name == "synchronize_device" or node.target in DEVICE_SYNCS:
         # A bare torch.cuda.synchronize() is traced as device 0 on every rank, so the device says nothing.
         yield Sync(position, HOST_LANE, None)
     elif len(numbers) < len(kinds) or not all(type(number) is int for number in numbers):

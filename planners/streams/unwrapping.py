@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from fxlens.model import Arg, Edge, Graph, Node, Ref, Seq, ValueKind, references
+from fxlens.ops.waiting import CONTROL_DEPS
 from planners.rewiring import map_references
 from planners.storages import picked_item
-
-WRAPPER = "higher_order.control_deps"
 
 
 def unwrapped(graph: Graph) -> Graph:
@@ -16,7 +15,7 @@ def unwrapped(graph: Graph) -> Graph:
     results: dict[str, list[Arg]] = {}
     for node in graph.nodes:
         item = picked_item(node)
-        if node.target == WRAPPER and (opened := _opened(graph, node)):
+        if node.target == CONTROL_DEPS and (opened := _opened(graph, node)):
             node, returned = opened
             if isinstance(returned, Seq):
                 results[node.name] = returned.items
@@ -29,7 +28,7 @@ def unwrapped(graph: Graph) -> Graph:
 def opened_bodies(graph: Graph, opened: Graph) -> Iterator[str]:
     """The keys of the subgraphs whose one op now stands in `opened`."""
     for node, inner in zip(graph.nodes, opened.nodes, strict=True) if graph.subgraphs else ():
-        if node.target == WRAPPER and inner is not node:
+        if node.target == CONTROL_DEPS and inner is not node:
             yield _body_key(graph, node)
 
 

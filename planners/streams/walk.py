@@ -8,24 +8,13 @@ from typing import NamedTuple
 from fxlens.collector import collector_paused
 from fxlens.model import Graph
 from fxlens.ops.declared import declaration_of
+from fxlens.ops.waiting import CONTROL_DEPS, is_collective, is_sync
 from planners.caching import once_per_graph
 from planners.device_use import HOST, device_use, is_non_blocking
 from planners.overlap import Overlaps
 from planners.storages import picked_item, storages
-from planners.streams.steps import (
-    HOST_LANE,
-    Blocks,
-    Lane,
-    Record,
-    Step,
-    Sync,
-    Wait,
-    Work,
-    is_collective,
-    is_sync,
-    steps_of,
-)
-from planners.streams.unwrapping import WRAPPER, unwrapped
+from planners.streams.steps import HOST_LANE, Blocks, Lane, Record, Step, Sync, Wait, Work, steps_of
+from planners.streams.unwrapping import unwrapped
 
 Clock = dict[Lane, int]
 _MOST_COMPARED = 64
@@ -72,7 +61,7 @@ def ordering_of(graph: Graph) -> Ordering | None:
 def _is_concurrent(graph: Graph) -> bool:
     use = device_use(graph)
     return (
-        any(is_sync(target) or is_collective(target) or target == WRAPPER for target in use.targets)
+        any(is_sync(target) or is_collective(target) or target == CONTROL_DEPS for target in use.targets)
         or any(node.stream for node in graph.nodes)
         or (len(use.recorded) > 1 and any(_may_write_the_host_late(graph)))
     )

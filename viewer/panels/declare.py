@@ -11,8 +11,8 @@ from fxlens.model import Graph, Node, references
 from fxlens.model.declarations import Declarations, OpDeclaration, RankDeclaration, WorkspaceDeclaration
 from fxlens.ops import effects
 from fxlens.ops.declared import FUNCTIONALISED, op_arguments, op_keys
+from fxlens.ops.waiting import is_sync
 from fxlens.settings import Settings
-from planners.streams.steps import is_sync
 from viewer.page.context import Context
 
 _POSITIONS_OFFERED = 16
