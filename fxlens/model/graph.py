@@ -17,6 +17,9 @@ from fxlens.model.sharding import Mesh, ShardingFacts
 from fxlens.model.wrapper import WrapperStep
 from fxlens.sizes import Dim
 
+Role = Literal["parameter", "buffer", "constant", "argument", "saved", "tangent"]
+Phase = Literal["forward", "backward", "joint", "inference"]
+
 
 class EdgeKind(StrEnum):
     DATA = "data"
@@ -102,7 +105,7 @@ class Node(Struct, omit_defaults=True, gc=False):
     origins: list[str] = []
     """The nodes of the post-grad FX graph that a scheduler node came from."""
     stream: int | None = None
-    role: Literal["parameter", "buffer", "constant", "argument", "saved", "tangent"] | None = None
+    role: Role | None = None
     """What an FX input is, where the file says so."""
     sharding: ShardingFacts | None = None
 
@@ -115,7 +118,7 @@ class Graph(Struct, omit_defaults=True, dict=True):
     nodes: list[Node]
     stage: str | None = None
     """One of `STAGES` where it is known."""
-    phase: Literal["forward", "backward", "joint", "inference"] | None = None
+    phase: Phase | None = None
     rank: int | None = None
     compile_id: str | None = None
     """Dynamo's, such as 0/0. The stages of one compile share rank and compile id."""

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal
 
 from msgspec import Struct
 
 from fxlens.model import Dim, Graph, Mesh, Node, SourceLine
+from fxlens.model.graph import Role
 from fxlens.model.sharding import Placements, PlannedInput, ShardingFacts
 from fxlens.readers.planned import decode, placements_of, planned_graph, planned_node
 from fxlens.readers.printed import split_top_level
@@ -14,7 +14,7 @@ from fxlens.readers.source import Source
 
 _MARKS = (re.compile(r'"mesh"\s*:\s*\{'), re.compile(r'"(?:placement|dst_placement)"\s*:'))
 _ROOT_MODULE = re.compile(r"^(?:L\['self'\]|_export_root)\.?")
-_ROLES: dict[str | None, Literal["parameter", "buffer", "argument", "tangent"]] = {
+_ROLES: dict[str | None, Role] = {
     "param": "parameter",
     "buffer": "buffer",
     "input": "argument",

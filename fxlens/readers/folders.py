@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, cast
 
+from fxlens.model.graph import Phase
 from fxlens.readers import labels
-from fxlens.readers.pieces import Compile, Label, Phase
+from fxlens.readers.pieces import Compile, Label
 from fxlens.readers.unpacking import File
 
 _DEBUG_FILES = (

@@ -4,7 +4,8 @@ import re
 from typing import Any, cast
 
 from fxlens.model import Graph
-from fxlens.readers.pieces import Compile, Label, Phase
+from fxlens.model.graph import Phase
+from fxlens.readers.pieces import Compile, Label
 
 ARTIFACTS = {
     "exported_program": Label("export"),

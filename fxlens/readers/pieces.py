@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from fxlens.model import Graph
+from fxlens.model.graph import Phase
 from fxlens.readers.source import Source
-
-Phase = Literal["forward", "backward", "joint", "inference"]
 
 
 class Label(NamedTuple):

@@ -6,7 +6,6 @@ from typing import Any
 
 from fxlens.model import Value, ValueKind
 from fxlens.readers.printed import size, sizes
-from fxlens.readers.printed import split_top_level as split_top_level
 from fxlens.sizes import dtype_abbreviation
 
 _TENSOR = re.compile(r"([a-z][\w.]*+)\[([^\[\]]*+)\](?:\[([^\[\]]*+)\])?([a-z_]++(?::\d++)?)?")
