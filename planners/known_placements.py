@@ -1,15 +1,34 @@
 """A graph with the placements that the sharding pass worked out written into it."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from msgspec.structs import replace
 
 from fxlens.model import Graph, Node
-from planners.analysis import GraphAnalysis
+
+if TYPE_CHECKING:
+    from planners.analysis import GraphAnalysis
+    from planners.sharding.figures import ShardingFigures
 
 
 def with_known_placements(graph: Graph, analysis: GraphAnalysis | None) -> Graph:
-    figures = analysis.figures.get("sharding") if analysis else None
-    placements: dict[str, tuple[str, ...]] = figures.placements if figures else {}
-    if not placements:
+    return _filled(graph, analysis.figures.get("sharding") if analysis else None)
+
+
+def with_propagated_placements(graph: Graph) -> Graph:
+    """Without an analysis at hand: where only the inputs have placements, the others follow from them."""
+    values = [value for node in graph.nodes for value in node.outputs] if graph.kind == "fx" else []
+    if not any(value.placements for value in values) or all(value.placements or not value.shape for value in values):
+        return graph
+    from planners import sharding
+
+    return _filled(graph, sharding.check(graph).figures)
+
+
+def _filled(graph: Graph, figures: ShardingFigures | None) -> Graph:
+    if not (placements := figures and figures.placements):
         return graph
 
     def filled(node: Node) -> Node:

@@ -7,15 +7,10 @@ from msgspec.structs import replace
 
 from fxlens.model import Graph, Node, Value
 from fxlens.settings import with_dims
-from fxlens.sizes import ITEM_BYTES, symbols
+from fxlens.sizes import ITEM_BYTES
 from planners.memory.eager import first_computed
 from planners.memory.model import memory_profile, runs_ahead
 from planners.ordering.constraints import constraints
-
-
-def size_symbols(graph: Graph) -> list[str]:
-    sizes = {size for value in _values(graph) for size in value.shape or () if isinstance(size, str)}
-    return sorted({symbol for size in sizes for symbol in symbols(size)})
 
 
 def peak_against(graph: Graph, symbol: str, sizes: Iterable[int]) -> dict[int, tuple[int, int]]:

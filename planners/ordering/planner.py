@@ -6,7 +6,8 @@ from collections.abc import Generator, Iterator
 from msgspec.structs import replace
 
 from fxlens.model import Graph
-from planners.memory import memory_profile, reordered, with_propagated_placements
+from planners.known_placements import with_propagated_placements
+from planners.memory import memory_profile, reordered
 from planners.memory.fusion_order import order_after_fusion
 from planners.memory.inductor import inductor_estimate
 from planners.memory.model import profile_or_reason

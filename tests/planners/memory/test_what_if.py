@@ -48,7 +48,6 @@ def recomputer(function):
 def test_another_size():
     graph = printed(traced(scores, mode="symbolic"))
     rows, columns = graph.nodes[0].outputs[0].shape
-    assert what_if.size_symbols(graph) == sorted([rows, columns])
     peaks = what_if.peak_against(with_dims(graph, {columns: 32}), rows, [8, 100])
     assert peaks == {size: (measured(scores, torch.randn(size, 32)), size * 32 * 4) for size in (8, 100)}
 

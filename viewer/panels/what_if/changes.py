@@ -13,6 +13,7 @@ from planners.memory import memory_profile, reordered, what_if
 from planners.memory.profile import MemoryProfile
 from viewer.charts.memory_details import size_figure
 from viewer.page.context import Context
+from viewer.page.settings_form import symbols_of
 from viewer.panels.memory.options import chosen_option, keep_option, whole_number
 from viewer.panels.memory.plot import PLAIN_CHART
 from viewer.panels.what_if.outcome import change_in_words, draw_curves, peak_in_words
@@ -22,13 +23,9 @@ _MULTIPLES = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
 _NEW_DTYPES = ("bf16", "f16", "f32", "f64", "f8e4m3fn", "i8", "i32", "i64")
 
 
-def symbols_of(context: Context) -> list[str]:
-    return context.cached("size symbols", lambda: what_if.size_symbols(context.outer_graph))
-
-
 def draw_size(context: Context, controls: DeltaGenerator) -> None:
     graph = _graph(context)
-    symbol = _choose(context, controls, "symbol", "Symbol", symbols_of(context))
+    symbol = _choose(context, controls, "symbol", "Symbol", sorted(symbols_of(context)))
     now = min(graph.dims.get(symbol) or 64, _LARGEST_SIZE // 4)
     typed = whole_number(context.view.options.get(f"what_if.{symbol}", ""))
     size = 2 * now if typed is None else typed
