@@ -13,6 +13,7 @@ from planners.ordering.result import Model, Ordering
 from viewer import worker
 from viewer.order_text import MODEL_NAMES, method_rows, progress_line, summary
 from viewer.page.context import Context
+from viewer.page.options import keep_option
 from viewer.page.tree import draw_tree, table, tag
 from viewer.text import plain
 
@@ -53,17 +54,14 @@ def draw(context: Context) -> None:
 def _choose_model(context: Context) -> Model:
     if context.graph.kind != "scheduler":
         return "real"
-    options = context.view.options
-    model: Model = "inductor" if options.get("order.model") == "inductor" else "real"
-    st.session_state["order_model"] = model
+    model: Model = "inductor" if context.view.options.get("order.model") == "inductor" else "real"
     st.segmented_control(
         "Score by",
         list(MODEL_NAMES),
         format_func=MODEL_NAMES.__getitem__,
-        key="order_model",
-        on_change=lambda: options.update({"order.model": st.session_state["order_model"]}),
         required=True,
         label_visibility="collapsed",
+        **keep_option(context, "order.model", "order_model", model),
     )
     return model
 

@@ -6,6 +6,7 @@ from fxlens.sizes import format_bytes
 from fxlens.wording import counted
 from planners.workspace.demand import Demand
 from viewer.page.context import Context
+from viewer.page.options import keep_option
 
 _MOST_SIZES = 12
 
@@ -27,16 +28,10 @@ def draw(context: Context) -> None:
     # The waits change only at the sizes that some node needs.
     sizes = sorted({0, demand.size, asked or 0, *sorted(set(demand.needs.values()))[-_MOST_SIZES:]})
     chosen = next((size for size in sizes if str(size) == context.view.options.get("workspace.size")), demand.size)
-
-    def choose() -> None:
-        context.view.options["workspace.size"] = str(st.session_state["workspace_size"])
-
     controls, plot = st.columns([2, 3], gap="large")
     with controls:
-        st.session_state["workspace_size"] = chosen
-        st.select_slider(
-            "Workspace of one context", sizes, format_func=_exactly, key="workspace_size", on_change=choose
-        )
+        kept = keep_option(context, "workspace.size", "workspace_size", chosen)
+        st.select_slider("Workspace of one context", sizes, format_func=_exactly, **kept)
         st.text(
             f"At this size {len(demand.waiting(chosen)):,} of {counted(len(demand.needs), 'node')} wait, "
             f"and the contexts take {format_bytes(chosen * demand.contexts)}.\n"

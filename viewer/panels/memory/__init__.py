@@ -5,8 +5,8 @@ import streamlit as st
 from fxlens.errors import Unreadable
 from fxlens.sizes import format_bytes, parse_size
 from viewer.page.context import Context
+from viewer.page.options import keep_option
 from viewer.panels.memory.alive import draw_alive
-from viewer.panels.memory.options import keep_option
 from viewer.panels.memory.plot import draw_plot, listen_to_plot
 from viewer.panels.memory.scope import Scope, current_scope, draw_step_toggle
 from viewer.text import plain

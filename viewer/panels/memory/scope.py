@@ -7,7 +7,7 @@ import streamlit as st
 from fxlens.saved import training_pairs
 from planners.memory.timeline import Part, Timeline
 from viewer.page.context import Context
-from viewer.panels.memory.options import set_option
+from viewer.page.options import set_option
 
 _STEP = "memory.step"
 

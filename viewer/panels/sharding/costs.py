@@ -8,7 +8,7 @@ import streamlit as st
 from fxlens.sizes import format_bytes
 from planners.sharding.figures import ShardingFigures, Transfer, totals_by_module
 from viewer.page.context import Context
-from viewer.page.tree import Tree, capped, draw_tree, node_link, tag
+from viewer.page.tree import Tree, capped, draw_tree, jump, node_link, tag
 from viewer.panels.sharding.tables import cells, choice, listing
 from viewer.text import shorten, to_csv
 
@@ -72,7 +72,7 @@ def _row(context: Context, transfer: Transfer) -> Tree:
     return tag(
         "tr",
         *cells(*texts.values()),
-        click={"type": "jump", "name": transfer.node, "graph": view.graph, "subgraph": list(transfer.subgraph)},
+        click=jump(transfer.node, view.graph) | {"subgraph": list(transfer.subgraph)},
         current=(transfer.node, transfer.subgraph) == (view.node, view.subgraph),
     )
 

@@ -7,7 +7,7 @@ from fxlens.sharding_settings import tensor_inputs
 from fxlens.sizes import format_type
 from planners.sharding.figures import ShardingFigures
 from viewer.page.context import Context
-from viewer.page.tree import Tree, draw_tree, tag
+from viewer.page.tree import Tree, draw_tree, jump, tag
 from viewer.panels.sharding.tables import cells, listing
 from viewer.text import shorten
 
@@ -52,6 +52,6 @@ def _inputs(context: Context, figures: ShardingFigures) -> Tree:
         given = node.sharding.parameters.get(parameter) if parameter and node.sharding else value.placements
         placement = tag("strong", "".join(given)) if given else "".join(figures.placements.get(value.name, ()))
         name = tag("span", shorten(value.name, 72), title=value.name)
-        click = {"type": "jump", "name": node.name, "graph": context.view.graph}
+        click = jump(node.name, context.view.graph)
         rows.append(tag("tr", *cells(name, format_type(value) or "no shape yet", placement), click=click))
     return listing(("Input", "Type", "Placement"), rows)

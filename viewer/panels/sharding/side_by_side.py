@@ -9,7 +9,7 @@ from planners.sharding.clusters import Comparison, compare, links
 from planners.sharding.figures import ShardingFigures
 from planners.sharding.verdicts import spelled
 from viewer.page.context import Context
-from viewer.page.tree import Tree, draw_tree, node_link, tag
+from viewer.page.tree import Tree, draw_tree, jump, node_link, tag
 from viewer.panels.sharding.tables import cells, listing
 from viewer.text import shorten
 
@@ -47,7 +47,7 @@ def draw(context: Context, figures: ShardingFigures) -> None:
                 shorten(pair.other, 28),
                 tag("span.error", "≠ differs") if pair.differs else "alike",
             ),
-            click={"type": "jump", "name": pair.node, "graph": context.view.graph},
+            click=jump(pair.node, context.view.graph),
             current=pair == shown,
         )
         for pair in everyone[:_MOST_PAIRS]

@@ -3,8 +3,8 @@
 import streamlit as st
 
 from viewer.page.context import Context
+from viewer.page.options import chosen_option, keep_option
 from viewer.page.settings_form import symbols_of
-from viewer.panels.memory.options import chosen_option, keep_option
 from viewer.panels.what_if.changes import draw_dtype, draw_move, draw_size
 from viewer.panels.what_if.recompute import draw_recompute
 

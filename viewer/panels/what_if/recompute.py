@@ -8,8 +8,8 @@ from planners.memory.alive import describe
 from planners.memory.profile import Block
 from planners.memory.recompute import Recomputation, Recomputer
 from viewer.page.context import Context
+from viewer.page.options import whole_number
 from viewer.page.tree import Tree, tag
-from viewer.panels.memory.options import whole_number
 from viewer.panels.memory.scope import Scope, current_scope, draw_step_toggle
 from viewer.panels.memory.table import draw_table
 from viewer.panels.what_if.outcome import draw_curves, peak_in_words
