@@ -1,14 +1,18 @@
 """Memory against node order, one line for each device."""
 
+from __future__ import annotations
+
 import html
 from collections import defaultdict
 from itertools import cycle
-
-from plotly.graph_objects import Figure
+from typing import TYPE_CHECKING
 
 from fxlens.sizes import format_bytes
 from planners.memory.profile import Block, MemoryProfile, curve_of
-from viewer.charts.memory_style import COLOURS, MOST_POINTS, byte_axis, layout, plain_axis, thinned
+from viewer.charts.style import COLOURS, MOST_POINTS, byte_axis, figure, layout, plain_axis, thinned
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 _HEIGHT = 240
 _MOST_DEVICES = 16
@@ -39,4 +43,4 @@ def device_figure(profile: MemoryProfile, dark: bool) -> Figure:
             }
         )
     axes = {"xaxis": plain_axis(dark, title="node order"), "yaxis": byte_axis(0, highest * 1.08, dark)}
-    return Figure(traces, layout(dark, _HEIGHT, showlegend=True, **axes))
+    return figure(traces, layout(dark, _HEIGHT, showlegend=True, **axes))

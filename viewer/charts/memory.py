@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from fxlens.sizes import format_bytes
 from planners.findings import Finding, Severity
 from planners.memory.timeline import Timeline
-from viewer.charts.memory_style import COLOURS, LABELS, byte_axis, layout, plain_axis, theme, thinned, translucent
+from viewer.charts.style import COLOURS, LABELS, byte_axis, figure, layout, plain_axis, theme, thinned, translucent
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
+
 
 HEIGHT = 210
 _MOST_MARKS = 300
@@ -33,8 +34,6 @@ def timeline_figure(
     budget: int | None = None,
 ) -> Figure:
     """`findings` has those of each part. Every x is a position on the timeline."""
-    from plotly.graph_objects import Figure
-
     plot = _Plot(timeline, dark, span)
     over = None if budget is None else timeline.first_over(budget)
     plot.add_stack([timeline.peak_position, selected, over])
@@ -47,7 +46,7 @@ def timeline_figure(
     if selected is not None:
         plot.add_rule(selected, "" if selected == timeline.peak_position else _name(timeline, selected), "solid")
     plot.add_peak()
-    return Figure(plot.as_json(), _validate=False)
+    return plot.as_figure()
 
 
 def _name(timeline: Timeline, at: int) -> str:
@@ -179,15 +178,14 @@ class _Plot:
             self._mark(at, "diamond", 9, self._theme.text)
             self._label(text, self._theme.text, x=at, y=self._height(at), yanchor="bottom", xanchor=self._side(at))
 
-    def as_json(self) -> Json:
+    def as_figure(self) -> Figure:
         reach = max(self._highest - self._lowest, 1)
         # Large resident inputs would flatten the curve, so only the top of their band shows.
         low = max(0.0, self._base + self._lowest - 0.3 * reach)
         can_run = all(part.profile.can_run for part in self._timeline.parts)
         title = "node order" if can_run else "recorded order, in which the graph cannot run"
         title += " (a floor: some sizes are unknown)" if self._timeline.is_floor else ""
-        xaxis = plain_axis(self._dark, range=[self._first - 0.5, self._last + 0.5], tickformat=",d")
-        xaxis |= {"title": {"text": title, "standoff": 2, "font": {"size": 11}}}
+        xaxis = plain_axis(self._dark, title, range=[self._first - 0.5, self._last + 0.5], tickformat=",d")
         if self._last - self._first < 12:
             xaxis["dtick"] = 1
         settings = layout(
@@ -202,7 +200,7 @@ class _Plot:
             showlegend=True,
         )
         settings["legend"] |= {"itemclick": False, "itemdoubleclick": False}
-        return {"data": [{"type": "scatter"} | trace for trace in self._traces], "layout": settings}
+        return figure(self._traces, settings)
 
     def _shows(self, x: float) -> bool:
         return self._first <= x <= self._last

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 from fxlens.model import Graph
 from fxlens.sizes import format_bytes
 from planners.ordering.result import OURS, RECORDED, Method, Model, Ordering
-from viewer.charts.memory_style import COLOURS, byte_axis, layout, plain_axis, theme, thinned
+from viewer.charts.style import COLOURS, byte_axis, figure, layout, plain_axis, theme, thinned
 from viewer.order_text import MODEL_NAMES
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
+
 
 _HEIGHT = 200
 _LINES: dict[str, dict[str, Any]] = {
@@ -27,8 +28,6 @@ _LINES: dict[str, dict[str, Any]] = {
 
 def orders_figure(graph: Graph, ordering: Ordering, dark: bool = False) -> Figure:
     """The recorded order and ours show at first, the others at a click on the legend."""
-    from plotly.graph_objects import Figure
-
     model, end = ordering.model, len(graph.nodes) - 1
     traces = [_trace(graph, method, model) for method in ordering.methods if model in method.curves]
     if bound := ordering.lower_bound_bytes:
@@ -36,7 +35,7 @@ def orders_figure(graph: Graph, ordering: Ordering, dark: bool = False) -> Figur
         ends = {"x": [-0.5, end + 0.5], "y": [float(bound)] * 2}
         traces.append(ends | {"name": "lower bound", "mode": "lines", "line": line, "hoverinfo": "skip"})
     highest = max(method.peak(model) or 0 for method in ordering.methods)
-    title = {"text": f"{MODEL_NAMES[model]} at each step of the order", "standoff": 2, "font": {"size": 11}}
+    title = f"{MODEL_NAMES[model]} at each step of the order"
     settings = layout(
         dark,
         _HEIGHT,
@@ -45,7 +44,7 @@ def orders_figure(graph: Graph, ordering: Ordering, dark: bool = False) -> Figur
         hovermode="closest",
         dragmode="zoom",
     )
-    return Figure({"data": [{"type": "scatter"} | trace for trace in traces], "layout": settings}, _validate=False)
+    return figure(traces, settings)
 
 
 def _trace(graph: Graph, method: Method, model: Model) -> dict[str, Any]:

@@ -1,10 +1,15 @@
 """How many nodes wait at each workspace size, against the memory that all contexts then take."""
 
-from plotly.graph_objects import Figure
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from fxlens.sizes import format_bytes
 from planners.workspace.demand import Demand
-from viewer.charts.memory_style import COLOURS, layout, plain_axis, theme
+from viewer.charts.style import COLOURS, figure, layout, plain_axis, theme
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 _HEIGHT = 230
 
@@ -24,4 +29,4 @@ def workspace_figure(demand: Demand, sizes: list[int], chosen: int, dark: bool) 
     title = f"memory of all {demand.contexts:,} contexts" if demand.contexts > 1 else "memory"
     xaxis = plain_axis(dark, title=title, tickvals=bars["x"], ticktext=ticks, fixedrange=True)
     yaxis = plain_axis(dark, title="nodes that wait", range=[0, max(*waits, 1) * 1.25], showticklabels=False)
-    return Figure([bars], layout(dark, _HEIGHT, xaxis=xaxis, yaxis=yaxis, bargap=0.5))
+    return figure([bars], layout(dark, _HEIGHT, xaxis=xaxis, yaxis=yaxis, bargap=0.5))

@@ -18,7 +18,7 @@ PANELS = {
 }
 """Modules of this package and their titles. Each has `applies(context) -> bool` and `draw(context)`.
 
-Every module is imported before the first drawing, so it imports plotly and the like inside `draw`.
+Every module is imported before the first plot, so it imports slow libraries only where it uses them.
 """
 
 PANEL_FOR_RULE = {

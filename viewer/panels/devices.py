@@ -7,6 +7,8 @@ import streamlit as st
 from fxlens.sizes import format_bytes
 from fxlens.wording import counted
 from planners.devices.transfers import DeviceFigures, Transfer
+from viewer.charts.devices import device_figure
+from viewer.charts.style import PLAIN_CHART
 from viewer.page.context import Context
 from viewer.page.tree import Tree, draw_tree, jump, table, tag
 
@@ -18,13 +20,11 @@ def applies(context: Context) -> bool:
 
 
 def draw(context: Context) -> None:
-    from viewer.charts.devices import device_figure
-
     plot, transfers = st.columns([3, 2])
     with plot:
         if memory := context.analysis.memory:
             figure = context.cached(("device plot", context.dark), lambda: device_figure(memory, context.dark))
-            st.plotly_chart(figure, key="devices_plot", theme=None, config={"displayModeBar": False})
+            st.plotly_chart(figure, key="devices_plot", theme=None, config=PLAIN_CHART)
         else:
             st.text("The sizes are unknown, so there is no plot of memory by device.")
     with transfers:

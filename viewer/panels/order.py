@@ -11,6 +11,8 @@ from planners.ordering import DEFAULT_SECONDS, search_orders
 from planners.ordering.export import export_order, why_not_exportable
 from planners.ordering.result import Model, Ordering
 from viewer import worker
+from viewer.charts.orders import orders_figure
+from viewer.charts.style import PLAIN_CHART
 from viewer.order_text import MODEL_NAMES, method_rows, progress_line, summary
 from viewer.page.context import Context
 from viewer.page.options import keep_option
@@ -97,8 +99,6 @@ def _offer_export(context: Context, ordering: Ordering, place: DeltaGenerator) -
 
 
 def _draw_result(context: Context, ordering: Ordering) -> None:
-    from viewer.charts.orders import orders_figure
-
     words, chart = st.columns([2, 3])
     with words, st.container(gap="xsmall"):
         headline, *rest = summary(ordering)
@@ -114,6 +114,4 @@ def _draw_result(context: Context, ordering: Ordering) -> None:
             context.select_node(context.graph.nodes[point["customdata"][0]].name)
 
     figure = orders_figure(context.graph, ordering, context.dark)
-    chart.plotly_chart(
-        figure, key="order_chart", on_select=select, selection_mode="points", config={"displayModeBar": False}
-    )
+    chart.plotly_chart(figure, key="order_chart", on_select=select, selection_mode="points", config=PLAIN_CHART)

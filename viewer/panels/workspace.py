@@ -5,6 +5,8 @@ import streamlit as st
 from fxlens.sizes import format_bytes
 from fxlens.wording import counted
 from planners.workspace.demand import Demand
+from viewer.charts.style import PLAIN_CHART
+from viewer.charts.workspace import workspace_figure
 from viewer.page.context import Context
 from viewer.page.options import keep_option
 
@@ -16,8 +18,6 @@ def applies(context: Context) -> bool:
 
 
 def draw(context: Context) -> None:
-    from viewer.charts.workspace import workspace_figure
-
     demand: Demand = context.analysis.figures["workspace"]
     held = f"{counted(demand.contexts, 'context')} × {format_bytes(demand.size)}"
     if not demand.needs:
@@ -40,7 +40,7 @@ def draw(context: Context) -> None:
         )
     with plot:
         figure = workspace_figure(demand, sizes, chosen, context.dark)
-        st.plotly_chart(figure, key="workspace_plot", theme=None, config={"displayModeBar": False})
+        st.plotly_chart(figure, key="workspace_plot", theme=None, config=PLAIN_CHART)
 
 
 def _exactly(size: int) -> str:

@@ -17,6 +17,7 @@ from planners.memory.profile import MemoryProfile
 from planners.stages import final_stages
 from viewer.canvas.focus import focus_scene
 from viewer.canvas.scene import Scene
+from viewer.charts.style import thinned
 from viewer.report.outcome import Entry, Outcome
 from viewer.report.wording import first_lines, memory_summary, source_line, with_code
 from viewer.text import printable
@@ -169,8 +170,4 @@ def _plot(graph: Graph, profile: MemoryProfile, exhibits: Exhibits, at: int) -> 
 
 
 def _highest(curve: list[int]) -> list[tuple[int, int]]:
-    stretch = max(1, -(-len(curve) // _MOST_POINTS))
-    tops = (
-        max(range(at, min(at + stretch, len(curve))), key=curve.__getitem__) for at in range(0, len(curve), stretch)
-    )
-    return [(position, curve[position]) for position in tops]
+    return [(at, curve[at]) for at in thinned(curve, 0, len(curve) - 1, _MOST_POINTS)]

@@ -6,8 +6,8 @@ from planners.findings import Finding, Severity
 from planners.memory.alive import describe
 from planners.memory.profile import Block, MemoryProfile
 from planners.memory.timeline import Timeline
+from viewer.charts.alive import treemap_figure
 from viewer.charts.memory import timeline_figure
-from viewer.charts.memory_details import treemap_figure
 
 SPIKE = 12_345
 

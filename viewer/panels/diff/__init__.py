@@ -4,6 +4,8 @@ import streamlit as st
 
 from planners.diff import compare
 from viewer import worker
+from viewer.charts.diff import curves_figure
+from viewer.charts.style import PLAIN_CHART
 from viewer.components import mount
 from viewer.diff_wording import peak_change, side_of
 from viewer.document import Document
@@ -39,8 +41,8 @@ def draw_diff(context: Context, before_document: Document, before_position: int)
     with right.container(gap="xxsmall"):
         panes.draw(is_before=False)
     if before.analysis and before.analysis.memory and after.analysis and after.analysis.memory:
-        from viewer.charts.diff import curves_figure
-
         sides = [("Before", before.graph, before.analysis.memory), ("After", after.graph, after.analysis.memory)]
-        figure = before_document.cached((key, "curves"), lambda: curves_figure(sides))
-        changes.plotly_chart(figure, key="diff_curves", on_select=panes.on_plot, selection_mode="points")
+        figure = before_document.cached((key, "curves", context.dark), lambda: curves_figure(sides, context.dark))
+        changes.plotly_chart(
+            figure, key="diff_curves", on_select=panes.on_plot, selection_mode="points", theme=None, config=PLAIN_CHART
+        )

@@ -8,11 +8,10 @@ from fxlens.sizes import format_bytes
 from fxlens.wording import counted
 from planners.memory.alive import Tensor, describe
 from planners.memory.difference import differences
-from viewer.charts.memory_details import lifetimes_figure, treemap_figure
-from viewer.charts.memory_style import LABELS
+from viewer.charts.alive import lifetimes_figure, treemap_figure
+from viewer.charts.style import LABELS, PLAIN_CHART
 from viewer.page.options import chosen_option, keep_option
 from viewer.page.tree import Tree, node_link
-from viewer.panels.memory.plot import PLAIN_CHART
 from viewer.panels.memory.scope import Scope, forward_position
 from viewer.panels.memory.table import draw_table
 from viewer.text import to_csv

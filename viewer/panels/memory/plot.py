@@ -7,9 +7,9 @@ from pathlib import Path
 import streamlit as st
 
 from viewer.charts.memory import timeline_figure
+from viewer.charts.style import PLAIN_CHART
 from viewer.panels.memory.scope import Scope
 
-PLAIN_CHART = {"displayModeBar": False, "showTips": False}
 _FEWEST_NODES = 3
 
 

@@ -11,11 +11,11 @@ from fxlens.wording import counted
 from planners.known_placements import with_known_placements
 from planners.memory import memory_profile, reordered, what_if
 from planners.memory.profile import MemoryProfile
-from viewer.charts.memory_details import size_figure
+from viewer.charts.style import PLAIN_CHART
+from viewer.charts.what_if import size_figure
 from viewer.page.context import Context
 from viewer.page.options import chosen_option, keep_option, whole_number
 from viewer.page.settings_form import symbols_of
-from viewer.panels.memory.plot import PLAIN_CHART
 from viewer.panels.what_if.outcome import change_in_words, draw_curves, peak_in_words
 
 _LARGEST_SIZE = 10**12

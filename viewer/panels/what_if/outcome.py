@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import streamlit as st
 
 from fxlens.sizes import format_bytes
-from viewer.charts.memory_details import comparison_figure
+from viewer.charts.style import PLAIN_CHART
+from viewer.charts.what_if import comparison_figure
 from viewer.page.context import Context
-from viewer.panels.memory.plot import PLAIN_CHART
 
 
 def change_in_words(subject: str, before: int, after: int) -> str:

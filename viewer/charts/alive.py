@@ -1,8 +1,8 @@
-"""The smaller memory charts: by module, lifetimes, two curves compared, and the peak against a size."""
+"""What is alive at a node: by module, and as lifetimes."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -10,19 +10,13 @@ from fxlens.sizes import format_bytes
 from planners.memory.alive import Tensor, bytes_by_module
 from planners.memory.profile import Block
 from planners.memory.timeline import Timeline
-from viewer.charts.memory import HEIGHT
-from viewer.charts.memory_style import COLOURS, LABELS, byte_axis, layout, plain_axis, theme, thinned, translucent
+from viewer.charts.style import COLOURS, LABELS, figure, layout, plain_axis, theme, translucent
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
+
 _MOST_TILES = 500
-
-
-def _figure(traces: list[dict[str, Any]], settings: dict[str, Any]) -> Figure:
-    from plotly.graph_objects import Figure
-
-    return Figure({"data": traces, "layout": settings}, _validate=False)
 
 
 def treemap_figure(tensors: Sequence[Tensor], dark: bool) -> Figure:
@@ -51,7 +45,7 @@ def treemap_figure(tensors: Sequence[Tensor], dark: bool) -> Figure:
         "branchvalues": "total",
         "hovertemplate": "%{label}<br>%{percentRoot:.1%}<extra></extra>",
     }
-    return _figure([trace], layout(dark, 380))
+    return figure([trace], layout(dark, 380))
 
 
 def lifetimes_figure(timeline: Timeline, blocks: Sequence[Block], at: int, dark: bool) -> Figure:
@@ -75,7 +69,7 @@ def lifetimes_figure(timeline: Timeline, blocks: Sequence[Block], at: int, dark:
     uses = [(user, row) for row, block in enumerate(blocks) for user in block.users[-100:]]
     tick = {"symbol": "line-ns-open", "size": 9, "color": theme(dark).text}
     traces.append(
-        {"type": "scatter", "mode": "markers", "name": "Use", "marker": tick, "hoverinfo": "skip"}
+        {"mode": "markers", "name": "Use", "marker": tick, "hoverinfo": "skip"}
         | {"x": [user for user, _ in uses], "y": [row for _, row in uses]}
     )
     names = [f"{escape(block.name[:40])} · {format_bytes(block.size)}" for block in blocks]
@@ -90,58 +84,9 @@ def lifetimes_figure(timeline: Timeline, blocks: Sequence[Block], at: int, dark:
         ),
         shapes=[{"type": "line", "yref": "paper", "x0": at, "x1": at, "y0": 0, "y1": 1, "line": line}],
     )
-    return _figure(traces, settings)
+    return figure(traces, settings)
 
 
 def _lifetime(timeline: Timeline, block: Block) -> str:
     start = "the start" if block.first < 0 else timeline.node(block.first).name
     return escape(f"{block.name}: from {start} to {timeline.node(block.last).name}")
-
-
-def comparison_figure(before: Sequence[int], after: Sequence[int], dark: bool) -> Figure:
-    traces = []
-    for name, curve, colour in (("Now", before, COLOURS["resident"]), ("What if", after, COLOURS["temporary"])):
-        points = thinned(curve, 0, len(curve) - 1)
-        traces.append(
-            {
-                "type": "scatter",
-                "mode": "lines",
-                "name": f"{name}: peak {format_bytes(max(curve))}",
-                "x": points,
-                "y": [float(curve[at]) for at in points],
-                "text": [format_bytes(curve[at]) for at in points],
-                "hovertemplate": f"{name}: %{{text}}<extra></extra>",
-                "line": {"shape": "hvh", "color": colour, "width": 1 if curve is before else 2},
-                "fill": "tozeroy" if curve is before else "none",
-                "fillcolor": translucent(colour, 0.3),
-            }
-        )
-    xaxis = plain_axis(dark, tickformat=",d", title={"text": "node order", "standoff": 2, "font": {"size": 11}})
-    yaxis = byte_axis(0, 1.1 * max(*before, *after, 1), dark)
-    return _figure(traces, layout(dark, HEIGHT, xaxis=xaxis, yaxis=yaxis, hovermode="x"))
-
-
-def size_figure(symbol: str, peaks: Mapping[int, tuple[int, int]], chosen: int, dark: bool) -> Figure:
-    """`peaks` has the peak and the resident bytes for each value of the symbol."""
-    sizes = sorted(peaks)
-    series = {
-        "Peak": ([peaks[size][0] for size in sizes], COLOURS["temporary"], "solid"),
-        "With the resident inputs": ([sum(peaks[size]) for size in sizes], COLOURS["resident"], "dot"),
-    }
-    traces = [
-        {
-            "type": "scatter",
-            "mode": "lines+markers",
-            "name": name,
-            "x": sizes,
-            "y": [float(height) for height in heights],
-            "text": [format_bytes(height) for height in heights],
-            "hovertemplate": "%{text}<extra></extra>",
-            "line": {"color": colour, "dash": dash},
-            "marker": {"size": [11 if size == chosen else 5 for size in sizes], "color": colour},
-        }
-        for name, (heights, colour, dash) in series.items()
-    ]
-    xaxis = plain_axis(dark, title={"text": escape(symbol), "standoff": 2, "font": {"size": 11}})
-    yaxis = byte_axis(0, 1.1 * max([1, *map(sum, peaks.values())]), dark)
-    return _figure(traces, layout(dark, HEIGHT, xaxis=xaxis, yaxis=yaxis, hovermode="x"))

@@ -1,11 +1,17 @@
-"""The colours, axes and thinning that the memory charts share."""
+"""The colours, axes and thinning that the charts share."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fxlens.sizes import format_bytes
 
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
+
+PLAIN_CHART = {"displayModeBar": False, "showTips": False}
 MOST_POINTS = 2000
 LABELS = {
     "workspace": "Workspace",
@@ -44,6 +50,13 @@ def translucent(colour: str, opacity: float) -> str:
     return f"rgba({int(colour[1:3], 16)},{int(colour[3:5], 16)},{int(colour[5:7], 16)},{opacity})"
 
 
+def figure(traces: list[dict[str, Any]], settings: dict[str, Any]) -> Figure:
+    """A trace without a type is a scatter. Plotly's import and its checks of each property are slow."""
+    from plotly.graph_objects import Figure
+
+    return Figure({"data": [{"type": "scatter"} | trace for trace in traces], "layout": settings}, _validate=False)
+
+
 def layout(dark: bool, height: int, **overrides: Any) -> dict[str, Any]:
     colours = theme(dark)
     return {
@@ -58,8 +71,9 @@ def layout(dark: bool, height: int, **overrides: Any) -> dict[str, Any]:
     } | overrides
 
 
-def plain_axis(dark: bool, **overrides: Any) -> dict[str, Any]:
-    return {"showgrid": False, "zeroline": False, "automargin": True, "linecolor": theme(dark).grid} | overrides
+def plain_axis(dark: bool, title: str = "", **overrides: Any) -> dict[str, Any]:
+    axis = {"showgrid": False, "zeroline": False, "automargin": True, "linecolor": theme(dark).grid}
+    return axis | ({"title": {"text": title, "standoff": 2, "font": {"size": 11}}} if title else {}) | overrides
 
 
 def byte_axis(low: float, high: float, dark: bool) -> dict[str, Any]:
