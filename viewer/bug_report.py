@@ -7,7 +7,7 @@ from fxlens.model.subgraphs import subgraph_at
 from planners.findings import Finding, MarkedEdge
 from viewer.node_facts import recorded_type
 from viewer.report.markdown import fence
-from viewer.report.wording import source_line
+from viewer.report.wording import source_line, with_code
 from viewer.text import printable
 
 _MOST_NODES = 16
@@ -26,7 +26,7 @@ def as_markdown(graph: Graph, finding: Finding) -> str:
         f"graph: {', '.join(dict.fromkeys(filter(None, where)))} ({kind}, {len(graph.nodes):,} nodes)",
     ]
     if source := source_line(graph, finding):
-        lines.append(f"source: {source}  {source.code or ''}".rstrip())
+        lines.append(f"source: {with_code(source)}")
     lines += [f"- {line}" for line in finding.evidence]
     blocks = [f"### {finding.severity.value.capitalize()}: `{finding.rule}`", fence("text", lines)]
     if drawing := mermaid(subgraph_at(graph, finding.subgraph), finding):

@@ -73,13 +73,7 @@ class GraphCanvas {
     if (moved) this.toggled = null;
     this.network.redraw();
     // The timer lets the browser paint first.
-    if (data.reportDrawn) setTimeout(() => this.reportDrawn(), 30);
-  }
-
-  reportDrawn() {
-    this.send({ type: "drawn" });
-    // Streamlit sends the event from a timer of its own, which must come first.
-    setTimeout(() => window.dispatchEvent(new Event("fxlens-drawn")), 30);
+    if (data.reportDrawn) setTimeout(() => this.send({ type: "drawn" }), 30);
   }
 
   legendEntries() {
