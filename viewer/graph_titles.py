@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from fxlens.model import Bundle
+from fxlens.model import Bundle, Graph
 from fxlens.wording import counted
 from planners.findings import Finding, Severity
 
@@ -21,8 +21,19 @@ _STAGES = {
 
 def graph_title(bundle: Bundle, position: int) -> str:
     """Such as `rank 1 · 0/0 · backward · after fusion`."""
-    graph = bundle.graphs[position]
-    several_compiles = any(other.compile_id not in (None, graph.compile_id) for other in bundle.graphs)
+    return _title(bundle.graphs[position], _has_several_compiles(bundle))
+
+
+def graph_titles(bundle: Bundle) -> list[str]:
+    several_compiles = _has_several_compiles(bundle)
+    return [_title(graph, several_compiles) for graph in bundle.graphs]
+
+
+def _has_several_compiles(bundle: Bundle) -> bool:
+    return len({graph.compile_id for graph in bundle.graphs} - {None}) > 1
+
+
+def _title(graph: Graph, several_compiles: bool) -> str:
     words = [
         None if graph.rank is None else f"rank {graph.rank}",
         graph.compile_id if several_compiles else None,

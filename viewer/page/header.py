@@ -4,7 +4,7 @@ import streamlit as st
 
 from fxlens.sizes import format_bytes
 from planners.findings import Severity
-from viewer.graph_titles import graph_title, tally
+from viewer.graph_titles import graph_titles, tally
 from viewer.page.context import Context
 from viewer.page.session import Session
 from viewer.page.settings_form import draw_settings_form
@@ -36,12 +36,12 @@ def _draw_picker(context: Context, upload: str) -> None:
     document = context.document
     if len(document.bundle.graphs) < 2:
         return
-    key = f"graph_{upload}"
+    key, titles = f"graph_{upload}", graph_titles(document.bundle)
 
     def title(at: int) -> str:
         spanning = [finding for finding in document.analysis.spanning.findings if at in finding.graphs]
         found = tally([*document.analysis.graphs[at].findings, *spanning])
-        return f"{at + 1}. {graph_title(document.bundle, at)}   {found}".strip()
+        return f"{at + 1}. {titles[at]}   {found}".strip()
 
     def choose() -> None:
         context.select_graph(st.session_state[key])

@@ -9,14 +9,12 @@ from fxlens.sizes import format_bytes
 from fxlens.wording import counted
 from planners.findings import Finding
 from planners.memory.profile import MemoryProfile
-from viewer.graph_titles import graph_title
+from viewer.graph_titles import graph_titles
 
 
 def graph_labels(bundle: Bundle) -> list[str]:
     """Each graph's title on the page, with its number where several have the same one."""
-    # A title depends on the rest only through whether there is another compile, and two graphs tell that.
-    compiles = list({graph.compile_id: graph for graph in bundle.graphs if graph.compile_id}.values())[:2]
-    labels = [graph_title(Bundle([graph, *compiles]), 0) for graph in bundle.graphs]
+    labels = graph_titles(bundle)
     uses = Counter(labels)
     return [label if uses[label] == 1 else f"{label} #{at + 1}" for at, label in enumerate(labels)]
 
