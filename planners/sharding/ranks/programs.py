@@ -1,5 +1,6 @@
 """Sorts the graphs of several ranks into those that can be compared: like stage with like."""
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -30,8 +31,8 @@ class Run(NamedTuple):
 
     @property
     def is_recompile(self) -> bool:
-        """It runs in place of an earlier graph, not after it."""
-        return (self.compile_id or "0").rpartition("/")[2].partition("_")[0] != "0"
+        """It runs in place of an earlier graph, not after it: `0/1` does, `0/0 part 2` and `aot 1` do not."""
+        return bool(re.search(r"/[1-9][^/]*$", self.compile_id or ""))
 
 
 @dataclass
