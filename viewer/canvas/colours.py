@@ -15,17 +15,20 @@ _CATEGORIES = ("#2f5f9e", "#2c7a57", "#9a5b13", "#7048a8", "#0e7490", "#9d3f78",
 _KINDS = {
     "collective, sync": ("#9d3f78", r"c10d|all_?(reduce|gather|to_all)|reduce_scatter|wait|stream|sync|redistrib"),
     "attention": ("#7048a8", r"attention|attn"),
-    "matmul, conv": ("#2f5f9e", r"mm$|mm_|matmul|linear|conv(olution|\d|_)|einsum|embedding|lstm|gru|rnn"),
+    "matmul, conv": ("#2f5f9e", r"mm$|mm_|matmul|linear(?!\dd)|conv(olution|\d|_)|einsum|embedding|lstm|gru|rnn"),
     "norm, reduction": (
         "#2c7a57",
-        r"norm|softmax|pool|loss|reduction|^(sum|mean|var|std|a?(max|min)|arg|cum|topk|sort)",
+        r"norm(?!al$)|softmax|pool|loss|reduction|^(sum|mean|var|std|a?(max|min)(?!imum)|arg|cum|topk|sort)",
     ),
     "view, shape": (
         "#78716c",
-        r"view|reshape|permute|transpose|^t$|slice|select$|squeeze|expand|split|chunk|getitem|getattr|alias|detach"
-        r"|flatten|unbind|size|as_strided|multioutput",
+        r"view|reshape|permute|transpose|^t$|slice(?!_scatter)|^select$|squeeze|expand|split|chunk|getitem|getattr|alias|detach"
+        r"|flatten|unbind|(?<!re)size|as_strided(?!_scatter)|multioutput",
     ),
-    "copy, index": ("#0e7490", r"clone|copy|contiguous|^to$|cat|stack|index|gather|scatter|pad|convert|device_put"),
+    "copy, index": (
+        "#0e7490",
+        r"clone|copy|contiguous|^to$|cat|stack|index|gather|scatter|pad|convert|device_put|masked_select",
+    ),
 }
 _END_KIND, _OTHER_KIND = "input, output", "elementwise, other"
 _SIZES = {
