@@ -95,6 +95,8 @@ def _desk(arguments: argparse.Namespace) -> "Desk | RemoteDesk":
     if server := arguments.server or os.environ.get("FXLENS_SERVER"):
         from viewer.sharing.remote import RemoteDesk
 
+        if arguments.public_url:
+            raise Unreadable("--public-url", "it is for sharing without a server. A server makes its own links.")
         server = checked_url(server, "--server")
         token = (arguments.token or os.environ.get("FXLENS_TOKEN", "")).strip()
         if not (token.isascii() and token.isprintable()):

@@ -91,6 +91,7 @@ def test_settings_that_no_longer_fit_do_not_stop_a_revision(share, tmp_path):
         (["--revoke", "0123456789ab", "--expires", "1d"], "needs a PATH, or --update"),
         (["x", "--update", "0123456789ab", "--title", "New"], "for a new share"),
         (["x", "--token", "t" * 20], "needs --server"),
+        (["x", "--server", "http://127.0.0.1:1", "--public-url", "http://127.0.0.1:2"], "without a server"),
         (["--revoke", "nonsense"], "neither a share's link"),
         (["--delete", "0123456789ab"], "add --server"),
         (["x", "--dim", "\udcff=1"], "not UTF-8"),
