@@ -283,11 +283,6 @@ def test_a_live_graph_opens(workspace, tab, monkeypatch, capsys):
     assert len(fxlens.load("graph.fxl").graphs[0].nodes) == len(names["gm"].graph.nodes)
 
 
-def lines_that_call(function):
-    """An exported order holds one of the two functions that the manual shows."""
-    return "\n".join(line for line in snippet(function).splitlines() if line.startswith("import ") or function in line)
-
-
 def test_an_exported_order_applies_to_an_fx_graph(workspace, monkeypatch):
     def wasteful(x):
         first, second = x.repeat(64, 1), x.repeat(32, 1)
@@ -298,7 +293,7 @@ def test_an_exported_order_applies_to_an_fx_graph(workspace, monkeypatch):
     fxlens.save(gm, "run.fxl")
     assert main(["order", "run.fxl", "--export", "better_order.py"]) == 0
     monkeypatch.syspath_prepend(workspace)
-    exec(lines_that_call("apply_order("), {"gm": gm})
+    exec(snippet("apply_order("), {"gm": gm})
     assert [node.name.partition("_")[0] for node in gm.graph.nodes][1:5] == ["repeat", "sum", "repeat", "sum"]
     assert gm(x) == wasteful(x)
 
@@ -307,7 +302,7 @@ def test_an_exported_order_is_installed_in_inductor(workspace, recorded):
     capture = recorded[RECORDINGS[0]].result()
     number = [graph.stage for graph in fxlens.load(capture).graphs].index("post_fusion") + 1
     assert main(["order", str(capture), "--graph", str(number), "--export", "better_order.py"]) == 0
-    Path("train.py").write_text(lines_that_call("install(") + PROGRAM)
+    Path("train.py").write_text(snippet("better_order.install(") + "\n" + PROGRAM)
     assert re.search(r"order of \d+ nodes applied", shell("python train.py"))
 
 
