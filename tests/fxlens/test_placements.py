@@ -59,7 +59,7 @@ def test_the_last_pattern_that_matches_wins():
         (("tp=2,tp=2", {}), "name of its own"),
         (("tp=0", {}), "at least one"),
         ((None, {"l_x_": "R"}), "need a mesh"),
-        (("tp=4", {"y": "R"}), "The inputs are l_x_, l_w_"),
+        (("tp=4", {"y": "R"}), "The inputs are l_x_ and l_w_"),
         (("tp=4", {"l_x_": "S(2)"}), "no dimension 2"),
         (("tp=4", {"l_x_": "RR"}), "each mesh dimension"),
         (("tp=4", {"l_x_": "rows"}), "no list of placements"),

@@ -96,7 +96,7 @@ def test_a_folder_skips_what_is_foreign_or_broken_and_says_so(tmp_path):
     assert [graph.name for graph in bundle.graphs] == ["9", "10"]
     broken, foreign = bundle.notes
     assert "cut.txt" in broken and "cut off" in broken
-    assert "2 files (notes.md, x.so)" in foreign
+    assert "2 files (notes.md and x.so)" in foreign
 
 
 @pytest.mark.parametrize(

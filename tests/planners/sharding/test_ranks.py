@@ -77,7 +77,7 @@ def test_only_like_graphs_are_compared():
 
 @pytest.mark.parametrize("later", ["1/0", "0/0 part 2", "aot 1", "run 2: 0/0"])
 def test_a_later_graph_is_no_recompile(later):
-    """One rank issues in two graphs what the other issues in one, but over another shape."""
+    """One rank issues in two graphs what the other issues in one."""
     assert verdicts(rank(0, "0", "0 4"), rank(1, "0"), rank(1, "0 4", compile_id=later)) == []
     assert verdicts(rank(0, "0", "0 4"), rank(1, "0"), rank(1, "0 2", compile_id=later)) != []
 

@@ -70,7 +70,7 @@ def test_a_revision_keeps_the_settings_unless_new_ones_are_given(share, tmp_path
     assert "Earlier revisions keep" in share(path, "--update", link, "--dim", "s0=8", "--no-source").err
     revisions = library.store().review(token_in(link)).revisions
     assert [revision.settings.dims["s0"] for revision in revisions] == [4, 4, 8]
-    assert source_status(revisions) == "Source lines are still in revision 1, 2. "
+    assert source_status(revisions) == "Source lines are still in revision 1 and 2. "
 
 
 def test_settings_that_no_longer_fit_do_not_stop_a_revision(share, tmp_path):
