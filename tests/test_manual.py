@@ -59,6 +59,18 @@ if __name__ == "__main__":
     parser.add_argument("--batch", type=int, default=4)
     test_step(parser.parse_args().batch)
 """
+# The ranks reduce in different ways, which would hang. The fake process group connects nothing.
+RANKS_PROGRAM = """
+import os
+import torch
+from torch.distributed._functional_collectives import all_reduce
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+rank = int(os.environ["RANK"])
+torch.distributed.init_process_group("fake", rank=rank, world_size=2, store=FakeStore())
+step = lambda x: all_reduce(x, "avg" if rank else "sum", torch.distributed.group.WORLD) + 1
+torch.compile(step, backend="aot_eager")(torch.ones(4))
+"""
 
 
 def blocks(*languages):
@@ -97,6 +109,10 @@ def output_of(line):
 
 def shell(line, **options):
     return subprocess.run(["bash", "-ec", line], stdout=subprocess.PIPE, text=True, check=True, **options).stdout
+
+
+def with_two_ranks(line):
+    return re.sub(r"torchrun --nproc-per-node \d+", TORCHRUN, line)
 
 
 def needs(*programs):
@@ -144,7 +160,7 @@ def recorded(tmp_path_factory):
         shell(command, cwd=folder)
         return folder / output_of(command)
 
-    commands = {line: re.sub(r"^torchrun --nproc-per-node \d+", TORCHRUN, line) for line in RECORDINGS}
+    commands = {line: with_two_ranks(line) for line in RECORDINGS}
     with ThreadPoolExecutor(2) as pool:
         runs = {one: pool.submit(record, one, tmp_path_factory.mktemp("run")) for one in set(commands.values())}
     return {line: runs[command] for line, command in commands.items()}
@@ -177,6 +193,29 @@ def test_a_program_is_recorded(line, recorded):
         (rank, phase) for rank in ranks for phase in ("forward", "backward")
     ]
     assert (8 if "--batch 8" in line else 4, 8) in [value.shape for value in compiled[0].inputs]
+
+
+def test_a_log_holds_the_stages_that_were_asked_for(workspace):
+    Path("train.py").write_text(PROGRAM)
+    (line,) = shell_lines(r"TORCH_LOGS=\S+ python ")
+    shell(line, env=os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(workspace / "cache")})
+    assert {(graph.stage, graph.phase) for graph in fxlens.load(line.split()[-1]).graphs} == {
+        (stage, phase) for stage in ("aot", "post_grad", "post_fusion") for phase in ("forward", "backward")
+    }
+
+
+def test_the_log_of_several_ranks_shows_where_they_disagree(workspace, capsys):
+    Path("train.py").write_text(RANKS_PROGRAM)
+    (line,) = shell_lines(r"TORCH_LOGS=\S+ torchrun ")
+    shell(with_two_ranks(line))
+    assert main(["check", line.split()[-1]]) == 1
+    assert "collective-mismatch" in capsys.readouterr().out
+
+
+def test_a_repro_fails_under_pytest_while_the_fault_is_there(workspace):
+    shutil.copy(sample("fusion_cycle"), "run.fxl")
+    assert main(words_of(*shell_lines("fxlens repro run.fxl -o repro/$"))) == 0
+    assert re.search(r"FAILED .*1 failed in", shell(f"! {shell_lines('pytest repro/')[0]}"), re.DOTALL)
 
 
 @pytest.mark.parametrize("line", shell_lines("fxlens view "))
