@@ -2,7 +2,7 @@
 
     python -m benchmarks.sweep [--installed] [--again] [--jobs N] [--folder FOLDER] [WORD...]
 
-It needs transformers, timm and torchvision, and uses tlparse if that is on the PATH. The files stay in FOLDER, so a
+It needs benchmarks/requirements.txt, and uses tlparse if that is on the PATH. The files stay in FOLDER, so a
 second run only checks them.
 """
 
