@@ -1,17 +1,19 @@
 """Whether two views of one storage share any element."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from fxlens.model import Arg, Call, Graph, Node, Ref, Seq
+from fxlens.model import Arg, Call, Dim, Graph, Node, Ref, Seq
 from fxlens.ops import argument, effects, op_name
-from fxlens.sizes import ITEM_BYTES
+from fxlens.sizes import ITEM_BYTES, symbols
 from planners.storages import picked_item, storages
 from planners.strides import Layouts, Sizes
 
 _SPLITS = {"split", "split_with_sizes", "chunk", "unsafe_split", "unsafe_chunk", "tensor_split", "unbind"}
 _NARROWING = {"slice", "select", "narrow", "getitem", "as_strided", "diagonal", *_SPLITS}
+_INDEXING = {*_NARROWING, "setitem"}
 _TO_THE_END = 2**62  # An open slice is traced as ending at the largest int64.
 _SPARE = 8
 _MOST_WORK: Any = 100_000  # NumPy's stubs know only its two special values.
@@ -50,10 +52,18 @@ class Overlaps:
 
     @cached_property
     def _layouts(self) -> Layouts:
-        """A size without a value is taken to lie beyond every slice. A smaller one would push slices together."""
-        indexing = (node for node in self._graph.nodes if op_name(node) in _NARROWING or op_name(node) == "setitem")
-        bounds = (abs(number) for node in indexing for number in _numbers([*node.args, *node.kwargs.values()]))
-        return Layouts(self._graph, any_size=sum(bound for bound in bounds if bound < _TO_THE_END) + _SPARE)
+        """A symbol without a value is taken to lie beyond every slice along it, which keeps slices apart."""
+        reach: dict[str, int] = defaultdict(lambda: _SPARE)
+        for node in self._graph.nodes:
+            if (
+                op_name(node) in _INDEXING
+                and node.reads
+                and (whole := self._graph.index.values.get(node.reads[0].value))
+            ):
+                for size, bounds in _bounds_by_size(node, whole.shape or ()):
+                    for symbol in symbols(size):
+                        reach[symbol] += sum(abs(bound) for bound in _numbers(bounds) if bound < _TO_THE_END)
+        return Layouts(self._graph, reach)
 
     def _layout(self, name: str) -> _Layout | None:
         if name in self._assigned:
@@ -62,7 +72,9 @@ class Overlaps:
         if value is None or value.shape is None or value.dtype not in ITEM_BYTES:
             return None
         shape, stride = self._layouts.shape(value), self._layouts.stride(value)
-        return None if shape is None or len(shape) != len(stride) else (shape, stride, ITEM_BYTES[value.dtype])
+        if shape is None or len(shape) != len(stride) or max(shape, default=0) >= _TO_THE_END:
+            return None
+        return shape, stride, ITEM_BYTES[value.dtype]
 
     def _offset(self, name: str) -> tuple[int | None, bool]:
         chain: dict[str, tuple[Node, str]] = {}
@@ -162,6 +174,17 @@ def _index_parts(index: Arg, rank: int) -> dict[int, Arg] | None:
         by_dim[dim] = part
         dim += 1
     return by_dim
+
+
+def _bounds_by_size(node: Node, shape: tuple[Dim, ...]) -> list[tuple[Dim, list[Arg]]]:
+    """Each size that the node may cut, with the arguments that say where."""
+    name, given = op_name(node), [*node.args, *node.kwargs.values()]
+    if name in ("getitem", "setitem") and (parts := _index_parts(argument(node, 1, "index"), len(shape))):
+        return [(shape[dim], [part]) for dim, part in parts.items()]
+    dim = argument(node, 2 if name in _SPLITS - {"unbind"} else 1, "dim", 0)
+    if shape and type(dim) is int and name in ("slice", "select", "narrow", *_SPLITS):
+        return [(shape[dim % len(shape)], given)]
+    return [(size, given) for size in shape]
 
 
 def _numbers(args: Iterable[Arg]) -> Iterator[int]:

@@ -1,7 +1,7 @@
 """Memory layouts, as far as they decide whether `reshape` or `contiguous` copies."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fxlens.model import Graph, Node, Ref, Seq, Value
 from fxlens.ops import Effects, argument, op_name
@@ -56,10 +56,10 @@ def viewed(shape: Sizes, stride: Sizes, new_shape: Sizes) -> Sizes | None:
 class Layouts:
     """Strides as recorded, or else followed through the nodes that have been shown to `follow`."""
 
-    def __init__(self, graph: Graph, any_size: int = _ANY_SIZE) -> None:
-        """`any_size` stands in for a symbol that has no value."""
+    def __init__(self, graph: Graph, stand_ins: Mapping[str, int] | None = None) -> None:
+        """`stand_ins` serve for symbols that have no value."""
         self._values = graph.index.values
-        self._dims = defaultdict(lambda: any_size, graph.dims)
+        self._dims = defaultdict(lambda: _ANY_SIZE, {**(stand_ins or {}), **graph.dims})
         self._followed: dict[str, Sizes] = {}
 
     def shape(self, value: Value) -> Sizes | None:

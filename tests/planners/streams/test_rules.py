@@ -141,6 +141,19 @@ def test_slices_of_a_symbolic_size_race_only_where_they_meet(dim, start, races):
     assert [rule for rule, *_ in found(module, None, False)] == ["stream-race"] * races
 
 
+def test_a_long_slice_elsewhere_hides_no_race():
+    def program(x, long):
+        torch._check(x.shape[3] > 3)
+        with on(1):
+            aten.slice(x, 3, 0, 2).add_(1)
+        aten.slice(x, 3, 1, 3).mul_(2)
+        return aten.slice(long, 0, 0, 4_000_000)
+
+    with torch.fx.traceback.preserve_node_meta():
+        module = make_fx(program, tracing_mode="symbolic")(torch.empty(5, 6, 7, 8), torch.empty(5_000_000))
+    assert [rule for rule, *_ in found(module, None, False)] == ["stream-race"]
+
+
 @pytest.mark.parametrize("strides", [True, False])
 def test_overlap_is_that_of_the_elements_in_a_real_tensor(strides):
     def view(x, chance):
