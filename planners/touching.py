@@ -1,12 +1,13 @@
 """Which tensors a node reads the contents of, and not only the shape."""
 
-from fxlens.model import Graph, Node
+from fxlens.model import Graph, Node, references
 from fxlens.ops import Effects, op_name
 from planners.storages import storages
 
 _TAKE_A_SHAPE_FIRST = ("sym_", "new_", "_assert_tensor_metadata", "record_stream")
 _TAKE_A_SHAPE_SECOND = {"view_as", "expand_as", "reshape_as", "resize_as", "resize_as_", "type_as", "to"}
 _READ_A_VALUE = {"item", "tolist", "_local_scalar_dense", "equal", "allclose", "is_nonzero", "bool", "int", "float"}
+_READ_A_VALUE |= {"_assert_async", "_assert", "_functional_assert_async"}
 
 
 def touched_values(graph: Graph, node: Node, effect: Effects | None) -> list[str] | None:
@@ -25,7 +26,8 @@ def touched_values(graph: Graph, node: Node, effect: Effects | None) -> list[str
         if takes_a_part or is_view or (not effect.results.strip("-") and name not in _READ_A_VALUE):
             return None
     if effect is not None and (name.startswith(_TAKE_A_SHAPE_FIRST) or name.endswith("_like")):
-        names = names[1:]
+        others = set(references([*node.args[1:], *node.kwargs.values()]))
+        names = [name for at, name in enumerate(names) if at or name in others]
     elif effect is not None and name in _TAKE_A_SHAPE_SECOND:
         names = names[:1]
     return [name for name in names if name in found.parts or found.of.get(name) in found.owners]

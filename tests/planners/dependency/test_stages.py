@@ -91,6 +91,7 @@ def test_a_move_is_reported_exactly_when_it_changes_the_result(moved, behind):
         lambda x, y: torch.randint_like(x, 1),
         lambda x, y: x.is_floating_point(),
         lambda x, y: x.shape,
+        lambda x, y: x.new_tensor(x),
         lambda x, y: x.tolist(),
         lambda x, y: x.double(),
         lambda x, y: x.mul_(2),
