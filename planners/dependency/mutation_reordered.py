@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fxlens.model import EdgeKind, Graph, Node
 from fxlens.ops import effects
+from fxlens.ops.waiting import CONTROL_DEPS
 from planners.dependency.structure import Structure
 from planners.findings import Finding, MarkedEdge, Severity, rule
 from planners.members import unfused, with_members
@@ -142,7 +143,7 @@ def _accesses(old: Graph, new: Graph, pairs: list[tuple[int, int]], overlaps: Ov
 
 
 def _values_touched(graph: Graph, node: Node) -> list[str]:
-    if node.target == "higher_order.control_deps":  # It hands its operands on, in order to keep them behind a sync.
+    if node.target == CONTROL_DEPS:  # It hands its operands on, in order to keep them behind a sync.
         return []
     data = {edge.value for edge in node.reads if edge.kind is not EdgeKind.WEAK}
     touched = touched_values(graph, node, effects(node, graph.modules)) or ()

@@ -6,6 +6,7 @@ from enum import Flag, auto
 from fxlens.model import Graph, Node, ValueKind
 from fxlens.ops import op_name
 from fxlens.ops.declared import op_key
+from fxlens.ops.waiting import is_stream_op
 
 
 class Tie(Flag):
@@ -47,7 +48,7 @@ def is_asynchronous(graph: Graph) -> bool:
     """Whether a host read or a copy may be what orders the work of two streams."""
     return any(
         node.stream
-        or node.target.startswith("streams.")
+        or is_stream_op(node.target)
         or node.kwargs.get("non_blocking") is True
         or (op_name(node) in ("copy", "copy_", "device_put", "to") and any(arg is True for arg in node.args))
         for node in graph.nodes

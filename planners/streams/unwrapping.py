@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from fxlens.model import Arg, Edge, Graph, Node, Ref, Seq, ValueKind, references
-from fxlens.ops.waiting import CONTROL_DEPS
+from fxlens.ops.waiting import CONTROL_DEPS, is_stream_op
 from planners.rewiring import map_references
 from planners.storages import picked_item
 
@@ -55,7 +55,7 @@ def _opened(graph: Graph, wrapper: Node) -> tuple[Node, Arg] | None:
     returned = renamed(body.nodes[-1].args[0]) if body.nodes[-1].op == "output" and body.nodes[-1].args else None
     if isinstance(returned, Seq):
         inner.outputs = [replace(value, name=wrapper.name) for value in call.outputs]
-        if call.target.startswith("streams."):
+        if is_stream_op(call.target):
             inner.outputs = [replace(value, kind=ValueKind.OTHER) for value in inner.outputs]
     return inner, returned
 

@@ -16,10 +16,10 @@ def test_a_module_named_streams_is_no_sync():
     class TwoStreams(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.streams = torch.nn.ModuleList([torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)])
+            self.streams = torch.nn.ModuleDict({"joint": torch.nn.Linear(2, 2), "bone": torch.nn.Linear(2, 2)})
 
         def forward(self, x):
-            return self.streams[0](x) + self.streams[1](x)
+            return self.streams.joint(x) + self.streams.bone(x)
 
     calls = torch.fx.symbolic_trace(TwoStreams()).graph.find_nodes(op="call_module")
     assert [is_sync(node.target) for node in calls] == [False, False]
