@@ -6,7 +6,7 @@ from fxlens.errors import Unreadable
 from planners.diff import pair_graphs
 from planners.stages import Stages
 from viewer.document import Document
-from viewer.graph_titles import graph_title
+from viewer.graph_titles import graph_titles
 from viewer.opening import Opening, open_bundle
 from viewer.page.context import Context
 from viewer.text import shorten
@@ -26,10 +26,12 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
     chosen = view.options.get(option, "")
     chosen = chosen if chosen in choices else _default_choice(context, uploaded) or next(iter(choices), "")
 
+    titles = {id(source): graph_titles(source.bundle) for source in (document, uploaded) if source}
+
     def title(choice: str) -> str:
         other, at = choices[choice]
         prefix = "" if other is document else f"{shorten(other.bundle.name, 30)} · "
-        return f"Since {prefix}{graph_title(other.bundle, at)} (#{at + 1})"
+        return f"Since {prefix}{titles[id(other)][at]} (#{at + 1})"
 
     def choose() -> None:
         view.options[option] = st.session_state["diff_with"]
