@@ -32,7 +32,7 @@ _RULES = (
 _PLACEMENTS = "sharding placements"
 _NO_PLACEMENTS = "The graph has no placements. Upload the Dynamo graph of a model that uses DTensor"
 _PLACED_EARLIER = "The graph has no placements. They were checked in the Dynamo graph of the same compile."
-_COMPARED = "The collectives were compared across ranks, but placements were not checked."
+_COMPARED = "The collectives were compared across ranks."
 _NO_MESH = (
     "The mesh's sizes are unknown, so bytes are too, and only faults that hold for 2, 3, 4 and 8 ranks are reported. "
     "Give the mesh, as in --mesh tp=4."
