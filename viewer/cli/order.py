@@ -17,7 +17,7 @@ from planners.ordering.export import export_order, why_not_exportable
 from planners.ordering.result import Ordering, Progress
 from viewer.cli.graph_choice import chosen_graphs
 from viewer.cli.options import add_settings, settings_from
-from viewer.cli.output import write_files
+from viewer.cli.output import refuse_an_input, write_files
 from viewer.order_text import method_rows, progress_line, summary
 from viewer.text import printable
 
@@ -44,6 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.export:  # The search can take minutes.
+        refuse_an_input(arguments.export, arguments)
     bundle = apply_settings(read_paths(arguments.paths), settings_from(arguments))
     chosen = _chosen(bundle, arguments.graph, exporting=arguments.export is not None)
     entries = []
