@@ -61,7 +61,10 @@ def _joined(tables: dict[str, Any], key_of: Callable[[str], object]) -> dict[obj
     """Several spellings, such as two overloads of an op, may have one key."""
     joined: dict[object, Any] = {}
     for spelling, table in tables.items():
-        joined.setdefault(key_of(spelling), {}).update(table)
+        facts = joined.setdefault(key_of(spelling), {})
+        for fact, value in table.items():
+            earlier = facts.get(fact)
+            facts[fact] = list(dict.fromkeys([*earlier, *value])) if isinstance(earlier, list) else value
     return joined
 
 

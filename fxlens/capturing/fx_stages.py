@@ -7,9 +7,10 @@ from typing import Any, get_args
 
 from fxlens.capturing import crashes
 from fxlens.capturing.patching import Call, Hook, Steps
-from fxlens.capturing.scopes import Phase, Scope, Scopes
+from fxlens.capturing.scopes import Scope, Scopes
 from fxlens.capturing.structure import faults, fx_wiring
 from fxlens.capturing.tracing import PassTrace
+from fxlens.model.graph import Phase
 
 _INDUCTOR = "torch._inductor.compile_fx"
 _AOT = "torch._functorch._aot_autograd"

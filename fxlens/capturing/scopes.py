@@ -3,7 +3,7 @@
 import threading
 import weakref
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from fxlens.capturing import crashes
 from fxlens.capturing.patching import Steps
@@ -12,8 +12,7 @@ from fxlens.capturing.roles import inherit_roles
 from fxlens.capturing.structure import Wiring, fx_wiring, graph_of
 from fxlens.capturing.tracing import PassTrace
 from fxlens.model import Graph
-
-Phase = Literal["forward", "backward", "joint", "inference"]
+from fxlens.model.graph import Phase
 
 
 @dataclass

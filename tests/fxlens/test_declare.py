@@ -52,5 +52,5 @@ def test_text_pasted_from_a_chat_or_a_terminal_reads_the_same(text):
 
 
 def test_two_spellings_of_one_op_add_up():
-    text = '[ops."table.scatter.default"]\nwrites = [0]\n[ops."table::scatter"]\nsyncs = true'
-    assert parse_declarations(text).ops == {"table.scatter": OpDeclaration(writes=[0], syncs=True)}
+    text = '[ops."table.scatter.default"]\nwrites = [0]\n[ops."table::scatter"]\nsyncs = true\nwrites = [1]'
+    assert parse_declarations(text).ops == {"table.scatter": OpDeclaration(writes=[0, 1], syncs=True)}
