@@ -175,9 +175,8 @@ class Function(Draft):
 @lru_cache(maxsize=4096)
 def _summary(comment: str) -> tuple[SourceLine | None, int | None] | None:
     """The source line and stream that hold until the next such comment."""
-    place = _PLACE.search(comment)
-    if not place and "No stacktrace found" not in comment:
+    place, stream = _PLACE.search(comment), _STREAM.search(comment)
+    if not place and not stream and "No stacktrace found" not in comment:
         return None
-    stream = _STREAM.search(comment)
     source = SourceLine(place[1], int(place[2]), place[3], place[4] or None) if place else None
     return source, int(stream[1]) if stream else None

@@ -348,3 +348,13 @@ def test_inductors_collective_kernels(name, pairs):
     """From CPU compiles under a fake process group. The second omits the wait of four collectives, two coalesced."""
     text = (Path(__file__).parent / "data" / f"collectives_{name}.txt").read_text()
     assert found_in(text) == [("missing-wait", *pair) for pair in pairs]
+
+
+def test_an_annotation_whose_source_line_was_cut_away_still_gives_the_stream():
+    text = """def forward(self, x: "f32[8]cuda:0"):
+    # Annotation: {'stream': 1}
+    a: "f32[8]cuda:0" = torch.sin(x)
+    return (a,)
+"""
+    (graph,) = read_sources([Source.from_text("graph.txt", text)]).graphs
+    assert graph.index.node("a").stream == 1
