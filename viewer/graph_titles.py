@@ -21,16 +21,15 @@ _STAGES = {
 
 def graph_title(bundle: Bundle, position: int) -> str:
     """Such as `rank 1 · 0/0 · backward · after fusion`."""
-    return _title(bundle.graphs[position], _has_several_compiles(bundle))
+    return graph_titles(bundle)[position]
 
 
 def graph_titles(bundle: Bundle) -> list[str]:
-    several_compiles = _has_several_compiles(bundle)
-    return [_title(graph, several_compiles) for graph in bundle.graphs]
-
-
-def _has_several_compiles(bundle: Bundle) -> bool:
-    return len({graph.compile_id for graph in bundle.graphs} - {None}) > 1
+    """Graphs that only their files tell apart start with the file's name."""
+    several_compiles = len({graph.compile_id for graph in bundle.graphs} - {None}) > 1
+    named = [(_title(graph, several_compiles), (graph.file or "").rpartition("/")[2]) for graph in bundle.graphs]
+    files = Counter(title for title, _ in set(named))
+    return [f"{file} · {title}" if file and files[title] > 1 else title for title, file in named]
 
 
 def _title(graph: Graph, several_compiles: bool) -> str:

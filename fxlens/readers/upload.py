@@ -31,6 +31,8 @@ class Upload:
         self._names: list[str] = []
         self._saved_name = ""
         """The name that an .fxl file gives its bundle."""
+        self._saved_in: list[tuple[Graph, str]] = []
+        """Each graph of an .fxl file, with that file."""
         self._nodes = 0
         self._graphs = 0
 
@@ -56,6 +58,9 @@ class Upload:
             self._notes.append(f"{name}: skipped {files_in_words(foreign)} with no graph.")
 
     def bundle(self) -> Bundle:
+        if len({file for _, file in self._saved_in}) > 1:  # Only the files tell such graphs apart.
+            for graph, file in self._saved_in:
+                graph.file = graph.file or file
         try:
             graphs = with_saved_views(with_saved_storage(join(self._parts, self._notes)))
         except Exception as error:
@@ -118,6 +123,7 @@ class Upload:
         self._count(source.name, sum(len(graph.nodes) for graph in saved.graphs), len(saved.graphs))
         self._notes += saved.notes
         self._saved_name = saved.name if file.named else ""
+        self._saved_in += [(graph, source.name) for graph in saved.graphs]
         # Each is a compile of its own: what could be joined was joined before it was saved.
         return [Part(Compile(f"{id(graph)}"), graph) for graph in saved.graphs]
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from fxlens.wording import counted
 from planners.analysis import PASSES
 from planners.findings import Finding, Severity
-from viewer.graph_titles import SIGNS, graph_title, tally
+from viewer.graph_titles import SIGNS, graph_titles, tally
 from viewer.page.context import Context
 from viewer.page.tree import Tree, capped, draw_tree, tag
 from viewer.sharing.page import expected_findings
@@ -74,10 +74,11 @@ def _elsewhere(context: Context) -> list[Tree]:
         for at, result in enumerate(document.analysis.graphs)
         if at != context.view.graph and tally(result.findings)
     ]
+    titles = graph_titles(document.bundle) if others else []
     links = (
         tag(
             "button.link.row",
-            f"{graph_title(document.bundle, at)}: {tally(findings)}",
+            f"{titles[at]}: {tally(findings)}",
             click={"type": "graph", "graph": at},
         )
         for at, findings in others

@@ -7,12 +7,12 @@ import streamlit as st
 
 from fxlens.model.subgraphs import deepest_subgraph
 from fxlens.settings import Settings
-from planners.findings import Severity
 from viewer.canvas.colours import COLOURINGS
 from viewer.document import Document
 from viewer.open_tokens import publish
 from viewer.opening import Opening
 from viewer.page.context import Context
+from viewer.page.first_graph import first_graph
 from viewer.server import is_team_server
 from viewer.view_state import DEEPEST, ViewState
 
@@ -71,7 +71,7 @@ class Session:
     def show(self, document: Document, view: ViewState, same_upload: bool = False) -> None:
         self.document, self.view = document, view
         if not same_upload and _chooses_nothing(self.view):
-            self.view.graph = _worst_graph(document)
+            self.view.graph = first_graph(document)
         self.upload = self.upload if same_upload else secrets.token_hex(4)
         _make_valid(self.view, document)
         if not (view.subgraph or view.node or view.finding):
@@ -108,25 +108,6 @@ def current() -> Session:
 
 def _chooses_nothing(view: ViewState) -> bool:
     return not (view.graph or view.subgraph or view.node or view.finding)
-
-
-def _worst_graph(document: Document) -> int:
-    """The first graph with an error, or else with a warning, or else the one with the highest peak."""
-    analysis = document.analysis
-    for severity in (Severity.ERROR, Severity.WARNING):
-        for finding in analysis.spanning.findings:
-            if finding.severity is severity and finding.graphs:
-                return finding.graphs[0]
-        for at, result in enumerate(analysis.graphs):
-            if result.findings and result.findings[0].severity is severity:
-                return at
-    graphs = document.bundle.graphs
-
-    def interest(at: int) -> tuple[bool, bool, int]:
-        memory = analysis.graphs[at].memory
-        return graphs[at].stage == "post_fusion", graphs[at].phase != "joint", memory.peak_bytes if memory else 0
-
-    return max(range(len(graphs)), key=interest)
 
 
 def _make_valid(view: ViewState, document: Document) -> None:

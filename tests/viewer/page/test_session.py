@@ -1,8 +1,12 @@
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
+import fxlens
 from fxlens.capturing.live import bundle_of
+from fxlens.readers import read_paths
 from viewer.document import Document
+from viewer.graph_titles import graph_titles
 from viewer.page.session import Session
 from viewer.view_state import ViewState
 
@@ -36,3 +40,11 @@ def test_a_path_to_a_subgraph_ends_at_its_first_missing_key(branching):
 def test_an_edited_link_gets_only_choices_that_the_toolbar_has(branching, depth, allowed):
     view = shown(branching, depth=depth, colour="plaid")
     assert (view.depth, view.colour) == (allowed, "kind")
+
+
+def test_of_two_versions_the_page_opens_on_the_later_and_names_their_files(tmp_path):
+    x = torch.ones(64)
+    fxlens.save(make_fx(lambda x: x.clone().sin())(x), tmp_path / "before.fxl")
+    fxlens.save(make_fx(lambda x: x.sin())(x), tmp_path / "after.fxl")
+    document = Document.analysed(read_paths([tmp_path / "before.fxl", tmp_path / "after.fxl"]))
+    assert graph_titles(document.bundle)[shown(document).graph].startswith("after.fxl")

@@ -9,7 +9,7 @@ from viewer.document import Document
 from viewer.graph_titles import graph_titles
 from viewer.opening import Opening, open_bundle
 from viewer.page.context import Context
-from viewer.text import shorten
+from viewer.text import plain, shorten
 
 
 def choose_baseline(context: Context) -> tuple[Document, int] | None:
@@ -24,30 +24,41 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
         choices |= {f"upload {at}": (uploaded, at) for at in range(len(uploaded.bundle.graphs))}
     option = f"diff.with.{view.graph}"
     chosen = view.options.get(option, "")
-    chosen = chosen if chosen in choices else _default_choice(context, uploaded) or next(iter(choices), "")
+    chosen = chosen if chosen in choices else _default_choice(context, uploaded)
 
+    later = _later(context)
     titles = {id(source): graph_titles(source.bundle) for source in (document, uploaded) if source}
 
     def title(choice: str) -> str:
         other, at = choices[choice]
         prefix = "" if other is document else f"{shorten(other.bundle.name, 30)} · "
-        return f"Since {prefix}{titles[id(other)][at]} (#{at + 1})"
+        lead = "Back from" if other is document and at in later else "Since"
+        return f"{lead} {prefix}{titles[id(other)][at]} (#{at + 1})"
 
     def choose() -> None:
         view.options[option] = st.session_state["diff_with"]
 
+    def go_on() -> None:
+        view.options[f"diff.with.{later[0]}"] = str(view.graph)
+        context.select_graph(later[0])
+        context.select_worst()
+
     with st.container(horizontal=True, gap="xsmall", vertical_alignment="center"):
         if choices:
-            st.session_state["diff_with"] = chosen
+            st.session_state["diff_with"] = chosen or None
             st.selectbox(
                 "Compare with",
                 choices,
                 format_func=title,
+                placeholder="No earlier graph of this kind",
                 key="diff_with",
                 on_change=choose,
                 label_visibility="collapsed",
                 width=460,
             )
+        if later and not chosen:
+            label = plain(f"Show what changed in {shorten(titles[id(document)][later[0]], 50)}")
+            st.button(label, key="diff_next", type="primary", on_click=go_on)
         with st.popover("Compare with a file", key="diff_file"):
             _draw_uploader(context, option)
         if error := st.session_state.pop("diff_error", None):
@@ -57,15 +68,23 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
     return choices.get(chosen)
 
 
-def _default_choice(context: Context, uploaded: Document | None) -> str | None:
+def _default_choice(context: Context, uploaded: Document | None) -> str:
     graphs, position = context.document.bundle.graphs, context.view.graph
     if uploaded:
         others = uploaded.bundle.graphs
         pairs = [pair for pair in pair_graphs(others, graphs) if pair[1] == position]
         return f"upload {(pairs or pair_graphs(others, [graphs[position]]) or [(0, 0)])[0][0]}"
     stages = Stages(context.document.bundle)
-    related = [*stages.earlier(position), *stages.later(position), *range(len(graphs))]
-    return next((str(at) for at in related if at != position and graphs[at].kind == graphs[position].kind), None)
+    earlier = stages.earlier(position) or ([] if stages.later(position) else reversed(range(position)))
+    return next((str(at) for at in earlier if graphs[at].kind == graphs[position].kind), "")
+
+
+def _later(context: Context) -> list[int]:
+    """The graphs of the open one's kind that follow it: its later stages, or else those uploaded after it."""
+    graphs, position = context.document.bundle.graphs, context.view.graph
+    stages = Stages(context.document.bundle)
+    later = stages.later(position) or ([] if stages.earlier(position) else range(position + 1, len(graphs)))
+    return [at for at in later if graphs[at].kind == graphs[position].kind]
 
 
 def _draw_uploader(context: Context, option: str) -> None:
