@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 
 DUMP_CUT_OFF = "The dump is cut off after"
+CRASH = re.compile(r"\b(?:failed|stopped) (?:[^:]{0,100} )?with \w+")
+"""In a note of capture or of a log. The exception's message follows, after a colon."""
 _LINE_MENTION = re.compile(r"(?<=\b[Ll]ine )\d{1,12}\b")
 
 

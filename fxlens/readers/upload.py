@@ -8,6 +8,7 @@ from fxlens import fxl, limits
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
 from fxlens.readers import companions, folders, formats, labels, torch_logs, torch_trace
+from fxlens.readers.crashes import crash_notes
 from fxlens.readers.joining import join
 from fxlens.readers.notes import DUMP_CUT_OFF, renumbered
 from fxlens.readers.pieces import Compile, Part, Piece
@@ -170,6 +171,7 @@ class Upload:
             )
             raise faults[0] if faults else Foreign(source.name, advice)
         self._notes += [f"{fault} It is left out." for fault in faults]
+        self._notes += crash_notes(source)
         return parts
 
     def _read_piece(self, piece: Piece) -> list[Part]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from fxlens.readers.notes import CRASH
 from fxlens.wording import counted
 from planners.analysis import PASSES
 from planners.findings import Finding, Severity
@@ -24,8 +25,13 @@ def draw_findings_pane(context: Context, complete: bool) -> None:
         rows.insert(0, tag("button.link", f"{start:,} before these", click={"type": "finding", "key": keys[start - 1]}))
     if later := keys[start + _PAGE :]:
         rows.append(tag("button.link", f"{len(later):,} more", click={"type": "finding", "key": later[0]}))
-    sections = [tag("h3", "Findings"), *rows, *(_coverage(context) if complete else ()), *_elsewhere(context)]
     notes = [*context.document.bundle.notes, *context.outer_graph.notes]
+    # With no finding to explain it, a crash is the main thing to know.
+    if crash := not findings and next(filter(CRASH.search, notes), None):
+        notes.remove(crash)
+        rows.append(tag("p.warning", crash))
+    coverage = _coverage(context, crashed=bool(crash)) if complete else ()
+    sections = [tag("h3", "Findings"), *rows, *coverage, *_elsewhere(context)]
     if notes:
         sections += [tag("h3", "About the file"), *capped((tag("p.soft", note) for note in notes), len(notes), 20)]
     draw_tree(context, tag("div.fx-pane.fx-findings", *sections), "findings")
@@ -45,13 +51,13 @@ def _row(context: Context, key: str, finding: Finding, expected: bool) -> Tree:
     )
 
 
-def _coverage(context: Context) -> list[Tree]:
+def _coverage(context: Context, crashed: bool) -> list[Tree]:
     reasons = defaultdict(list)
     for entry in (*context.analysis.not_checked, *context.document.analysis.spanning.not_checked):
         reasons[entry.pass_name, entry.subject].append(entry.reason)
     rows: list[Tree] = []
     if checked := [name for name in PASSES if all(name != lacking for lacking, _ in reasons)]:
-        faults = any(finding.severity is not Severity.INFO for finding in context.findings.values())
+        faults = crashed or any(finding.severity is not Severity.INFO for finding in context.findings.values())
         lead = "Checked" if faults else "✓ Nothing found by"
         rows.append(tag("p.soft" if faults else "p.clean", f"{lead}: {', '.join(checked)}"))
     for (name, subject), texts in reasons.items():

@@ -8,6 +8,7 @@ from msgspec import Struct, toml
 from msgspec.structs import astuple, replace
 
 from fxlens.model import Bundle, Graph, SourceLine
+from fxlens.readers.notes import CRASH
 from fxlens.settings import Settings
 from viewer.view_state import ViewState
 
@@ -18,7 +19,7 @@ _FOLDERS = re.compile(r"(?<![\w/\\])(?:[A-Za-z]:|~)?[/\\](?:[^\s/\\]+[/\\])+")
 # A note on a file starts with its path, which may be relative and hold spaces.
 _LEADING_FOLDERS = re.compile(r"^(Skipped )?(?:[A-Za-z]:)?[^:]{0,4096}[/\\](?=[^/\\:]{1,300}: )")
 # An exception's message may quote the code, as that of a failed assert does under pytest.
-_CRASH_MESSAGE = re.compile(r"(\b(?:failed|stopped) (?:[^:]{0,100} )?with \w+): .*", re.DOTALL)
+_CRASH_MESSAGE = re.compile(rf"({CRASH.pattern}): .*", re.DOTALL)
 _SEARCH_FOR_NAMES = re.compile(r"(?!.*(?:source:|\.py))[\w .:|*]*")
 _SHORTEST_QUOTE = 8
 
