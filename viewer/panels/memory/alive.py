@@ -88,7 +88,7 @@ def _row(scope: Scope, tensor: Tensor) -> list[Tree | int]:
     producer: Tree | int = tensor.producer
     if made_by := tensor.forward_producer:
         producer = node_link(made_by, f"forward: {made_by[:24]}", forward_position(scope.context))
-    name = f"{block.name} (reuses {block.reuses})" if block.reuses else block.name
+    name = scope.tensor_name(block) + (f" (reuses {block.reuses})" if block.reuses else "")
     size, category = format_bytes(block.size), LABELS[block.category]
     source = tensor.source.rpartition("/")[2]
     return [name, size, tensor.type, category, producer, tensor.op, tensor.last_user, tensor.module, source]

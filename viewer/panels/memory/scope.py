@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import streamlit as st
 
 from fxlens.saved import training_pairs
+from planners.memory.profile import Block
 from planners.memory.timeline import Part, Timeline
 from viewer.page.context import Context
 from viewer.page.options import set_option
@@ -39,6 +40,12 @@ class Scope:
 
     def name(self, at: int | None) -> str:
         return "" if at is None else self.timeline.node(at).name
+
+    def tensor_name(self, block: Block) -> str:
+        """The two graphs of a training step use the same names for different tensors."""
+        if len(self.graphs) == 1:
+            return block.name
+        return f"{'forward' if self.graph_at(block.first) == self.graphs[0] else 'backward'}: {block.name}"
 
 
 def current_scope(context: Context, step_by_default: bool = False) -> Scope:

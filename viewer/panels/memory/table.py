@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from viewer.page.tree import Tree, draw_tree, node_link, tag
+from viewer.page.tree import Tree, draw_tree, node_link, table, tag
 from viewer.panels.memory.scope import Scope
 from viewer.text import shorten
 
@@ -26,7 +26,6 @@ def draw_table(
             return tag("td", node_link(name, shorten(name, 32), scope.graph_at(content)))
         return tag("td", shorten(content, 100) if isinstance(content, str) else content)
 
-    head = tag("thead", tag("tr", *(tag("th", column) for column in columns)))
-    body = tag("tbody", *(tag("tr", *map(cell, row(item))) for item in items[:_MOST_ROWS]))
+    rows = (tag("tr", *map(cell, row(item))) for item in items[:_MOST_ROWS])
     rest = tag("span.soft", f"The largest {_MOST_ROWS} of {len(items):,}.") if len(items) > _MOST_ROWS else None
-    draw_tree(scope.context, tag("div.fx-listing", tag("div.scroll", tag("table", head, body)), rest), key)
+    draw_tree(scope.context, tag("div.fx-listing", tag("div.scroll", table(columns, rows)), rest), key)

@@ -46,7 +46,7 @@ def draw_recompute(context: Context, controls: DeltaGenerator) -> None:
         draw_curves(context, timeline.curve, after)
     with right:
         if listed:
-            columns = ("Recompute", "Size", "Saves alone", "Op", "Again before", "Module")
+            columns = ("Recompute", "Size", "Saves alone", "Op", "Again before", "Source", "Module")
             draw_table(scope, "what_if_best", columns, list(listed.items()), lambda item: _row(scope, *item, chosen))
             st.text(remark or "The tensors whose recomputation lowers the peak most, and that of the selected node.")
         else:
@@ -86,6 +86,7 @@ def _row(scope: Scope, number: int, plan: Recomputation, chosen: list[int]) -> l
     tensor = describe(scope.timeline, plan.block)
     toggled = [other for other in chosen if other != number] if number in chosen else [*chosen, number]
     event = {"type": "option", "name": _CHOSEN, "value": f"{_prefix(scope)}:{' '.join(map(str, toggled))}"}
-    tick = tag("button.link", f"{'☑' if number in chosen else '☐'} {plan.block.name}", click=event)
+    tick = tag("button.link", f"{'☑' if number in chosen else '☐'} {scope.tensor_name(plan.block)}", click=event)
     saving = format_bytes(scope.timeline.peak_bytes - plan.peak_bytes)
-    return [tick, format_bytes(plan.block.size), saving, tensor.op, plan.again_before, tensor.module]
+    source = tensor.source.rpartition("/")[2]
+    return [tick, format_bytes(plan.block.size), saving, tensor.op, plan.again_before, source, tensor.module]
