@@ -4,6 +4,7 @@ from fxlens.sizes import format_bytes
 from planners.ordering.result import Model, Ordering, Progress
 
 MODEL_NAMES: dict[Model, str] = {"real": "Real memory", "inductor": "Inductor's estimate"}
+_SMALLEST_SHARE = 0.001
 
 
 def summary(ordering: Ordering) -> list[str]:
@@ -25,7 +26,8 @@ def change(ordering: Ordering, model: Model) -> str:
         return f"{name} stays at {format_bytes(before)}."
     direction = "falls" if after < before else "rises"
     amount = f"{format_bytes(abs(before - after))} ({percent(abs(gain))})"
-    return f"{name} {direction} by {amount}, from {format_bytes(before)} to {format_bytes(after)}."
+    start = "" if format_bytes(before) == format_bytes(after) else f"from {format_bytes(before)} "
+    return f"{name} {direction} by {amount}, {start}to {format_bytes(after)}."
 
 
 def verdict(ordering: Ordering) -> str:
@@ -53,10 +55,12 @@ def method_rows(ordering: Ordering) -> list[dict[str, str]]:
             peak, before = method.peak(model), ordering.before(model)
             row[MODEL_NAMES[model]] = "" if peak is None else format_bytes(peak)
             if peak is not None and before and peak != before:
-                row[MODEL_NAMES[model]] += f" ({'+' if peak > before else '-'}{percent(abs(peak - before) / before)})"
+                share = abs(peak - before) / before
+                amount = percent(share) if share >= _SMALLEST_SHARE else format_bytes(abs(peak - before))
+                row[MODEL_NAMES[model]] += f" ({'+' if peak > before else '-'}{amount})"
         rows.append(row)
     return rows
 
 
 def percent(share: float) -> str:
-    return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"
+    return "<0.1%" if 0 < share < _SMALLEST_SHARE else f"{share:.1%}"

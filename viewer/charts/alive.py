@@ -45,7 +45,7 @@ def treemap_figure(tensors: Sequence[Tensor], dark: bool) -> Figure:
         "branchvalues": "total",
         "hovertemplate": "%{label}<br>%{percentRoot:.1%}<extra></extra>",
     }
-    return figure([trace], layout(dark, 380))
+    return figure([trace], layout(dark, 380, uniformtext={"minsize": 10, "mode": "hide"}))
 
 
 def lifetimes_figure(timeline: Timeline, blocks: Sequence[Block], at: int, dark: bool) -> Figure:

@@ -9,7 +9,6 @@ from fxlens.model import Graph
 from fxlens.sizes import format_bytes
 from planners.ordering.result import OURS, RECORDED, Method, Model, Ordering
 from viewer.charts.style import COLOURS, byte_axis, figure, layout, plain_axis, theme, thinned
-from viewer.order_text import MODEL_NAMES
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -35,7 +34,7 @@ def orders_figure(graph: Graph, ordering: Ordering, dark: bool = False) -> Figur
         ends = {"x": [-0.5, end + 0.5], "y": [float(bound)] * 2}
         traces.append(ends | {"name": "lower bound", "mode": "lines", "line": line, "hoverinfo": "skip"})
     highest = max(method.peak(model) or 0 for method in ordering.methods)
-    title = f"{MODEL_NAMES[model]} at each step of the order"
+    title = "step of each order"
     settings = layout(
         dark,
         _HEIGHT,
