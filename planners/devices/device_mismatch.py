@@ -18,7 +18,7 @@ def device_mismatch(graph: Graph) -> Iterator[Finding]:
     own. Copies, a 0-dim CPU operand, host indices and custom ops may mix devices. A rank owns only what is declared.
 
     Why it matters: the first raises at run time. The second takes memory on another rank's device, or launches a
-    kernel where its tensors are not, as in Paddle PR 41407.
+    kernel where its tensors are not.
 
     Fix: move the tensor; or set the rank's device when the process starts, and guard the launch with it.
     """

@@ -10,7 +10,7 @@ def host_read_before_sync(ordering: Ordering) -> Iterator[Finding]:
     """A stream writes host memory, by a non-blocking copy or a custom op, and the host reads it without having waited
     for that stream. A result in device memory needs no such wait.
 
-    Why it matters: the host reads stale data and nothing fails, as in cugraph-gnn PR 73.
+    Why it matters: the host reads stale data and nothing fails.
 
     Fix: synchronise the stream or an event before the read, or inside the op before it returns.
     """

@@ -9,8 +9,7 @@ from planners.findings import Finding, Severity, rule
 def workspace_overridden(graph: Graph) -> Iterator[Finding]:
     """The workspace that each context really has is not the size that the user asked for.
 
-    Why it matters: the setting looks as if it worked, while kernels wait or memory is taken all the same, as in Paddle
-    PR 60260.
+    Why it matters: the setting looks as if it worked, while kernels wait or memory is taken all the same.
 
     Fix: find the code that sets the size after the environment did, and let it keep the user's value.
     """
