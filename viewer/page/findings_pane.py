@@ -51,7 +51,7 @@ def _row(context: Context, key: str, finding: Finding, expected: bool) -> Tree:
     )
 
 
-def _coverage(context: Context, crashed: bool) -> list[Tree]:
+def _coverage(context: Context, crashed: bool = False) -> list[Tree]:
     reasons = defaultdict(list)
     for entry in (*context.analysis.not_checked, *context.document.analysis.spanning.not_checked):
         reasons[entry.pass_name, entry.subject].append(entry.reason)
