@@ -4,7 +4,8 @@ from bisect import bisect_left
 from collections.abc import Iterator
 
 from fxlens.model import EdgeKind, Node, Value
-from fxlens.model.arguments import spell_call
+from fxlens.model.arguments import spell, spell_call
+from fxlens.model.modules import ModuleRecord
 from fxlens.sizes import format_type
 from fxlens.wording import listed
 from planners.diff.changes import Change
@@ -53,6 +54,8 @@ class Pairing:
             yield "op", f"{one.target} → {other.target}"
         elif before.ordered and before.constants[old] != after.constants[new]:
             yield "arguments", f"{_call(one)} → {_call(other)}"
+        if one.op == other.op == "call_module":
+            yield from _module_changes(before.graph.modules.get(one.target), after.graph.modules.get(other.target))
         if (one.stream or 0) != (other.stream or 0):
             yield "stream", f"stream {one.stream or 0} → stream {other.stream or 0}"
         for first, second in zip(one.outputs, other.outputs, strict=False):
@@ -140,6 +143,19 @@ def _longest_rise(numbers: list[int]) -> set[int]:
         kept.add(number)
         number = before[number]
     return kept
+
+
+def _module_changes(old: ModuleRecord | None, new: ModuleRecord | None) -> Iterator[tuple[str, str]]:
+    """What only one side records is no change. Printed text has its own spelling of classes and settings."""
+    if old is None or new is None:
+        return
+    was, now = (record.type.rpartition(".")[2] for record in (old, new))
+    if was != now:
+        yield "op", f"{was} → {now}"
+    elif old.type == new.type:
+        changed = [name for name, value in old.attributes.items() if new.attributes.get(name, value) != value]
+        if words := [f"{name} {spell(old.attributes[name])} → {spell(new.attributes[name])}" for name in changed]:
+            yield "arguments", listed(words, 4)
 
 
 def _weak_inputs(side: Outline, at: int) -> list[tuple[str, int]]:

@@ -115,6 +115,7 @@ class _Matcher:
         self._pair_unique(lambda side: zip(side.above, side.below, side.types, strict=True))
         self._pair_unique(lambda side: zip(side.below, side.around, strict=True))
         self._pair_unique(lambda side: (label if label == "output" else None for label in side.labels))
+        self._pair_unique(_module_calls)
         self.old.index_twins()
         self.new.index_twins()
         # Twins that look alike are often told apart by their users, so ties are left until those have partners.
@@ -268,6 +269,12 @@ class _Matcher:
             before.types[old] == after.types[new],
             (before.items[old].module, before.items[old].source) == (after.items[new].module, after.items[new].source),
         )
+
+
+def _module_calls(side: Outline) -> Iterator[Hashable]:
+    """All calls of modules have one label, so only a module's path tells it from its neighbours."""
+    for item, types in zip(side.items, side.types, strict=True):
+        yield (item.target, types) if item.op == "call_module" else None
 
 
 def _siblings(item: int, here: _Half, there: _Half) -> list[int]:

@@ -5,6 +5,7 @@ import torch
 from msgspec.structs import replace
 
 import fxlens
+from fxlens.capturing.live import bundle_of
 from fxlens.model import Bundle, Edge, Graph
 from planners.analysis import analyse
 from planners.diff import Side, compare, pair_graphs
@@ -210,3 +211,34 @@ def test_one_changed_result_does_not_shift_the_partners_of_the_others():
         return fx_graph("; ".join([*lines, f"output {' '.join(ends)}"]))
 
     assert diff_of(layers(), layers("cos_1_2", "cos_100_0", "relu_198_0")).counts == {"removed": 3, "rewired": 4}
+
+
+def traced_modules(*modules):
+    return torch.fx.symbolic_trace(torch.nn.Sequential(*modules))
+
+
+@pytest.mark.parametrize("gone", range(4))
+def test_a_removed_module_call_is_not_taken_for_its_neighbour(gone):
+    module = traced_modules(torch.nn.Linear(4, 4), torch.nn.ReLU(), torch.nn.Dropout(), torch.nn.Tanh())
+    (before,) = bundle_of(module).graphs
+    call = module.graph.find_nodes(op="call_module")[gone]
+    call.replace_all_uses_with(call.args[0])
+    module.graph.erase_node(call)
+    diff = diff_of(before, bundle_of(module).graphs[0])
+    assert sorted(change.kind for change in diff.changes) == ["removed", "rewired"]
+    assert names(diff, "removed") == {call.name}
+
+
+@pytest.mark.parametrize(
+    ("swapped", "expected"),
+    [(torch.nn.GELU(), [("op", "Dropout → GELU")]), (torch.nn.Dropout(0.25), [("arguments", "p 0.5 → 0.25")])],
+)
+def test_a_module_swapped_under_the_same_path_is_a_change(swapped, expected):
+    before, after = (bundle_of(traced_modules(module)).graphs[0] for module in (torch.nn.Dropout(0.5), swapped))
+    assert [(change.kind, change.detail) for change in diff_of(before, after).changes] == expected
+
+
+def test_modules_are_the_same_in_a_pickle_and_in_a_capture(tmp_path):
+    module = traced_modules(torch.nn.Conv2d(2, 2, 3), torch.nn.BatchNorm2d(2), torch.nn.MaxPool2d(2), torch.nn.GELU())
+    torch.save(module, tmp_path / "module.pt")
+    assert diff_of(bundle_of(module).graphs[0], fxlens.load(tmp_path / "module.pt").graphs[0]).is_empty
