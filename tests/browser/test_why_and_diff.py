@@ -56,3 +56,14 @@ def test_diff_with_a_second_upload_follows_a_click(browser, tmp_path):
         panel.get_by_text("r (was b)").click()
         expect(page.get_by_test_id("node-details")).to_contain_text("aten.cos.default(q)")
         page.context.close()
+
+
+def test_the_first_of_two_files_offers_what_changed_in_the_second(browser, tmp_path):
+    """The page opens on the first, because that has the fault."""
+    fxlens.save(fx_graph("x; a:aten.sin.default x; b:aten.cos.default b; output a"), tmp_path / "old.fxl")
+    fxlens.save(fx_graph("x; a:aten.sin.default x; output a"), tmp_path / "new.fxl")
+    with dashboard(tmp_path / "old.fxl", tmp_path / "new.fxl") as address:
+        page, panel = open_panel(browser, address, "Diff")
+        panel.get_by_role("button", name="Show what changed in new.fxl").click()
+        expect(panel).to_contain_text("1 removed")
+        page.context.close()
