@@ -21,6 +21,7 @@ _Key = TypeVar("_Key")
 MOST_PARTS = 40
 _MOST_LAYERS = 10
 _SMALLEST_GROUP = 4
+_LANDMARK_SHARE = 1 / 8
 _LOOSE_NODES_BETWEEN_LAYERS = 8
 _DEEPEST_PATH = 24
 _STEP = re.compile(r"\.(?!\d+(?:\.|$))")  # layers.0 is one step of a path.
@@ -177,7 +178,24 @@ class Folding:
         return self._bounded(self._by_likeness(start, start + size))
 
     def _bounded(self, parts: list[Part]) -> list[Part]:
-        """Wraps parts in stretches until few enough remain."""
+        """Wraps parts in stretches until few enough remain. A large stack or module stays in sight between them."""
+        if len(parts) <= MOST_PARTS:
+            return parts
+        large = (_stop(parts[-1]) - first_slot(parts[0])) * _LANDMARK_SHARE
+        runs = [(stays, list(run)) for stays, run in groupby(parts, key=partial(_is_landmark, large))]
+        if not any(stays for stays, _ in runs):
+            return self._evenly_wrapped(parts)
+        bounded: list[Part] = []
+        for stays, run in runs:
+            if stays or len(run) < _SMALLEST_GROUP:
+                bounded += run
+            else:
+                bounded.append(
+                    self._stretch("stretch", first_slot(run[0]), _stop(run[-1]), partial(self._bounded, run))
+                )
+        return bounded
+
+    def _evenly_wrapped(self, parts: list[Part]) -> list[Part]:
         while len(parts) > MOST_PARTS:
             size = MOST_PARTS // 2
             runs = [parts[at : at + size] for at in range(0, len(parts), size)]
@@ -189,6 +207,10 @@ class Folding:
 
     def _stretch(self, kind: str, start: int, stop: int, make_parts: Callable[[], list[Part]]) -> Group:
         return Group(kind, f"{self.nodes[start].name} … {self.nodes[stop - 1].name}", start, stop, make_parts)
+
+
+def _is_landmark(large: float, part: Part) -> bool:
+    return isinstance(part, Group) and part.kind in ("stack", "module") and part.stop - part.start >= large
 
 
 def _stack(parts: list[Part]) -> Group:

@@ -59,6 +59,19 @@ def test_layers_are_found_without_module_paths():
     assert [stack.layers for stack in stacks] == [LAYERS]
 
 
+def test_the_stacks_of_a_forward_and_a_backward_stay_at_the_top_among_many_loose_nodes():
+    def ops(name, count):
+        return [f"{name}{number}" for number in range(count)]
+
+    targets = ops("a", 20) + ops("forward", 15) * 30 + ops("loss", 30) + ops("backward", 25) * 30 + ops("z", 20)
+    graph = chain(len(targets))
+    for node, target in zip(graph.nodes, targets, strict=True):
+        node.target = target
+    root = fold(graph).root
+    assert [part.layers for part in root.parts] == [1, 30, 1, 30, 1]
+    assert list(slots(root)) == list(range(len(targets)))
+
+
 def test_a_module_group_holds_just_that_module():
     folding = fold(decoder())
     layer = next(group for group in groups(folding.root) if group.label == "layers.5")
