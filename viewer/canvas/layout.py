@@ -8,7 +8,8 @@ from typing import Any
 
 from viewer.canvas.boxes import SMALL_FONT, text_width
 from viewer.canvas.dot import run_dot
-from viewer.canvas.scene import Box, Link, Scene
+from viewer.canvas.labels import separate_labels
+from viewer.canvas.scene import Box, Link, Point, Scene
 
 _POINTS_PER_INCH = 72
 _HEADER = (
@@ -27,6 +28,7 @@ def lay_out(scene: Scene) -> Scene:
         _take_coordinates(scene, drawn)
     else:
         _lay_out_in_a_column(scene)
+    separate_labels(scene)
     ids = " ".join(box.id for box in scene.boxes)
     scene.revision = hashlib.sha256(f"{source} {ids}".encode()).hexdigest()[:16]
     return scene
@@ -62,7 +64,7 @@ def _dot_text(scene: Scene) -> Iterator[str]:
 def _take_coordinates(scene: Scene, drawn: dict[str, Any]) -> None:
     _, _, scene.width, scene.height = map(float, drawn["bb"].split(","))
 
-    def point(text: str) -> tuple[float, float]:
+    def point(text: str) -> Point:
         x, y = map(float, text.split(","))
         return round(x, 1), round(scene.height - y, 1)
 
@@ -95,7 +97,7 @@ def _route_loop(link: Link, box: Box) -> None:
     link.label_at = (x + 1.5 * _LOOP + 8 + text_width(link.label, SMALL_FONT) / 2, y)
 
 
-def _route(link: Link, points: list[tuple[float, float]]) -> None:
+def _route(link: Link, points: list[Point]) -> None:
     """Stops the path short of its end, to leave room for the arrow."""
     tip = points[-1]
     before = next((point for point in reversed(points) if point != tip), (tip[0], tip[1] - 1))

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 Mark = Literal["error", "warning", "info", "added", "removed", "changed", "context"]
+Point = tuple[float, float]
 
 
 class Badge(Struct):
@@ -57,9 +58,10 @@ class Link(Struct, omit_defaults=True):
     mark: Mark | None = None
     hidden: bool = False
     """It belongs to a hub, and is drawn only while one of its ends is selected."""
-    points: list[tuple[float, float]] = []
+    points: list[Point] = []
     """A cubic Bézier path from source to target, and then the tip of the arrow."""
-    label_at: tuple[float, float] | None = None
+    label_at: Point | None = None
+    """The label's middle. None if there is no room for it."""
 
 
 class Scene(Struct):

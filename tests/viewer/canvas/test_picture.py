@@ -1,9 +1,10 @@
+import random
 from itertools import combinations
 
 import networkx as nx
 import pytest
 
-from fxlens.model import Edge
+from fxlens.model import Edge, Value, ValueKind
 from planners.analysis import analyse
 from tests.viewer.canvas.test_folding import fold, groups
 from tests.viewer.graphs import chain, decoder, exported
@@ -104,3 +105,20 @@ def test_a_box_grows_by_its_badges_and_a_mark_has_a_sign_beside_its_other_badges
     assert [badge.text for badge in box.badges] == ["+", "✎ 12"]
     assert box.width > bare.width
     assert box.width > text_width(box.title, SMALL_FONT) + sum(badge.width for badge in box.badges)
+
+
+def tangle(seed):
+    chance = random.Random(seed)
+    graph = chain(36)
+    for at, node in enumerate(graph.nodes):
+        node.outputs = [Value(node.name, ValueKind.TENSOR, "f32", (2, 64, 128, 16))]
+        node.reads = [Edge(f"n{other}") for other in chance.sample(range(at), min(at, 2))]
+    return graph
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_labels_of_a_tangle_keep_apart_and_few_are_left_out(seed):
+    scene = Picture(fold(tangle(seed))).scene((), Overlay())
+    assert_nothing_overlaps(scene)
+    drawn = [link for link in scene.links if not link.hidden]
+    assert sum(link.label_at is None for link in drawn) <= len(drawn) // 10
