@@ -51,6 +51,11 @@ def node_box(graph: Graph, position: int, boxed: Collection[int], colour: str, o
     return Box(f"node:{position}", shorten(node.name, 32), node.name, rows, tip=tip)
 
 
+def left_out_rows(inputs: int, users: int) -> list[tuple[str, str]]:
+    numbers = {"more input": inputs, "more user": users}
+    return [(f"+{counted(number, noun)}, not drawn", "") for noun, number in numbers.items() if number]
+
+
 def group_box(group: Group, peak_share: float) -> Box:
     share = f"{peak_share:.0%} of peak" if peak_share >= 0.005 else ""
     rows = [(counted(group.stop - group.start, "node"), share)]

@@ -62,10 +62,20 @@ def _stop(part: Part) -> int:
 
 
 class Folding:
-    """The groups of the nodes at `positions`. The nodes at `pinned` stay outside every group."""
+    """The groups of the nodes at `positions`. The nodes at `pinned` stay outside every group.
 
-    def __init__(self, graph: Graph, positions: Sequence[int], pinned: Collection[int] = ()) -> None:
+    `left_out` counts the inputs and the users of the node at a position that belong in the picture but did not fit.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        positions: Sequence[int],
+        pinned: Collection[int] = (),
+        left_out: Callable[[int], tuple[int, int]] = lambda _: (0, 0),
+    ) -> None:
         self.graph = graph
+        self.left_out = left_out
         self.positions = positions
         self.nodes = [graph.nodes[position] for position in positions]
         self.slot = {position: slot for slot, position in enumerate(positions)}

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from fxlens.model import EdgeKind
-from viewer.canvas.boxes import fit, group_box, group_title, node_box, value_label
+from viewer.canvas.boxes import fit, group_box, group_title, left_out_rows, node_box, value_label
 from viewer.canvas.colours import colour_label, palette
 from viewer.canvas.folding import Folding, Group, Part, first_slot
 from viewer.canvas.hubs import hide_hub_links
@@ -77,6 +77,7 @@ class Picture:
                 boxes.append(group_box(part, shares[at]))
             else:
                 boxes.append(node_box(folding.graph, folding.positions[part], folding.slot, labels[part], overlay))
+                boxes[-1].rows += left_out_rows(*folding.left_out(folding.positions[part]))
                 boxes[-1].colour = colours[labels[part]]
         return boxes, [(colour, shorten(label, 24)) for label, colour in colours.items()]
 

@@ -33,17 +33,26 @@ def around(
     pinned = set(core if len(core) <= most_unfolded else _telling(graph, core, finding, most_unfolded))
     inside = set(core)
     frontier = sorted(pinned)
+    surrounded: set[int] = set()
     for _ in range(depth):
+        surrounded |= inside
         reached = [
             neighbour
             for at in frontier
             for side in (index.predecessors, index.successors)
-            for neighbour in _first_fresh(side[at], inside, folded_inputs)
+            for neighbour in _fresh(side[at], inside, folded_inputs)[:_NEIGHBOURS_PER_NODE]
         ]
         frontier = list(dict.fromkeys(reached))[:_NEIGHBOURS_PER_STEP]
         inside.update(frontier)
         pinned.update(frontier)
-    return Folding(graph, sorted(inside), pinned)
+
+    def left_out(at: int) -> tuple[int, int]:
+        if at not in surrounded:
+            return 0, 0
+        inputs, users = (_fresh(side[at], inside, folded_inputs) for side in (index.predecessors, index.successors))
+        return len(inputs), len(users)
+
+    return Folding(graph, sorted(inside), pinned, left_out)
 
 
 def traced(graph: Graph, start: int, forwards: bool, folded_inputs: Collection[int]) -> Folding:
@@ -78,8 +87,8 @@ def _search(steps: Sequence[Sequence[int]], start: int) -> dict[int, int]:
     return came_from
 
 
-def _first_fresh(neighbours: Iterable[int], seen: Collection[int], folded_inputs: Collection[int]) -> list[int]:
-    return [at for at in neighbours if at not in seen and at not in folded_inputs][:_NEIGHBOURS_PER_NODE]
+def _fresh(neighbours: Iterable[int], seen: Collection[int], folded_inputs: Collection[int]) -> list[int]:
+    return [at for at in neighbours if at not in seen and at not in folded_inputs]
 
 
 def _telling(graph: Graph, core: Sequence[int], finding: Finding | None, most: int) -> list[int]:

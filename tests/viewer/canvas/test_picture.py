@@ -1,4 +1,5 @@
 import random
+import re
 from itertools import combinations
 
 import networkx as nx
@@ -122,3 +123,32 @@ def test_the_labels_of_a_tangle_keep_apart_and_few_are_left_out(seed):
     assert_nothing_overlaps(scene)
     drawn = [link for link in scene.links if not link.hidden]
     assert sum(link.label_at is None for link in drawn) <= len(drawn) // 10
+
+
+def with_a_hub(length):
+    """Every node reads n0, and the last one reads them all."""
+    graph = chain(length)
+    graph.nodes[0].outputs = [Value("n0", ValueKind.TENSOR, "f32", (64, 64))]
+    for node in graph.nodes[2:]:
+        node.reads.append(Edge("n0"))
+    graph.nodes[-1].reads = [Edge(node.name) for node in graph.nodes[:-1]]
+    return graph
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+@pytest.mark.parametrize("centre", ["n0", "n150", "n299"])
+def test_a_focus_counts_the_neighbours_that_it_leaves_out(centre, depth):
+    graph = with_a_hub(300)
+    edges = nx.DiGraph((edge.value, node.name) for node in graph.nodes for edge in node.reads)
+    scene = focus_scene(graph, [centre], depth)
+    drawn = {box.node for box in scene.boxes}
+    for box in scene.boxes:
+        sides = {"input": edges.predecessors(box.node), "user": edges.successors(box.node)}
+        missing = {noun: number for noun, side in sides.items() if (number := len(set(side) - drawn))}
+        said = {noun: int(number) for number, noun in re.findall(r"\+(\d+) more (input|user)", str(box.rows))}
+        if said or box.node == centre:
+            assert said == missing
+
+
+def test_a_focus_that_holds_all_neighbours_says_nothing_of_the_rest():
+    assert "not drawn" not in str(focus_scene(chain(30), ["n15"], 2).boxes)
