@@ -1,9 +1,9 @@
 """The words on a box or an edge, and the room that they need."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from fxlens.model import Graph, Node, Value
+from fxlens.model import EdgeKind, Graph, Node, Value
 from fxlens.sizes import format_bytes, format_type
 from fxlens.wording import counted
 from viewer.canvas.colours import UNKNOWN
@@ -33,27 +33,45 @@ def value_label(value: Value, overlay: Overlay) -> str:
     return f"{shorten(described, 30)} {placement_text(value, overlay.placements)[:30]}".strip()
 
 
-def node_box(graph: Graph, position: int, boxed: Collection[int], colour: str, overlay: Overlay) -> Box:
-    """`boxed` holds the positions that are in the picture, and `colour` is the node's label in the legend."""
+def carried_label(value: Value, kind: EdgeKind, overlay: Overlay) -> str:
+    return value_label(value, overlay) if kind is EdgeKind.DATA else kind.value
+
+
+def node_id(position: int) -> str:
+    return f"node:{position}"
+
+
+def node_box(
+    graph: Graph, position: int, boxed: Collection[int], hidden: Mapping[str, EdgeKind], colour: str, overlay: Overlay
+) -> Box:
+    """`boxed` holds the positions that are in the picture, and `hidden` the inputs whose edges are not drawn.
+
+    `colour` is the node's label in the legend.
+    """
     node = graph.nodes[position]
     op = op_title(graph, node)
     rows = []
     if op.strip("_").lower() not in node.name.lower() and node.op != "placeholder" and not node.members:
         rows.append((shorten(op, 30), ""))
     rows += _capped([(shorten(member.name, 12), shorten(short_op(member), 34)) for member in node.members], "fused")
-    rows += _capped(_input_rows(graph, node, boxed, overlay), "inputs")
+    rows += _capped(_input_rows(graph, node, boxed, hidden, overlay), "inputs")
     size = node_bytes(graph, node)
     if overlay.colouring != "kind" and colour != UNKNOWN:
         rows.append((format_bytes(size or 0) if overlay.colouring == "bytes" else shorten(colour, 30), ""))
     facts = [node.name, node.target, *(value_label(value, overlay) for value in node.outputs[:4])]
     facts += [format_bytes(size) if size else "", node.module or "", str(node.source or "")]
     tip = "\n".join(shorten(fact, 100) for fact in dict.fromkeys(facts) if fact)
-    return Box(f"node:{position}", shorten(node.name, 32), node.name, rows, tip=tip)
+    return Box(node_id(position), shorten(node.name, 32), node.name, rows, tip=tip)
 
 
 def left_out_rows(inputs: int, users: int) -> list[tuple[str, str]]:
     numbers = {"more input": inputs, "more user": users}
     return [(f"+{counted(number, noun)}, not drawn", "") for noun, number in numbers.items() if number]
+
+
+def hub_row(box: Box, hidden_edges: int) -> tuple[str, str]:
+    edges = f"+{counted(hidden_edges, 'edge')}"
+    return f"{edges}, shown when selected" if box.node else edges, ""
 
 
 def group_box(group: Group, peak_share: float) -> Box:
@@ -77,11 +95,14 @@ def fit(box: Box) -> None:
     box.height = _TITLE_HEIGHT + (len(box.rows) * _ROW_HEIGHT + 4 if box.rows else 0)
 
 
-def _input_rows(graph: Graph, node: Node, boxed: Collection[int], overlay: Overlay) -> list[tuple[str, str]]:
-    if node.op == "output":
-        return []
+def _input_rows(
+    graph: Graph, node: Node, boxed: Collection[int], hidden: Mapping[str, EdgeKind], overlay: Overlay
+) -> list[tuple[str, str]]:
     index = graph.index
-    missing, rows = [], []
+    rows = [(shorten(name, 22), carried_label(index.values[name], kind, overlay)) for name, kind in hidden.items()]
+    if node.op == "output":
+        return rows
+    missing = []
     for name in dict.fromkeys(edge.value for edge in node.reads if not edge.met or edge.value not in index.producer):
         producer = index.producer.get(name)
         if producer is None and name not in index.values:

@@ -4,35 +4,33 @@ A mask that every layer reads, or the output of a training graph, would bury the
 """
 
 from collections import Counter
+from collections.abc import Mapping
 
-from fxlens.wording import counted
-from viewer.canvas.scene import Box, Link
+from viewer.canvas.scene import Link
 
 _HUB_DEGREE = 8
 _MOST_LINKS = 600
 
+Ends = tuple[int, int]
+"""The numbers of a link's source and target among the boxes."""
 
-def hide_hub_links(boxes: list[Box], links: list[Link]) -> None:
-    order = {box.id: at for at, box in enumerate(boxes)}
-    leaving: Counter[str] = Counter()
-    entering: Counter[str] = Counter()
-    fan_out, fan_in = Counter(link.source for link in links), Counter(link.target for link in links)
-    hidden: Counter[str] = Counter()
-    for rank, link in enumerate(sorted(links, key=lambda link: abs(order[link.source] - order[link.target]))):
-        leaving[link.source] += 1
-        entering[link.target] += 1
-        if link.mark:
+
+def hide_hub_links(links: Mapping[Ends, Link]) -> dict[Ends, int]:
+    """Returns the hidden links, each with the end that is the hub."""
+    leaving: Counter[int] = Counter()
+    entering: Counter[int] = Counter()
+    fan_out, fan_in = Counter(source for source, _ in links), Counter(target for _, target in links)
+    hubs = {}
+    for rank, (source, target) in enumerate(sorted(links, key=lambda ends: abs(ends[0] - ends[1]))):
+        leaving[source] += 1
+        entering[target] += 1
+        if links[source, target].mark:
             continue
         # The nearest links stay, and so does each box's first, to keep the hub in its place.
-        if fan_out[link.source] > _HUB_DEGREE and leaving[link.source] > 2 and entering[link.target] > 1:
-            hub = link.source
-        elif (fan_in[link.target] > _HUB_DEGREE and entering[link.target] > 2) or rank >= _MOST_LINKS:
-            hub = link.target
-        else:
-            continue
-        link.hidden = True
-        hidden[hub] += 1
-    for hub, number in hidden.items():
-        box = boxes[order[hub]]
-        edges = f"+{counted(number, 'edge')}"
-        box.rows.append((f"{edges}, shown when selected" if box.node else edges, ""))
+        if fan_out[source] > _HUB_DEGREE and leaving[source] > 2 and entering[target] > 1:
+            hubs[source, target] = source
+        elif (fan_in[target] > _HUB_DEGREE and entering[target] > 2) or rank >= _MOST_LINKS:
+            hubs[source, target] = target
+    for ends in hubs:
+        links[ends].hidden = True
+    return hubs

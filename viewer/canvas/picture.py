@@ -2,13 +2,13 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from fxlens.model import EdgeKind
-from viewer.canvas.boxes import fit, group_box, group_title, left_out_rows, node_box, value_label
+from viewer.canvas.boxes import carried_label, fit, group_box, group_title, hub_row, left_out_rows, node_box, node_id
 from viewer.canvas.colours import colour_label, palette
 from viewer.canvas.folding import Folding, Group, Part, first_slot
-from viewer.canvas.hubs import hide_hub_links
+from viewer.canvas.hubs import Ends, hide_hub_links
 from viewer.canvas.layout import lay_out
 from viewer.canvas.overlay import Overlay
 from viewer.canvas.scene import Badge, Box, Frame, Link, Scene
@@ -19,6 +19,8 @@ _MARK_SIGNS = {"added": "+", "removed": "−", "changed": "Δ"} | {kind.value: s
 
 _Need = tuple[int, str, EdgeKind]
 """The producer's slot, the value, and the edge's kind."""
+_Carried = dict[str, EdgeKind]
+"""The values that pass from one box to another."""
 
 
 class Picture:
@@ -33,16 +35,23 @@ class Picture:
         placed = list(self._visible(self.folding.root, None, open_groups, frames))
         parts = [part for part, _ in placed]
         locate = _Locator(self.folding, parts)
-        boxes, legend = self._boxes(parts, locate, overlay)
+        carried = self._carried(parts, locate)
+        links = self._links(parts, carried, locate, overlay)
+        hubs = hide_hub_links(links)
+        hidden_inputs: dict[int, _Carried] = defaultdict(dict)
+        for (source, target), hub in hubs.items():
+            if hub == source:
+                hidden_inputs[target] |= carried[source, target]
+        boxes, legend = self._boxes(parts, locate, hidden_inputs, overlay)
+        for hub, number in Counter(hubs.values()).items():
+            boxes[hub].rows.append(hub_row(boxes[hub], number))
         for box, (_, frame) in zip(boxes, placed, strict=True):
             box.frame = frame
-        links = self._links(parts, boxes, locate, overlay)
         _mark(boxes, locate, overlay)
         _add_badges(boxes, locate, overlay)
-        hide_hub_links(boxes, links)
         for box in boxes:
             fit(box)
-        return lay_out(Scene(boxes, frames, links, legend))
+        return lay_out(Scene(boxes, frames, list(links.values()), legend))
 
     def box_count(self, open_groups: Collection[str]) -> int:
         return sum(1 for _ in self._visible(self.folding.root, None, open_groups, []))
@@ -58,7 +67,7 @@ class Picture:
                 yield part, frame
 
     def _boxes(
-        self, parts: list[Part], locate: "_Locator", overlay: Overlay
+        self, parts: list[Part], locate: "_Locator", hidden: Mapping[int, _Carried], overlay: Overlay
     ) -> tuple[list[Box], list[tuple[str, str]]]:
         folding = self.folding
         labels = {
@@ -74,35 +83,43 @@ class Picture:
         boxes = []
         for at, part in enumerate(parts):
             if isinstance(part, Group):
-                boxes.append(group_box(part, shares[at]))
+                box = group_box(part, shares[at])
             else:
-                boxes.append(node_box(folding.graph, folding.positions[part], folding.slot, labels[part], overlay))
-                boxes[-1].rows += left_out_rows(*folding.left_out(folding.positions[part]))
-                boxes[-1].colour = colours[labels[part]]
+                position = folding.positions[part]
+                box = node_box(folding.graph, position, folding.slot, hidden.get(at, {}), labels[part], overlay)
+                box.rows += left_out_rows(*folding.left_out(position))
+                box.colour = colours[labels[part]]
+            boxes.append(box)
         return boxes, [(colour, shorten(label, 24)) for label, colour in colours.items()]
 
-    def _links(self, parts: list[Part], boxes: list[Box], locate: "_Locator", overlay: Overlay) -> list[Link]:
-        carried: dict[tuple[int, int], dict[str, EdgeKind]] = defaultdict(dict)
+    def _carried(self, parts: list[Part], locate: "_Locator") -> dict[Ends, _Carried]:
+        carried: dict[Ends, _Carried] = defaultdict(dict)
         for target, part in enumerate(parts):
             for slot, value, kind in self._needs_of(part):
                 values = carried[locate.slot(slot), target]
                 if values.get(value, EdgeKind.WEAK) is EdgeKind.WEAK:
                     values[value] = kind
-        links = {ends: self._link(boxes[ends[0]], boxes[ends[1]], values, overlay) for ends, values in carried.items()}
+        return carried
+
+    def _links(
+        self, parts: list[Part], carried: Mapping[Ends, _Carried], locate: "_Locator", overlay: Overlay
+    ) -> dict[Ends, Link]:
+        ids = [part.id if isinstance(part, Group) else node_id(self.folding.positions[part]) for part in parts]
+        links = {ends: self._link(ids[ends[0]], ids[ends[1]], values, overlay) for ends, values in carried.items()}
         finding = overlay.highlighted
         if not finding:
-            return list(links.values())
+            return links
         for edge in finding.edges:
             source, user = locate.name(edge.producer), locate.name(edge.user)
             if source is None or user is None or (source == user and edge.producer != edge.user):
                 continue
-            link = links.setdefault((source, user), Link(boxes[source].id, boxes[user].id, kind="implied"))
+            link = links.setdefault((source, user), Link(ids[source], ids[user], kind="implied"))
             if link.mark is None:
                 link.mark = finding.severity.value
                 link.label = shorten(edge.label, 44) or link.label
-        return list(links.values())
+        return links
 
-    def _link(self, source: Box, target: Box, values: dict[str, EdgeKind], overlay: Overlay) -> Link:
+    def _link(self, source: str, target: str, values: _Carried, overlay: Overlay) -> Link:
         graph = self.folding.graph
         kinds = set(values.values())
         kind = next(kind for kind in EdgeKind if kind in kinds)
@@ -111,8 +128,8 @@ class Picture:
         else:
             value = graph.index.values[next(iter(values))]
             name = shorten(value.name, 16) if graph.kind == "scheduler" else ""
-            label = f"{name} {value_label(value, overlay) if kind is EdgeKind.DATA else kind.value}".strip()
-        return Link(source.id, target.id, label, kind.value)
+            label = f"{name} {carried_label(value, kind, overlay)}".strip()
+        return Link(source, target, label, kind.value)
 
     def _needs_of(self, part: Part) -> Iterable[_Need]:
         if not isinstance(part, Group):

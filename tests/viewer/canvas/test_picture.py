@@ -152,3 +152,10 @@ def test_a_focus_counts_the_neighbours_that_it_leaves_out(centre, depth):
 
 def test_a_focus_that_holds_all_neighbours_says_nothing_of_the_rest():
     assert "not drawn" not in str(focus_scene(chain(30), ["n15"], 2).boxes)
+
+
+def test_a_node_names_the_input_whose_edge_from_a_hub_is_hidden():
+    scene = Picture(fold(with_a_hub(20))).scene((), Overlay())
+    hidden = {link.target for link in scene.links if link.hidden and link.source == "node:0"}
+    assert len(hidden) > 10
+    assert {box.id for box in scene.boxes if ("n0", "f32[64, 64]") in box.rows} == hidden
