@@ -1,17 +1,20 @@
 """The ways to colour nodes. Each gives a node a label, which the legend and the box also spell out."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import cycle
 
 from fxlens.model import Graph, Node
 from viewer.node_facts import node_bytes, op_title, placement_text
 
 COLOURINGS = {"kind": "Op kind", "bytes": "Bytes", "device": "Device", "stream": "Stream", "placement": "Placement"}
 UNKNOWN = "unknown"
-_GREY = "#6b7280"
+_GREY = "#52525b"
 # All of these carry white text. Red is kept for faults.
-_CATEGORIES = ("#2f5f9e", "#2c7a57", "#9a5b13", "#7048a8", "#0e7490", "#9d3f78", "#5f6f1d", "#4b5563")
+_CATEGORIES = ("#2f5f9e", "#2c7a57", "#9a5b13", "#7048a8", "#0e7490", "#9d3f78", "#5f6f1d", "#5b5fd6", "#86605a")
+_HOST_COLOURS = {"cpu": "#9a5b13", "meta": "#7d8ba1"}
+_ACCELERATOR_COLOURS = tuple(colour for colour in _CATEGORIES if colour not in _HOST_COLOURS.values())
 _KINDS = {
     "collective, sync": ("#9d3f78", r"c10d|all_?(reduce|gather|to_all)|reduce_scatter|wait|stream|sync|redistrib"),
     "attention": ("#7048a8", r"attention|attn"),
@@ -63,11 +66,34 @@ def colour_label(colouring: str, graph: Graph, node: Node, propagated: Mapping[s
     return _kind(node.target if "c10d" in node.target else op_title(graph, node).rpartition(".")[2])
 
 
-def palette(labels: set[str]) -> dict[str, str]:
-    """In the legend's order."""
-    free = sorted(labels - _FIXED.keys())
-    chosen = {label: _CATEGORIES[at % len(_CATEGORIES)] for at, label in enumerate(free)}
-    return chosen | {label: colour for label, colour in _FIXED.items() if label in labels}
+def palette(colouring: str, graph: Graph, propagated: Mapping[str, tuple[str, ...]], shown: set[str]) -> dict[str, str]:
+    """The colours of the labels `shown`, in the legend's order. A label has one colour in all pictures of a graph."""
+    free = sorted(shown - _FIXED.keys())
+    if colouring == "device":
+        chosen = {label: device_colour(label) for label in free}
+    else:
+        known = dict(zip(_all_labels(colouring, graph, propagated) if free else (), cycle(_CATEGORIES)))
+        chosen = {label: known[label] for label in free}
+    return chosen | {label: colour for label, colour in _FIXED.items() if label in shown}
+
+
+def device_colour(device: str | None) -> str:
+    """By its name alone, so that the charts and all graphs of an upload agree."""
+    if not device:
+        return _GREY
+    kind, _, number = device.partition(":")
+    index = int(number[-3:]) if number.isdecimal() else 0
+    return _HOST_COLOURS.get(kind) or _ACCELERATOR_COLOURS[index % len(_ACCELERATOR_COLOURS)]
+
+
+def _all_labels(colouring: str, graph: Graph, propagated: Mapping[str, tuple[str, ...]]) -> Iterable[str]:
+    """Recorded placements come first, so that they keep their colours when the propagated ones arrive."""
+    if colouring == "stream":
+        return [f"stream {stream}" for stream in sorted({node.stream or 0 for node in graph.nodes})]
+    values = [value for node in graph.nodes for value in node.outputs]
+    values += [item for value in values for item in value.items]
+    placements = [value.placements for value in values] + list(propagated.values())
+    return dict.fromkeys(map("".join, filter(None, placements)))
 
 
 @lru_cache(maxsize=4096)

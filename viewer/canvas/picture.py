@@ -75,7 +75,7 @@ class Picture:
             for part in parts
             if isinstance(part, int)
         }
-        colours = palette(set(labels.values()))
+        colours = palette(overlay.colouring, folding.graph, overlay.placements, set(labels.values()))
         shares: dict[int | None, float] = defaultdict(float)
         if overlay.peak and overlay.peak.size:
             for position, size in overlay.peak.held:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from fxlens.sizes import format_bytes
 from planners.memory.profile import Block, MemoryProfile, curve_of
-from viewer.charts.style import COLOURS, MOST_POINTS, byte_axis, figure, layout, plain_axis, thinned
+from viewer.canvas.colours import device_colour
+from viewer.charts.style import MOST_POINTS, byte_axis, figure, layout, plain_axis, thinned
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -24,9 +25,8 @@ def device_figure(profile: MemoryProfile, dark: bool) -> Figure:
     for block in profile.blocks:
         blocks[block.device].append(block)
     devices = sorted(blocks, key=str)[:_MOST_DEVICES]
-    colours = cycle(COLOURS[name] for name in ("temporary", "saved", "output", "communication", "workspace"))
     traces, highest = [], 1
-    for device, colour, dash in zip(devices, colours, cycle(("solid", "dash", "dot")), strict=False):
+    for device, dash in zip(devices, cycle(("solid", "dash", "dot")), strict=False):
         resident = profile.resident_by_device.get(device, 0)
         curve = [resident + size for size in curve_of(blocks[device], len(profile.curve))]
         kept = thinned(curve, 0, len(curve) - 1, MOST_POINTS // len(devices))
@@ -38,9 +38,10 @@ def device_figure(profile: MemoryProfile, dark: bool) -> Figure:
                 "text": [format_bytes(curve[at]) for at in kept],
                 "name": f"{html.escape(device or 'unknown')}, at most {format_bytes(max(curve))} with inputs",
                 "mode": "lines",
-                "line": {"shape": "hvh", "color": colour, "dash": dash},
+                "line": {"shape": "hvh", "color": device_colour(device), "width": 3, "dash": dash},
                 "hovertemplate": "%{text} at node %{x}<extra></extra>",
             }
         )
-    axes = {"xaxis": plain_axis(dark, title="node order"), "yaxis": byte_axis(0, highest * 1.08, dark)}
+    xaxis = plain_axis(dark, title="node order", tickformat=",d", dtick=1 if len(profile.curve) <= 12 else None)
+    axes = {"xaxis": xaxis, "yaxis": byte_axis(0, highest * 1.08, dark)}
     return figure(traces, layout(dark, _HEIGHT, showlegend=True, **axes))
