@@ -7,6 +7,7 @@ from fxlens.model import Graph, Node, SourceLine, Value
 from fxlens.sizes import format_type, value_bytes
 
 _ATEN_OVERLOAD = re.compile(r"(?:aten|prims)\.\w+\.\w+")
+_NUMBER_IN_NAME = re.compile(r"_\d{1,9}$")
 
 
 def short_op(node: Node) -> str:
@@ -19,8 +20,24 @@ def short_op(node: Node) -> str:
 
 
 def op_title(graph: Graph, node: Node) -> str:
+    """Empty if the file does not say what the node does."""
+    if names_no_kernel(node):
+        return ", ".join(kernel_ops(node))
     module = graph.modules.get(node.target) if node.op == "call_module" else None
     return module.type.rpartition(".")[2] if module else short_op(node)
+
+
+def names_no_kernel(node: Node) -> bool:
+    """As in the memory simulator's JSON, which is the only scheduler graph in a TORCH_TRACE log."""
+    return not node.target and node.op.endswith("SchedulerNode")
+
+
+def kernel_ops(node: Node) -> list[str]:
+    """What is known of a scheduler node that names no kernel: the ops that it came from, or its buffers' class."""
+    classes = [value.buffer.type for value in node.outputs if value.buffer and value.buffer.type]
+    if classes == ["MultiOutput"]:  # It only picks one result of the kernel that has these origins.
+        return classes
+    return list(dict.fromkeys([_NUMBER_IN_NAME.sub("", origin) for origin in node.origins] or classes))
 
 
 def results(node: Node) -> list[Value]:

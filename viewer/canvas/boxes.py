@@ -6,18 +6,18 @@ from collections.abc import Collection, Mapping
 from fxlens.model import EdgeKind, Graph, Node, Value
 from fxlens.sizes import format_bytes, format_type
 from fxlens.wording import counted
-from viewer.canvas.colours import UNKNOWN
+from viewer.canvas.colours import UNKNOWN, telling_ops
 from viewer.canvas.folding import Group
 from viewer.canvas.overlay import Overlay
 from viewer.canvas.scene import Box
-from viewer.node_facts import node_bytes, op_title, placement_text, short_op
+from viewer.node_facts import names_no_kernel, node_bytes, op_title, placement_text, short_op
 from viewer.text import shorten
 
 # These match static/shapes.js.
 _TITLE_FONT, SMALL_FONT, _BADGE_FONT = 13, 11, 9.5
 _TITLE_HEIGHT, _ROW_HEIGHT, _PADDING, _BADGE_GAP = 22, 14, 9, 3
 
-_MOST_ROWS = 3
+_MOST_ROWS = _MOST_OPS = 3
 _PARAMETER = re.compile(r"(?:.*[._])?(weight|bias|running_mean|running_var)_?")
 
 
@@ -30,6 +30,8 @@ def text_width(text: str, font: float) -> float:
 
 def value_label(value: Value, overlay: Overlay) -> str:
     described = format_type(value) or ("" if value.scalar is None else f"= {value.scalar}")
+    if value.shape is None and value.buffer and value.buffer.free_bytes:
+        described = format_bytes(value.buffer.free_bytes)
     return f"{shorten(described, 30)} {placement_text(value, overlay.placements)[:30]}".strip()
 
 
@@ -49,7 +51,7 @@ def node_box(
     `colour` is the node's label in the legend.
     """
     node = graph.nodes[position]
-    op = op_title(graph, node)
+    op = _first_few(telling_ops(node)) if names_no_kernel(node) else op_title(graph, node)
     rows = []
     if op.strip("_").lower() not in node.name.lower() and node.op != "placeholder" and not node.members:
         rows.append((shorten(op, 30), ""))
@@ -112,6 +114,10 @@ def _input_rows(
             known_as = _PARAMETER.fullmatch(name[-200:])
             rows.append((known_as[1] if known_as else shorten(name, 22), value_label(index.values[name], overlay)))
     return missing + rows
+
+
+def _first_few(ops: list[str]) -> str:
+    return ", ".join(ops if len(ops) <= _MOST_OPS else [*ops[:_MOST_OPS], "…"])
 
 
 def _capped(rows: list[tuple[str, str]], noun: str) -> list[tuple[str, str]]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import cycle
 
 from fxlens.model import Graph, Node
-from viewer.node_facts import node_bytes, op_title, placement_text
+from viewer.node_facts import kernel_ops, names_no_kernel, node_bytes, op_title, placement_text
 
 COLOURINGS = {"kind": "Op kind", "bytes": "Bytes", "device": "Device", "stream": "Stream", "placement": "Placement"}
 UNKNOWN = "unknown"
@@ -34,6 +34,8 @@ _KINDS = {
     ),
 }
 _END_KIND, _OTHER_KIND = "input, output", "elementwise, other"
+_VAGUE_KINDS = (_OTHER_KIND, "copy, index", "view, shape")
+_MOST_TELLING_FIRST = (*(kind for kind in _KINDS if kind not in _VAGUE_KINDS), *_VAGUE_KINDS)
 _SIZES = {
     "under 64 KiB": (1 << 16, "#7d8ba1"),
     "under 1 MiB": (1 << 20, "#4f7cac"),
@@ -63,7 +65,15 @@ def colour_label(colouring: str, graph: Graph, node: Node, propagated: Mapping[s
             return next(filter(None, (placement_text(value, propagated) for value in values)), UNKNOWN)
     if node.op in ("placeholder", "get_attr", "output"):
         return _END_KIND
-    return _kind(node.target if "c10d" in node.target else op_title(graph, node).rpartition(".")[2])
+    if names_no_kernel(node):
+        return _kind(telling_ops(node)[0]) if node.origins or kernel_ops(node) == ["MultiOutput"] else UNKNOWN
+    op = node.target if "c10d" in node.target else op_title(graph, node).rpartition(".")[2]
+    return _kind(op) if op else UNKNOWN
+
+
+def telling_ops(node: Node) -> list[str]:
+    """`kernel_ops`, with a matmul before the views that were folded into it."""
+    return sorted(kernel_ops(node), key=lambda op: _MOST_TELLING_FIRST.index(_kind(op)))
 
 
 def palette(colouring: str, graph: Graph, propagated: Mapping[str, tuple[str, ...]], shown: set[str]) -> dict[str, str]:

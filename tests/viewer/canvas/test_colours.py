@@ -1,6 +1,7 @@
 import pytest
 
-from fxlens.model import Value, ValueKind
+from fxlens.model import Graph, Node, Value, ValueKind
+from fxlens.model.scheduler import BufferFacts
 from planners.analysis import analyse
 from tests.viewer.canvas.test_folding import fold
 from tests.viewer.graphs import chain
@@ -48,3 +49,19 @@ def test_the_device_chart_has_the_colours_of_the_canvas_and_whole_ticks():
     assert len(lines) > 2
     assert lines.items() <= legend(fold(graph), "device").items()
     assert chart["layout"]["xaxis"]["dtick"] == 1
+
+
+@pytest.mark.parametrize(
+    ("origins", "buffer_class", "rows", "kind"),
+    [
+        ([], None, [], "unknown"),
+        (["permute_3", "view_7", "view_8", "mm_2"], None, ["mm, permute, view"], "matmul, conv"),
+        (["view_1", "add_4", "mul", "mean_2"], None, ["mean, add, mul, …"], "norm, reduction"),
+        (["mm_2"], "MultiOutput", ["MultiOutput"], "view, shape"),
+    ],
+)
+def test_a_scheduler_node_without_a_kernel_shows_what_is_known_of_it(origins, buffer_class, rows, kind):
+    node = Node("op0", "SchedulerNode", outputs=[Value("buf0", buffer=BufferFacts(buffer_class))], origins=origins)
+    scene = Picture(fold(Graph("simulated", "scheduler", [node]))).scene((), Overlay())
+    assert [left for left, _ in scene.boxes[0].rows] == rows
+    assert [label for _, label in scene.legend] == [kind]
