@@ -44,7 +44,7 @@ def test_the_devices_of_one_host_differ_in_colour():
 
 def test_the_device_chart_has_the_colours_of_the_canvas_and_whole_ticks():
     graph = varied()
-    chart = device_figure(analyse(graph).memory, dark=False).to_dict()
+    chart = device_figure(analyse(graph).graphs[0].memory, dark=False).to_dict()
     lines = {trace["name"].partition(",")[0]: trace["line"]["color"] for trace in chart["data"]}
     assert len(lines) > 2
     assert lines.items() <= legend(fold(graph), "device").items()

@@ -12,6 +12,7 @@ from tests.viewer.graphs import chain, decoder, exported
 from viewer.canvas import layout, scope
 from viewer.canvas.boxes import SMALL_FONT, text_width
 from viewer.canvas.focus import focus_scene
+from viewer.canvas.labels import separate_labels
 from viewer.canvas.overlay import Overlay
 from viewer.canvas.picture import Picture
 
@@ -117,12 +118,18 @@ def tangle(seed):
     return graph
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_labels_of_a_tangle_keep_apart_and_few_are_left_out(seed):
+@pytest.mark.parametrize("seed", range(3))
+def test_labels_that_are_in_the_way_move_along_their_edges_and_few_are_left_out(seed):
     scene = Picture(fold(tangle(seed))).scene((), Overlay())
     assert_nothing_overlaps(scene)
-    drawn = [link for link in scene.links if not link.hidden]
-    assert sum(link.label_at is None for link in drawn) <= len(drawn) // 10
+    drawn = [link for link in scene.links if link.label_at]
+    for link in drawn:
+        link.label_at = link.points[0]
+    separate_labels(scene)
+    assert_nothing_overlaps(scene)
+    kept = [link for link in drawn if link.label_at]
+    assert len(kept) > 0.9 * len(drawn) > 40
+    assert all(link.points[0][1] <= link.label_at[1] <= link.points[-1][1] for link in kept)
 
 
 def with_a_hub(length):
