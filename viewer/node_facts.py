@@ -33,11 +33,10 @@ def names_no_kernel(node: Node) -> bool:
 
 
 def kernel_ops(node: Node) -> list[str]:
-    """What is known of a scheduler node that names no kernel: the ops that it came from, or its buffers' class."""
-    classes = [value.buffer.type for value in node.outputs if value.buffer and value.buffer.type]
-    if classes == ["MultiOutput"]:  # It only picks one result of the kernel that has these origins.
-        return classes
-    return list(dict.fromkeys([_NUMBER_IN_NAME.sub("", origin) for origin in node.origins] or classes))
+    """What is known of a scheduler node that names no kernel: the FX ops that it came from."""
+    if any(value.buffer and value.buffer.type == "MultiOutput" for value in node.outputs):
+        return ["MultiOutput"]  # It only picks one result of the kernel that has these origins.
+    return list(dict.fromkeys(_NUMBER_IN_NAME.sub("", origin) for origin in node.origins))
 
 
 def results(node: Node) -> list[Value]:

@@ -34,8 +34,6 @@ _KINDS = {
     ),
 }
 _END_KIND, _OTHER_KIND = "input, output", "elementwise, other"
-_VAGUE_KINDS = (_OTHER_KIND, "copy, index", "view, shape")
-_MOST_TELLING_FIRST = (*(kind for kind in _KINDS if kind not in _VAGUE_KINDS), *_VAGUE_KINDS)
 _SIZES = {
     "under 64 KiB": (1 << 16, "#7d8ba1"),
     "under 1 MiB": (1 << 20, "#4f7cac"),
@@ -66,14 +64,17 @@ def colour_label(colouring: str, graph: Graph, node: Node, propagated: Mapping[s
     if node.op in ("placeholder", "get_attr", "output"):
         return _END_KIND
     if names_no_kernel(node):
-        return _kind(telling_ops(node)[0]) if node.origins or kernel_ops(node) == ["MultiOutput"] else UNKNOWN
+        # Neighbours that share a C++ kernel each get all its origins, so a mix of kinds says nothing of one node.
+        kinds = set(map(_kind, telling_ops(node)))
+        return kinds.pop() if len(kinds) == 1 else UNKNOWN
     op = node.target if "c10d" in node.target else op_title(graph, node).rpartition(".")[2]
     return _kind(op) if op else UNKNOWN
 
 
 def telling_ops(node: Node) -> list[str]:
-    """`kernel_ops`, with a matmul before the views that were folded into it."""
-    return sorted(kernel_ops(node), key=lambda op: _MOST_TELLING_FIRST.index(_kind(op)))
+    """`kernel_ops` without the views that were folded into the others."""
+    ops = kernel_ops(node)
+    return [op for op in ops if _kind(op) != "view, shape"] or ops
 
 
 def palette(colouring: str, graph: Graph, propagated: Mapping[str, tuple[str, ...]], shown: set[str]) -> dict[str, str]:

@@ -55,8 +55,8 @@ def test_the_device_chart_has_the_colours_of_the_canvas_and_whole_ticks():
     ("origins", "buffer_class", "rows", "kind"),
     [
         ([], None, [], "unknown"),
-        (["permute_3", "view_7", "view_8", "mm_2"], None, ["mm, permute, view"], "matmul, conv"),
-        (["view_1", "add_4", "mul", "mean_2"], None, ["mean, add, mul, …"], "norm, reduction"),
+        (["permute_3", "view_7", "view_8", "mm_2"], None, ["mm"], "matmul, conv"),
+        (["view_1", "add_4", "mul", "mean_2", "bmm"], None, ["add, mul, mean, …"], "unknown"),
         (["mm_2"], "MultiOutput", ["MultiOutput"], "view, shape"),
     ],
 )
