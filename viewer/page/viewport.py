@@ -15,7 +15,7 @@ from viewer.canvas.search import NodeSearch
 from viewer.page.context import Context
 
 _MOST_BOXES = 220
-_SHOWN_WHOLE = 120
+_SHOWN_WHOLE = 40
 _FEWEST_OPENING_BOXES = 4
 _LARGEST_OPENING_SHARE = 0.8
 
