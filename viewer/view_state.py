@@ -24,6 +24,8 @@ class ViewState(Struct, omit_defaults=True):
     """None leaves the choice to the canvas."""
     revealed: str | None = None
     """The node whose groups were opened last, so that they can be folded again while it stays selected."""
+    reveals: int = 0
+    """How often the selection was asked for. When it changes, the canvas goes there, even if it is the same node."""
     colour: str = "kind"
     search: str = ""
     panel: str | None = None

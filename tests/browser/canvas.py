@@ -22,6 +22,25 @@ def items(page):
     return page.locator(DRAWN).evaluate(_BOXES)
 
 
+def item_of(page, node):
+    return next(item for item in items(page) if item["node"] == node)
+
+
+def scale_of(canvas):
+    return canvas.evaluate("(root) => root.canvas.network.getScale()")
+
+
+def expect_readable(page, node):
+    """Waits until the node's box is on the canvas, and large enough to read."""
+    page.wait_for_function(
+        f"""([drawn, node]) => {{
+          const root = document.querySelector(drawn);
+          return root?.canvas.network.getScale() > 0.6 && ({_BOXES})(root).some((b) => b.node === node && b.onScreen);
+        }}""",
+        arg=[DRAWN, node],
+    )
+
+
 def click(page, item):
     page.mouse.click(item["x"], item["y"])
 

@@ -5,13 +5,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 STATIC = Path(__file__).with_name("static")
-_SCRIPTS = ("dom.js", "shapes.js", "painters.js", "camera.js", "minimap.js", "toolbar.js", "canvas.js")
+_SCRIPTS = ("dom", "shapes", "far_edges", "legend", "painters", "camera", "minimap", "toolbar", "canvas")
 
 
 @cache
 def script() -> str:
     """Defines `fxlensCanvas.mount(element, data, onEvent)`."""
-    ours = "\n".join((STATIC / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+    ours = "\n".join((STATIC / f"{name}.js").read_text(encoding="utf-8") for name in _SCRIPTS)
     return f"{_vis_network()}\n;(() => {{\n{ours}\n}})();\n"
 
 

@@ -98,9 +98,19 @@ class Context:
     def select_node(self, name: str, graph: int | None = None, subgraph: tuple[str, ...] = ()) -> None:
         """Selects a node everywhere; the canvas brings it into view. `graph` defaults to the current one."""
         self.select_graph(self.view.graph if graph is None else graph, subgraph)
+        self.select_in_place(name)
+        self.reveal()
+
+    def select_in_place(self, name: str) -> None:
+        """Selects a node of the graph on the canvas, and leaves the camera alone."""
         self.view.node = name
         if not (self.finding and name in self.finding.nodes):
             self.view.finding = next((key for key, found in self.findings_here.items() if name in found.nodes), None)
+
+    def reveal(self) -> None:
+        """Has the canvas unfold the selection and show it large enough to read."""
+        self.view.revealed = None
+        self.view.reveals += 1
 
     def select_finding(self, finding: Finding, graph: int | None = None) -> None:
         holder = finding.graphs[0] if finding.graphs else self.view.graph if graph is None else graph
@@ -109,6 +119,7 @@ class Context:
         if finding.nodes:
             self.view.node = finding.nodes[0]
             self.show("focus")
+            self.reveal()
 
     def select_peak(self) -> None:
         if memory := self.analysis.memory:

@@ -68,7 +68,7 @@ def _select_on_canvas(context: Context, name: str) -> None:
     if context.view.mode == "focus" and context.view.anchor is None:
         context.view.node = name
     else:
-        context.select_node(name, subgraph=context.view.subgraph)
+        context.select_in_place(name)
 
 
 def _show_path(context: Context, end: str) -> None:

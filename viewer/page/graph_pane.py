@@ -19,6 +19,7 @@ def draw_graph_pane(context: Context, viewport: Viewport, upload: str, report_dr
     data = {
         "scene": viewport.scene(comment_counts(context)),
         "selectedId": viewport.selected_id,
+        "reveals": view.reveals,
         "subject": repr((upload, view.graph, view.subgraph, viewport.subject)),
         "dark": context.dark,
         "reportDrawn": report_drawn,

@@ -59,6 +59,22 @@ def test_the_group_around_the_selection_stays_folded_once_folded():
     assert boxes_after(context, {"type": "toggle", "group": Viewport(context).selected_id}) == before
 
 
+@pytest.mark.parametrize("way", ["peak", "search", "jump"])
+def test_choosing_the_selected_node_again_unfolds_it(way):
+    context = opened(decoder())
+    peak = context.view.node
+    assert peak not in names(boxes_after(context, {"type": "fold-to", "depth": 0}))
+    assert peak in names(boxes_after(context, {"type": way, "text": peak, "step": 1, "name": peak, "graph": None}))
+
+
+def test_only_a_small_graph_opens_unfolded():
+    for size, is_whole in ((30, True), (70, False)):
+        graph = chain(size)
+        for at, node in enumerate(graph.nodes):
+            node.module = f"part_{'abcdefg'[at // 10]}"
+        assert all(box.node for box in boxes_after(opened(graph))) == is_whole
+
+
 def test_folded_groups_account_for_the_peak():
     context = opened(decoder())
     stack = next(box for box in boxes_after(context, {"type": "fold-to", "depth": 0}) if box.stacked)

@@ -43,7 +43,8 @@ class GraphCanvas {
   }
 
   update(data, send) {
-    const previous = { scene: this.scene, items: this.items, selectedId: this.selectedId, subject: this.subject };
+    if (this.scene && !this.waitsForRoom) this.camera.followStage(this.boxes.get(this.selectedId));
+    const previous = { scene: this.scene, items: this.items, selectedId: this.selectedId, subject: this.subject, reveals: this.reveals };
     const { scene } = data;
     this.send = send ?? (() => {});
     this.root.style.height = data.height ? `${data.height}px` : "";
@@ -52,10 +53,13 @@ class GraphCanvas {
     this.scene = scene;
     this.camera.setScene(scene);
     this.subject = data.subject ?? scene.revision;
+    this.reveals = data.reveals;
+    this.fixedScale = data.fixedScale;
     this.boxes = new Map(scene.boxes.map((box) => [box.id, withOrigin(box)]));
     this.items = new Map([...this.boxes, ...scene.frames.map((frame) => [frame.id, withOrigin(frame)])]);
     this.toolbar?.update(data.toolbar);
-    this.legend.replaceChildren(...this.legendEntries());
+    this.legend.replaceChildren(...legendOf(scene).map(legendElement));
+    this.camera.resize();
     this.select(data.selectedId ?? scene.boxes.find((box) => box.node !== undefined && box.node === data.selected)?.id);
 
     const moved = previous.scene?.revision !== scene.revision;
@@ -66,24 +70,16 @@ class GraphCanvas {
     if (!sameSubject && document.activeElement?.matches(".st-key-header [role=combobox]")) document.activeElement.blur();
     if (moved) this.load();
     if (!sameSubject || (moved && !anchor)) this.open(sameSubject ? view.scale : undefined);
-    else {
-      if (moved) this.camera.holdStill(view, previous.items.get(anchor), this.items.get(anchor));
-      if (previous.selectedId !== this.selectedId && anchor !== this.toggled) this.camera.bringIntoView(this.boxes.get(this.selectedId));
+    else if (moved) this.camera.holdStill(view, previous.items.get(anchor), this.items.get(anchor));
+    const selected = this.boxes.get(this.selectedId);
+    if (sameSubject && !this.waitsForRoom) {
+      if (previous.reveals !== this.reveals) this.camera.reveal(selected);
+      else if (previous.selectedId !== this.selectedId && anchor !== this.toggled) this.camera.bringIntoView(selected);
     }
     if (moved) this.toggled = null;
     this.network.redraw();
     // The timer lets the browser paint first.
     if (data.reportDrawn) setTimeout(() => this.send({ type: "drawn" }), 30);
-  }
-
-  legendEntries() {
-    const entry = (sample, meaning) => element("span", {}, sample, meaning);
-    const coloured = this.scene.boxes.some((box) => box.colour && !box.mark);
-    const kinds = new Set(this.scene.links.map((link) => link.kind).filter((kind) => kind in DASHES));
-    return [
-      ...(coloured ? this.scene.legend : []).map(([colour, meaning]) => entry(element("i", { style: `background:${colour}` }), meaning)),
-      ...[...kinds].map((kind) => entry(element("i", { class: `fx-edge-${kind}` }), kind === "implied" ? "not in the graph" : `${kind} edge`)),
-    ];
   }
 
   load() {
@@ -113,16 +109,14 @@ class GraphCanvas {
   open(scale) {
     this.waitsForRoom = !this.stage.clientHeight;
     if (this.waitsForRoom || !this.scene.boxes.length) return;
-    this.network.setSize("100%", "100%");
-    this.camera.open(this.scene, this.boxes.get(this.selectedId), scale);
+    this.camera.resize();
+    this.camera.open(this.scene, this.boxes.get(this.selectedId), { scale, fixedScale: this.fixedScale });
   }
 
   resized() {
     if (!this.scene || !this.stage.clientHeight) return;
-    const { view } = this.camera;
-    this.network.setSize("100%", "100%");
     if (this.waitsForRoom) this.open();
-    else this.network.moveTo(view);
+    else this.camera.followStage(this.boxes.get(this.selectedId));
     this.network.redraw();
   }
 
@@ -158,16 +152,14 @@ class GraphCanvas {
     return this.network.getScale() > SMALLEST_TEXT_SCALE;
   }
 
-  maximise() {
-    const { position, scale } = this.camera.view;
-    if (!this.root.classList.toggle("fx-maximised")) return;
-    this.network.setSize("100%", "100%");
-    this.camera.centre({ ...position, width: 0, height: 0 }, scale);
+  maximise(wanted) {
+    this.root.classList.toggle("fx-maximised", wanted);
+    this.resized();
   }
 
   async save(format) {
     const shapes = [...this.background, ...[...this.shapesByBox.values()].flat()];
-    download(`graph.${format}`, await (format === "svg" ? svgOf : pngOf)(this.scene, shapes, this.theme));
+    download(`graph.${format}`, await (format === "svg" ? svgOf : pngOf)(sheetOf(this.scene, shapes, this.theme)));
   }
 
   press(key) {
@@ -185,7 +177,7 @@ class GraphCanvas {
       // The toolbar's menus keep the focus after a choice, so they must not count as typing.
       const typing = event.composedPath()[0].closest?.("input, textarea, select:not(.fx-toolbar *), [contenteditable], [role=dialog]");
       if (event.key === "Escape") {
-        this.root.classList.remove("fx-maximised");
+        this.maximise(false);
         this.help.hidden = true;
       } else if (!typing && !event.ctrlKey && !event.metaKey && !event.altKey && this.press(event.key)) {
         event.preventDefault();

@@ -2,6 +2,14 @@
 const FONT = 'Helvetica, Arial, "Liberation Sans", sans-serif';
 const EXPORT_MARGIN = 24, LARGEST_PNG_SIDE = 16000, LARGEST_PNG_AREA = 6e7;
 
+const fontOf = ({ bold, size }) => `${bold ? "600 " : ""}${size}px ${FONT}`;
+const ruler = document.createElement("canvas").getContext("2d");
+
+function textWidth(shape) {
+  ruler.font = fontOf(shape);
+  return ruler.measureText(shape.words).width;
+}
+
 function outlineOf(shape) {
   if (shape.type === "path") return shape.data;
   const { x, y, width, height, radius: [a, b, c, d] } = shape;
@@ -24,7 +32,7 @@ function paint(context, shapes, withText = true) {
         context.stroke(shape.path);
       }
     } else if (withText) {
-      context.font = `${shape.bold ? "600 " : ""}${shape.size}px ${FONT}`;
+      context.font = fontOf(shape);
       context.textAlign = shape.align ?? "left";
       if (shape.halo) {
         Object.assign(context, { strokeStyle: shape.halo, lineWidth: 3 });
@@ -36,6 +44,20 @@ function paint(context, shapes, withText = true) {
   context.restore();
 }
 
+// What an export holds: the picture, its legend, and bounds that cut off no label.
+function sheetOf(scene, picture, theme) {
+  const shapes = [...picture, ...legendShapes(scene, { x: 0, y: 0, width: scene.width, height: scene.height }, theme)];
+  const texts = shapes.filter((shape) => shape.type === "text" && !shape.room).map((shape) => {
+    const width = textWidth(shape);
+    return { x: shape.x - width * ({ center: 0.5, right: 1 }[shape.align] ?? 0), y: shape.y, width, height: 0 };
+  });
+  const { x, y, width, height } = boundsOf([{ x: 0, y: 0, width: scene.width, height: scene.height }, ...texts]);
+  return {
+    shapes, paper: theme.paper, x: x - EXPORT_MARGIN, y: y - EXPORT_MARGIN,
+    width: Math.ceil(width) + 2 * EXPORT_MARGIN, height: Math.ceil(height) + 2 * EXPORT_MARGIN,
+  };
+}
+
 function svgElement(tag, attributes, words) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) if (value !== undefined) made.setAttribute(name, value);
@@ -44,17 +66,19 @@ function svgElement(tag, attributes, words) {
   return made;
 }
 
-function svgOf(scene, shapes, theme) {
-  const [width, height] = [scene.width, scene.height].map((side) => side + 2 * EXPORT_MARGIN);
-  const origin = -EXPORT_MARGIN;
-  const svg = svgElement("svg", { width, height, viewBox: `${origin} ${origin} ${width} ${height}`, "font-family": FONT });
-  svg.append(svgElement("rect", { x: origin, y: origin, width, height, fill: theme.paper }));
+function svgOf({ shapes, paper, x, y, width, height }) {
+  const svg = svgElement("svg", {
+    width, height, viewBox: `${x} ${y} ${width} ${height}`, "font-family": FONT, "stroke-linejoin": "round",
+  });
+  svg.append(svgElement("rect", { x, y, width, height, fill: paper }));
   for (const shape of shapes) {
     svg.append(
       shape.type === "text"
         ? svgElement("text", {
             x: shape.x, y: shape.y, fill: shape.fill, "font-size": shape.size, "font-weight": shape.bold ? 600 : undefined,
             "text-anchor": { center: "middle", right: "end" }[shape.align], "dominant-baseline": "central",
+            ...(shape.halo && { stroke: shape.halo, "stroke-width": 3, "paint-order": "stroke" }),
+            ...(textWidth(shape) > shape.room && { textLength: shape.room, lengthAdjust: "spacingAndGlyphs" }),
           }, shape.words)
         : svgElement("path", {
             d: outlineOf(shape), fill: shape.fill ?? "none", stroke: shape.stroke,
@@ -65,14 +89,13 @@ function svgOf(scene, shapes, theme) {
   return new Blob([new XMLSerializer().serializeToString(svg)], { type: "image/svg+xml" });
 }
 
-function pngOf(scene, shapes, theme) {
-  const [width, height] = [scene.width, scene.height].map((side) => side + 2 * EXPORT_MARGIN);
+function pngOf({ shapes, paper, x, y, width, height }) {
   const scale = Math.min(2, LARGEST_PNG_SIDE / Math.max(width, height), Math.sqrt(LARGEST_PNG_AREA / (width * height)));
   const canvas = element("canvas", { width: Math.ceil(width * scale), height: Math.ceil(height * scale) });
   const context = canvas.getContext("2d");
-  context.fillStyle = theme.paper;
+  context.fillStyle = paper;
   context.fillRect(0, 0, canvas.width, canvas.height);
-  context.setTransform(scale, 0, 0, scale, EXPORT_MARGIN * scale, EXPORT_MARGIN * scale);
+  context.setTransform(scale, 0, 0, scale, -x * scale, -y * scale);
   paint(context, shapes);
   return new Promise((resolve) => canvas.toBlob(resolve, "image/png"));
 }

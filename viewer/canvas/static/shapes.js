@@ -7,12 +7,12 @@ const LIGHT = {
   paper: "#f8fafc", card: "#ffffff", ink: "#1e293b", soft: "#526075", line: "#64748b", edge: "#475569",
   group: "#dbe4f0", frame: "#f1f4f9", frameLine: "#b6c2d3", faded: "#e2e8f0", select: "#2563eb",
   error: "#d11a2a", warning: "#b45309", info: "#0369a1", added: "#15803d", removed: "#d11a2a", changed: "#b45309",
-  peak: "#6d28d9", comment: "#0f766e",
+  peak: "#6d28d9", comment: "#0f766e", far: "#0f766e", farBand: "#a7e3d8",
 };
 const DARK = {
   ...LIGHT, paper: "#12161f", card: "#1d2330", ink: "#e5eaf2", soft: "#a3aec0", line: "#5b677c", edge: "#94a3b8",
   group: "#2f3b52", frame: "#171d29", frameLine: "#3d4860", faded: "#2b3343", select: "#60a5fa",
-  errorInk: "#ff7b86", warningInk: "#fbbf24", infoInk: "#7dd3fc",
+  errorInk: "#ff7b86", warningInk: "#fbbf24", infoInk: "#7dd3fc", far: "#5eead4", farBand: "#17524d",
 };
 const DASHES = { weak: [5, 4], mutation: [9, 3, 2, 3], stream: [2, 3], implied: [2, 4] };
 
@@ -70,6 +70,12 @@ function boxShapes(box, theme, selected) {
   return shapes;
 }
 
+function arrowhead([[baseX, baseY], [tipX, tipY]], size, fill) {
+  const [dx, dy] = [tipX - baseX, tipY - baseY].map((step) => step * size);
+  const data = `M${tipX},${tipY} L${tipX - dx - dy / 2},${tipY - dy + dx / 2} L${tipX - dx + dy / 2},${tipY - dy - dx / 2} Z`;
+  return { type: "path", fill, data };
+}
+
 function straightPoints(source, target) {
   const [x1, y1] = [source.x + source.width / 2, source.y + source.height];
   const [x2, y2] = [target.x + target.width / 2, target.y];
@@ -78,20 +84,14 @@ function straightPoints(source, target) {
 
 function linkShapes(link, boxes, theme, selectedId) {
   const touched = link.source === selectedId || link.target === selectedId;
-  if (link.hidden && !touched) return [];
   const points = link.points ?? straightPoints(boxes.get(link.source), boxes.get(link.target));
   const colour = link.mark ? ink(theme, link.mark) : touched ? theme.select : theme.edge;
-  const [[baseX, baseY], [tipX, tipY]] = points.slice(-2);
-  const [dx, dy] = [tipX - baseX, tipY - baseY].map((step) => step * (link.mark ? 1.6 : 1.15));
   const shapes = [
     {
       type: "path", data: `M${points[0]} C${points.slice(1, -1).join(" ")}`, stroke: colour,
-      lineWidth: link.mark ? 2.6 : link.hidden ? 0.6 : touched ? 1.5 : 1, dash: DASHES[link.kind],
+      lineWidth: link.mark ? 2.6 : touched ? 1.5 : 1, dash: DASHES[link.kind],
     },
-    {
-      type: "path", fill: colour,
-      data: `M${tipX},${tipY} L${tipX - dx - dy / 2},${tipY - dy + dx / 2} L${tipX - dx + dy / 2},${tipY - dy - dx / 2} Z`,
-    },
+    arrowhead(points.slice(-2), link.mark ? 1.6 : 1.15, colour),
   ];
   if (link.label && link.label_at) {
     const style = { align: "center", bold: Boolean(link.mark), halo: theme.paper };
@@ -102,11 +102,15 @@ function linkShapes(link, boxes, theme, selectedId) {
 
 // What lies under the boxes: frames, then edges, then the edges' labels.
 function backgroundShapes(scene, boxes, theme, selectedId) {
-  const links = scene.links.flatMap((link) => linkShapes(link, boxes, theme, selectedId));
+  const isLabel = (shape) => shape.type === "text" || shape.isTag;
+  const links = [
+    ...farEdgeShapes(scene, boxes, theme, selectedId),
+    ...scene.links.flatMap((link) => (link.hidden ? [] : linkShapes(link, boxes, theme, selectedId))),
+  ];
   return [
     ...scene.frames.map((frame) => frameOutline(frame, theme)),
-    ...links.filter((shape) => shape.type !== "text"),
+    ...links.filter((shape) => !isLabel(shape)),
     ...scene.frames.map((frame) => frameTitle(frame, theme)),
-    ...links.filter((shape) => shape.type === "text"),
+    ...links.filter(isLabel),
   ];
 }

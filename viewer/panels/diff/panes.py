@@ -1,19 +1,21 @@
 """The two drawings of a diff, and the selection that they share."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import streamlit as st
 
 from fxlens.model import Graph
 from planners.diff import Diff
-from viewer.canvas.component import draw_canvas
 from viewer.canvas.focus import focus_scene
 from viewer.canvas.scene import Mark
-from viewer.components import Event
+from viewer.components import Event, mount
 from viewer.document import Document
 from viewer.page.context import Context
 
 _CANVAS_HEIGHT = 440
+_SCALE = 0.75
+"""Both drawings open at it, so that they can be compared."""
 
 
 @dataclass
@@ -40,6 +42,8 @@ class Panes:
         view = self.context.view
         if partner := self.diff.forward.get(name):
             self.context.select_node(partner)
+        else:
+            self.context.reveal()
         view.options |= {"diff.before": name, "diff.after": "" if view.subgraph else view.node or ""}
 
     def select_after(self, name: str, subgraph: tuple[str, ...] = ()) -> None:
@@ -69,8 +73,20 @@ class Panes:
         centre = tuple(self._centres()[side])
         scene = self.holder.cached((self.key, is_before, centre), lambda: focus_scene(graph, centre, 2, marks=marks))
         st.caption(f"{title}: {len(graph.nodes):,} nodes")
-        selected, select = self.selection[side], self.select_before if is_before else self.select_after
-        draw_canvas(scene, f"diff_{title.lower()}", selected, select, _CANVAS_HEIGHT, self.context.dark)
+        data = {
+            "scene": scene,
+            "selected": self.selection[side],
+            "reveals": self.context.view.reveals,
+            "fixedScale": _SCALE,
+            "height": _CANVAS_HEIGHT,
+            "dark": self.context.dark,
+        }
+        mount("fxlensCanvas", data, f"diff_{title.lower()}", partial(self._on_canvas, is_before))
+
+    def _on_canvas(self, is_before: bool, event: Event) -> None:
+        match event:
+            case {"type": "node", "name": str(name)}:
+                (self.select_before if is_before else self.select_after)(name)
 
     def _centres(self) -> tuple[list[str], list[str]]:
         """The selection, or else the first change. A node with no partner is stood in for by its neighbours'."""
