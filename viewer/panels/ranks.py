@@ -1,8 +1,10 @@
 """The ranks' collectives as aligned lanes, with the first divergence marked."""
 
 from fxlens.wording import counted
+from planners.findings import Severity
 from planners.sharding.ranks.lanes import Lane, Lanes, RankFigures
 from planners.sharding.ranks.programs import ranks_in_words
+from viewer.graph_titles import SIGNS
 from viewer.page.context import Context
 from viewer.page.tree import Tree, draw_tree, jump, option_link, table, tag
 from viewer.text import shorten
@@ -18,24 +20,31 @@ def draw(context: Context) -> None:
     figures: RankFigures = context.document.analysis.spanning.figures["sharding"]
     options = context.view.options
     stages = {stage.title: stage for stage in figures.stages}
-    faulty = [stage for stage in figures.stages if stage.fault]
-    stage = stages.get(options.get("ranks.stage", "")) or (faulty or figures.stages)[0]
+    worst = min(figures.stages, key=lambda stage: (not stage.fault, _severity(stage).order, not stage.doubt))
+    stage = stages.get(options.get("ranks.stage", ""), worst)
     tabs = [_tab(one, one is stage) for one in stages.values()]
     draw_tree(context, tag("div", tag("div.links", *tabs, _verdict(stage)), _table(context, stage)), "ranks_lanes")
 
 
+def _severity(stage: Lanes) -> Severity:
+    """What the marks look like."""
+    return stage.fault.severity if stage.fault else Severity.WARNING
+
+
+def _sign(stage: Lanes) -> str:
+    return SIGNS[stage.fault.severity] if stage.fault else "?"
+
+
 def _verdict(stage: Lanes) -> Tree:
-    if stage.fault:
-        return tag("span.error", stage.fault)
-    if stage.doubt:
-        return tag("span.warning", stage.doubt)
+    if stage.fault or stage.doubt:
+        return tag(f"span.{_severity(stage)}", stage.fault.message if stage.fault else f"Not checked. {stage.doubt}")
     return tag(
         "span.clean", f"No divergence among the {counted(sum(len(lane.ranks) for lane in stage.lanes), 'rank')}."
     )
 
 
 def _tab(stage: Lanes, chosen: bool) -> Tree:
-    text = f"● {stage.title}" if stage.fault else stage.title
+    text = f"{_sign(stage)} {stage.title}" if stage.fault or stage.doubt else stage.title
     return tag("strong", text) if chosen else option_link(text, "ranks.stage", stage.title)
 
 
@@ -55,9 +64,10 @@ def _table(context: Context, stage: Lanes) -> Tree:
         to = min(max(to, 0), last_start)
         return option_link(text, "ranks.start", f"{to} {stage.title}") if to != start else None
 
-    heads = [tag("span.error", f"{at + 1} · first divergence") if at == marked else str(at + 1) for at in columns]
+    look = f"span.{_severity(stage)}"
+    heads = [tag(look, f"{at + 1} · first divergence") if at == marked else str(at + 1) for at in columns]
     rows = [
-        tag("tr", tag("td", _title(lane)), *(_cell(context, lane, at - shift) for at in columns))
+        tag("tr", tag("td", _title(lane)), *(_cell(context, stage, lane, at - shift) for at in columns))
         for shift, lane in zip(shifts, stage.lanes[:_MOST_LANES], strict=False)
     ]
     place = f"Collectives {start + 1:,}–{columns[-1] + 1:,} of {length:,}"
@@ -74,17 +84,17 @@ def _title(lane: Lane) -> Tree:
     return tag("div", tag("strong", ranks_in_words(lane.ranks)), note)
 
 
-def _cell(context: Context, lane: Lane, at: int) -> Tree:
-    is_marked = at == lane.mark
+def _cell(context: Context, stage: Lanes, lane: Lane, at: int) -> Tree:
+    is_marked, look, sign = at == lane.mark, _severity(stage), _sign(stage)
     if not 0 <= at < len(lane.calls):
-        return tag("td", tag("strong.error", "● nothing more") if is_marked else None)
+        return tag("td", tag(f"strong.{look}", f"{sign} nothing more") if is_marked else None)
     call, view = lane.calls[at], context.view
     collective = call.collective
     group = "" if collective.group is None else f" · group {shorten(collective.group, 10)}"
     return tag(
         "td",
-        tag("strong.error", f"● {collective.title}") if is_marked else tag("span.link", collective.title),
-        tag("div.error" if is_marked else "div.soft", f"{shorten(collective.payload, 26)}{group}"),
+        tag(f"strong.{look}", f"{sign} {collective.title}") if is_marked else tag("span.link", collective.title),
+        tag(f"div.{look}" if is_marked else "div.soft", f"{shorten(collective.payload, 26)}{group}"),
         click=jump(collective.node, call.graph) | {"subgraph": collective.subgraph},
         current=(call.graph, collective.node) == (view.graph, view.node),
         title=f"{collective.node} on rank {call.rank}",

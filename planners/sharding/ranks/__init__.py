@@ -25,9 +25,10 @@ def compare_ranks(bundle: Bundle) -> PassResult:
     for stage in stages:
         outcomes = list(collective_mismatch(stage, members))
         faults = [outcome for outcome in outcomes if isinstance(outcome, Fault)]
-        doubt = next((outcome.reason for outcome in outcomes if isinstance(outcome, Doubt)), None)
+        faults.sort(key=lambda fault: fault.finding.severity.order)
+        doubt = next((outcome for outcome in outcomes if isinstance(outcome, Doubt)), None)
         if doubt and not result.not_checked:
-            result.not_checked = [NotChecked("sharding", doubt, _SUBJECT)]
+            result.not_checked = [NotChecked("sharding", doubt.reason, _SUBJECT)]
         # A fault shows in every later stage too.
         fresh = [fault for fault in faults if not (fault.groups & blamed or (blamed and None in fault.groups))]
         for fault in fresh:
@@ -35,8 +36,9 @@ def compare_ranks(bundle: Bundle) -> PassResult:
             if is_error or not result.findings:
                 result.findings.append(fault.finding)
             blamed |= fault.groups if is_error else set()
-        marks, message = (faults[0].marks, faults[0].finding.message) if faults else ({}, None)
-        result.figures.stages.append(Lanes(stage.title, lanes_of(stage, marks), message, doubt))
+        lanes = lanes_of(stage, faults[0].marks if faults else doubt.marks if doubt else {})
+        worst = faults[0].finding if faults else None
+        result.figures.stages.append(Lanes(stage.title, lanes, worst, doubt.reason if doubt else None))
     return result
 
 

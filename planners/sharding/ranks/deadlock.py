@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from planners.sharding.ranks.programs import Call, Stage
+from planners.sharding.ranks.programs import Call, Stage, program_of
 
 _Meeting = tuple[str, int]
 """A group, and which of its collectives."""
@@ -40,7 +40,7 @@ class _Player:
 
 def find_deadlock(stage: Stage, blocking: bool) -> list[Stuck]:
     """The circle, or nothing. With `blocking`, each collective is taken to finish before the next starts."""
-    players = {rank: _Player(stage.program(rank), blocking) for rank in stage.runs}
+    players = {rank: _Player(program_of(runs), blocking) for rank, runs in stage.runs.items()}
     absent: dict[_Meeting, set[int]] = {}
     for rank, player in players.items():
         for meeting in player.calls:

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from msgspec import Struct
 
+from planners.findings import Finding
 from planners.sharding.ranks.programs import Call, Stage
 
 
@@ -20,10 +21,10 @@ class Lane(Struct):
 class Lanes(Struct):
     title: str
     lanes: list[Lane]
-    fault: str | None = None
-    """The message of the first finding."""
+    fault: Finding | None = None
+    """The worst."""
     doubt: str | None = None
-    """Why a difference between the lanes could not be judged."""
+    """Why a difference between the lanes could not be judged. The marks are its own if there is no fault."""
 
 
 class RankFigures(Struct):

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fxlens.model import Bundle
+from fxlens.model import Bundle, Graph
 from fxlens.model.graph import STAGES
 from planners.sharding.ranks.collectives import Collective, collectives_of
 
@@ -26,8 +26,17 @@ class Run(NamedTuple):
     """One graph of one rank."""
 
     graph: int
-    compile_id: str | None
+    body: Graph
     calls: list[Call]
+
+    @property
+    def compile_id(self) -> str | None:
+        return self.body.compile_id
+
+    @property
+    def frame(self) -> str:
+        """What a graph and its recompiles share."""
+        return (self.compile_id or "").rpartition("/")[0]
 
     @property
     def is_recompile(self) -> bool:
@@ -40,9 +49,11 @@ class Stage:
     title: str
     runs: dict[int, list[Run]]
     """By rank."""
+    bundle: Bundle
 
-    def program(self, rank: int) -> list[Call]:
-        return [call for run in self.runs[rank] if not run.is_recompile for call in run.calls]
+
+def program_of(runs: list[Run]) -> list[Call]:
+    return [call for run in runs if not run.is_recompile for call in run.calls]
 
 
 def stages_of(bundle: Bundle) -> list[Stage]:
@@ -55,9 +66,9 @@ def stages_of(bundle: Bundle) -> list[Stage]:
         name = f"after {graph.after_pass}" if graph.after_pass else graph.stage or f"{graph.kind} graphs"
         calls = [Call(rank, at, index, collective) for index, collective in enumerate(collectives_of(graph))]
         runs = found.setdefault((order, name, graph.kind, graph.phase == "backward"), {})
-        runs.setdefault(rank, []).append(Run(at, graph.compile_id, calls))
+        runs.setdefault(rank, []).append(Run(at, graph, calls))
     return [
-        Stage(f"{name} · backward" if backward else name, dict(sorted(runs.items())))
+        Stage(f"{name} · backward" if backward else name, dict(sorted(runs.items())), bundle)
         for (_, name, _, backward), runs in sorted(found.items())
         if len(runs) > 1 and any(run.calls for own in runs.values() for run in own)
     ]

@@ -48,6 +48,17 @@ def test_each_rank_is_marked_at_its_own_collective():
     assert [lane.calls[lane.mark].collective.group for lane in lanes] == ["0", "0", "0"]
 
 
+def test_the_finding_counts_across_groups_as_the_lanes_do():
+    result = compared(rank(0, "a", "b", "0"), rank(1, "a", "b", "0 9"))
+    assert result.findings[0].message.startswith("Collective 3 (group 0)")
+    assert [lane.mark for lane in result.figures.stages[0].lanes] == [2, 2]
+
+
+def test_a_recompile_with_the_same_collectives_leaves_no_doubt():
+    result = compared(rank(0, "0"), rank(1, "0"), rank(1, "0 s0", compile_id="0/1"))
+    assert not result.findings and not result.not_checked
+
+
 def test_every_rank_belongs_to_the_default_group():
     assert verdicts(rank(0, "0"), rank(1)) == [("error", "c0", 0, 1)]
 
