@@ -6,6 +6,7 @@ from fxlens.wording import listed
 from planners.findings import NotChecked, PassResult
 from planners.sharding.cluster_mismatch import cluster_mismatch
 from planners.sharding.figures import ShardingFigures, Unchecked
+from planners.sharding.halves import relate_halves
 from planners.sharding.implicit_redistribution import implicit_redistribution
 from planners.sharding.invalid_placement import invalid_placement
 from planners.sharding.mesh_mismatch import mesh_mismatch
@@ -72,13 +73,10 @@ def check(graph: Graph) -> PassResult:
 
 def check_bundle(bundle: Bundle, results: list[PassResult]) -> PassResult:
     spanning = compare_ranks(bundle)
-    pairs = list(zip(bundle.graphs, results, strict=False))
-    placed = {
-        (graph.rank, graph.compile_id) for graph, result in pairs if result.figures and result.figures.checked_ops
-    }
-    for at, (graph, result) in enumerate(pairs):
+    relate_halves(bundle, results)
+    for at, result in enumerate(results):
         for gap in (gap for gap in result.not_checked if gap.subject == _PLACEMENTS):
-            if graph.compile_id is not None and (graph.rank, graph.compile_id) in placed:
+            if result.figures.placed_graph is not None:
                 gap.reason = _PLACED_EARLIER
             if spanning.figures and at in spanning.figures.graphs:
                 gap.reason = f"{_COMPARED} {gap.reason}"

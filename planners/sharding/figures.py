@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from fxlens.model import Mesh
+from fxlens.model.graph import Phase
 from fxlens.model.sharding import Placements
 
 
@@ -12,7 +13,8 @@ class Transfer(Struct, gc=False):
     """One collective. A redistribution over several mesh dimensions is several transfers."""
 
     node: str
-    cause: Literal["written", "implicit", "planned"]
+    cause: Literal["written", "implicit", "planned", "unknown"]
+    """Unknown in the graphs after Dynamo's, where DTensor's collectives look like those written by hand."""
     collective: str
     value: str
     """What is moved."""
@@ -23,6 +25,8 @@ class Transfer(Struct, gc=False):
     input_bytes: int | None
     sent_bytes: int | None
     """By each rank."""
+    ranks: int | None
+    """How many take part."""
     module: str | None = None
     subgraph: tuple[str, ...] = ()
 
@@ -49,6 +53,12 @@ class ShardingFigures(Struct):
     checked_ops: int = 0
     unchecked: list[Unchecked] = []
     twins: list[Twins] = []
+    half: Phase | None = None
+    """The part of a step that `transfers` are of."""
+    other_half: int | None = None
+    """The place in the bundle of the backward graph to a forward one, and the other way round."""
+    placed_graph: int | None = None
+    """That of the graph of the same compile that has the placements, if this one has none."""
 
     @property
     def unchecked_ops(self) -> int:

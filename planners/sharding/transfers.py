@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fxlens.model import Graph, Mesh
 from fxlens.model.subgraphs import subgraph_at
 from fxlens.placements import concrete_shape
+from fxlens.sharding_settings import records_placements
 from fxlens.sizes import format_bytes, value_bytes
 from planners.sharding.collective_costs import bytes_sent, collective_inputs
 from planners.sharding.figures import Transfer
@@ -22,6 +23,7 @@ def transfers_of(survey: Survey, verdict: Verdict, moves: tuple[Move, ...] | Non
         for step, size in collective_inputs(move, mesh.shape if mesh else (2,) * len(move.target)):
             assert step.collective is not None
             size = None if mesh is None or guessed else size
+            ranks = mesh.shape[step.mesh_dim] if mesh else None
             yield Transfer(
                 verdict.node.name,
                 verdict.cause,
@@ -30,7 +32,8 @@ def transfers_of(survey: Survey, verdict: Verdict, moves: tuple[Move, ...] | Non
                 f"{step.source} → {step.target}",
                 (mesh or Mesh(())).dim_name(step.mesh_dim),
                 size,
-                None if size is None or mesh is None else bytes_sent(step.collective, size, mesh.shape[step.mesh_dim]),
+                None if size is None or ranks is None else bytes_sent(step.collective, size, ranks),
+                ranks,
                 module_near(graph, verdict.node),
             )
 
@@ -38,6 +41,7 @@ def transfers_of(survey: Survey, verdict: Verdict, moves: tuple[Move, ...] | Non
 def plain_transfers(graph: Graph) -> Iterator[Transfer]:
     """The collectives that are nodes: written by hand, or left by DTensor in the graphs that follow Dynamo's."""
     collectives = collectives_of(graph)
+    is_as_written = graph.stage in ("dynamo", "pre_grad") or (bool(collectives) and records_placements(graph))
     sizes = {one.group: one.signature.group_size for one in collectives if one.group and one.signature.group_size}
     for one in collectives:
         body = subgraph_at(graph, one.subgraph)
@@ -48,13 +52,14 @@ def plain_transfers(graph: Graph) -> Iterator[Transfer]:
         is_even = not one.splits or len(set(one.splits[1])) == 1
         yield Transfer(
             one.node,
-            "written",
+            "written" if is_as_written else "unknown",
             one.signature.op,
             one.inputs[0].name if len(one.inputs) == 1 else one.payload,
             "",
             f"group {one.group or '?'}",
             size,
             bytes_sent(one.signature.op, size, ranks) if size is not None and ranks and is_even else None,
+            ranks or None,
             body.index.node(one.node).module,
             one.subgraph,
         )

@@ -1,8 +1,14 @@
+import torch
 from playwright.sync_api import expect
+from torch.distributed.tensor.debug import CommDebugMode
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel
 
+import fxlens
 import samples
+from benchmarks.fake_mesh import fake_mesh
 from tests.browser.driver import DRAWN, dashboard, new_page
 from tests.planners.sharding.dumps import dump
+from tests.planners.sharding.test_captured_traffic import Block
 
 SAMPLES = {sample.key: sample.path for sample in samples.catalogue()}
 
@@ -22,6 +28,23 @@ def test_a_click_in_a_lane_opens_that_ranks_collective(browser):
         expect(page.locator(".st-key-findings_pane")).to_contain_text("Not checked: sharding placements")
         panel.get_by_text("● reduce-scatter").click()
         expect(page.locator(".st-key-details_pane")).to_contain_text("reduce_scatter_tensor")
+
+
+def test_the_sharding_tab_leads_to_the_backward_half_and_back(browser, tmp_path):
+    with fake_mesh(tp=4) as mesh, fxlens.capture(tmp_path / "run.fxl"):
+        model = Block(mesh, torch.nn.Softmax(-1), ColwiseParallel(use_local_output=False), RowwiseParallel())
+        x = torch.ones(4, 8, requires_grad=True)
+        torch.compile(model, backend="aot_eager")(x).sum().backward()
+        loss = model(x).sum()
+        with CommDebugMode() as probe:
+            loss.backward()
+    with dashboard(tmp_path / "run.fxl") as url:
+        _, panel = open_panel(browser, url, "sharding")
+        panel.get_by_role("button", name=f"Backward: {probe.get_total_counts()} collective").click()
+        expect(panel.get_by_role("button", name="Forward: ")).to_be_visible()
+        expect(panel.locator("tbody tr", has_text="unknown")).to_have_count(probe.get_total_counts())
+        panel.get_by_role("button", name="Placements and causes").click()
+        expect(panel.get_by_text("▲ implicit").first).to_be_visible()
 
 
 def test_placements_typed_in_propagate(browser, tmp_path):

@@ -5,12 +5,11 @@ from collections.abc import Callable
 import streamlit as st
 
 from fxlens.sharding_settings import records_placements
-from fxlens.sizes import format_bytes
-from fxlens.wording import counted
 from planners.sharding.figures import ShardingFigures
 from viewer.page.context import Context
-from viewer.page.tree import Tree, draw_tree, tag
+from viewer.page.tree import draw_tree, tag
 from viewer.panels.sharding import costs, inputs, side_by_side
+from viewer.panels.sharding.summary import summary
 from viewer.panels.sharding.tables import choice
 
 _Section = Callable[[Context, ShardingFigures], None]
@@ -29,7 +28,7 @@ def draw(context: Context) -> None:
         about_twins = context.finding and context.finding.rule in ("cluster-mismatch", "unlike-twins")
         chosen = "Side by side" if about_twins and "Side by side" in sections else next(iter(sections))
     tabs = [choice(title, "sharding.section", title, title == chosen) for title in sections]
-    draw_tree(context, tag("div", tag("div.links", *tabs, _summary(figures))), "sharding_sections")
+    draw_tree(context, tag("div", tag("div.links", *tabs, *summary(context, figures))), "sharding_sections")
     with st.container(key="sharding_section"):
         sections[chosen](context, figures)
 
@@ -49,15 +48,3 @@ def _sections(context: Context, figures: ShardingFigures) -> dict[str, _Section]
     if figures.unchecked:
         sections["Not checked"] = costs.draw_unchecked
     return sections or {"Collectives": costs.draw_transfers}
-
-
-def _summary(figures: ShardingFigures) -> Tree:
-    facts = [f"mesh {figures.mesh}"] if figures.mesh else []
-    if total := figures.checked_ops + figures.unchecked_ops:
-        facts.append(f"{figures.checked_ops:,} of {counted(total, 'op')} checked")
-    if total or figures.transfers:
-        facts.append(counted(len(figures.transfers), "collective"))
-    if sent := [transfer.sent_bytes for transfer in figures.transfers if transfer.sent_bytes is not None]:
-        floor = "" if len(sent) == len(figures.transfers) else "at least "
-        facts.append(f"{floor}{format_bytes(sum(sent))} sent by each rank")
-    return tag("span.soft", " · ".join(facts))

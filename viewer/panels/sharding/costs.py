@@ -68,6 +68,8 @@ def _row(context: Context, transfer: Transfer) -> Tree:
         texts[name] = tag("span.soft", "unknown") if size is None else format_bytes(size)
     if transfer.cause == "implicit":
         texts["Cause"] = tag("span.warning", "▲ implicit")
+    elif transfer.cause == "unknown":
+        texts["Cause"] = tag("span.soft", "unknown", title="Only the Dynamo graph tells written from implicit.")
     view = context.view
     return tag(
         "tr",

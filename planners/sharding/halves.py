@@ -1,0 +1,62 @@
+"""Relates the traffic of the graphs of one compile: forward to backward, and each to the graph with placements."""
+
+from fxlens.model import Bundle, Graph
+from fxlens.model.graph import Phase
+from planners.findings import PassResult
+from planners.sharding.collective_costs import bytes_sent
+from planners.sharding.figures import ShardingFigures
+
+_Member = tuple[int, Graph, ShardingFigures]
+
+
+def relate_halves(bundle: Bundle, results: list[PassResult]) -> None:
+    compiles: dict[object, list[_Member]] = {}
+    for at, (graph, result) in enumerate(zip(bundle.graphs, results, strict=False)):
+        if result.figures:
+            key = at if graph.compile_id is None else (graph.rank, graph.compile_id)
+            compiles.setdefault(key, []).append((at, graph, result.figures))
+    for members in compiles.values():
+        placed = next((at for at, graph, figures in members if figures.checked_ops and not graph.phase), None)
+        is_inference = any(graph.phase == "inference" for _, graph, _ in members)
+        for at, graph, figures in members:
+            figures.half = _half(graph, is_inference)
+            figures.placed_graph = None if figures.checked_ops or at == placed else placed
+        for _, graph, figures in members:
+            figures.other_half = _other_half(graph, figures, members)
+        _price_all_reduces(members)
+
+
+def _half(graph: Graph, is_inference: bool) -> Phase | None:
+    if (graph.compile_id or "").startswith("!"):  # Compiled autograd hands the backward pass to Dynamo.
+        return "backward"
+    if graph.phase or graph.stage not in ("dynamo", "pre_grad"):
+        return graph.phase
+    return "inference" if is_inference else "forward"
+
+
+def _other_half(graph: Graph, figures: ShardingFigures, members: list[_Member]) -> int | None:
+    """At the same stage, or else at the first that the upload has."""
+    others = [
+        (other.stage != graph.stage, bool(other.after_pass), at)
+        for at, other, theirs in members
+        if {figures.half, theirs.half} == {"forward", "backward"}
+    ]
+    return min(others)[2] if others else None
+
+
+def _price_all_reduces(members: list[_Member]) -> None:
+    """An all-reduce does not say how large its group is. Another graph of the compile may."""
+    transfers = [transfer for _, _, figures in members for transfer in figures.transfers]
+    sizes = {transfer.over: transfer.ranks for transfer in transfers if transfer.ranks}
+    forward = [one for _, _, figures in members if figures.half != "backward" for one in figures.transfers]
+    mesh_dims = {(one.over, one.ranks) for one in forward if one.cause != "unknown"}
+    groups = {one.over for one in forward if one.cause == "unknown"} - {"group ?"}
+    # Where all traffic is over one mesh dimension, the one group of the later graphs is that dimension's.
+    if len(mesh_dims) == len(groups) == 1 and (ranks := mesh_dims.pop()[1]):
+        sizes.setdefault(groups.pop(), ranks)
+    sizes.pop("group ?", None)
+    for transfer in transfers:
+        if transfer.cause == "unknown" and transfer.collective == "all-reduce" and transfer.ranks is None:
+            transfer.ranks = sizes.get(transfer.over)
+            if transfer.ranks and transfer.input_bytes is not None:
+                transfer.sent_bytes = bytes_sent(transfer.collective, transfer.input_bytes, transfer.ranks)
