@@ -33,7 +33,7 @@ class Upload:
         self._saved_name = ""
         """The name that an .fxl file gives its bundle."""
         self._saved_in: list[tuple[Graph, str]] = []
-        """Each graph of an .fxl file, with that file."""
+        """The graphs of .fxl files that have no rank, each with its file."""
         self._nodes = 0
         self._graphs = 0
 
@@ -124,7 +124,7 @@ class Upload:
         self._count(source.name, sum(len(graph.nodes) for graph in saved.graphs), len(saved.graphs))
         self._notes += saved.notes
         self._saved_name = saved.name if file.named else ""
-        self._saved_in += [(graph, source.name) for graph in saved.graphs]
+        self._saved_in += [(graph, source.name) for graph in saved.graphs if graph.rank is None]
         # Each is a compile of its own: what could be joined was joined before it was saved.
         return [Part(Compile(f"{id(graph)}"), graph) for graph in saved.graphs]
 

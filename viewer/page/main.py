@@ -79,7 +79,7 @@ def _draw_dashboard(session: Session) -> None:
             draw_comments(context)
     write_url(session)
     if panes_alone:
-        header.space(35)
+        header.space(37)
         prepare_panels()
         return
     with header:

@@ -49,3 +49,4 @@ def _select(context: Context, position: int, path: tuple[str, ...], name: str) -
         context.view.node = name
     elif name in graph.index.position and (found := across(graph, [graph.index.node(name)], context.graph)):
         context.view.node = found[0].name
+    context.reveal()
