@@ -1,7 +1,6 @@
 """The two drawings of a diff, and the selection that they share."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import streamlit as st
 
@@ -9,9 +8,10 @@ from fxlens.model import Graph
 from planners.diff import Diff
 from viewer.canvas.focus import focus_scene
 from viewer.canvas.scene import Mark
-from viewer.components import Event, mount
+from viewer.components import Event
 from viewer.document import Document
 from viewer.page.context import Context
+from viewer.page.small_canvas import draw_canvas
 
 _CANVAS_HEIGHT = 440
 _SCALE = 0.75
@@ -73,20 +73,8 @@ class Panes:
         centre = tuple(self._centres()[side])
         scene = self.holder.cached((self.key, is_before, centre), lambda: focus_scene(graph, centre, 2, marks=marks))
         st.caption(f"{title}: {len(graph.nodes):,} nodes")
-        data = {
-            "scene": scene,
-            "selected": self.selection[side],
-            "reveals": self.context.view.reveals,
-            "fixedScale": _SCALE,
-            "height": _CANVAS_HEIGHT,
-            "dark": self.context.dark,
-        }
-        mount("fxlensCanvas", data, f"diff_{title.lower()}", partial(self._on_canvas, is_before))
-
-    def _on_canvas(self, is_before: bool, event: Event) -> None:
-        match event:
-            case {"type": "node", "name": str(name)}:
-                (self.select_before if is_before else self.select_after)(name)
+        select = self.select_before if is_before else self.select_after
+        draw_canvas(self.context, scene, f"diff_{title.lower()}", self.selection[side], select, _CANVAS_HEIGHT, _SCALE)
 
     def _centres(self) -> tuple[list[str], list[str]]:
         """The selection, or else the first change. A node with no partner is stood in for by its neighbours'."""

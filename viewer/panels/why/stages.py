@@ -8,9 +8,9 @@ from fxlens.model.subgraphs import deepest_subgraph, subgraph_at
 from planners.dependency.when import Onset
 from planners.provenance import across
 from planners.stages import stage_words
-from viewer.canvas.component import draw_canvas
 from viewer.canvas.focus import focus_scene
 from viewer.page.context import Context
+from viewer.page.small_canvas import draw_canvas
 from viewer.text import plain, shorten
 
 _MOST_NODES = 60
@@ -39,7 +39,7 @@ def draw_stage(context: Context, onset: Onset, position: int, title: str) -> Non
     )
     st.caption(plain(shorten(f"{title}: {stage_words(bundle.graphs[position])}", 58)))
     key = "why_after" if is_faulty else "why_before"
-    draw_canvas(scene, key, view.node, partial(_select, context, position, path), _CANVAS_HEIGHT, context.dark)
+    draw_canvas(context, scene, key, view.node, partial(_select, context, position, path), _CANVAS_HEIGHT)
 
 
 def _select(context: Context, position: int, path: tuple[str, ...], name: str) -> None:
