@@ -1,4 +1,4 @@
-"""Writes the Dynamo graph of three tensor-parallel blocks that give the right result and communicate too much."""
+"""Captures a training step of three tensor-parallel blocks that give the right result and communicate too much."""
 
 import sys
 from typing import Any
@@ -41,12 +41,8 @@ def main(path: str) -> None:
         "layers.2.down": ColwiseParallel(input_layouts=Shard(-1), output_layouts=Replicate()),
     }
     parallelize_module(model, mesh, plan)
-
-    def backend(module: Any, _: Any) -> Any:
-        fxlens.save(module, path)
-        return module.forward
-
-    torch.compile(model, backend=backend, fullgraph=True)(torch.randn(512, WIDTH))
+    with fxlens.capture(path):
+        torch.compile(model, backend="aot_eager", fullgraph=True)(torch.randn(512, WIDTH)).sum().backward()
     dist.destroy_process_group()
 
 
