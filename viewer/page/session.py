@@ -72,6 +72,9 @@ class Session:
         self.document, self.view = document, view
         if not same_upload and _chooses_nothing(self.view):
             self.view.graph = first_graph(document)
+            ranks = document.analysis.spanning.figures.get("sharding")
+            if ranks and any(stage.doubt for stage in ranks.stages):  # No finding points to what may be a hang.
+                self.view.suggested_panel = "ranks"
         self.upload = self.upload if same_upload else secrets.token_hex(4)
         _make_valid(self.view, document)
         if not (view.subgraph or view.node or view.finding):
