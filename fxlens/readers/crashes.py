@@ -15,7 +15,8 @@ def crash_notes(source: Source) -> list[str]:
     ends = [at + len(wrapper) for wrapper in _WRAPPERS if (at := text.rfind(wrapper)) >= 0]
     if not ends:
         return []
-    found = _CAUSE.search(text, max(ends), max(ends) + _REACH)
+    # In a trace the message is inside a JSON string.
+    found = _CAUSE.search(text[max(ends) : max(ends) + _REACH].replace("\\n", "\n").replace('\\"', '"'))
     cause = ": ".join(part.strip() for part in found.groups("") if part.strip()) if found else "an exception"
     advice = "PyTorch seldom logs the graph that it crashes on, and `fxlens run` records it."
     return [f"{source.name}: {advice} A compile failed with {cause}"]

@@ -1,3 +1,4 @@
+import json
 import traceback
 
 import pytest
@@ -26,3 +27,5 @@ def test_a_log_says_that_its_compile_crashed(backend, capsys):
     bundle = read(log + "".join(traceback.format_exception(crash.value)))
     assert bundle.notes[0].endswith("A compile failed with ValueError: no secret pass can do this")
     assert without_source(bundle).notes[0].endswith("A compile failed with ValueError.")
+    escaped = json.dumps({"fail_reason": "".join(traceback.format_exception(crash.value))})
+    assert read(log + escaped).notes[0].endswith("A compile failed with ValueError: no secret pass can do this")
