@@ -1,5 +1,7 @@
 """Relates the traffic of the graphs of one compile: forward to backward, and each to the graph with placements."""
 
+from collections import Counter
+
 from fxlens.model import Bundle, Graph
 from fxlens.model.graph import Phase
 from planners.findings import PassResult
@@ -11,9 +13,12 @@ _Member = tuple[int, Graph, ShardingFigures]
 
 def relate_halves(bundle: Bundle, results: list[PassResult]) -> None:
     compiles: dict[object, list[_Member]] = {}
+    starts: Counter[tuple[int | None, str | None]] = Counter()
     for at, (graph, result) in enumerate(zip(bundle.graphs, results, strict=False)):
+        named = (graph.rank, graph.compile_id)
+        starts[named] += graph.stage == "dynamo"  # Two captures number their compiles alike.
         if result.figures:
-            key = at if graph.compile_id is None else (graph.rank, graph.compile_id)
+            key = at if graph.compile_id is None else (named, max(starts[named], 1))
             compiles.setdefault(key, []).append((at, graph, result.figures))
     for members in compiles.values():
         placed = next((at for at, graph, figures in members if figures.checked_ops and not graph.phase), None)

@@ -45,6 +45,7 @@ def compare_ranks(bundle: Bundle) -> PassResult:
 def _may_be_ranks(bundle: Bundle) -> bool:
     files: dict[tuple[str, str | None, str | None], set[str | None]] = {}
     for graph in bundle.graphs if len({graph.file for graph in bundle.graphs}) > 1 else ():
-        if graph.rank is None and graph.compile_id is None and collectives_of(graph):
+        is_saved = (graph.file or "").endswith(".fxl")  # These keep their rank if they had one.
+        if not is_saved and graph.rank is None and graph.compile_id is None and collectives_of(graph):
             files.setdefault((graph.kind, graph.stage, graph.phase), set()).add(graph.file)
     return any(len(names) > 1 for names in files.values())

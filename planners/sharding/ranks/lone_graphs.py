@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fxlens.model import Graph
+from planners.sharding.ranks.collectives import collectives_of
 from planners.sharding.ranks.divergence import Side, call_at, counterparts, first_difference, odd_and_usual
 from planners.sharding.ranks.programs import Call, Run, Stage, program_of
-from planners.sharding.ranks.source_lines import are_unrelated
+from planners.sharding.ranks.source_lines import are_unrelated, place_in_words
 
 
 class Lone(NamedTuple):
@@ -32,8 +33,20 @@ def was_never_compiled(stage: Stage, lone: Lone) -> bool:
     own, theirs = ([one for one in stage.bundle.graphs if one.rank == side.ranks[0]] for side in lone[:2])
     if lone.is_recompile or len(_compiles_like(graph, theirs)) >= len(_compiles_like(graph, own)):
         return False
+    if _has_stand_in(graph, theirs):
+        return False
     is_capture = all(one.file is None and one.compile_id for one in theirs)
     return is_capture or any(one.compile_id == graph.compile_id and are_unrelated(graph, one) for one in theirs)
+
+
+def _has_stand_in(graph: Graph, others: list[Graph]) -> bool:
+    """Whether another graph issues the same collectives from the same lines, and so may have run in its place."""
+    places = _places_of_collectives(graph)
+    return bool(places) and all(places) and any(_places_of_collectives(other) == places for other in others)
+
+
+def _places_of_collectives(graph: Graph) -> list[str | None]:
+    return [None if one.subgraph else place_in_words(graph, one.node) for one in collectives_of(graph)]
 
 
 def _compiles_like(graph: Graph, graphs: list[Graph]) -> set[str | None]:

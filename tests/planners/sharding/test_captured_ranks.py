@@ -13,7 +13,9 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 import fxlens
 from benchmarks.fake_mesh import fake_mesh
 from fxlens.model import Bundle
+from fxlens.readers import read_paths
 from planners import sharding
+from planners.analysis import run_pass
 from tests.planners.sharding.dumps import graph_of
 
 
@@ -143,3 +145,29 @@ def test_a_recompile_with_other_collectives_is_not_checked(tmp_path):
     result = compared(graphs)
     assert not result.findings and LOGGING in result.not_checked[0].reason
     assert "recompile" in result.not_checked[0].reason
+
+
+def step_with_norm(x):
+    y = step(x)
+    return y, y.norm()
+
+
+def test_a_graph_that_runs_in_place_of_another_gets_no_warning(tmp_path):
+    graphs, counts = captured(tmp_path, [(step,), (step_with_norm,)], [(step,), (step,)])
+    assert counts[0] == counts[1]
+    assert compared(graphs).findings == []
+
+
+def test_two_captures_keep_their_own_backward_graphs(tmp_path):
+    with fake_mesh(tp=2):
+        for name in ("before.fxl", "after.fxl"):
+            torch.compiler.reset()
+            with fxlens.capture(tmp_path / name):
+                torch.compile(step, backend="aot_eager")(torch.ones(4, requires_grad=True)).sum().backward()
+    bundle = read_paths([tmp_path / "before.fxl", tmp_path / "after.fxl"])
+    forward, backward = (
+        [at for at, one in enumerate(bundle.graphs) if one.phase == half] for half in ("forward", "backward")
+    )
+    results = run_pass("sharding", bundle).graphs
+    assert len(backward) == 2
+    assert [results[at].figures.other_half for at in forward] == backward
