@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from benchmarks.timing import timed
 from fxlens.model import Edge, Graph, Node, Ref, Value, ValueKind
 from planners import dependency
-from planners.diff import Side, compare
+from planners.tools.diff import Side, compare
 
 NODES = 100_000
 _BLOCK = ("native_layer_norm", "view", "mm", "gelu", "view", "mm", "add")

@@ -10,7 +10,7 @@ from torch._inductor.virtualized import V
 from torch.utils._ordered_set import OrderedSet
 
 from fxlens.model import Graph, Node, Value
-from fxlens.sizes import TORCH_DTYPES, element_count, value_bytes
+from fxlens.model.sizes import TORCH_DTYPES, element_count, value_bytes
 
 
 class _Buffer:

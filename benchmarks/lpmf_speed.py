@@ -10,9 +10,9 @@ from benchmarks.inductor_peer import InductorPeer
 from benchmarks.timing import timed
 from fxlens.model import Edge, Graph, Node, Value, ValueKind
 from fxlens.model.scheduler import BufferFacts
+from planners.facts.constraints import edges_of
 from planners.memory.inductor import inductor_estimate
-from planners.ordering.constraints import edges_of
-from planners.ordering.heuristics import Heuristics
+from planners.tools.ordering.heuristics import Heuristics
 
 _TOWER_HEIGHT = 4
 

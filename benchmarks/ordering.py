@@ -7,8 +7,8 @@ python -m benchmarks.ordering [--time-limit 60]
 import argparse
 
 from benchmarks.memory_accuracy import percent, rows
-from planners.ordering import DEFAULT_SECONDS, best_order
-from planners.ordering.result import Ordering
+from planners.tools.ordering import DEFAULT_SECONDS, best_order
+from planners.tools.ordering.result import Ordering
 
 _LARGE = 200
 _COLUMNS = (

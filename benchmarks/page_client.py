@@ -13,7 +13,7 @@ from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 from websockets.sync.client import connect
 
-from viewer.sharing.remote import RemoteDesk
+from viewer.service.sharing.remote import RemoteOwnerActions
 
 OWNER_KEY = "benchmark-" * 4
 _PATIENCE_SECONDS = 300
@@ -76,7 +76,7 @@ class Visitor:
 
 
 @contextlib.contextmanager
-def server(database: Path | str, *command: str) -> Iterator[tuple[subprocess.Popen[str], RemoteDesk]]:
+def server(database: Path | str, *command: str) -> Iterator[tuple[subprocess.Popen[str], RemoteOwnerActions]]:
     """Runs `fxlens serve`, or `command` in place of `fxlens`, on a free port. It ends with SIGKILL."""
     program = command or (str(Path(sys.executable).with_name("fxlens")),)
     flags = ["serve", "--port", "0", "--database", str(database), "--api-rate", "100000"]
@@ -87,7 +87,7 @@ def server(database: Path | str, *command: str) -> Iterator[tuple[subprocess.Pop
     ) as process:
         try:
             assert process.stdout
-            yield process, RemoteDesk(process.stdout.readline().strip().rstrip("/"), OWNER_KEY, None)
+            yield process, RemoteOwnerActions(process.stdout.readline().strip().rstrip("/"), OWNER_KEY, None)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

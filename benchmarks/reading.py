@@ -28,7 +28,6 @@ def _status_mb(field: str) -> float:
 
 def measure(path: str) -> None:
     import fxlens
-    from fxlens.readers import fx_text, pickles, pt2  # noqa: F401  (imports are no part of the measurement)
 
     before, start = _status_mb("VmRSS"), time.process_time()
     nodes = len(fxlens.load(path).graphs[0].nodes)

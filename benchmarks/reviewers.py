@@ -20,10 +20,10 @@ from benchmarks.page_client import Visitor, server
 from fxlens.model import Graph
 from fxlens.settings import Settings
 from viewer import cli
-from viewer.sharing.desk import Upload
-from viewer.sharing.links import token_in
-from viewer.sharing.remote import RemoteDesk
-from viewer.store.store import Store
+from viewer.service.sharing.links import token_in
+from viewer.service.sharing.owner_actions import Upload
+from viewer.service.sharing.remote import RemoteOwnerActions
+from viewer.service.store.store import Store
 
 REVIEWERS, COMMENTS_EACH, NODES, HUGE_NODES = 20, 3, 10_000, 100_000
 
@@ -47,8 +47,8 @@ def _copies(process: subprocess.Popen[str]) -> int:
     return int(process.stdout.readline())
 
 
-def _share(desk: RemoteDesk, path: Path) -> str:
-    return desk.create(Upload(path.read_bytes(), path.name, Settings(), False), "never").link or ""
+def _share(owner_actions: RemoteOwnerActions, path: Path) -> str:
+    return owner_actions.create(Upload(path.read_bytes(), path.name, Settings(), False), "never").link or ""
 
 
 def _review(link: str, node: str, together: threading.Barrier) -> tuple[Visitor, list[float]]:
@@ -63,9 +63,11 @@ def _review(link: str, node: str, together: threading.Barrier) -> tuple[Visitor,
     return visitor, seconds
 
 
-def _answers_during_upload(desk: RemoteDesk, visitor: Visitor, huge: Path) -> tuple[list[float], float]:
+def _answers_during_upload(
+    owner_actions: RemoteOwnerActions, visitor: Visitor, huge: Path
+) -> tuple[list[float], float]:
     def upload_and_open() -> None:
-        uploader = Visitor(_share(desk, huge))
+        uploader = Visitor(_share(owner_actions, huge))
         uploader.run()
         visitor.errors += uploader.errors
         uploader.close()
@@ -90,14 +92,14 @@ def main() -> int:
     chosen = names[:: len(names) // REVIEWERS][:REVIEWERS]
     with (
         tempfile.TemporaryDirectory() as folder,
-        server(f"{folder}/shares.db", sys.executable, "-m", "benchmarks.reviewers") as (process, desk),
+        server(f"{folder}/shares.db", sys.executable, "-m", "benchmarks.reviewers") as (process, owner_actions),
     ):
-        link, together = _share(desk, path), threading.Barrier(REVIEWERS, timeout=300)
+        link, together = _share(owner_actions, path), threading.Barrier(REVIEWERS, timeout=300)
         with ThreadPoolExecutor(REVIEWERS) as pool:
             results = list(pool.map(lambda node: _review(link, node, together), chosen))
         copies, resident = _copies(process), psutil.Process(process.pid).memory_info().rss
         stored = [thread.comments[0].text for thread in Store(f"{folder}/shares.db").review(token_in(link)).threads]
-        waits, upload_seconds = _answers_during_upload(desk, results[0][0], huge)
+        waits, upload_seconds = _answers_during_upload(owner_actions, results[0][0], huge)
         for visitor, _ in results:
             visitor.close()
 

@@ -25,11 +25,11 @@ from benchmarks.page_client import OWNER_KEY, Visitor, server
 from fxlens import fxl
 from fxlens.errors import Unreadable
 from fxlens.settings import Settings
-from viewer.sharing.desk import Upload
-from viewer.sharing.links import link, token_in
-from viewer.sharing.remote import RemoteDesk
-from viewer.store.keys import Identity
-from viewer.store.store import Store
+from viewer.service.sharing.links import link, token_in
+from viewer.service.sharing.owner_actions import Upload
+from viewer.service.sharing.remote import RemoteOwnerActions
+from viewer.service.store.keys import Identity
+from viewer.service.store.store import Store
 
 _COMMENT = "comment " * 500
 _numbers = itertools.count()
@@ -43,14 +43,16 @@ class Acknowledged:
     """Those that left an SQLite journal."""
 
 
-def _share_until_killed(desk: RemoteDesk, upload: Upload, written: Acknowledged) -> None:
+def _share_until_killed(owner_actions: RemoteOwnerActions, upload: Upload, written: Acknowledged) -> None:
     with contextlib.suppress(Unreadable):
         while True:
-            written.tokens.append(token_in(desk.create(upload, "never").link or ""))
+            written.tokens.append(token_in(owner_actions.create(upload, "never").link or ""))
 
 
-def _comment_until_killed(desk: RemoteDesk, token: str, written: Acknowledged, under_way: threading.Event) -> None:
-    visitor = Visitor(f"{link(desk.base, token)}&panel=nodes")
+def _comment_until_killed(
+    owner_actions: RemoteOwnerActions, token: str, written: Acknowledged, under_way: threading.Event
+) -> None:
+    visitor = Visitor(f"{link(owner_actions.base, token)}&panel=nodes")
     with contextlib.suppress(ConnectionClosed):
         visitor.run()
         while True:
@@ -63,14 +65,14 @@ def _comment_until_killed(desk: RemoteDesk, token: str, written: Acknowledged, u
 
 def _write_and_kill(database: str, upload: Upload, written: Acknowledged, delay: float) -> None:
     under_way, journal = threading.Event(), f"{database}-journal"
-    with ThreadPoolExecutor(2) as pool, server(database) as (process, desk):
-        token = token_in(desk.create(upload, "never").link or "")
+    with ThreadPoolExecutor(2) as pool, server(database) as (process, owner_actions):
+        token = token_in(owner_actions.create(upload, "never").link or "")
         written.tokens.append(token)
-        writers = [pool.submit(_comment_until_killed, desk, token, written, under_way)]
+        writers = [pool.submit(_comment_until_killed, owner_actions, token, written, under_way)]
         while not under_way.wait(0.1):
             if writers[0].done():
                 raise RuntimeError("The server took no comment.") from writers[0].exception()
-        writers.append(pool.submit(_share_until_killed, desk, upload, written))
+        writers.append(pool.submit(_share_until_killed, owner_actions, upload, written))
         time.sleep(delay)
         deadline = time.monotonic() + 5
         while "://" not in database and not os.path.exists(journal) and time.monotonic() < deadline:

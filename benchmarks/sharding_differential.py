@@ -22,7 +22,7 @@ from torch.distributed.tensor.debug import CommDebugMode
 
 from benchmarks.dumps import printed, uploaded
 from benchmarks.fake_mesh import fake_mesh, mesh_flag, sharded
-from fxlens.placements import normalised
+from fxlens.model.placements import normalised
 from planners import sharding
 from planners.findings import Severity
 
@@ -173,18 +173,18 @@ def compare(seed: int, mesh: Any, tally: Tally) -> None:
     recorded = sharding.check(uploaded(program.text(True), mesh=mesh_flag(mesh)))
     derived = sharding.check(uploaded(program.text(False), mesh=mesh_flag(mesh), placements=inputs))
     found = [f"false alarm: {f.message}" for f in recorded.findings + derived.findings if f.severity is Severity.ERROR]
-    for mode, figures in (("recorded", recorded.figures), ("derived", derived.figures)):
-        skipped = {name for entry in figures.unchecked for name in entry.nodes}
+    for mode, details in (("recorded", recorded.details), ("derived", derived.details)):
+        skipped = {name for entry in details.unchecked for name in entry.nodes}
         tally.unchecked += len(skipped)
         for name in program.traffic.keys() - skipped:
             counts, size = program.traffic[name]
-            ours = [transfer for transfer in figures.transfers if transfer.node == name]
+            ours = [transfer for transfer in details.transfers if transfer.node == name]
             if (said := Counter(_AS_COUNTED[transfer.collective] for transfer in ours)) != counts:
                 found.append(f"{mode} {name}: collectives {dict(said)}, not {dict(counts)}")
             elif all(t.collective != "all-to-all" for t in ours) and sum(t.input_bytes for t in ours) != size:
                 found.append(f"{mode} {name}: {sum(t.input_bytes for t in ours)} bytes, not {size}")
-            if mode == "derived" and name in truth and normalised(figures.placements.get(name, ())) != truth[name]:
-                found.append(f"{name}: placements {figures.placements.get(name)}, not {truth[name]}")
+            if mode == "derived" and name in truth and normalised(details.placements.get(name, ())) != truth[name]:
+                found.append(f"{name}: placements {details.placements.get(name)}, not {truth[name]}")
     tally.programs += 1
     tally.ops += len(program.traffic)
     tally.collectives += sum(counts.total() for counts, _ in program.traffic.values())

@@ -15,7 +15,7 @@ from torch.distributed.tensor.debug import _clear_sharding_prop_cache
 from benchmarks.dumps import printed, uploaded
 from benchmarks.fake_mesh import fake_mesh, sharded
 from benchmarks.timing import timed
-from fxlens.collector import collector_paused
+from fxlens.limits import collector_paused
 from fxlens.model import Bundle
 from planners import sharding
 from planners.sharding import oracle
@@ -99,7 +99,7 @@ def against_fewer_ranks() -> str:
             ]
             graphs.append(replace(template, nodes=nodes, rank=rank))
         elapsed, result = _once(lambda: sharding.check_bundle(Bundle(graphs), []))
-        assert not result.findings and result.figures.stages[0].lanes[0].ranks == list(range(ranks))
+        assert not result.findings and result.details.stages[0].lanes[0].ranks == list(range(ranks))
         return elapsed
 
     few, many = (min(seconds(ranks) for _ in range(2)) for ranks in (16, 64))

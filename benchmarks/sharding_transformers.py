@@ -29,7 +29,7 @@ from benchmarks.dumps import dynamo_text, printed, uploaded
 from benchmarks.fake_mesh import fake_mesh, mesh_flag, sharded
 from benchmarks.zoo import import_torchvision
 from fxlens.model import Graph
-from fxlens.placements import normalised
+from fxlens.model.placements import normalised
 from planners import sharding
 from planners.findings import Severity
 
@@ -203,7 +203,7 @@ def planted_faults(cases: list[Case], number: int) -> Iterator[tuple[str, list[l
     chance = random.Random(0)
     sites = []
     for _, graph in cases:
-        busy = {each.node for each in sharding.check(graph).figures.transfers if each.cause == "implicit"}
+        busy = {each.node for each in sharding.check(graph).details.transfers if each.cause == "implicit"}
         sites += [
             (graph, at)
             for at, node in enumerate(graph.nodes)
@@ -228,7 +228,7 @@ def main() -> int:
     passed = True
     for title, graph in cases:
         result = sharding.check(graph)
-        checked, total = result.figures.checked_ops, result.figures.checked_ops + result.figures.unchecked_ops
+        checked, total = result.details.checked_ops, result.details.checked_ops + result.details.unchecked_ops
         errors = sum(finding.severity is Severity.ERROR for finding in result.findings)
         print(f"| {title} | {total} | {checked / total:.1%} | {errors} | {len(result.findings) - errors} |")
         passed = passed and not errors and checked >= 0.95 * total

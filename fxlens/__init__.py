@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 from fxlens.errors import Unreadable
 
 if TYPE_CHECKING:
+    from fxlens.capturing.live import save
     from fxlens.capturing.session import capture
+    from fxlens.capturing.sharding_plan import save_sharding_plan
     from fxlens.capturing.viewing import view
-    from fxlens.fxl import load, save
     from fxlens.model import Bundle, Graph
-    from fxlens.plan_writer import save_sharding_plan
+    from fxlens.readers import load
 
 __all__ = ["Bundle", "Graph", "Unreadable", "capture", "load", "save", "save_sharding_plan", "view"]
 
@@ -19,9 +20,9 @@ _HOMES = {
     "Bundle": "fxlens.model",
     "Graph": "fxlens.model",
     "capture": "fxlens.capturing.session",
-    "load": "fxlens.fxl",
-    "save": "fxlens.fxl",
-    "save_sharding_plan": "fxlens.plan_writer",
+    "load": "fxlens.readers",
+    "save": "fxlens.capturing.live",
+    "save_sharding_plan": "fxlens.capturing.sharding_plan",
     "view": "fxlens.capturing.viewing",
 }
 

@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 
 from fxlens import limits
-from fxlens.collector import collector_paused
 from fxlens.errors import Unreadable
+from fxlens.limits import collector_paused
 from fxlens.model import Bundle, Graph
-from fxlens.validation import validate
+from fxlens.model.validation import validate
 
 VERSION = 1
 
@@ -64,25 +64,9 @@ def is_unpacked_fxl(start: bytes) -> bool:
     return start.lstrip().startswith(b"{") and _SIGNATURE.search(start) is not None
 
 
-def save(graphs: Any, path: str | os.PathLike[str]) -> None:
-    """Writes a Bundle, a Graph, or a live GraphModule, fx.Graph, ExportedProgram or networkx graph. Never weights.
-
-    A file that is already at `path` is replaced only once the new one is complete.
-    """
-    if isinstance(graphs, Graph):
-        graphs = Bundle([graphs])
-    elif not isinstance(graphs, Bundle):
-        from fxlens.capturing.live import bundle_of
-
-        graphs = bundle_of(graphs)
-    _write_whole(Path(path), dumps(graphs))
-
-
-def load(*paths: str | os.PathLike[str]) -> Bundle:
-    """Reads files, folders and archives of any format that fxlens knows, as one upload."""
-    from fxlens.readers import read_paths
-
-    return read_paths([Path(path) for path in paths])
+def write(bundle: Bundle, path: str | os.PathLike[str]) -> None:
+    """Writes an .fxl file. A file that is already at `path` is replaced only once the new one is complete."""
+    _write_whole(Path(path), dumps(bundle))
 
 
 def _unpacked(data: bytes, name: str) -> bytearray:

@@ -1,6 +1,9 @@
 """How much one upload may hold. Each limit has an environment variable that changes it."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from fxlens.errors import Unreadable
@@ -61,3 +64,21 @@ def check_unpacked(source: str, packed_bytes: int, unpacked_bytes: int) -> None:
     UNPACKED.check(source, unpacked_bytes)
     if unpacked_bytes > _UNCHECKED_EXPANSION:
         EXPANSION.check(source, unpacked_bytes / max(packed_bytes, 1))
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    # With several threads, the one that paused it resumes it, so it never stays off.
+    was_running = gc.isenabled()
+    if was_running:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
+
+
+def collect_rarely() -> None:
+    """For a process of our own, never a user's: graphs are many small objects and hold few cycles."""
+    gc.set_threshold(200_000)

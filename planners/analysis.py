@@ -25,19 +25,24 @@ class GraphAnalysis(Struct):
     findings: list[Finding] = []
     """The worst first."""
     not_checked: list[NotChecked] = []
-    figures: dict[str, Any] = {}
+    details: dict[str, Any] = {}
     """By pass."""
 
     @property
+    def figures(self) -> dict[str, Any]:
+        """The name under which the first release offered `details`."""
+        return self.details
+
+    @property
     def memory(self) -> MemoryProfile | None:
-        profile: MemoryProfile | None = self.figures.get("memory")
+        profile: MemoryProfile | None = self.details.get("memory")
         return profile
 
     def add(self, pass_name: str, result: PassResult) -> None:
         self.findings = sorted([*self.findings, *result.findings], key=lambda finding: finding.severity.order)
         self.not_checked = [*self.not_checked, *result.not_checked]
-        if result.figures is not None:
-            self.figures = {**self.figures, pass_name: result.figures}
+        if result.details is not None:
+            self.details = {**self.details, pass_name: result.details}
 
 
 class PassOutcome(Struct):

@@ -60,7 +60,7 @@ class NotChecked(Struct):
 class PassResult(Struct):
     findings: list[Finding] = []
     not_checked: list[NotChecked] = []
-    figures: Any = None
+    details: Any = None
     """The pass's own tables, as picklable data free of torch objects."""
 
 

@@ -30,7 +30,7 @@ def make(sample: Sample) -> None:
             raise SystemExit(f"{sample.key} failed:\n{done.stderr}")
         content = out.read_bytes()
     if content.startswith(b"\x1f\x8b"):
-        fxl.save(fxl.loads(_without_local_paths(gzip.decompress(content))), sample.path)
+        fxl.write(fxl.loads(_without_local_paths(gzip.decompress(content))), sample.path)
     else:
         sample.path.write_bytes(_without_local_paths(content))
 

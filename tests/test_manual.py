@@ -30,14 +30,14 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import fxlens
 import samples
 from docs.scripts import rules
-from fxlens.declare import parse_declarations
 from fxlens.readers.source import Source
+from fxlens.settings.declare import parse_declarations
 from planners.findings import RULES
 from tests.browser.driver import DRAWN, PATIENCE_MS, chromium, dashboard, free_port, new_page
-from tests.viewer.store.examples import ADA, snapshot
-from tests.viewer.store.postgres import running_postgres
+from tests.viewer.service.store.examples import ADA, snapshot
+from tests.viewer.service.store.postgres import running_postgres
 from viewer.cli import main
-from viewer.store.store import Store
+from viewer.service.store.store import Store
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -22,16 +22,15 @@ def test_the_wheel_holds_every_file_of_the_packages_and_nothing_else(tmp_path):
 def test_start_up_imports_nothing_heavy():
     heavy = ["torch", "pandas", "networkx", "sqlalchemy", "ortools", "pyvis"]
     program = f"""
-import importlib, sys
+import sys
 import fxlens
 fxlens.save, fxlens.load, fxlens.capture, fxlens.view
 assert not {{"streamlit", "viewer", "planners", "torch"}} & sys.modules.keys()
-import viewer.cli.view, viewer.server.application, viewer.page.main
+import viewer.cli.view, viewer.server.application, viewer.ui.page.main
 from planners.analysis import all_rules
-from viewer.panels import PANELS
+from viewer.ui.page.panel_tabs import prepare_panels
 all_rules()
-for panel in PANELS:
-    importlib.import_module("viewer.panels." + panel)
+prepare_panels()
 print([name for name in {heavy} if name in sys.modules])
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "[]\n"

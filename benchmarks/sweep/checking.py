@@ -14,8 +14,8 @@ from benchmarks.sweep.cases import Case
 from benchmarks.sweep.forks import Crash, in_forks
 from benchmarks.sweep.truth import Fault, LiveGraph, Truth
 from fxlens.model import Bundle, Graph
+from fxlens.model.sizes import evaluate
 from fxlens.settings import Settings, apply_settings
-from fxlens.sizes import evaluate
 from planners.analysis import Analysis, analyse
 from planners.findings import Finding, Severity
 

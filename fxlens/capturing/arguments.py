@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx.node import _get_qualified_name
 
-from fxlens.capturing.symbols import Symbols
+from fxlens.capturing.values import Symbols
 from fxlens.model import Arg, Call, Name, Ref, Seq
 
 _PLACEMENT_FIELDS = ("dim", "split_factor", "reduce_op")

@@ -5,8 +5,7 @@ from typing import Any
 import torch
 
 from fxlens.capturing.arguments import inert
-from fxlens.capturing.symbols import Symbols
-from fxlens.capturing.values import ValueReader, dtype_name
+from fxlens.capturing.values import Symbols, ValueReader, dtype_name
 from fxlens.model import Arg, Value, ValueKind
 from fxlens.model.scheduler import BufferFacts
 

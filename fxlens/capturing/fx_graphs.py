@@ -11,8 +11,7 @@ from fxlens.capturing.environment import declare_op
 from fxlens.capturing.provenance import module_of, module_path, source_of
 from fxlens.capturing.storages import StorageNamer
 from fxlens.capturing.structure import NodeNames
-from fxlens.capturing.symbols import Symbols
-from fxlens.capturing.values import ValueReader, dtype_name
+from fxlens.capturing.values import Symbols, ValueReader, dtype_name
 from fxlens.model import Arg, Edge, Graph, Node, Value, ValueKind, references
 from fxlens.model.modules import ModuleRecord
 

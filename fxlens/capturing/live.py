@@ -1,11 +1,21 @@
 """Turns whatever graph object a user holds into a bundle."""
 
+import os
 import pickle
 import sys
 from typing import Any
 
+from fxlens import fxl
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
+
+
+def save(graphs: Any, path: str | os.PathLike[str]) -> None:
+    """Writes a Bundle, a Graph, or a live GraphModule, fx.Graph, ExportedProgram or networkx graph. Never weights.
+
+    A file that is already at `path` is replaced only once the new one is complete.
+    """
+    fxl.write(Bundle([graphs]) if isinstance(graphs, Graph) else bundle_of(graphs), path)
 
 
 def bundle_of(live: Any) -> Bundle:

@@ -68,7 +68,7 @@ class Writer:
             started = time.monotonic()
             try:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                fxl.save(self._bundle(), self.path)
+                fxl.write(self._bundle(), self.path)
                 self.failure = None
             except Exception as error:
                 self.failure = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"

@@ -7,7 +7,7 @@ from fxlens.capturing.buffers import BufferReader, buffers_of
 from fxlens.capturing.provenance import module_of, source_of
 from fxlens.model import Edge, EdgeKind, Graph, Node, Ref, Value
 from fxlens.model.scheduler import first_names
-from fxlens.readers.scheduler_ir.nodes import label
+from fxlens.readers.inductor.scheduler_ir.nodes import label
 
 
 def scheduler_graph(nodes: list[Any], lowering: Any, name: str = "forward") -> Graph:

@@ -131,7 +131,7 @@ class SchedulerStages(threading.local):
         yield
 
     def _codegen(self, call: Call) -> Steps:
-        from fxlens.readers.wrapper import with_wrapper
+        from fxlens.readers.inductor.wrapper import with_wrapper
 
         yield
         graph = self._latest_post_fusion()

@@ -7,8 +7,7 @@ from typing import Any
 
 from fxlens.capturing import crashes
 from fxlens.capturing.patching import Steps
-from fxlens.capturing.recording import Recording
-from fxlens.capturing.roles import inherit_roles
+from fxlens.capturing.recording import Recording, inherit_roles
 from fxlens.capturing.structure import Wiring, fx_wiring, graph_of
 from fxlens.capturing.tracing import PassTrace
 from fxlens.model import Graph

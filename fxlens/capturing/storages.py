@@ -12,10 +12,9 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from fxlens.capturing.symbols import Symbols
-from fxlens.capturing.values import is_dtensor
+from fxlens.capturing.values import Symbols, is_dtensor
 from fxlens.model import Value, ValueKind
-from fxlens.sizes import evaluate, value_bytes
+from fxlens.model.sizes import evaluate, value_bytes
 
 _UNMARKED_ALIASES = {"aten::_unsafe_view", "_c10d_functional::wait_tensor"}
 """They return their first argument's memory, although their schemas do not say so."""

@@ -26,7 +26,7 @@ def view(graph: Any, *, port: int | None = None, browser: bool = True) -> str:
     bundle = bundle_of(graph)
     folder = Path(tempfile.mkdtemp(prefix="fxlens-"))
     file, log = folder / "graph.fxl", folder / "dashboard.log"
-    fxl.save(bundle, file)
+    fxl.write(bundle, file)
     # -P keeps the working folder, which may hold a viewer.py of the user's, off the dashboard's path.
     command = [sys.executable, "-P", "-m", "viewer.cli", "view", str(file)]
     command += [] if port is None else ["--port", str(port)]

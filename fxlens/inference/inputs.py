@@ -4,10 +4,9 @@ import re
 
 from fxlens.errors import Unreadable
 from fxlens.model import Arg, Graph, Node, Seq, Value, ValueKind
-from fxlens.readers.fx_text.annotations import annotated_value
-from fxlens.readers.fx_text.expressions import CONSTANTS, NotUnderstood, word
-from fxlens.readers.printed import split_top_level
-from fxlens.sizes import ITEM_BYTES, dtype_abbreviation, element_count, evaluate, format_type
+from fxlens.model.sizes import ITEM_BYTES, dtype_abbreviation, element_count, evaluate, format_type
+from fxlens.readers.fx.text.expressions import CONSTANTS, NotUnderstood, word
+from fxlens.readers.text.printed import annotated_value, split_top_level
 from fxlens.wording import listed
 
 FLAG = "--inputs"

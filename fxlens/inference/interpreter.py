@@ -22,7 +22,7 @@ from fxlens.inference.inputs import Given, is_bare
 from fxlens.inference.modules import rebuild
 from fxlens.inference.values import Describer, fake, live, shapes
 from fxlens.model import Graph, Node, Value, ValueKind
-from fxlens.model.subgraphs import with_subgraphs
+from fxlens.model.walks import with_subgraphs
 
 _DEVICE = re.compile(r"(?:cuda|xpu|mps|hpu|mtia|meta|cpu)(?::\d+)?")
 _AUTOCAST = "torch.amp.autocast_mode."

@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 from fxlens.inference import allowed
 from fxlens.inference.allowed import NotInferred
 from fxlens.model import Arg, Call, Dim, Name, Ref, Seq, Value, ValueKind
-from fxlens.sizes import TORCH_DTYPES, dtype_abbreviation, evaluate
+from fxlens.model.sizes import TORCH_DTYPES, dtype_abbreviation, evaluate
 
 _MOST_ITEMS = 100_000
 

@@ -3,7 +3,7 @@
 from fxlens.model.arguments import Arg, Call, Name, Ref, Seq, references
 from fxlens.model.graph import Bundle, Edge, EdgeKind, Graph, Node, SourceLine, Value, ValueKind
 from fxlens.model.sharding import Mesh
-from fxlens.sizes import Dim
+from fxlens.model.sizes import Dim
 
 __all__ = [
     "Arg",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
 
@@ -70,3 +70,14 @@ def spell(arg: Arg) -> str:
 def spell_call(function: str, args: list[Arg], kwargs: dict[str, Arg]) -> str:
     words = [*map(spell, args), *(f"{key}={spell(arg)}" for key, arg in kwargs.items())]
     return f"{function}({', '.join(words)})"
+
+
+def map_references(arg: Arg, swap: Callable[[Ref], Arg]) -> Arg:
+    if isinstance(arg, Ref):
+        return swap(arg)
+    if isinstance(arg, Seq):
+        return Seq([map_references(item, swap) for item in arg.items], arg.is_tuple)
+    if isinstance(arg, Call):
+        kwargs = {key: map_references(item, swap) for key, item in arg.kwargs.items()}
+        return Call(arg.function, [map_references(item, swap) for item in arg.args], kwargs)
+    return arg

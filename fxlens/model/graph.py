@@ -14,8 +14,8 @@ from fxlens.model.index import GraphIndex
 from fxlens.model.modules import ModuleRecord
 from fxlens.model.scheduler import BufferFacts
 from fxlens.model.sharding import Mesh, ShardingFacts
+from fxlens.model.sizes import Dim
 from fxlens.model.wrapper import WrapperStep
-from fxlens.sizes import Dim
 
 Role = Literal["parameter", "buffer", "constant", "argument", "saved", "tangent"]
 Phase = Literal["forward", "backward", "joint", "inference"]

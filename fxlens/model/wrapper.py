@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from fxlens.sizes import Dim
+from fxlens.model.sizes import Dim
 
 Action = Literal["input", "allocate", "view", "reuse", "pick", "call", "free", "return"]
 

@@ -22,7 +22,7 @@ class Effects(Struct, frozen=True, gc=False):
     condition: str | None = None
     """Set where the result is an alias only sometimes: viewable, contiguous, same type or basic index.
 
-    `planners.storages` decides it from the types and strides.
+    `planners.facts.aliasing` decides it from the types and strides.
     """
     results: str = "T"
     """A letter for each result: T is a tensor, L a list of tensors, - neither; ? if the overload decides."""

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fxlens.collector import collector_paused
 from fxlens.errors import Unreadable
+from fxlens.limits import collector_paused
 from fxlens.model import Bundle
 
 if TYPE_CHECKING:
     from fxlens.readers.source import Source
+
+
+def load(*paths: str | os.PathLike[str]) -> Bundle:
+    """Reads files, folders and archives of any format that fxlens knows, as one upload."""
+    return read_paths([Path(path) for path in paths])
 
 
 def read_paths(paths: Sequence[Path]) -> Bundle:
@@ -32,7 +38,7 @@ def read_sources(sources: Sequence[Source]) -> Bundle:
 
 def _read(inputs: Sequence[tuple[str, Path | list[Source]]]) -> Bundle:
     # Imported here, so that importing one reader does not import all that uses it.
-    from fxlens.readers.unpacking import Unpacker
+    from fxlens.readers.containers.unpacking import Unpacker
     from fxlens.readers.upload import Upload
 
     if not inputs:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from fxlens import limits
-from fxlens.readers import decoding
 from fxlens.readers.source import Source
+from fxlens.readers.text import decoding
 
-BINARY_READERS = ("pt2", "pickles")
-TEXT_READERS = ("simulator", "sharding_plan", "autoparallel", "scheduler_ir", "fx_text")
+BINARY_READERS = ("fx.pt2", "fx.pickles")
+TEXT_READERS = ("inductor.simulator", "plans.sharding_plan", "plans.autoparallel", "inductor.scheduler_ir", "fx.text")
 """Modules of this package, each with `recognises(source) -> bool` and `read(source) -> Iterator[Graph]`."""
 
 _OLD_PICKLE = re.compile(rb"c[\w.]+\n")

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import BinaryIO
 
 from fxlens import limits
-from fxlens.readers import decoding
-from fxlens.readers.passages import Passage, passages_of
+from fxlens.readers.text import decoding
+from fxlens.readers.text.passages import Passage, passages_of
 
 
 @dataclass

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from fxlens.model import Bundle, Graph
-from fxlens.model.subgraphs import with_subgraphs
+from fxlens.model.stages import Stages, keeps_names
+from fxlens.model.walks import with_subgraphs
 from planners.dependency.cycle import cycle
 from planners.dependency.dangling_input import dangling_input
 from planners.dependency.mutation_reordered import crossed_writes, mutation_reordered
@@ -12,7 +13,6 @@ from planners.dependency.structure import Structure
 from planners.dependency.use_before_def import use_before_def
 from planners.dependency.when import add_history
 from planners.findings import PassResult, in_subgraph
-from planners.stages import Stages, keeps_names
 
 _RULES = (cycle, self_loop, use_before_def, dangling_input, mutation_reordered)
 

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from fxlens.model import Graph, Node
+from fxlens.model.walks import members_of
 from fxlens.wording import listed
 from planners.dependency.structure import Link
-from planners.members import members_of
 
 _MOST_SUSPECTS = 8
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fxlens.model import EdgeKind, Graph, Node
+from fxlens.model.walks import unfused, with_members
 from fxlens.ops import effects
 from fxlens.ops.waiting import CONTROL_DEPS
 from planners.dependency.structure import Structure
+from planners.facts.accesses import accessed_values
+from planners.facts.aliasing import storages
+from planners.facts.shared_elements import Overlaps
 from planners.findings import Finding, MarkedEdge, Severity, rule
-from planners.members import unfused, with_members
-from planners.overlap import Overlaps
-from planners.storages import storages
-from planners.touching import touched_values
 
 RULE = "mutation-reordered"
 _MOST_COMPARED = 64
@@ -146,7 +146,7 @@ def _values_touched(graph: Graph, node: Node) -> list[str]:
     if node.target == CONTROL_DEPS:  # It hands its operands on, in order to keep them behind a sync.
         return []
     data = {edge.value for edge in node.reads if edge.kind is not EdgeKind.WEAK}
-    touched = touched_values(graph, node, effects(node, graph.modules)) or ()
+    touched = accessed_values(graph, node, effects(node, graph.modules)) or ()
     return [name for name in touched if name in data]
 
 

@@ -3,10 +3,10 @@
 from msgspec import Struct
 
 from fxlens.model import EdgeKind, Graph, SourceLine
+from fxlens.model.walks import members_of
 from fxlens.wording import listed
 from planners.dependency.structure import Link
 from planners.findings import MarkedEdge
-from planners.members import members_of
 
 _KIND_WORDS = {
     EdgeKind.DATA: "data",

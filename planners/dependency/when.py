@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from fxlens.model import Bundle, Graph
-from fxlens.model.subgraphs import subgraph_at
+from fxlens.model.stages import Stages, stage_words
+from fxlens.model.walks import subgraph_at, with_members
 from planners.findings import Finding, Severity
-from planners.members import with_members
-from planners.stages import Stages, stage_words
 
 _LOOPS = ("cycle", "self-loop")
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from fxlens.model import Graph
-from fxlens.model.subgraphs import subgraph_at
+from fxlens.model.walks import subgraph_at
 from fxlens.wording import counted, listed
 from planners.dependency.fusion import FusionVerdict, judge_cycle, judge_self_loop
 from planners.dependency.loops import LoopSearch

@@ -1,11 +1,11 @@
 """The devices pass: ops that mix devices, work on a device that the rank does not own, and the transfers."""
 
 from fxlens.model import Graph
-from planners.bodies import bodies_with_facts
-from planners.device_use import NO_DEVICES, device_use, is_accelerator
+from fxlens.model.walks import bodies_with_facts
 from planners.devices.device_mismatch import device_mismatch
 from planners.devices.ownership import rank_facts
-from planners.devices.transfers import DeviceFigures, transfers_of
+from planners.devices.transfers import DeviceResults, transfers_of
+from planners.facts.devices import NO_DEVICES, device_use, is_accelerator
 from planners.findings import NotChecked, PassResult, in_subgraph
 
 _NO_OWNER = (
@@ -24,4 +24,4 @@ def check(graph: Graph) -> PassResult:
     if len(recorded) == 1 and not any(map(is_accelerator, recorded)):
         return PassResult(findings)
     not_checked = [] if rank_facts(graph).owns else [NotChecked("devices", _NO_OWNER)]
-    return PassResult(findings, not_checked, DeviceFigures(sorted(recorded), transfers_of(graph)))
+    return PassResult(findings, not_checked, DeviceResults(sorted(recorded), transfers_of(graph)))

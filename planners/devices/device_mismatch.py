@@ -3,9 +3,9 @@ from collections.abc import Iterator
 
 from fxlens.model import Graph
 from fxlens.wording import listed
-from planners.device_use import HOST
 from planners.devices.mixing import mixed_operands
 from planners.devices.ownership import Stray, rank_facts, rank_of, strays
+from planners.facts.devices import HOST
 from planners.findings import Finding, MarkedEdge, Severity, rule
 
 _MOST_SEPARATE = 10

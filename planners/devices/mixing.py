@@ -6,8 +6,8 @@ from itertools import combinations
 from fxlens.model import Graph, Node, Seq, references
 from fxlens.ops import op_name
 from fxlens.ops.waiting import is_collective
-from planners.device_use import HOST, device_use, same_device
-from planners.touching import touched_values
+from planners.facts.accesses import accessed_values
+from planners.facts.devices import HOST, device_use, same_device
 
 _TAKE_HOST_INDICES = {"index", "_unsafe_index", "index_put", "index_put_", "_index_put_impl_", "getitem", "setitem"}
 # Both by prefix. The first take lengths, offsets or seeds on the host by design.
@@ -37,7 +37,7 @@ def mixed_operands(graph: Graph) -> Iterator[tuple[int, dict[str, str]]]:
         free = _may_be_on_the_host(graph, node)
         counted = {
             name: device
-            for name in touched_values(graph, node, effect) or ()
+            for name in accessed_values(graph, node, effect) or ()
             if (device := placed.get(name))
             and device != "meta"
             and not (device == HOST and (name in free or (values[name].shape == () and name not in effect.writes)))

@@ -7,8 +7,8 @@ from fxlens.model import Graph, Node, Ref
 from fxlens.model.declarations import RankDeclaration
 from fxlens.ops.declared import declaration_of
 from fxlens.ops.waiting import CONTROL_DEPS, is_sync
-from planners.device_use import asked_device, device_use, is_accelerator, same_device, spelled_device
-from planners.touching import touched_values
+from planners.facts.accesses import accessed_values
+from planners.facts.devices import asked_device, device_use, is_accelerator, same_device, spelled_device
 
 _SET_THE_DEVICE = ("exchange_device", "exchangeDevice", "ExchangeDevice", "set_device", "setDevice", "set_device_index")
 
@@ -40,7 +40,7 @@ def strays(graph: Graph) -> Iterator[Stray]:
             continue
         if is_sync(node.target) or node.target == CONTROL_DEPS or ".wait_tensor" in node.target:
             continue
-        touched = touched_values(graph, node, use.effect(node))
+        touched = accessed_values(graph, node, use.effect(node))
         if touched is None or use.copy_ends(node):
             continue
         declared, asked = declaration_of(node, graph.declarations), asked_device(node)

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from fxlens.model import Graph
-from fxlens.sizes import value_bytes
-from planners.device_use import HOST, device_use, is_non_blocking, same_device
+from fxlens.model.sizes import value_bytes
+from planners.facts.devices import HOST, device_use, is_non_blocking, same_device
 
 
 class Transfer(Struct):
@@ -17,7 +17,7 @@ class Transfer(Struct):
     """None in a scheduler graph, which does not say, and between accelerators, where the host never waits."""
 
 
-class DeviceFigures(Struct):
+class DeviceResults(Struct):
     devices: list[str]
     transfers: list[Transfer]
 

@@ -2,18 +2,18 @@
 
 from fxlens.model import Bundle, Graph
 from planners.findings import NotChecked, PassResult
-from planners.known_placements import with_propagated_placements
 from planners.memory.model import memory_profile, profile_or_reason, reordered
 from planners.memory.training import mark_saved
+from planners.sharding.known_placements import with_propagated_placements
 
 __all__ = ["check", "check_bundle", "memory_profile", "reordered"]
 
 
 def check(graph: Graph) -> PassResult:
     profile, reason = profile_or_reason(with_propagated_placements(graph))
-    return PassResult(figures=profile) if profile else PassResult(not_checked=[NotChecked("memory", reason)])
+    return PassResult(details=profile) if profile else PassResult(not_checked=[NotChecked("memory", reason)])
 
 
 def check_bundle(bundle: Bundle, results: list[PassResult]) -> PassResult:
-    mark_saved(bundle.graphs, [result.figures for result in results])
+    mark_saved(bundle.graphs, [result.details for result in results])
     return PassResult()

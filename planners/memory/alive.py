@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from fxlens.sizes import format_type
+from fxlens.model.sizes import format_type
 from planners.memory.profile import Block
 from planners.memory.timeline import Timeline, owner_of
 

@@ -5,11 +5,10 @@ from collections import Counter
 
 from fxlens.model import Graph, Node, Value, ValueKind
 from fxlens.ops.waiting import CONTROL_DEPS, is_collective, is_sync
-from planners.memory.ledger import Ledger, communicating_targets, is_backward, is_resident_name
+from planners.facts.aliasing import Storages, storages
+from planners.memory.ledger import Ledger, Sizer, communicating_targets, is_backward, is_resident_name
 from planners.memory.profile import Block, curve_of
-from planners.memory.sizing import Sizer
 from planners.memory.unread import unread_result
-from planners.storages import Storages, storages
 from planners.streams.walk import ordering_of
 
 _TENSOR_TYPE = re.compile(r"(\w+)\[([\d, ]{0,200})\]")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -10,8 +11,8 @@ from msgspec import Struct
 
 from fxlens.model import Edge, EdgeKind, Graph, Node, Value
 from fxlens.model.scheduler import first_names
-from fxlens.sizes import ITEM_BYTES, evaluate, value_bytes
-from planners.memory.fusion_order import OPERATION, order_after_fusion
+from fxlens.model.sizes import ITEM_BYTES, evaluate, value_bytes
+from planners.facts.orders import post_order
 from planners.memory.profile import Block
 
 _NEVER_FREED = ("primals_", "arg", "tangents", "fwd_rng_state", "bwd_rng_state")
@@ -208,3 +209,17 @@ class _Sizes:
     @cached_property
     def _rank_after_fusion(self) -> dict[int, int]:
         return {at: rank for rank, at in enumerate(order_after_fusion(self._graph))}
+
+
+OPERATION = re.compile(r"op(\d{1,18})")
+
+
+def order_after_fusion(graph: Graph) -> list[int]:
+    """The order in which fusion leaves the nodes: by their lowest number, each preceded by what it still needs."""
+    producer = graph.index.producer
+    lowest = [min(map(int, OPERATION.findall(node.name)), default=at) for at, node in enumerate(graph.nodes)]
+    needs = [
+        [producer[name] for name in sorted(edge.value for edge in node.reads if not edge.met) if name in producer]
+        for node in graph.nodes
+    ]
+    return post_order(sorted(range(len(lowest)), key=lowest.__getitem__), needs)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from fxlens.collector import collector_paused
+from fxlens.limits import collector_paused
 from fxlens.model import Graph
 from fxlens.model.scheduler import is_simulated
 from fxlens.wording import listed
@@ -13,9 +13,8 @@ from planners.memory.compiled.predict import predict
 from planners.memory.compiled.replay import fits, replay
 from planners.memory.eager import eager_ledger
 from planners.memory.inductor import InductorEstimate, inductor_estimate
-from planners.memory.ledger import Ledger
+from planners.memory.ledger import Ledger, Sizer
 from planners.memory.profile import MemoryProfile, curve_of
-from planners.memory.sizing import Sizer
 
 _FLAGS_SHOWN = 4
 

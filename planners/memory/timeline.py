@@ -6,9 +6,9 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from fxlens.model import Graph, Node, Value
+from planners.facts.aliasing import storages
 from planners.memory.profile import CATEGORIES, Block, MemoryProfile, alive_at, curve_of
 from planners.memory.training import saved_origins
-from planners.storages import storages
 
 
 @dataclass(frozen=True, eq=False)

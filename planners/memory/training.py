@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from fxlens.model import Graph
-from fxlens.saved import FROM_FORWARD, training_pairs
+from fxlens.model.saved_tensors import FROM_FORWARD, training_pairs
+from planners.facts.aliasing import storages
 from planners.memory.profile import MemoryProfile
-from planners.storages import storages
 
 
 def saved_origins(forward: Graph, backward: Graph) -> dict[str, str]:

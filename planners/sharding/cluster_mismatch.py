@@ -3,13 +3,13 @@ from itertools import zip_longest
 
 from planners.findings import Finding, MarkedEdge, Severity, rule
 from planners.sharding.clusters import Comparison, compare, links
-from planners.sharding.verdicts import Survey
+from planners.sharding.verdicts import Propagation
 
 _MOST_LISTED = 6
 
 
 @rule("cluster-mismatch", Severity.ERROR)
-def cluster_mismatch(survey: Survey) -> Iterator[Finding]:
+def cluster_mismatch(propagation: Propagation) -> Iterator[Finding]:
     """A node shares its sharding decision with a cluster root that is not its like: their strategies differ, or the
     placements that their producers offer, or the order of either.
 
@@ -18,8 +18,8 @@ def cluster_mismatch(survey: Survey) -> Iterator[Finding]:
 
     Fix: make the ordered list of each producer's output placements part of the key that groups nodes.
     """
-    for node, root in links(survey.graph):
-        if not (differences := [one for one in compare(survey.graph, node, root) if one.differs]):
+    for node, root in links(propagation.graph):
+        if not (differences := [one for one in compare(propagation.graph, node, root) if one.differs]):
             continue
         edges, evidence = [], []
         for one in differences:
@@ -27,8 +27,8 @@ def cluster_mismatch(survey: Survey) -> Iterator[Finding]:
             sides = f"{holders[0]} has {_joined(one.own)}; {holders[1]} has {_joined(one.roots)}"
             evidence.append(f"{one.subject.capitalize()}: {sides}.")
             if one.producers:
-                edges.append(survey.edge(holders[0], node.name, _joined(one.own)))
-                edges.append(survey.edge(holders[1], root.name, _joined(one.roots)))
+                edges.append(propagation.edge(holders[0], node.name, _joined(one.own)))
+                edges.append(propagation.edge(holders[1], root.name, _joined(one.roots)))
         yield Finding(
             "cluster-mismatch",
             Severity.ERROR,

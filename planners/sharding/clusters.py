@@ -4,8 +4,8 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from fxlens.model import Graph, Node
+from fxlens.model.placements import normalised
 from fxlens.model.sharding import Placements, Results, ShardingFacts, Strategy
-from fxlens.placements import normalised
 
 
 class Comparison(NamedTuple):

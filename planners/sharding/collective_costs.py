@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from fxlens.placements import largest_shard, parse_placement
-from fxlens.sizes import ITEM_BYTES
+from fxlens.model.placements import largest_shard, parse_placement
+from fxlens.model.sizes import ITEM_BYTES
 from planners.sharding.questions import Move, Step
 
 

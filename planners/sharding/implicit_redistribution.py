@@ -1,13 +1,13 @@
 from collections.abc import Iterator
 
-from fxlens.sizes import format_bytes
+from fxlens.model.sizes import format_bytes
 from planners.findings import Finding, Severity, rule
 from planners.sharding.transfers import described, transfers_of
-from planners.sharding.verdicts import Survey, spelled
+from planners.sharding.verdicts import Propagation, spelled
 
 
 @rule("implicit-redistribution", Severity.WARNING)
-def implicit_redistribution(survey: Survey) -> Iterator[Finding]:
+def implicit_redistribution(propagation: Propagation) -> Iterator[Finding]:
     """An op's inputs fit none of its strategies, so DTensor runs a collective that nobody wrote: a softmax over a
     sharded dimension, a relu of a partial sum, S(0) + S(1).
 
@@ -16,11 +16,11 @@ def implicit_redistribution(survey: Survey) -> Iterator[Finding]:
 
     Fix: shard another dimension, or redistribute once, where the tensor is smallest, and reuse the result.
     """
-    for verdict in survey.verdicts.values():
+    for verdict in propagation.verdicts.values():
         if verdict.cause != "implicit" or verdict.contradictions or not verdict.communicates:
             continue
         name = verdict.node.name
-        transfers = list(transfers_of(survey, verdict))
+        transfers = list(transfers_of(propagation, verdict))
         moves = [move for move in verdict.moves if move.communicates]
         moved = {value: move for move in moves if (value := verdict.moved_value(move))}
         kinds = " and ".join(f"{_article(kind)} {kind}" for kind in dict.fromkeys(one.collective for one in transfers))
@@ -36,7 +36,7 @@ def implicit_redistribution(survey: Survey) -> Iterator[Finding]:
             + [f"It runs {_article(one.collective)} {described(one)}." for one in transfers],
             f"Shard {tensors} so that {name} can take it as it is, or write the redistribution and reuse its result.",
             [
-                survey.edge(value, name, f"{spelled(move.tensor.placements)} → {spelled(move.target)}")
+                propagation.edge(value, name, f"{spelled(move.tensor.placements)} → {spelled(move.target)}")
                 for value, move in moved.items()
             ],
         )

@@ -4,21 +4,21 @@ from fxlens.model import Mesh
 from fxlens.ops import effects, op_name
 from planners.findings import Finding, Severity, rule
 from planners.sharding.meshes import same_mesh
-from planners.sharding.verdicts import Survey
+from planners.sharding.verdicts import Propagation
 
 
 @rule("mesh-mismatch", Severity.ERROR)
-def mesh_mismatch(survey: Survey) -> Iterator[Finding]:
+def mesh_mismatch(propagation: Propagation) -> Iterator[Finding]:
     """An op takes DTensors that lie on different meshes. Only a file that records each tensor's mesh can show it.
 
     Why it matters: DTensor cannot move data between meshes, so the op raises.
 
     Fix: build both tensors on one mesh. To cross over, take to_local() and wrap it with from_local() on the other.
     """
-    meshes = {value.name: value.mesh for _, value in survey.meshes.placed if value.mesh}
+    meshes = {value.name: value.mesh for _, value in propagation.meshes.placed if value.mesh}
     if len(set(meshes.values())) < 2:
         return
-    for node in survey.graph.nodes:
+    for node in propagation.graph.nodes:
         operands = {edge.value: meshes[edge.value] for edge in node.reads if edge.value in meshes}
         names = list(operands)
         odd = next((name for name in names[1:] if not same_mesh(operands[name], operands[names[0]])), None)
@@ -31,7 +31,7 @@ def mesh_mismatch(survey: Survey) -> Iterator[Finding]:
                 f"{node.name} takes {names[0]} and {odd}, which lie on different meshes.",
                 [f"{name} lies on {_described(mesh)}." for name, mesh in operands.items()],
                 f"Put {odd} on the mesh of {names[0]}.",
-                [survey.edge(name, node.name, str(mesh)) for name, mesh in operands.items()],
+                [propagation.edge(name, node.name, str(mesh)) for name, mesh in operands.items()],
             )
 
 

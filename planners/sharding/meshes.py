@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cached_property
 
 from fxlens.model import Graph, Mesh, Node, Value
-from fxlens.placements import parse_placement, placement_fault
+from fxlens.model.placements import parse_placement, placement_fault
 from planners.sharding.written import subject, written_kind
 
 

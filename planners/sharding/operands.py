@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from fxlens.model import Arg, Call, Dim, Graph, Name, Node, Ref, Seq, Value, ValueKind
-from fxlens.sharding_settings import module_tensors
-from fxlens.sizes import TORCH_DTYPES, evaluate
+from fxlens.model.sizes import TORCH_DTYPES, evaluate
+from fxlens.settings.sharding import module_tensors
 from planners.sharding.questions import Operand
 from planners.sharding.written import attribute_read, subject
 

@@ -6,11 +6,32 @@ from types import ModuleType
 
 from msgspec.structs import replace
 
-from fxlens.model import Arg, Call, Ref, Seq
+from fxlens.model import Arg, Call, Node, Ref, Seq
+from fxlens.model.placements import normalised, parse_placement
 from fxlens.model.sharding import Placements
-from fxlens.placements import normalised, parse_placement
+from fxlens.ops import effects, op_name
+from planners.sharding import oracle
 from planners.sharding.collective_costs import step_between
 from planners.sharding.questions import Answer, Move, Operand, Question
+
+_TAKE_ONLY_TENSORS = {"mm", "bmm", "addmm", "baddbmm", "matmul", "linear", "t", "alias", "clone", "detach"}
+_ANY_NUMBER = 2.0
+
+
+def stand_in_question(node: Node, operands: list[Operand], mesh: tuple[int, ...]) -> Question | None:
+    """None if a missing argument, such as a dimension, could change the placements."""
+    slots = {str(at): operand for at, operand in enumerate(operands)}
+    args: list[Arg] = [Ref(slot) for slot in slots]
+    call = Node(node.name, "call_function", node.target, args)
+    if op_name(call) in _TAKE_ONLY_TENSORS:
+        return Question(call, slots, mesh)
+    if (known := effects(call)) and known.pointwise:
+        for numbers in range(3):
+            question = Question(Node(call.name, call.op, call.target, args + [_ANY_NUMBER] * numbers), slots, mesh)
+            if not oracle.ask(question).refusal:
+                return question
+    return None
+
 
 _MOST_SEARCHED_DIMS = 5
 """DTensor tries every combination of strategies over the mesh dimensions."""

@@ -1,13 +1,13 @@
 from collections.abc import Iterator
 
+from fxlens.model.placements import parse_placement
 from fxlens.ops import op_name
-from fxlens.placements import parse_placement
 from planners.findings import Finding, MarkedEdge, Severity, rule
-from planners.sharding.verdicts import Contradiction, Survey, Verdict, spelled
+from planners.sharding.verdicts import Contradiction, Propagation, Verdict, spelled
 
 
 @rule("placement-mismatch", Severity.ERROR)
-def placement_mismatch(survey: Survey) -> Iterator[Finding]:
+def placement_mismatch(propagation: Propagation) -> Iterator[Finding]:
     """A node's recorded placements cannot follow from those of its inputs, by DTensor's own strategies. With input
     placements that you set, it is an op that DTensor refuses to run.
 
@@ -17,9 +17,9 @@ def placement_mismatch(survey: Survey) -> Iterator[Finding]:
     Fix: put back the redistribution that was dropped, or have the pass that rewrote the node propagate its
     placements again.
     """
-    for verdict in survey.verdicts.values():
+    for verdict in propagation.verdicts.values():
         name = verdict.node.name
-        edges = [survey.edge(value, name, spelled(one.placements)) for value, one in verdict.operands.items()]
+        edges = [propagation.edge(value, name, spelled(one.placements)) for value, one in verdict.operands.items()]
         evidence = [
             f"{value} is {one.dtype}{list(one.shape)}, {spelled(one.placements)}."
             for value, one in verdict.operands.items()
@@ -39,7 +39,7 @@ def placement_mismatch(survey: Survey) -> Iterator[Finding]:
                 f"{wrong.node} is recorded as {spelled(wrong.recorded)}, but {_expectation(verdict, wrong)}.",
                 evidence,
                 _fix(wrong),
-                edges + [MarkedEdge(wrong.node, user.name, label) for user in survey.users(wrong.node)],
+                edges + [MarkedEdge(wrong.node, user.name, label) for user in propagation.users(wrong.node)],
             )
 
 

@@ -8,9 +8,9 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from torch.distributed.tensor._ops import _embedding_ops, _math_ops
 
 from fxlens.inference.allowed import NotInferred
+from fxlens.model.placements import parse_placement
 from fxlens.model.sharding import Placements
-from fxlens.placements import parse_placement
-from fxlens.sizes import TORCH_DTYPES, dtype_abbreviation
+from fxlens.model.sizes import TORCH_DTYPES, dtype_abbreviation
 from planners.sharding.questions import Operand
 
 

@@ -3,22 +3,24 @@
 from collections.abc import Iterator
 
 from fxlens.model import Graph, Mesh
-from fxlens.model.subgraphs import subgraph_at
-from fxlens.placements import concrete_shape
-from fxlens.sharding_settings import records_placements
-from fxlens.sizes import format_bytes, value_bytes
+from fxlens.model.placements import concrete_shape
+from fxlens.model.sizes import format_bytes, value_bytes
+from fxlens.model.walks import subgraph_at
+from fxlens.settings.sharding import records_placements
+from planners.facts.collectives import collectives_of
 from planners.sharding.collective_costs import bytes_sent, collective_inputs
-from planners.sharding.figures import Transfer
-from planners.sharding.module_paths import module_near
 from planners.sharding.questions import Move
-from planners.sharding.ranks.collectives import collectives_of
-from planners.sharding.verdicts import Survey, Verdict
+from planners.sharding.repeats import module_near
+from planners.sharding.results import Transfer
+from planners.sharding.verdicts import Propagation, Verdict
 
 
-def transfers_of(survey: Survey, verdict: Verdict, moves: tuple[Move, ...] | None = None) -> Iterator[Transfer]:
-    graph, mesh = survey.graph, verdict.mesh
-    values = filter(None, map(survey.known.value, verdict.operands))
-    guessed = survey.known.sizes.stand_ins and any(concrete_shape(value, graph.dims) is None for value in values)
+def transfers_of(
+    propagation: Propagation, verdict: Verdict, moves: tuple[Move, ...] | None = None
+) -> Iterator[Transfer]:
+    graph, mesh = propagation.graph, verdict.mesh
+    values = filter(None, map(propagation.known.value, verdict.operands))
+    guessed = propagation.known.sizes.stand_ins and any(concrete_shape(value, graph.dims) is None for value in values)
     for move in verdict.moves if moves is None else moves:
         for step, size in collective_inputs(move, mesh.shape if mesh else (2,) * len(move.target)):
             assert step.collective is not None

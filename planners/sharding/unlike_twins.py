@@ -2,19 +2,18 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from fxlens.model import Node
-from fxlens.placements import normalised
+from fxlens.model.placements import normalised
 from planners.findings import Finding, Severity, rule
-from planners.sharding.figures import Twins
-from planners.sharding.module_paths import is_part_of_layer, layer_of
-from planners.sharding.repeats import label_of, twin_groups
-from planners.sharding.verdicts import Survey, spelled
+from planners.sharding.repeats import is_part_of_layer, label_of, layer_of, twin_groups
+from planners.sharding.results import Twins
+from planners.sharding.verdicts import Propagation, spelled
 from planners.sharding.written import written_kind
 
 _MOST_EVIDENCE = 8
 
 
 @rule("unlike-twins", Severity.WARNING)
-def unlike_twins(survey: Survey, twins: list[Twins]) -> Iterator[Finding]:
+def unlike_twins(propagation: Propagation, twins: list[Twins]) -> Iterator[Finding]:
     """One of several repeated layers is sharded unlike the others, although it is built the same and gets the same
     input. Layers are matched by their module paths, or else by their ops and shapes.
 
@@ -23,7 +22,7 @@ def unlike_twins(survey: Survey, twins: list[Twins]) -> Iterator[Finding]:
 
     Fix: give it the plan of the others. If it differs on purpose, nothing is wrong.
     """
-    index = survey.graph.index
+    index = propagation.graph.index
     layers: dict[str, list[tuple[str, Twins]]] = {}
     for group in twins:
         for name in group.odd:
@@ -37,41 +36,42 @@ def unlike_twins(survey: Survey, twins: list[Twins]) -> Iterator[Finding]:
             "unlike-twins",
             Severity.WARNING,
             [name, group.usual[0]],
-            f"{layer} is sharded unlike {others}: {_word(survey, name)} in place of {_word(survey, group.usual[0])}.",
+            f"{layer} is sharded unlike {others}: "
+            f"{_word(propagation, name)} in place of {_word(propagation, group.usual[0])}.",
             [
-                f"{odd} is {_word(survey, odd)}; {same.usual[0]} is {_word(survey, same.usual[0])}."
+                f"{odd} is {_word(propagation, odd)}; {same.usual[0]} is {_word(propagation, same.usual[0])}."
                 for odd, same in entries[:_MOST_EVIDENCE]
             ],
             f"Shard {layer} as {twin} is sharded.",
             [
-                survey.edge(value, user.name, _word(survey, value))
+                propagation.edge(value, user.name, _word(propagation, value))
                 for value in (name, group.usual[0])
-                for user in survey.users(value)[:4]
+                for user in propagation.users(value)[:4]
             ],
         )
 
 
-def find_twins(survey: Survey) -> list[Twins]:
+def find_twins(propagation: Propagation) -> list[Twins]:
     """The groups of twins that are not all sharded alike. Only decisions count, not what follows from them."""
-    graph = survey.graph
+    graph = propagation.graph
     if any(node.sharding and node.sharding.cluster_root for node in graph.nodes):
         return []
-    faulty = {wrong.node for verdict in survey.verdicts.values() for wrong in verdict.contradictions}
-    faulty |= survey.meshes.faults.keys()
+    faulty = {wrong.node for verdict in propagation.verdicts.values() for wrong in verdict.contradictions}
+    faulty |= propagation.meshes.faults.keys()
     alike: dict[Hashable, list[Node]] = {}
     for node in graph.nodes:
         if _is_decision(node) and node.name not in faulty:
             alike.setdefault(label_of(node), []).append(node)
-    placements = survey.known.placements
+    placements = propagation.known.placements
     # Most graphs end here, before the dearer look at each node's surroundings.
     decisions = [node for nodes in alike.values() if len({placements.get(n.name) for n in nodes}) > 1 for node in nodes]
     found = []
     for group in twin_groups(graph, decisions):
         by_inputs: dict[tuple[str, ...], list[Node]] = {}
         for node in group:
-            by_inputs.setdefault(tuple(_word(survey, edge.value) for edge in node.reads), []).append(node)
+            by_inputs.setdefault(tuple(_word(propagation, edge.value) for edge in node.reads), []).append(node)
         for nodes in by_inputs.values():
-            words = {node.name: _word(survey, node.name) for node in nodes}
+            words = {node.name: _word(propagation, node.name) for node in nodes}
             usual, agreeing = Counter(words.values()).most_common(1)[0]
             odd = [name for name, word in words.items() if word != usual]
             # Without names, the q, k, v and out projections of a layer look like twins, of which one in four is odd.
@@ -87,6 +87,6 @@ def _is_decision(node: Node) -> bool:
     return not node.reads or node.sharding is not None or written_kind(node) in ("redistribute", "from_local")
 
 
-def _word(survey: Survey, value: str) -> str:
-    placements = survey.known.placements.get(value)
+def _word(propagation: Propagation, value: str) -> str:
+    placements = propagation.known.placements.get(value)
     return spelled(placements and normalised(placements))

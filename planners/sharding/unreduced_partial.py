@@ -6,13 +6,13 @@ from math import prod
 from typing import NamedTuple
 
 from fxlens.model import Node, ValueKind
+from fxlens.model.placements import parse_placement
 from fxlens.model.sharding import Placements
 from fxlens.ops import op_name
-from fxlens.placements import parse_placement
 from planners.findings import Finding, MarkedEdge, Severity, rule
 from planners.sharding import oracle
 from planners.sharding.questions import Answer, Question
-from planners.sharding.verdicts import Survey, spelled
+from planners.sharding.verdicts import Propagation, spelled
 from planners.sharding.written import subject, written_kind
 
 # That DTensor reduces before an op does not prove it nonlinear: it may only lack a strategy. So an op is blamed
@@ -55,7 +55,7 @@ class _Fate(Enum):
 
 
 @rule("unreduced-partial", Severity.ERROR)
-def unreduced_partial(survey: Survey) -> Iterator[Finding]:
+def unreduced_partial(propagation: Propagation) -> Iterator[Finding]:
     """One rank's term of a partial sum is taken out with to_local(), and reaches a nonlinear op, or is wrapped as a
     whole value, before any reduction over that mesh dimension.
 
@@ -63,30 +63,30 @@ def unreduced_partial(survey: Survey) -> Iterator[Finding]:
 
     Fix: redistribute to Replicate or Shard before to_local(), or all-reduce the local tensor first.
     """
-    if not any(_summed_dims(placements) for placements in set(survey.known.placements.values())):
+    if not any(_summed_dims(placements) for placements in set(propagation.known.placements.values())):
         return
     shares: dict[str, _Share] = {}
     settled: set[str] = set()
-    for node in survey.graph.nodes:
+    for node in propagation.graph.nodes:
         kind, source = written_kind(node), subject(node) if node.args else None
-        if kind == "to_local" and source and (dims := _unreduced_dims(survey, source)):
+        if kind == "to_local" and source and (dims := _unreduced_dims(propagation, source)):
             shares[node.name] = _Share(source, dims, source)
         held = [edge.value for edge in node.reads if edge.value in shares and shares[edge.value].whole not in settled]
         if not held or not node.outputs or node.outputs[0].kind is ValueKind.SCALAR:
             continue
         share = shares[held[0]]
-        if survey.known.note_query(node):
+        if propagation.known.note_query(node):
             continue
-        if left := _left_by_reduction(survey, node, share):
+        if left := _left_by_reduction(propagation, node, share):
             shares[node.name] = share._replace(mesh_dims=left, before=held[0])
             continue
-        fate = _wrapped(survey, node, share) if kind == "from_local" else _fate(survey, node, held)
+        fate = _wrapped(propagation, node, share) if kind == "from_local" else _fate(propagation, node, held)
         if fate is _Fate.CARRIED:
             shares[node.name] = share._replace(before=held[0])
         elif fate is not _Fate.DROPPED:
             settled.add(share.whole)
         if fate is _Fate.MISUSED:
-            yield _finding(survey, node, held[0], shares)
+            yield _finding(propagation, node, held[0], shares)
 
 
 def _summed_dims(placements: Placements) -> list[int]:
@@ -94,21 +94,21 @@ def _summed_dims(placements: Placements) -> list[int]:
     return [dim for dim, placement in parsed if placement and placement.reduction in ("sum", "avg")]
 
 
-def _unreduced_dims(survey: Survey, name: str) -> tuple[int, ...]:
-    placements = survey.known.placements.get(name, ())
-    mesh = survey.meshes.of(survey.known.value(name), len(placements))
+def _unreduced_dims(propagation: Propagation, name: str) -> tuple[int, ...]:
+    placements = propagation.known.placements.get(name, ())
+    mesh = propagation.meshes.of(propagation.known.value(name), len(placements))
     return tuple(dim for dim in _summed_dims(placements) if mesh is None or mesh.shape[dim] > 1)
 
 
-def _left_by_reduction(survey: Survey, node: Node, share: _Share) -> tuple[int, ...]:
+def _left_by_reduction(propagation: Propagation, node: Node, share: _Share) -> tuple[int, ...]:
     """The mesh dimensions that a reduction leaves unsummed, if its group is known to span another.
 
     `init_device_mesh` numbers its groups from 1, dimension by dimension. Only rank 0's numbers are trusted: those of
     other ranks also occur, with another meaning, where this mesh is a slice of a larger one.
     """
-    if not node.target.startswith("_c10d_functional") or op_name(node) not in _REDUCTIONS or survey.graph.rank:
+    if not node.target.startswith("_c10d_functional") or op_name(node) not in _REDUCTIONS or propagation.graph.rank:
         return ()
-    mesh = survey.meshes.of(survey.known.value(share.whole), len(survey.known.placements[share.whole]))
+    mesh = propagation.meshes.of(propagation.known.value(share.whole), len(propagation.known.placements[share.whole]))
     if mesh is None or len(mesh.shape) < 2 or min(mesh.shape) < 2:
         return ()
     firsts = accumulate((prod(mesh.shape) // ranks for ranks in mesh.shape[:-1]), initial=1)
@@ -117,19 +117,19 @@ def _left_by_reduction(survey: Survey, node: Node, share: _Share) -> tuple[int, 
     return () if spanned is None else tuple(dim for dim in share.mesh_dims if dim != spanned)
 
 
-def _wrapped(survey: Survey, node: Node, share: _Share) -> _Fate:
-    placements = survey.known.placements.get(node.name, ())
-    if len(placements) != len(survey.known.placements[share.whole]):
+def _wrapped(propagation: Propagation, node: Node, share: _Share) -> _Fate:
+    placements = propagation.known.placements.get(node.name, ())
+    if len(placements) != len(propagation.known.placements[share.whole]):
         return _Fate.DROPPED
     # Stacking the terms as shards, to sum them later, is sound.
     return _Fate.MISUSED if any(placements[dim] == "R" for dim in share.mesh_dims) else _Fate.DROPPED
 
 
-def _fate(survey: Survey, node: Node, held: list[str]) -> _Fate:
+def _fate(propagation: Propagation, node: Node, held: list[str]) -> _Fate:
     name = op_name(node)
     if _NONLINEAR_NAMES.search(name) and "backward" not in name:
         return _Fate.MISUSED
-    if name.removesuffix("_") in _AFFINE or (name == "getitem" and survey.known.tensor(held[0]) is None):
+    if name.removesuffix("_") in _AFFINE or (name == "getitem" and propagation.known.tensor(held[0]) is None):
         return _Fate.CARRIED
     if name == "copy_":
         return _Fate.SETTLED if subject(node) in held else _Fate.DROPPED
@@ -137,13 +137,13 @@ def _fate(survey: Survey, node: Node, held: list[str]) -> _Fate:
         return _Fate.CARRIED
     if "out" in node.kwargs or (node.target.startswith("_c10d_functional") and name == name.strip("_")):
         return _Fate.DROPPED
-    return _fate_by_dtensor(survey, node, held)
+    return _fate_by_dtensor(propagation, node, held)
 
 
-def _fate_by_dtensor(survey: Survey, node: Node, held: list[str]) -> _Fate:
+def _fate_by_dtensor(propagation: Propagation, node: Node, held: list[str]) -> _Fate:
     """Asks what the op would do if the shares were still partial DTensors."""
     name = op_name(node)
-    if (resolved := survey.known.of_node(node)) is None:
+    if (resolved := propagation.known.of_node(node)) is None:
         return _Fate.SETTLED
     operands = {
         value: operand._replace(placements=("P(sum)",) if value.partition("[")[0] in held else ("R",))
@@ -179,21 +179,21 @@ def _is_nonlinear_in_place(question: Question) -> bool:
     return answer.communicates and _is_nonlinear(answer)
 
 
-def _finding(survey: Survey, node: Node, held: str, shares: dict[str, _Share]) -> Finding:
+def _finding(propagation: Propagation, node: Node, held: str, shares: dict[str, _Share]) -> Finding:
     share = shares[held]
     trail = [node.name, held]
     while trail[-1] in shares and len(trail) < _LONGEST_TRAIL:
         trail.append(shares[trail[-1]].before)
     trail.reverse()
-    placements = survey.known.placements[share.whole]
-    mesh = survey.meshes.of(survey.known.value(share.whole), len(placements))
+    placements = propagation.known.placements[share.whole]
+    mesh = propagation.meshes.of(propagation.known.value(share.whole), len(placements))
     over = " and ".join(mesh.dim_name(dim) if mesh else f"mesh dimension {dim}" for dim in share.mesh_dims)
     use = "wraps as replicated" if written_kind(node) else f"applies {op_name(node)} to"
     evidence = [f"{share.whole} is {spelled(placements)}.", f"The term's way: {' → '.join(trail)}."]
     evidence += [
         f"{name} reduces over another mesh dimension, going by how init_device_mesh numbers its groups."
         for name in trail
-        if name in shares and op_name(survey.graph.index.node(name)) in _REDUCTIONS
+        if name in shares and op_name(propagation.graph.index.node(name)) in _REDUCTIONS
     ]
     return Finding(
         "unreduced-partial",

@@ -40,7 +40,7 @@ class Verdict(NamedTuple):
 
 
 @dataclass
-class Survey:
+class Propagation:
     graph: Graph
     meshes: Meshes
     known: Operands

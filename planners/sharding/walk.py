@@ -1,14 +1,14 @@
 """Judges each node from the placements of its inputs, and works out those that are not recorded."""
 
 from fxlens.model import Graph, Mesh, Node, Ref, Seq, Value, ValueKind
+from fxlens.model.placements import normalised, parse_placement
 from fxlens.model.sharding import Placements
-from fxlens.placements import normalised, parse_placement
 from planners.sharding import oracle
 from planners.sharding.meshes import Meshes
-from planners.sharding.missing_arguments import stand_in_question
 from planners.sharding.operands import Operands
+from planners.sharding.oracle import stand_in_question
 from planners.sharding.questions import MOST_RESULTS, Answer, Question
-from planners.sharding.verdicts import Contradiction, Survey, Verdict
+from planners.sharding.verdicts import Contradiction, Propagation, Verdict
 from planners.sharding.written import part_taken, requested_placements, subject, written_kind
 
 _TRIAL_RANKS = (2, 4, 8, 3)
@@ -19,7 +19,7 @@ _Records = list[tuple[str, Value | None]]
 """For each result of an op: the node that records it, and the record."""
 
 
-def survey(graph: Graph, meshes: Meshes) -> Survey:
+def propagate(graph: Graph, meshes: Meshes) -> Propagation:
     """Where the mesh or a symbolic size is unknown, only what holds for several stand-ins is kept."""
     first = _Walk(graph, meshes, _TRIAL_RANKS[0]).run()
     if first.guessed_mesh or first.known.sizes.stand_ins:
@@ -29,7 +29,7 @@ def survey(graph: Graph, meshes: Meshes) -> Survey:
     return first
 
 
-def _keep_what_holds(first: Survey, other: Survey) -> None:
+def _keep_what_holds(first: Propagation, other: Propagation) -> None:
     for name, verdict in first.verdicts.items():
         if name in other.checked and verdict.cause == "implicit":
             second = other.verdicts.get(name, Verdict(verdict.node, {}, None))
@@ -55,7 +55,7 @@ class _Walk:
     def __init__(self, graph: Graph, meshes: Meshes, trial_ranks: int) -> None:
         self.graph, self.meshes, self.trial_ranks = graph, meshes, trial_ranks
         self.known = Operands(graph, meshes.placed, even=trial_ranks % 2 == 0)
-        self.survey = Survey(graph, meshes, self.known)
+        self.propagation = Propagation(graph, meshes, self.known)
         self.follows_inputs = bool(graph.mesh) and any(node.sharding and node.sharding.assumed for node in graph.nodes)
         """Whether the user has set placements on inputs. Every other input is then replicated."""
         self.replicated = ("R",) * len(graph.mesh.shape) if graph.mesh else ()
@@ -66,11 +66,11 @@ class _Walk:
         self.due: dict[str, Placements] = {}
         """What a wrongly recorded value should have been."""
 
-    def run(self) -> Survey:
+    def run(self) -> Propagation:
         for node in self.graph.nodes:
             if node.outputs:
                 self._visit(node, node.outputs[0])
-        return self.survey
+        return self.propagation
 
     def _visit(self, node: Node, value: Value) -> None:
         placements, faults = self.known.placements, self.meshes.faults
@@ -91,7 +91,7 @@ class _Walk:
             self._operator(node, value, placed)
 
     def _skip(self, node: Node, reason: str) -> None:
-        self.survey.skipped[node.name] = reason
+        self.propagation.skipped[node.name] = reason
         if self.follows_inputs:
             self.lost.add(node.name)
 
@@ -101,7 +101,7 @@ class _Walk:
 
     def _replicate(self, node: Node, value: Value) -> None:
         if node.reads:
-            self.survey.checked.add(node.name)
+            self.propagation.checked.add(node.name)
         if value.shape is not None:
             self.known.placements[value.name] = self.replicated
             if value.stride is None and node.args and len(value.shape) > 2 and (resolved := self.known.of_node(node)):
@@ -116,13 +116,13 @@ class _Walk:
     def _mesh(self, name: str, width: int) -> tuple[Mesh | None, tuple[int, ...]]:
         if mesh := self.meshes.of(self.known.value(name), width):
             return mesh, mesh.shape
-        self.survey.guessed_mesh = True
+        self.propagation.guessed_mesh = True
         return None, (self.trial_ranks,) * width
 
     def _conclude(self, verdict: Verdict) -> None:
-        self.survey.checked.add(verdict.node.name)
+        self.propagation.checked.add(verdict.node.name)
         if verdict.moves or verdict.contradictions or verdict.refusal:
-            self.survey.verdicts[verdict.node.name] = verdict
+            self.propagation.verdicts[verdict.node.name] = verdict
 
     def _written(self, node: Node, value: Value, kind: str) -> None:
         name = subject(node) or ""
@@ -203,7 +203,7 @@ class _Walk:
         if value.shape is not None or value.placements:
             return [(node.name, value)]
         found = {at: (node.name, part) for at, part in enumerate(value.items) if part.placements}
-        for user in self.survey.users(node.name):
+        for user in self.propagation.users(node.name):
             at = part_taken(user)
             if at is not None and 0 <= at < MOST_RESULTS and user.outputs and user.name not in self.meshes.faults:
                 found.setdefault(at, (user.name, user.outputs[0]))
@@ -230,7 +230,7 @@ class _Walk:
         if self.follows_inputs and answer.has_rule:
             whole = {name: one._replace(placements=self.replicated) for name, one in question.operands.items()}
             if not oracle.ask(question._replace(operands=whole)).refusal:
-                del self.survey.skipped[verdict.node.name]
+                del self.propagation.skipped[verdict.node.name]
                 self._conclude(verdict)
 
     def _incomparable(self, answer: Answer, records: _Records) -> str | None:

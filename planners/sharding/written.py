@@ -2,9 +2,9 @@
 
 from fxlens.model import Arg, Call, Node, Ref, Seq, references
 from fxlens.model.arguments import spell_call
+from fxlens.model.placements import split_placements
 from fxlens.model.sharding import Placements
 from fxlens.ops import argument
-from fxlens.placements import split_placements
 
 # Older versions of Dynamo wrap these calls in closures, which hide the placements asked for.
 _KINDS = {

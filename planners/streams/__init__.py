@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from fxlens.model import Graph
+from fxlens.model.walks import bodies_with_facts
 from fxlens.ops.declared import FUNCTIONALISED, declaration_of, op_keys
 from fxlens.ops.waiting import is_collective, is_sync
 from fxlens.wording import listed
-from planners.bodies import bodies_with_facts
-from planners.device_use import HOST, NO_DEVICES, device_use, is_accelerator
+from planners.facts.devices import HOST, NO_DEVICES, device_use, is_accelerator
 from planners.findings import NotChecked, PassResult, in_subgraph
 from planners.streams.host_read_before_sync import host_read_before_sync
 from planners.streams.lanes import lanes_of

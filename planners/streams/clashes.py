@@ -1,7 +1,7 @@
 """Words a pair of unordered accesses as a finding."""
 
 from fxlens.model import Graph
-from fxlens.sizes import format_type
+from fxlens.model.sizes import format_type
 from planners.findings import Finding, MarkedEdge, Severity
 from planners.streams.steps import HOST_LANE
 from planners.streams.walk import Access, Clash

@@ -12,9 +12,9 @@ from fxlens.model.declarations import OpDeclaration
 from fxlens.ops import Effects, argument, op_name
 from fxlens.ops.declared import FUNCTIONALISED, declaration_of, op_arguments
 from fxlens.ops.waiting import DEVICE_SYNCS, is_collective, is_sync
-from planners.device_use import HOST, device_use, is_accelerator, is_non_blocking
-from planners.storages import storages
-from planners.touching import touched_values
+from planners.facts.accesses import accessed_values
+from planners.facts.aliasing import storages
+from planners.facts.devices import HOST, device_use, is_accelerator, is_non_blocking
 
 Lane = str
 """`host`, `stream 1`, or `group '0'` for the collectives of one process group."""
@@ -113,7 +113,7 @@ class _Reader:
             if is_collective(node.target) and ("wait" in node.target or "_wrap_" in node.target):
                 values = [edge.value for edge in node.reads if edge.keeps_alive]
                 yield Wait(position, HOST_LANE if self._on_host(values) else stream, values)
-            elif (reads := touched_values(graph, node, effect)) is None:
+            elif (reads := accessed_values(graph, node, effect)) is None:
                 continue
             elif self._ordering_bodies and self._calls_an_ordering_body(node):
                 # The body is checked on its own. Out here it may have waited for anything.

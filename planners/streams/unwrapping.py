@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from fxlens.model import Arg, Edge, Graph, Node, Ref, Seq, ValueKind, references
+from fxlens.model.arguments import map_references
 from fxlens.ops.waiting import CONTROL_DEPS, is_stream_op
-from planners.rewiring import map_references
-from planners.storages import picked_item
+from planners.facts.aliasing import picked_item
 
 
 def unwrapped(graph: Graph) -> Graph:

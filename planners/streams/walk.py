@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from fxlens.collector import collector_paused
+from fxlens.limits import collector_paused
 from fxlens.model import Graph
 from fxlens.ops.declared import declaration_of
 from fxlens.ops.waiting import CONTROL_DEPS, is_collective, is_sync
-from planners.caching import once_per_graph
-from planners.device_use import HOST, device_use, is_non_blocking
-from planners.overlap import Overlaps
-from planners.storages import picked_item, storages
+from planners.facts.aliasing import picked_item, storages
+from planners.facts.caching import once_per_graph
+from planners.facts.devices import HOST, device_use, is_non_blocking
+from planners.facts.shared_elements import Overlaps
 from planners.streams.steps import HOST_LANE, Blocks, Lane, Record, Step, Sync, Wait, Work, steps_of
 from planners.streams.unwrapping import unwrapped
 

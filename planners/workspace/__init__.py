@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from fxlens.model import Graph
-from planners.bodies import bodies_with_facts
+from fxlens.model.walks import bodies_with_facts
 from planners.findings import NotChecked, PassResult, in_subgraph
 from planners.workspace.demand import demand_of, needs_of
 from planners.workspace.overridden import workspace_overridden

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from fxlens.model import Graph
-from fxlens.sizes import format_bytes
+from fxlens.model.sizes import format_bytes
 from planners.findings import Finding, Severity, rule
 
 

@@ -1,6 +1,6 @@
 from collections.abc import Iterator
 
-from fxlens.sizes import format_bytes
+from fxlens.model.sizes import format_bytes
 from planners.findings import Finding, Severity, rule
 from planners.workspace.demand import Demand
 

@@ -18,7 +18,7 @@ from torch.distributed.tensor._op_schema import OpSchema, OpSpec, OpStrategy
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
-from fxlens.plan_writer import save_sharding_plan
+from fxlens.capturing.sharding_plan import save_sharding_plan
 
 WIDTH, HIDDEN, TOKENS = 256, 1024, 512
 

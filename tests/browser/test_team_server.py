@@ -11,9 +11,9 @@ from playwright.sync_api import expect
 from tests.browser.driver import DRAWN, free_port, new_page
 from tests.browser.oidc_provider import CLIENT_ID, CLIENT_SECRET, oidc_provider
 from tests.browser.review_steps import comment, create_link, open_dialog, shown_comments, upload, write_comment
+from tests.viewer.service.store.postgres import missing, running_postgres
 from tests.viewer.sharing.graphs import SELF_LOOP
 from tests.viewer.sharing.team import TOKEN, team_server, wait_until
-from tests.viewer.store.postgres import missing, running_postgres
 from viewer.cli import main
 
 NGINX_CONFIG = """

@@ -1,9 +1,9 @@
 import pytest
 
 from fxlens import Unreadable
-from fxlens.declare import parse_declarations, with_declarations
 from fxlens.model import Bundle, Graph, Node, Ref
 from fxlens.model.declarations import Declarations, OpDeclaration
+from fxlens.settings.declare import parse_declarations, with_declarations
 
 
 @pytest.mark.parametrize(

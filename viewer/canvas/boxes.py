@@ -4,14 +4,14 @@ import re
 from collections.abc import Collection, Mapping
 
 from fxlens.model import EdgeKind, Graph, Node, Value
-from fxlens.sizes import format_bytes, format_type
+from fxlens.model.sizes import format_bytes, format_type
 from fxlens.wording import counted
 from viewer.canvas.colours import UNKNOWN, telling_ops
 from viewer.canvas.folding import Group
 from viewer.canvas.overlay import Overlay
 from viewer.canvas.scene import Box
-from viewer.node_facts import names_no_kernel, node_bytes, op_title, placement_text, short_op
 from viewer.text import shorten
+from viewer.text.node_facts import names_no_kernel, node_bytes, op_title, placement_text, short_op
 
 # These match static/shapes.js.
 _TITLE_FONT, SMALL_FONT, _BADGE_FONT = 13, 11, 9.5

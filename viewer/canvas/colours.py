@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import cycle
 
 from fxlens.model import Graph, Node
-from viewer.node_facts import kernel_ops, names_no_kernel, node_bytes, op_title, placement_text
+from viewer.text.node_facts import kernel_ops, names_no_kernel, node_bytes, op_title, placement_text
 
 COLOURINGS = {"kind": "Op kind", "bytes": "Bytes", "device": "Device", "stream": "Stream", "placement": "Placement"}
 UNKNOWN = "unknown"

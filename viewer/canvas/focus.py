@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping
 from fxlens.model import Graph
 from planners.findings import Finding
 from viewer.canvas import scope
-from viewer.canvas.inputs import folded_inputs
 from viewer.canvas.overlay import Overlay
-from viewer.canvas.picture import Picture
+from viewer.canvas.picture import Picture, folded_inputs
 from viewer.canvas.scene import Mark, Scene
 
 _MOST_UNFOLDED = 30

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from fxlens.model import EdgeKind
+from fxlens.model import EdgeKind, Graph, Node
 from viewer.canvas.boxes import carried_label, fit, group_box, group_title, hub_row, left_out_rows, node_box, node_id
 from viewer.canvas.colours import colour_label, palette
 from viewer.canvas.folding import Folding, Group, Part, first_slot
@@ -12,8 +12,8 @@ from viewer.canvas.hubs import Ends, hide_hub_links
 from viewer.canvas.layout import lay_out
 from viewer.canvas.overlay import Overlay
 from viewer.canvas.scene import Badge, Box, Frame, Link, Scene
-from viewer.graph_titles import SIGNS
 from viewer.text import shorten
+from viewer.text.graph_titles import SIGNS
 
 _MARK_SIGNS = {"added": "+", "removed": "−", "changed": "Δ"} | {kind.value: sign for kind, sign in SIGNS.items()}
 
@@ -198,3 +198,22 @@ def _add_badges(boxes: list[Box], locate: _Locator, overlay: Overlay) -> None:
     for at, number in comments.items():
         if at is not None:
             boxes[at].badges.append(Badge("comment", f"✎ {number}"))
+
+
+_MOST_BOXED_INPUTS = 6
+
+
+def folded_inputs(graph: Graph) -> frozenset[int]:
+    """Parameters and constants; and all inputs of unknown role, where there are too many to be arguments."""
+    inputs = [(at, node) for at, node in enumerate(graph.nodes) if node.op in ("placeholder", "get_attr")]
+    boxed = [at for at, node in inputs if not _is_constant(node)]
+    if len(boxed) > _MOST_BOXED_INPUTS:
+        boxed = [at for at, node in inputs if node.role in ("argument", "tangent")]
+    if len(boxed) > _MOST_BOXED_INPUTS:
+        boxed = []
+    users = graph.index.successors
+    return frozenset(at for at, node in inputs if users[at] and not node.reads).difference(boxed)
+
+
+def _is_constant(node: Node) -> bool:
+    return node.op == "get_attr" or node.role in ("parameter", "buffer", "constant")

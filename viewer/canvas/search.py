@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 from fxlens.model import Graph, Node, Value
-from fxlens.sizes import TORCH_DTYPES, format_type
-from viewer.node_facts import op_title, placement_text, results
+from fxlens.model.sizes import TORCH_DTYPES, format_type
+from viewer.text.node_facts import op_title, placement_text, results
 
 _FIELDS = ("name", "op", "module", "shape", "dtype", "placement", "device", "source")
 LONGEST_QUERY = 300

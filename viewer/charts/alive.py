@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from fxlens.sizes import format_bytes
+from fxlens.model.sizes import format_bytes
 from planners.memory.alive import Tensor, bytes_by_module
 from planners.memory.profile import Block
 from planners.memory.timeline import Timeline

@@ -7,7 +7,7 @@ from collections import defaultdict
 from itertools import cycle
 from typing import TYPE_CHECKING
 
-from fxlens.sizes import format_bytes
+from fxlens.model.sizes import format_bytes
 from planners.memory.profile import Block, MemoryProfile, curve_of
 from viewer.canvas.colours import device_colour
 from viewer.charts.style import MOST_POINTS, byte_axis, figure, layout, plain_axis, thinned

@@ -7,7 +7,7 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from fxlens.model import Graph
-from fxlens.sizes import format_bytes
+from fxlens.model.sizes import format_bytes
 from planners.memory.profile import MemoryProfile
 from viewer.charts.style import COLOURS, MOST_POINTS, byte_axis, figure, layout, plain_axis, thinned
 

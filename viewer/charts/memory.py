@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from fxlens.sizes import format_bytes
+from fxlens.model.sizes import format_bytes
 from planners.findings import Finding, Severity
 from planners.memory.timeline import Timeline
 from viewer.charts.style import COLOURS, LABELS, byte_axis, figure, layout, plain_axis, theme, thinned, translucent

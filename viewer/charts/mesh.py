@@ -5,7 +5,7 @@ from html import escape
 from itertools import product
 
 from fxlens.model import Mesh, Value
-from fxlens.placements import Placement, concrete_shape, parse_placement, placement_fault
+from fxlens.model.placements import Placement, concrete_shape, parse_placement, placement_fault
 
 _FILLS = ("#cfe3f7", "#fbdcc0", "#d3ebcd", "#e6d7f2", "#f7d2d7", "#f3ecb9", "#c9ebe8", "#e0e0e0")
 _MOST_COLUMNS, _MOST_ROWS = 4, 4

@@ -6,8 +6,8 @@ from html import escape
 from typing import TYPE_CHECKING, Any
 
 from fxlens.model import Graph
-from fxlens.sizes import format_bytes
-from planners.ordering.result import OURS, RECORDED, Method, Model, Ordering
+from fxlens.model.sizes import format_bytes
+from planners.tools.ordering.result import OURS, RECORDED, Method, Model, Ordering
 from viewer.charts.style import COLOURS, byte_axis, figure, layout, plain_axis, theme, thinned
 
 if TYPE_CHECKING:

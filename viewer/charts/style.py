@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from fxlens.sizes import format_bytes
+from fxlens.model.sizes import format_bytes
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
-from fxlens.sizes import format_bytes
+from fxlens.model.sizes import format_bytes
 from viewer.charts.memory import HEIGHT
 from viewer.charts.style import COLOURS, byte_axis, figure, layout, plain_axis, thinned, translucent
 

@@ -8,8 +8,8 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from fxlens.collector import collect_rarely
 from fxlens.errors import Unreadable
+from fxlens.limits import collect_rarely
 
 COMMANDS = {
     "view": "open the dashboard",

@@ -12,12 +12,11 @@ from pathlib import Path
 import msgspec
 
 from fxlens.errors import Unreadable
-from fxlens.sizes import parse_size
+from fxlens.model.sizes import parse_size
 from planners.analysis import all_rules
-from viewer.cli.options import add_settings, open_document
-from viewer.cli.output import write_files
-from viewer.json_report import report_json
+from viewer.cli.options import add_settings, open_document, write_files
 from viewer.report.baseline import baseline_text, read_baseline
+from viewer.report.json_report import report_json
 from viewer.report.markdown import as_markdown
 from viewer.report.outcome import Outcome
 from viewer.report.terminal import as_text

@@ -10,16 +10,15 @@ from typing import Any
 import msgspec
 
 from fxlens.errors import Unreadable
+from fxlens.model.stages import Stages, keeps_names
 from fxlens.wording import counted
-from planners.diff import Diff, compare, pair_graphs
 from planners.findings import Finding
-from planners.stages import Stages, keeps_names
-from viewer.cli.graph_choice import chosen_graphs
-from viewer.cli.options import add_settings, open_document
-from viewer.diff_wording import change_names, peak_change, side_of
-from viewer.document import Document
-from viewer.report.wording import graph_labels
+from planners.tools.diff import Diff, compare, pair_graphs
+from viewer.cli.options import add_settings, chosen_graphs, open_document
+from viewer.report.diff import change_names, peak_change, side_of
+from viewer.service.document import Document
 from viewer.text import printable
+from viewer.text.phrases import graph_labels
 
 _PER_KIND = 10
 

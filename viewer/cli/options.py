@@ -2,15 +2,20 @@
 
 import argparse
 import codecs
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fxlens.errors import Unreadable
+from fxlens.model import Bundle
 from fxlens.settings import Settings
+from fxlens.wording import listed
+from viewer.text import printable
 
 if TYPE_CHECKING:
-    from viewer.document import Document
+    from viewer.service.document import Document
+
 
 _LARGEST_DECLARATION = 1 << 20
 
@@ -44,7 +49,7 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
 
 def open_document(paths: Sequence[Path], arguments: argparse.Namespace) -> "Document":
     from fxlens.readers import read_paths
-    from viewer.document import Document
+    from viewer.service.document import Document
 
     return Document.analysed(read_paths(paths), settings_from(arguments))
 
@@ -69,3 +74,33 @@ def _read_text(path: Path) -> str:
         raise Unreadable(str(path), "a declaration file may hold 1 MiB at most.")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+
+
+def chosen_graphs(bundle: Bundle, flag: str, choice: str | None) -> list[int]:
+    """`choice` is a stage, a pass, or a number from 1. Without one, every graph is chosen."""
+    graphs = list(enumerate(bundle.graphs))
+    found = [at for at, graph in graphs if choice in (None, str(at + 1), graph.after_pass or graph.stage)]
+    if not found:
+        options = [f"{at + 1}: {graph.after_pass or graph.stage or graph.name}" for at, graph in graphs]
+        raise Unreadable(
+            flag, printable(f"no graph has the stage or number {choice!r}. There are {listed(options, 20)}.")
+        )
+    return found
+
+
+def refuse_an_input(path: Path, arguments: argparse.Namespace, *also_read: Path | None) -> None:
+    inputs = (other for other in (*arguments.paths, arguments.declare, *also_read) if other)
+    if os.path.exists(path) and any(os.path.exists(other) and path.samefile(other) for other in inputs):
+        raise Unreadable(str(path), "this is one of the inputs, so it was not overwritten.")
+
+
+def write_files(files: Mapping[Path, str | bytes], arguments: argparse.Namespace, *also_read: Path | None) -> None:
+    """If one of them is an input, none is written."""
+    for path in files:
+        refuse_an_input(path, arguments, *also_read)
+    for path, content in files.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+        except OSError as error:
+            raise Unreadable(str(path), f"cannot be written. {error.strerror}.") from error

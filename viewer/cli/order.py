@@ -12,13 +12,11 @@ from fxlens.model import Bundle, Graph
 from fxlens.readers import read_paths
 from fxlens.settings import apply_settings
 from fxlens.wording import listed
-from planners.ordering import DEFAULT_SECONDS, search_orders
-from planners.ordering.export import export_order, why_not_exportable
-from planners.ordering.result import Ordering, Progress
-from viewer.cli.graph_choice import chosen_graphs
-from viewer.cli.options import add_settings, settings_from
-from viewer.cli.output import refuse_an_input, write_files
-from viewer.order_text import method_rows, progress_line, summary
+from planners.tools.ordering import DEFAULT_SECONDS, search_orders
+from planners.tools.ordering.export import export_order, why_not_exportable
+from planners.tools.ordering.result import Ordering, Progress
+from viewer.cli.options import add_settings, chosen_graphs, refuse_an_input, settings_from, write_files
+from viewer.report.order import method_rows, progress_line, summary
 from viewer.text import printable
 
 

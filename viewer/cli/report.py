@@ -4,11 +4,10 @@ import argparse
 from pathlib import Path
 
 from fxlens.readers import read_paths
-from viewer.cli.options import add_settings, settings_from
-from viewer.cli.output import write_files
-from viewer.document import Document
+from viewer.cli.options import add_settings, settings_from, write_files
 from viewer.report.html import as_html
-from viewer.sharing.privacy import without_source
+from viewer.service.document import Document
+from viewer.service.sharing.privacy import without_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,11 +7,9 @@ from pathlib import Path
 from fxlens.errors import Unreadable
 from fxlens.wording import listed
 from planners.findings import Finding
-from viewer.cli.graph_choice import chosen_graphs
-from viewer.cli.options import add_settings, open_document
-from viewer.cli.output import write_files
-from viewer.document import Document
-from viewer.repro_files import make_repro
+from viewer.cli.options import add_settings, chosen_graphs, open_document, write_files
+from viewer.report.bug_report import make_repro
+from viewer.service.document import Document
 from viewer.text import printable
 
 _TEST_SIGNATURE = b"A graph that fxlens cut down"

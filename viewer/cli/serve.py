@@ -6,12 +6,12 @@ import sys
 from importlib.util import find_spec
 
 from fxlens.errors import Unreadable
-from fxlens.sizes import parse_size
-from viewer import worker
-from viewer.server.deployment import DEFAULT_PORT, Deployment, SignIn, checked_url, deploy, is_loopback
+from fxlens.model.sizes import parse_size
 from viewer.server.launch import serve
-from viewer.sharing import library
-from viewer.store.records import StoreUnavailable
+from viewer.service import worker
+from viewer.service.deployment import DEFAULT_PORT, Deployment, SignIn, checked_url, deploy, is_loopback
+from viewer.service.sharing import library
+from viewer.service.store.records import StoreUnavailable
 
 _DISCOVERY = "/.well-known/openid-configuration"
 _SHORTEST_TOKEN = 16

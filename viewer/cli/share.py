@@ -10,19 +10,18 @@ from fxlens.errors import Unreadable
 from fxlens.settings import Settings
 from fxlens.wording import counted
 from viewer.cli.options import add_settings, settings_from
-from viewer.server.deployment import DEFAULT_PORT, checked_url, http_url
-from viewer.sharing import library
-from viewer.sharing.desk import Desk, Listing, Upload
-from viewer.sharing.expiry import expiry_time, link_status, moment
-from viewer.sharing.links import is_local, token_in
-from viewer.sharing.packing import pack_files
-from viewer.store.folder import last_address, own_key
-from viewer.store.keys import Identity, derived_key, is_share_id, is_token, share_id_of
-from viewer.store.records import NoAccess
+from viewer.service.deployment import DEFAULT_PORT, checked_url, http_url
+from viewer.service.sharing import library
+from viewer.service.sharing.links import expiry_time, is_local, link_status, moment, token_in
+from viewer.service.sharing.owner_actions import Listing, OwnerActions, Upload
+from viewer.service.sharing.packing import pack_files
+from viewer.service.store.folder import last_address, own_key
+from viewer.service.store.keys import Identity, derived_key, is_share_id, is_token, share_id_of
+from viewer.service.store.records import NoAccess
 from viewer.text import printable
 
 if TYPE_CHECKING:
-    from viewer.sharing.remote import RemoteDesk
+    from viewer.service.sharing.remote import RemoteOwnerActions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,31 +45,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     _check_usage(arguments)
-    desk = _desk(arguments)
+    owner_actions = _owner_actions(arguments)
     try:
-        _act(desk, arguments)
+        _act(owner_actions, arguments)
     except NoAccess as error:  # Only this machine's store raises it.
         cause = "it does not exist on this machine. For one on a team server, add --server."
         raise Unreadable(error.source, cause) from error
     return 0
 
 
-def _act(desk: "Desk | RemoteDesk", arguments: argparse.Namespace) -> None:
+def _act(owner_actions: "OwnerActions | RemoteOwnerActions", arguments: argparse.Namespace) -> None:
     if arguments.list:
-        for share in desk.shares():
+        for share in owner_actions.shares():
             facts = [share.id, moment(share.created_at), counted(share.revisions, "revision")]
             facts += [link_status(share.revoked, share.expires_at), share.title, share.link or ""]
             print("\t".join(map(printable, facts)))
     elif arguments.revoke is not None:
-        _say(f"Revoked {desk.revoke(_share_id(arguments.revoke)).title}.")
+        _say(f"Revoked {owner_actions.revoke(_share_id(arguments.revoke)).title}.")
     elif arguments.delete is not None:
-        desk.delete(_share_id(arguments.delete))
+        owner_actions.delete(_share_id(arguments.delete))
         _say("Deleted.")
     elif arguments.update is not None:
-        _update(desk, arguments)
+        _update(owner_actions, arguments)
     else:
-        share = desk.create(_upload(arguments), arguments.expires or "never")
-        _announce(share, desk, arguments.owner_link or sys.stderr.isatty())
+        share = owner_actions.create(_upload(arguments), arguments.expires or "never")
+        _announce(share, owner_actions, arguments.owner_link or sys.stderr.isatty())
 
 
 def _check_usage(arguments: argparse.Namespace) -> None:
@@ -90,10 +89,10 @@ def _check_usage(arguments: argparse.Namespace) -> None:
         raise Unreadable("share", "--title and --owner-link are for a new share.")
 
 
-def _desk(arguments: argparse.Namespace) -> "Desk | RemoteDesk":
+def _owner_actions(arguments: argparse.Namespace) -> "OwnerActions | RemoteOwnerActions":
     key = own_key()
     if server := arguments.server or os.environ.get("FXLENS_SERVER"):
-        from viewer.sharing.remote import RemoteDesk
+        from viewer.service.sharing.remote import RemoteOwnerActions
 
         if arguments.public_url:
             raise Unreadable("--public-url", "it is for sharing without a server. A server makes its own links.")
@@ -102,13 +101,13 @@ def _desk(arguments: argparse.Namespace) -> "Desk | RemoteDesk":
         if not (token.isascii() and token.isprintable()):
             raise Unreadable("The token", "it may hold only printable ASCII characters.")
         # Each server gets a key of its own, and so cannot pose as this user to another.
-        return RemoteDesk(server, derived_key(key, server), token or None)
+        return RemoteOwnerActions(server, derived_key(key, server), token or None)
     if arguments.token:
         raise Unreadable("--token", "it needs --server, or FXLENS_SERVER.")
     base = arguments.public_url or last_address() or http_url("127.0.0.1", DEFAULT_PORT)
     # Whoever can open the database can change anything in it, so this also reaches what a browser shared.
     owner = Identity(Identity.of_key(key).digest, key, administrator=True)
-    return Desk(library.store(), owner, checked_url(base, "--public-url"))
+    return OwnerActions(library.store(), owner, checked_url(base, "--public-url"))
 
 
 def _upload(arguments: argparse.Namespace, revised: Listing | None = None) -> Upload:
@@ -122,23 +121,23 @@ def _upload(arguments: argparse.Namespace, revised: Listing | None = None) -> Up
     return Upload(data, arguments.title or title, settings, without_source, arguments.author, arguments.note)
 
 
-def _update(desk: "Desk | RemoteDesk", arguments: argparse.Namespace) -> None:
-    share = desk.show(_share_id(arguments.update))
+def _update(owner_actions: "OwnerActions | RemoteOwnerActions", arguments: argparse.Namespace) -> None:
+    share = owner_actions.show(_share_id(arguments.update))
     if arguments.paths:
         if arguments.no_source and not share.without_source:
             _say("Earlier revisions keep their source lines. Only deleting the share removes those.")
-        share = desk.revise(share.id, _upload(arguments, share))
+        share = owner_actions.revise(share.id, _upload(arguments, share))
     if arguments.expires:
-        share = desk.expire(share.id, arguments.expires)
+        share = owner_actions.expire(share.id, arguments.expires)
     _say(f"{share.title}: revision {share.revisions}, {link_status(share.revoked, share.expires_at)}.")
     if share.link:
         print(printable(share.link))
 
 
-def _announce(share: Listing, desk: "Desk | RemoteDesk", with_owner_link: bool) -> None:
+def _announce(share: Listing, owner_actions: "OwnerActions | RemoteOwnerActions", with_owner_link: bool) -> None:
     print(printable(share.link or ""), flush=True)
-    if isinstance(desk, Desk):
-        _say(f"The link opens while `fxlens view` runs at {desk.base}.")
+    if isinstance(owner_actions, OwnerActions):
+        _say(f"The link opens while `fxlens view` runs at {owner_actions.base}.")
     if is_local(share.link or ""):
         _say("It works on this machine only. For others, send a file from `fxlens report`, or use a team's --server.")
     if with_owner_link:

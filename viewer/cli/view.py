@@ -4,9 +4,9 @@ import argparse
 import webbrowser
 from pathlib import Path
 
-from viewer import worker
 from viewer.canvas import dot
 from viewer.cli.options import add_settings, settings_from
+from viewer.service import worker
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,9 +22,8 @@ def run(arguments: argparse.Namespace) -> int:
     # The children start while this process is still importing.
     worker.warm()
     dot.warm()
-    from viewer.open_tokens import publish
-    from viewer.opening import Opening, require_existing
     from viewer.server.launch import serve
+    from viewer.service.opening import Opening, publish, require_existing
 
     require_existing(arguments.paths)
     settings = settings_from(arguments)

@@ -5,11 +5,11 @@ from typing import Literal
 from msgspec import Struct
 
 from fxlens.model import Graph
-from fxlens.sizes import format_bytes
+from fxlens.model.sizes import format_bytes
+from fxlens.model.stages import final_stages
 from fxlens.wording import counted
 from planners.memory.profile import MemoryProfile
-from planners.stages import final_stages
-from viewer.document import Document
+from viewer.service.document import Document
 
 
 class Verdict(Struct):

@@ -9,18 +9,18 @@ import msgspec
 
 from fxlens.model import Graph, Node
 from fxlens.model.arguments import spell_call
-from fxlens.model.subgraphs import subgraph_at
-from fxlens.sizes import format_bytes, format_type
+from fxlens.model.sizes import format_bytes, format_type
+from fxlens.model.stages import final_stages
+from fxlens.model.walks import subgraph_at
 from fxlens.wording import listed
 from planners.findings import Finding
 from planners.memory.profile import MemoryProfile
-from planners.stages import final_stages
 from viewer.canvas.focus import focus_scene
 from viewer.canvas.scene import Scene
 from viewer.charts.style import thinned
 from viewer.report.outcome import Entry, Outcome
-from viewer.report.wording import first_lines, memory_summary, source_line, with_code
 from viewer.text import printable
+from viewer.text.phrases import first_lines, memory_summary, source_line, with_code
 
 _PER_RULE = 100
 _MOST_PEAKS = 12

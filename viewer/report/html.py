@@ -12,11 +12,11 @@ from markupsafe import Markup
 
 from planners.analysis import all_rules
 from viewer.canvas import assets
-from viewer.document import Document
-from viewer.graph_titles import SIGNS
 from viewer.report.exhibits import LONGEST_TEXT, exhibits_of
 from viewer.report.outcome import Outcome
+from viewer.service.document import Document
 from viewer.text import printable
+from viewer.text.graph_titles import SIGNS
 
 _STATIC = Path(__file__).with_name("static")
 _MOST_LINES = 50

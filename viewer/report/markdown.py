@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from fxlens.wording import listed
 from viewer.report.outcome import ENTRIES_PER_RULE, LINES_PER_LIST, Entry, Outcome
-from viewer.report.wording import first_lines, source_line, with_code
 from viewer.text import printable
+from viewer.text.phrases import first_lines, source_line, with_code
 
 
 def as_markdown(outcome: Outcome, everything: bool = False) -> str:

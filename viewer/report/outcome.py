@@ -8,16 +8,16 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from fxlens.model import Graph
-from fxlens.sizes import format_bytes
+from fxlens.model.sizes import format_bytes
+from fxlens.model.stages import final_stages
 from fxlens.wording import counted, listed
 from planners.analysis import PASSES, Analysis
 from planners.findings import Finding, Severity
-from planners.stages import final_stages
-from viewer.document import Document
-from viewer.graph_titles import tally
 from viewer.report.baseline import Known
 from viewer.report.budget import Verdict, judge
-from viewer.report.wording import graph_labels, memory_summary
+from viewer.service.document import Document
+from viewer.text.graph_titles import tally
+from viewer.text.phrases import graph_labels, memory_summary
 
 ENTRIES_PER_RULE = 10
 LINES_PER_LIST = 12

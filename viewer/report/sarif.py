@@ -14,8 +14,8 @@ from fxlens.model import Graph
 from planners.analysis import all_rules
 from planners.findings import Finding, Rule, Severity
 from viewer.report.outcome import Outcome
-from viewer.report.wording import source_line
 from viewer.text import printable
+from viewer.text.phrases import source_line
 
 _LEVELS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.INFO: "note"}
 _MOST_NODES = 50

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from fxlens.wording import listed
 from viewer.report.outcome import ENTRIES_PER_RULE, LINES_PER_LIST, Entry, Outcome
-from viewer.report.wording import source_line, with_code
 from viewer.text import printable
+from viewer.text.phrases import source_line, with_code
 
 _STYLES = {"error": "1;31", "warning": "1;33", "info": "1;36", "heading": "1", "faint": "2"}
 

@@ -1,8 +1,1 @@
-"""The HTTP server around the page."""
-
-from viewer.server.deployment import current
-
-
-def is_team_server() -> bool:
-    """Whether this process is `fxlens serve`."""
-    return current().team
+"""The HTTP server around the page: its routes, its guards and sign-in."""

@@ -11,13 +11,13 @@ from starlette.datastructures import FormData, Headers, UploadFile
 
 from fxlens.errors import Unreadable
 from fxlens.settings import Settings
-from viewer import worker
-from viewer.opening_jobs import Uploaded
-from viewer.sharing import library
-from viewer.sharing.desk import Desk, Listing, Upload
-from viewer.sharing.expiry import expiry_time
-from viewer.sharing.packing import pack_files
-from viewer.store.keys import Identity, is_key, new_key
+from viewer.service import worker
+from viewer.service.opening_jobs import Uploaded
+from viewer.service.sharing import library
+from viewer.service.sharing.links import expiry_time
+from viewer.service.sharing.owner_actions import Listing, OwnerActions, Upload
+from viewer.service.sharing.packing import pack_files
+from viewer.service.store.keys import Identity, is_key, new_key
 
 OWNER_HEADER = "X-Fxlens-Owner"
 _FIELDS = {"file", "title", "note", "author", "settings", "expires", "source"}
@@ -36,12 +36,12 @@ class Call:
             raise Unreadable("The form", f"it has no field {unknown[0][:50]!r}, only {', '.join(sorted(_FIELDS))}.")
 
     @property
-    def desk(self) -> Desk:
+    def owner_actions(self) -> OwnerActions:
         """A caller without a key owns nothing. The token is no identity, because a team may share one."""
         key = self.headers.get(OWNER_HEADER, new_key())
         if not is_key(key):
             raise Unreadable(OWNER_HEADER, "it must be 32 to 128 letters, digits, dashes or underscores.")
-        return Desk(library.store(), Identity.of_key(key), self.base)
+        return OwnerActions(library.store(), Identity.of_key(key), self.base)
 
     def text(self, field: str, default: str = "") -> str:
         value = self.form.get(field, default)
@@ -90,27 +90,27 @@ class Call:
 
 
 def _create(call: Call) -> Listing:
-    desk, expires = call.desk, call.text("expires", "never")
+    owner_actions, expires = call.owner_actions, call.text("expires", "never")
     expiry_time(expires)
-    return desk.create(call.upload(), expires)
+    return owner_actions.create(call.upload(), expires)
 
 
 def _revise(call: Call) -> Listing:
-    share = call.desk.show(call.share_id)
-    return call.desk.revise(share.id, call.upload(share))
+    share = call.owner_actions.show(call.share_id)
+    return call.owner_actions.revise(share.id, call.upload(share))
 
 
 def _delete(call: Call) -> dict[str, str]:
-    call.desk.delete(call.share_id)
+    call.owner_actions.delete(call.share_id)
     return {"deleted": call.share_id}
 
 
 ACTIONS: dict[str, Callable[[Call], object]] = {
     "create": _create,
-    "list": lambda call: {"shares": call.desk.shares()},
-    "show": lambda call: call.desk.show(call.share_id),
+    "list": lambda call: {"shares": call.owner_actions.shares()},
+    "show": lambda call: call.owner_actions.show(call.share_id),
     "revise": _revise,
-    "expire": lambda call: call.desk.expire(call.share_id, call.text("expires")),
-    "revoke": lambda call: call.desk.revoke(call.share_id),
+    "expire": lambda call: call.owner_actions.expire(call.share_id, call.text("expires")),
+    "revoke": lambda call: call.owner_actions.revoke(call.share_id),
     "delete": _delete,
 }

@@ -9,9 +9,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Message
 
-from fxlens.sizes import format_bytes
-from viewer.server.deployment import Deployment
-from viewer.store.keys import digest
+from fxlens.model.sizes import format_bytes
+from viewer.service.deployment import Deployment
+from viewer.service.store.keys import digest
 
 _WINDOW_SECONDS = 60
 _MOST_CLIENTS = 10_000

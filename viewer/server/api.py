@@ -13,8 +13,8 @@ from starlette.routing import BaseRoute, Route
 
 from fxlens.errors import Unreadable
 from viewer.server.admission import RateLimit, admitted
-from viewer.server.deployment import current
-from viewer.store.records import NoAccess, StoreUnavailable
+from viewer.service.deployment import current
+from viewer.service.store.records import NoAccess, StoreUnavailable
 
 _UPLOADS_AT_ONCE = 1  # The other children stay free for the page.
 _MOST_FILES = 1024
@@ -63,7 +63,7 @@ def _act(action: str, request: Request, form: FormData, prefix: str) -> Any:
 
 
 def _health(request: Request) -> Response:
-    from viewer.sharing.library import store
+    from viewer.service.sharing.library import store
 
     try:
         store().check_health()

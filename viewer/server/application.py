@@ -5,14 +5,14 @@ from starlette.middleware import Middleware
 from starlette.routing import BaseRoute
 
 from viewer.server.api import api_routes
-from viewer.server.deployment import current
 from viewer.server.front import Front
 from viewer.server.plot_library import PlotLibrary
 from viewer.server.sign_in import RequireSignIn
+from viewer.service.deployment import current
 
 
 def draw() -> None:
-    from viewer.page.main import draw_page
+    from viewer.ui.page.main import draw_page
 
     draw_page()
 

@@ -10,11 +10,9 @@ from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from viewer.server.deployment import current
-from viewer.store.keys import is_key, new_key
+from viewer.service.deployment import VISITOR_COOKIE, current
+from viewer.service.store.keys import is_key, new_key
 
-VISITOR_COOKIE = "fxlens_visitor"
-"""A random key. Without sign-in, it is what makes a browser the owner of its shares."""
 _LONGEST_COOKIE_SECONDS = 400 * 86_400
 
 

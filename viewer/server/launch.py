@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 from fxlens.errors import Unreadable
-from viewer.server.deployment import DEFAULT_PORT, Deployment, checked_url, deploy, http_url, is_every_interface
 from viewer.server.options import streamlit_options
-from viewer.store.folder import remember_address
+from viewer.service.deployment import DEFAULT_PORT, Deployment, checked_url, deploy, http_url, is_every_interface
+from viewer.service.store.folder import remember_address
 
 _PORTS_TO_TRY = 100
 

@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fxlens import limits
-from viewer.server.deployment import Deployment, is_loopback
+from viewer.service.deployment import Deployment, is_loopback
 
 FIXED_OPTIONS: dict[str, Any] = {
     "server.fileWatcherType": "none",

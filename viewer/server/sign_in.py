@@ -1,6 +1,6 @@
 """With sign-in on, keeps every route shut to strangers, and brings a visitor back to their link afterwards.
 
-`st.login` does the signing in. The page itself is guarded by `viewer.sharing.page.sign_in_gate`.
+`st.login` does the signing in. The page itself is guarded by `viewer.ui.review.page.sign_in_gate`.
 """
 
 import json
@@ -12,8 +12,8 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from viewer.server.deployment import SignIn
 from viewer.server.front import cookie, editing_headers
+from viewer.service.deployment import SignIn
 
 _RETURN_COOKIE = "fxlens_return"
 _RETURN_SECONDS = 1800

@@ -6,11 +6,11 @@ from msgspec import Struct
 
 from fxlens.model import Graph, Node, Value, ValueKind
 from fxlens.ops.spellings import of_function
+from planners.facts.aliasing import storages
 from planners.memory.compiled.calls import is_extern, is_pick
 from planners.memory.ledger import Ledger, communicating_targets, is_backward, is_resident_name
 from planners.memory.profile import Block
 from planners.memory.unread import unread_result
-from planners.storages import storages
 
 _NO_STORAGE = ("NoneLayout", "MultiOutputLayout")
 

@@ -12,7 +12,7 @@ from torch._inductor.graph import GraphLowering
 from torch._inductor.scheduler import Scheduler
 
 from fxlens.capturing.live import bundle_of
-from fxlens.readers import scheduler_ir
+from fxlens.readers.inductor import scheduler_ir
 from fxlens.readers.source import Source
 from planners.analysis import analyse
 from planners.memory.inductor import inductor_estimate

@@ -11,10 +11,10 @@ import fxlens
 from fxlens.capturing.live import bundle_of
 from fxlens.capturing.provenance import module_path
 from fxlens.model import ValueKind
-from fxlens.readers import fx_text
+from fxlens.readers.fx import text as fx_text
 from fxlens.readers.source import Source
 from planners.analysis import analyse
-from planners.storages import storages
+from planners.facts.aliasing import storages
 
 aten = torch.ops.aten
 

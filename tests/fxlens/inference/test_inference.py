@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from fxlens.errors import Unreadable
 from fxlens.inference import RECORDED, can_infer_without_inputs, missing_inputs, with_input_shapes
 from fxlens.model import Bundle, Name, ValueKind
-from fxlens.sizes import dtype_abbreviation
+from fxlens.model.sizes import dtype_abbreviation
 from tests.fxlens.readers.fx.graphs import dynamo_graph, example, read, tensor_facts, value_facts
 
 

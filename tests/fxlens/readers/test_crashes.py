@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.fxlens.readers.dumps import read
-from viewer.sharing.privacy import without_source
+from viewer.service.sharing.privacy import without_source
 
 
 def give_up(*_):

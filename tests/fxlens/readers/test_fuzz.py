@@ -1,6 +1,6 @@
 import random
 
-from fxlens.readers import fx_text
+from fxlens.readers.fx import text as fx_text
 from planners import dependency
 from tests.fxlens.readers import dumps, fuzz
 

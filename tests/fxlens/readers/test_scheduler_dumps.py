@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from fxlens.errors import Unreadable
 from fxlens.model import Edge, EdgeKind, ValueKind
-from fxlens.readers import read_sources, scheduler_ir, simulator
+from fxlens.model.saved_tensors import training_pairs
+from fxlens.readers import read_sources
+from fxlens.readers.inductor import scheduler_ir, simulator
 from fxlens.readers.source import Source
-from fxlens.saved import training_pairs
 from planners.memory.inductor import inductor_estimate
 
 DATA = Path(__file__).with_name("scheduler_data")

@@ -12,7 +12,7 @@ import pytest
 
 import fxlens
 from fxlens import Unreadable, limits
-from fxlens.readers import fx_text
+from fxlens.readers.fx import text as fx_text
 from tests.fxlens.readers.dumps import dump, read, substance, write
 
 GRAPH = dump("forward_1.0", "fx_graph_readable").encode()

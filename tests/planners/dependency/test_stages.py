@@ -5,10 +5,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import fxlens
 from fxlens.model import Bundle, EdgeKind, SourceLine
+from fxlens.model.stages import Stages
 from planners import dependency
+from planners.facts.provenance import counterparts, nodes_at_line, source_lines
 from planners.findings import Severity
-from planners.provenance import counterparts, nodes_at_line, source_lines
-from planners.stages import Stages
 from tests.planners.dependency import real
 from tests.planners.dependency.graphs import fused, fx_graph, operation, scheduler_graph
 

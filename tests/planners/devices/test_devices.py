@@ -62,6 +62,6 @@ def test_transfers_and_memory_by_device():
     host = tensor(16, 8, device="cpu", dtype=torch.float16)
     module = traced(lambda x: x.to("cuda:0", non_blocking=True).float().sum(0).to("cpu"), host)
     analysis = analyse(printed(module)).graphs[0]
-    transfers = [(one.source, one.target, one.size, one.non_blocking) for one in analysis.figures["devices"].transfers]
+    transfers = [(one.source, one.target, one.size, one.non_blocking) for one in analysis.details["devices"].transfers]
     assert transfers == [("cpu", "cuda:0", host.nbytes, True), ("cuda:0", "cpu", 8 * 4, False)]
     assert analysis.memory.resident_by_device == {"cpu": host.nbytes}

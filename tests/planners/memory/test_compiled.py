@@ -16,7 +16,7 @@ from planners.memory.compiled.headroom import Headroom
 from planners.memory.difference import differences
 from planners.memory.timeline import Part, Timeline
 from tests.planners.memory.compiled_cases import DATA, MEASURED, graphs_of
-from tests.planners.ordering.inductor_truth import schedule
+from tests.planners.tools.ordering.inductor_truth import schedule
 
 
 @pytest.mark.parametrize(("case", "index"), MEASURED)
@@ -38,7 +38,7 @@ def test_reuse_depends_on_the_size_that_the_code_was_compiled_for():
 def test_a_symbol_without_a_value_is_asked_for():
     (graph,) = fxlens.load(DATA / "dynamic_shapes" / "ir_post_fusion.txt.gz").graphs
     result = check(graph)
-    assert result.figures is None
+    assert result.details is None
     assert "--dim s77=" in result.not_checked[0].reason
 
 

@@ -11,10 +11,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from benchmarks.node_by_node import measured_curve
 from fxlens.capturing.live import bundle_of
 from fxlens.model import Bundle
-from fxlens.sharding_settings import with_sharding
+from fxlens.settings.sharding import with_sharding
+from planners.facts.strides import viewed
 from planners.memory import check, memory_profile
-from planners.ordering import best_order
-from planners.strides import viewed
+from planners.tools.ordering import best_order
 from tests.planners.memory.traced import dynamo_graph, printed
 
 
@@ -125,7 +125,7 @@ def test_a_checkpointed_region_counts_what_it_needs_inside():
 
 def test_without_shapes_memory_is_not_checked():
     result = check(printed(torch.fx.symbolic_trace(lambda x: x.sin().cos())))
-    assert result.figures is None
+    assert result.details is None
     assert "--inputs" in result.not_checked[0].reason
 
 
@@ -144,7 +144,7 @@ def test_with_placements_bytes_are_those_of_the_largest_shard():
     x = torch.randn(10, 8)
     graph = printed(make_fx(lambda x: x.sin(), tracing_mode="fake")(x))
     (sharded,) = with_sharding(Bundle([graph]), "dp=4", {graph.nodes[0].name: "S(0)"}).graphs
-    profile = check(sharded).figures
+    profile = check(sharded).details
     assert profile.peak_bytes == profile.resident_bytes == x.chunk(4)[0].nbytes
     assert best_order(sharded).before() == profile.peak_bytes
 

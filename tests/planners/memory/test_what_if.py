@@ -6,9 +6,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from benchmarks.node_by_node import measured_curve
 from fxlens.settings import with_dims
-from planners.memory import memory_profile, reordered, what_if
-from planners.memory.recompute import Recomputation, Recomputer
+from planners.memory import memory_profile, reordered
 from planners.memory.timeline import Timeline
+from planners.tools.what_if import changes as what_if
+from planners.tools.what_if.recompute import Recomputation, Recomputer
 from tests.planners.memory.traced import printed
 
 X = torch.randn(16, 32)

@@ -22,7 +22,7 @@ def test_a_sequence_parallel_transformer_is_healthy_until_faults_are_planted():
     for _, graph in cases:
         result = sharding.check(graph)
         assert [finding for finding in result.findings if finding.severity is Severity.ERROR] == []
-        assert result.figures.checked_ops > 50 and not result.figures.unchecked
+        assert result.details.checked_ops > 50 and not result.details.unchecked
     for name, errors in sharding_transformers.planted_faults(cases, 20):
         assert errors == [[name]]
 
@@ -35,5 +35,5 @@ def test_the_callers_process_group_is_left_alone_and_nothing_is_printed(capfd):
         assert dist.group.WORLD is world
         product = sharded(mesh, (8, 32), Replicate()) @ sharded(mesh, (32, 64), Shard(1))
         assert product.softmax(-1).device_mesh is mesh
-    assert checked((DATA / "dp_tp.txt").read_text(), "dp=2,tp=4").figures.checked_ops
+    assert checked((DATA / "dp_tp.txt").read_text(), "dp=2,tp=4").details.checked_ops
     assert not dist.is_initialized() and capfd.readouterr() == ("", "")

@@ -74,7 +74,7 @@ def as_logs(graphs):
 
 
 def marks(result):
-    return {(lane.ranks[0], lane.mark) for stage in result.figures.stages for lane in stage.lanes}
+    return {(lane.ranks[0], lane.mark) for stage in result.details.stages for lane in stage.lanes}
 
 
 LOGGING = f"test_captured_ranks.py:{inspect.getsourcelines(log_metric)[1] + 1}"
@@ -91,7 +91,7 @@ def test_a_last_function_that_only_one_rank_calls(tmp_path):
 
     cut = compared(as_logs(graphs))
     assert not cut.findings and [gap.reason for gap in cut.not_checked] == [finding.message]
-    assert all(stage.doubt for stage in cut.figures.stages)
+    assert all(stage.doubt for stage in cut.details.stages)
     assert marks(result) == marks(cut) == {(0, counts[1]), (1, counts[1])}
 
 
@@ -170,4 +170,4 @@ def test_two_captures_keep_their_own_backward_graphs(tmp_path):
     )
     results = run_pass("sharding", bundle).graphs
     assert len(backward) == 2
-    assert [results[at].figures.other_half for at in forward] == backward
+    assert [results[at].details.other_phase for at in forward] == backward

@@ -14,7 +14,7 @@ from benchmarks.fake_mesh import fake_mesh, sharded
 from fxlens.model import Node, Ref
 from fxlens.ops.table import schemas
 from planners.analysis import run_pass
-from planners.sharding.elementwise import is_elementwise
+from planners.sharding.undone_redistribution import is_elementwise
 
 
 class Block(nn.Module):
@@ -139,9 +139,9 @@ def test_the_two_halves_add_up_to_the_step(tmp_path, gathers):
             loss = model(x).sum()
         with RingTraffic() as backward_truth:
             loss.backward()
-        figures = [result.figures for result in analysed(tmp_path, model, x, backend="aot_eager")]
-    dynamo, forward, backward = figures
-    assert [(one.half, one.other_half, one.placed_graph) for one in figures] == [
+        details = [result.details for result in analysed(tmp_path, model, x, backend="aot_eager")]
+    dynamo, forward, backward = details
+    assert [(one.half, one.other_phase, one.placed_graph) for one in details] == [
         ("forward", 2, None),
         ("forward", 2, 0),
         ("backward", 1, 0),

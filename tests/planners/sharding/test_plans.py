@@ -4,7 +4,7 @@ import pytest
 
 import fxlens
 import samples
-from fxlens.plan_writer import save_sharding_plan
+from fxlens.capturing.sharding_plan import save_sharding_plan
 from planners import sharding
 from tests.planners.sharding.dumps import found, graph_of
 
@@ -26,7 +26,7 @@ def test_producers_that_offer_the_same_in_another_order(plan):
     result = check(plan)
     assert found(result) == [("cluster-mismatch", "mm_2", "mm"), ("cluster-mismatch", "mm_4", "mm")]
     assert [edge.label for edge in result.findings[0].edges] == ["R, S(0), S(1)", "R, S(1), S(0)", "linked"]
-    assert [(each.cause, each.collective) for each in result.figures.transfers] == [("planned", "all-reduce")] * 3
+    assert [(each.cause, each.collective) for each in result.details.transfers] == [("planned", "all-reduce")] * 3
 
 
 def test_a_linked_node_that_chose_otherwise(plan):
@@ -113,5 +113,5 @@ def test_autoparallels_solution():
     assert (graph.nodes[0].module, graph.nodes[2].target) == ("up", "operator.getitem")
     result = sharding.check(graph)
     assert found(result) == []
-    assert [(t.collective, t.sent_bytes) for t in result.figures.transfers] == [("all-to-all", 48), ("all-gather", 192)]
+    assert [(t.collective, t.sent_bytes) for t in result.details.transfers] == [("all-to-all", 48), ("all-gather", 192)]
     assert found(check(solution("S(1)"))) == [("placement-mismatch", "part")]

@@ -33,25 +33,25 @@ def verdicts(*graphs):
 def test_real_logs_with_two_collectives_swapped():
     result = compared(*fxlens.load(DATA / "ranks_swapped").graphs)
     assert [finding.nodes for finding in result.findings] == [["all_reduce_1"]]
-    assert [(lane.ranks, lane.mark) for lane in result.figures.stages[0].lanes] == [([0], 1), ([1], 1)]
+    assert [(lane.ranks, lane.mark) for lane in result.details.stages[0].lanes] == [([0], 1), ([1], 1)]
 
 
 @pytest.mark.parametrize("odd", ["a 9", "a 8 bf16"])
 def test_the_minority_is_blamed_and_the_rest_fold_into_one_lane(odd):
     graphs = [rank(number, "a", odd if number == 0 else "a", "a") for number in range(4)]
     assert verdicts(*graphs) == [("error", "c1", 0, 1)]
-    assert [lane.ranks for lane in compared(*graphs).figures.stages[0].lanes] == [[0], [1, 2, 3]]
+    assert [lane.ranks for lane in compared(*graphs).details.stages[0].lanes] == [[0], [1, 2, 3]]
 
 
 def test_each_rank_is_marked_at_its_own_collective():
-    lanes = compared(rank(0, "0 9"), rank(1, "0"), rank(2, "b", "b", "0")).figures.stages[0].lanes
+    lanes = compared(rank(0, "0 9"), rank(1, "0"), rank(2, "b", "b", "0")).details.stages[0].lanes
     assert [lane.calls[lane.mark].collective.group for lane in lanes] == ["0", "0", "0"]
 
 
 def test_the_finding_counts_across_groups_as_the_lanes_do():
     result = compared(rank(0, "a", "b", "0"), rank(1, "a", "b", "0 9"))
     assert result.findings[0].message.startswith("Collective 3 (group 0)")
-    assert [lane.mark for lane in result.figures.stages[0].lanes] == [2, 2]
+    assert [lane.mark for lane in result.details.stages[0].lanes] == [2, 2]
 
 
 def test_a_recompile_with_the_same_collectives_leaves_no_doubt():
@@ -73,7 +73,7 @@ def test_every_rank_belongs_to_the_default_group():
 )
 def test_ranks_that_differ_for_good_reason(graphs):
     result = compared(*(rank(*steps) for steps in graphs))
-    assert not result.findings and not result.not_checked and result.figures.stages
+    assert not result.findings and not result.not_checked and result.details.stages
 
 
 def test_only_like_graphs_are_compared():
@@ -136,7 +136,7 @@ def test_scheduler_dumps_name_no_groups():
     assert verdicts(first, scheduled(1, "all_gather_into_tensor", "all_reduce_")) == [("error", "op0", 1, 0)]
     unsure = compared(first, scheduled(1, "all_reduce_"))
     assert not unsure.findings and "post-grad" in unsure.not_checked[0].reason
-    assert unsure.figures.stages[0].doubt == unsure.not_checked[0].reason
+    assert unsure.details.stages[0].doubt == unsure.not_checked[0].reason
     assert verdicts(first, scheduled(1, "all_reduce_"), rank(0, "0"), rank(1, "0")) == [("error", "op1", 0, 1)]
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from fxlens.model import Mesh
 from planners import sharding
-from planners.sharding.figures import totals_by_module
+from planners.sharding.results import totals_by_module
 from tests.planners.sharding.dumps import DATA, checked, dump, found, graph_of
 
 PARTIAL = "p: <f32[8, 8] P(sum)>"
@@ -30,7 +30,7 @@ LOCAL = 'local: "f32[8, 8]" = p.to_local()'
 def test_real_dumps(name, mesh, expected, with_mesh):
     result = checked((DATA / f"{name}.txt").read_text(), mesh if with_mesh else None)
     assert found(result) == expected
-    assert result.figures.checked_ops and not result.figures.unchecked
+    assert result.details.checked_ops and not result.details.unchecked
 
 
 def test_the_edges_carry_the_placements_that_disagree():
@@ -45,18 +45,18 @@ def test_the_edges_carry_the_placements_that_disagree():
 
 def test_from_local_gives_the_mesh_away():
     result = checked((DATA / "sequence_parallel.txt").read_text(), None)
-    assert result.figures.mesh == Mesh((4,))
+    assert result.details.mesh == Mesh((4,))
     whole = 2 * 16 * 32 * 4
-    assert [(t.collective, t.input_bytes, t.sent_bytes) for t in result.figures.transfers] == [
+    assert [(t.collective, t.input_bytes, t.sent_bytes) for t in result.details.transfers] == [
         ("all-gather", whole // 4, whole * 3 // 4),
         ("reduce-scatter", whole, whole * 3 // 4),
     ]
-    assert totals_by_module(result.figures.transfers)[0] == ("mlp", 1, whole * 3 // 4, 0)
+    assert totals_by_module(result.details.transfers)[0] == ("mlp", 1, whole * 3 // 4, 0)
 
 
 def test_without_a_mesh_bytes_are_unknown():
     result = checked((DATA / "implicit_redistribution.txt").read_text(), None)
-    assert [transfer.sent_bytes for transfer in result.figures.transfers] == [None, None]
+    assert [transfer.sent_bytes for transfer in result.details.transfers] == [None, None]
     assert "--mesh" in result.not_checked[0].reason
 
 
@@ -88,7 +88,7 @@ def test_a_redistribute_must_give_what_it_asks_for():
 def test_fused_attention_is_judged_as_on_an_accelerator(recorded, expected):
     call = "torch._C._nn.scaled_dot_product_attention(q, q, q, dropout_p = 0.1, is_causal = True)"
     result = checked(dump("q: <bf16[2, 8, 16, 8] S(1)>", f"y: <bf16[2, 8, 16, 8] {recorded}> = {call}"))
-    assert found(result) == expected and result.figures.checked_ops == 1
+    assert found(result) == expected and result.details.checked_ops == 1
 
 
 def test_symbolic_sizes_and_autocast_are_checked():
@@ -219,14 +219,14 @@ def test_a_layer_unlike_its_twins():
 def test_an_op_that_dtensor_refuses_under_the_users_placements():
     text = dump('x: "f32[8, 6]"', 'y: "f32[8, 2, 3]" = x.view(8, 2, 3)', 'z: "f32[8, 2, 3]" = y.relu()')
     result = checked(text, placements={"x": "S(1)"})
-    assert found(result) == [("placement-mismatch", "y")] and "z" not in result.figures.placements
+    assert found(result) == [("placement-mismatch", "y")] and "z" not in result.details.placements
 
 
 def test_the_strides_of_replicated_values_are_followed():
     lines = ['t: "f32[12, 3, 12, 3]" = x.permute(0, 3, 1, 2)', 'y: "f32[12, 3, 12, 10]" = torch._C._nn.linear(t, w, b)']
     text = dump('x: "f32[12, 12, 3, 3]", w: "f32[10, 3]", b: "f32[10]"', *lines)
     strided = text.replace('t: "f32[12, 3, 12, 3]"', 't: "f32[12, 3, 12, 3][108, 1, 9, 3]"')
-    derived, recorded = (checked(each, placements={"w": "S(1)"}).figures.transfers for each in (text, strided))
+    derived, recorded = (checked(each, placements={"w": "S(1)"}).details.transfers for each in (text, strided))
     assert derived == recorded != []
 
 
@@ -242,7 +242,7 @@ def test_placements_pass_through_the_modules_of_a_pickle():
     model = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.ReLU(), torch.nn.Linear(16, 8))
     bundle = read_sources([Source.from_bytes("model.pkl", pickle.dumps(torch.fx.symbolic_trace(model)))])
     settings = Settings(inputs="f32[4,8]", mesh="tp=4", placements={"0.*": "S(0)", "2.weight": "S(1)"})
-    placements = sharding.check(apply_settings(bundle, settings).graphs[0]).figures.placements
+    placements = sharding.check(apply_settings(bundle, settings).graphs[0]).details.placements
     assert [placements[name] for name in ("_0", "_1", "_2")] == [("S(1)",), ("S(1)",), ("P(sum)",)]
 
 

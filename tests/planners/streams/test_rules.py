@@ -6,7 +6,7 @@ from torch._functorch._aot_autograd.streams import wrap_all_sync_nodes_with_cont
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from planners.analysis import analyse
-from planners.overlap import Overlaps
+from planners.facts.shared_elements import Overlaps
 from tests.planners.streams.programs import aten, found, on, printed, streams, tensor, traced
 
 collectives = torch.ops._c10d_functional

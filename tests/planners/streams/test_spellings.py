@@ -337,7 +337,7 @@ def test_a_functionalised_op_writes_its_bases_and_nothing_else_on_the_host():
 
 def test_one_stream_with_a_host_scalar_is_not_walked():
     (graph,) = read_sources([Source.from_text("graph.txt", text_of("a:gpu = gpu * cpu_scalar"))]).graphs
-    assert "streams" not in analyse(graph).graphs[0].figures
+    assert "streams" not in analyse(graph).graphs[0].details
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,6 @@ def test_a_tiny_size_alone_is_not_checked_and_no_finding(module):
 
 
 def test_the_smallest_size_without_a_wait(module):
-    demand = analyse(printed(module, f"{NEEDS}[workspace]\neffective_bytes = 0")).graphs[0].figures["workspace"]
+    demand = analyse(printed(module, f"{NEEDS}[workspace]\neffective_bytes = 0")).graphs[0].details["workspace"]
     assert not demand.waiting(demand.enough)
     assert demand.waiting(demand.enough - 1)

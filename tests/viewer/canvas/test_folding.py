@@ -4,9 +4,8 @@ import pytest
 
 from tests.viewer.graphs import LAYERS, chain, decoder, without_module_paths
 from viewer.canvas import scope
-from viewer.canvas.folding import MOST_PARTS, Group
-from viewer.canvas.inputs import folded_inputs
-from viewer.canvas.repeats import longest_repeat
+from viewer.canvas.folding import MOST_PARTS, Group, longest_repeat
+from viewer.canvas.picture import folded_inputs
 
 
 def fold(graph):

@@ -7,8 +7,8 @@ import fxlens
 from planners.analysis import analyse
 from tests.planners.dependency.graphs import fx_graph
 from tests.planners.dependency.real import DATA
-from viewer.bug_report import as_markdown
 from viewer.cli import main
+from viewer.report.bug_report import as_markdown
 
 
 def run(capsys, *words):

@@ -7,12 +7,12 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from fxlens.model import Bundle
-from fxlens.sizes import parse_size
-from planners.stages import final_stages
+from fxlens.model.sizes import parse_size
+from fxlens.model.stages import final_stages
 from tests.viewer.sharing.graphs import HEALTHY, MARKUP, SELF_LOOP, SOURCE, chain, marked_up, node, saved
 from viewer.cli import main
-from viewer.graph_titles import graph_title
-from viewer.report.wording import graph_labels
+from viewer.text.graph_titles import graph_title
+from viewer.text.phrases import graph_labels
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import re
 from fxlens.model import Bundle
 from tests.viewer.sharing.graphs import SOURCE, chain, node, saved
 from viewer.cli import main
-from viewer.document import Document
 from viewer.report.html import as_html
+from viewer.service.document import Document
 
 
 def embedded(page):

@@ -10,8 +10,8 @@ from tests.viewer.sharing.graphs import SELF_LOOP, chain, saved
 from tests.viewer.sharing.team import TOKEN, team_server
 from viewer.cli import main
 from viewer.server.admission import RateLimit
-from viewer.sharing.links import token_in
-from viewer.store.store import Store
+from viewer.service.sharing.links import token_in
+from viewer.service.store.store import Store
 
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 BUSY_TOKEN = "the-token-of-a-busy-job"

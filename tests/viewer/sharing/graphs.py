@@ -43,5 +43,5 @@ def marked_up():
 
 
 def saved(folder, *graphs, name="graph.fxl"):
-    fxl.save(graphs[0] if isinstance(graphs[0], Bundle) else Bundle(list(graphs)), folder / name)
+    fxl.write(graphs[0] if isinstance(graphs[0], Bundle) else Bundle(list(graphs)), folder / name)
     return str(folder / name)

@@ -3,14 +3,14 @@ from streamlit.testing.v1 import AppTest
 from fxlens.model import Bundle
 from fxlens.settings import Settings
 from tests.viewer.sharing.graphs import SOURCE, chain
-from viewer.document import Document
-from viewer.page.session import Session
-from viewer.view_state import ViewState
+from viewer.service.document import Document
+from viewer.service.view_state import ViewState
+from viewer.ui.kit.session import Session
 
 
 def page():
-    from viewer.page.session import current
-    from viewer.sharing.page import share_button
+    from viewer.ui.kit.session import current
+    from viewer.ui.review.page import share_button
 
     share_button(current().context())
 

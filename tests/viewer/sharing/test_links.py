@@ -6,14 +6,14 @@ import pytest
 from fxlens import fxl
 from fxlens.model import Bundle
 from fxlens.settings import Settings
+from tests.viewer.service.store.examples import ADA, NODE, snapshot
 from tests.viewer.sharing.graphs import chain, node
-from tests.viewer.store.examples import ADA, NODE, snapshot
-from viewer.document import Document
-from viewer.panels.review import comments_csv
-from viewer.sharing import library
-from viewer.sharing.links import reach
-from viewer.sharing.progress import progress
-from viewer.store.records import Comment, Thread
+from viewer.service.document import Document
+from viewer.service.sharing import library
+from viewer.service.sharing.links import reach
+from viewer.service.sharing.progress import progress
+from viewer.service.store.records import Comment, Thread
+from viewer.ui.review.tab import comments_csv
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from fxlens import fxl
 from fxlens.model import Bundle
 from planners.analysis import analyse
 from tests.viewer.sharing.graphs import SOURCE, chain, node
-from viewer.sharing.privacy import view_without_source, without_source
-from viewer.view_state import ViewState
+from viewer.service.sharing.privacy import view_without_source, without_source
+from viewer.service.view_state import ViewState
 
 
 def text_of(bundle):

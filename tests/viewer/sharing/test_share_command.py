@@ -3,15 +3,15 @@ import time
 import pytest
 
 from fxlens import fxl
-from fxlens.declare import parse_declarations
 from fxlens.model import Graph
+from fxlens.settings.declare import parse_declarations
 from tests.viewer.sharing.graphs import SOURCE, chain, node, saved
 from viewer.cli import main
-from viewer.sharing import library
-from viewer.sharing.dialog import source_status
-from viewer.sharing.links import token_in
-from viewer.store.folder import remember_address
-from viewer.store.records import NoAccess
+from viewer.service.sharing import library
+from viewer.service.sharing.links import token_in
+from viewer.service.store.folder import remember_address
+from viewer.service.store.records import NoAccess
+from viewer.ui.review.dialog import source_status
 
 
 @pytest.fixture

@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from fxlens.readers import fx_text, pickles, pt2
+from fxlens.model.sizes import dtype_abbreviation, evaluate
+from fxlens.readers.fx import pickles, pt2
+from fxlens.readers.fx import text as fx_text
 from fxlens.readers.source import Source
-from fxlens.sizes import dtype_abbreviation, evaluate
 
 
 class ConvNet(nn.Module):

@@ -15,8 +15,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.split_module import split_module
 
 from fxlens.errors import Unreadable
-from fxlens.readers import pickles, pt2
-from fxlens.readers.pickles.machine import Machine
+from fxlens.readers.fx import pickles, pt2
+from fxlens.readers.fx.pickles.machine import Machine
 from fxlens.readers.source import Source
 from tests.fxlens.readers.fx.graphs import (
     ConvNet,

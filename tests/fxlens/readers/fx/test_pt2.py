@@ -9,8 +9,8 @@ from torch._export.serde import schema as torch_schema
 from torch._export.serde.serialize import _SERIALIZE_TO_TORCH_DTYPE
 
 from fxlens.errors import Unreadable
-from fxlens.readers.pt2 import schema
-from fxlens.sizes import dtype_abbreviation
+from fxlens.model.sizes import dtype_abbreviation
+from fxlens.readers.fx.pt2 import schema
 from tests.fxlens.readers.fx.graphs import (
     ConvNet,
     branching,

@@ -10,9 +10,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from fxlens.errors import Unreadable
 from fxlens.inference import missing_inputs
 from fxlens.model import Call, Name, Ref, Seq, SourceLine
-from fxlens.readers import fx_text
-from fxlens.readers.fx_text.annotations import annotated_value
+from fxlens.readers.fx import text as fx_text
 from fxlens.readers.source import Source
+from fxlens.readers.text.printed import annotated_value
 from tests.fxlens.readers.fx.graphs import (
     EXAMPLES,
     ConvNet,

@@ -1,0 +1,60 @@
+"""Walks into the bodies of higher-order ops. A path is the keys that lead from a graph to one of them."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from fxlens.model.graph import Graph, Node
+
+
+def with_subgraphs(graph: Graph) -> Iterator[tuple[tuple[str, ...], Graph]]:
+    """The graph and every body inside it, each with the keys that lead to it."""
+    waiting: list[tuple[tuple[str, ...], Graph]] = [((), graph)]
+    while waiting:
+        path, body = waiting.pop()
+        yield path, body
+        waiting += [((*path, key), inner) for key, inner in reversed(body.subgraphs.items())]
+
+
+def subgraph_at(graph: Graph, path: Iterable[str]) -> Graph:
+    for key in path:
+        graph = graph.subgraphs[key]
+    return graph
+
+
+def deepest_subgraph(graph: Graph, keys: Iterable[str]) -> tuple[Graph, tuple[str, ...]]:
+    """For a path that may be out of date: the graph before the first missing key, and the keys that led there."""
+    path = []
+    for key in keys:
+        if key not in graph.subgraphs:
+            break
+        graph = graph.subgraphs[key]
+        path.append(key)
+    return graph, tuple(path)
+
+
+def bodies_with_facts(graph: Graph) -> Iterator[tuple[tuple[str, ...], Graph]]:
+    """Like `with_subgraphs`, but each body carries what only the outer graph records."""
+    for path, body in with_subgraphs(graph):
+        facts = {name: getattr(graph, name) for name in ("rank", "declarations", "from_inductor")}
+        yield path, replace(body, **facts) if path else body
+
+
+def members_of(node: Node) -> Iterator[Node]:
+    """The unfused nodes inside a fused one, however deeply they are grouped."""
+    waiting = node.members[::-1]
+    while waiting:
+        member = waiting.pop()
+        if member.members:
+            waiting += member.members[::-1]
+        else:
+            yield member
+
+
+def unfused(node: Node) -> list[Node]:
+    """Its members, or itself if it has none."""
+    return list(members_of(node)) if node.members else [node]
+
+
+def with_members(node: Node) -> list[Node]:
+    return [node, *members_of(node)]

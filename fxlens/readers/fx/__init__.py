@@ -1,0 +1,1 @@
+"""The readers of FX graphs: printed text, pickles and .pt2 archives."""

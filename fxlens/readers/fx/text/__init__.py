@@ -1,0 +1,50 @@
+"""FX graphs as text: `print_readable`, `gm.code`, `str(graph)` and Inductor's debug files. Nothing is run."""
+
+import re
+from collections.abc import Iterator
+
+from fxlens.errors import Unreadable
+from fxlens.model import Graph
+from fxlens.readers.fx.text.lines import FORWARD, LISTING
+from fxlens.readers.fx.text.listing import NODE
+from fxlens.readers.fx.text.scanning import Scan
+from fxlens.readers.source import Source
+
+_GENERATED = re.compile(
+    r";  \w++ = |: \"?(?:b?f\d\d|[iu]\d\d?|b8)\[|# (?:Annotation: |No stacktrace|File: )"
+    r"| = (?:torch\.ops\.|fx_pytree\.)"
+)
+_ESCAPED = re.compile(r"\):\\n {4,}+[\w%#]")
+_OPENING = re.compile(r"\s*+(?:class \S++\s*+)?def forward\(")
+
+
+def recognises(source: Source) -> bool:
+    text = _unescaped(source.text)
+    header = FORWARD.search(text) if "def forward(" in text else None
+    if header and (_GENERATED.search(text, header.start()) or _OPENING.match(text)):
+        return True
+    return "users=" in text and NODE.search(text) is not None and LISTING.search(text) is not None
+
+
+def read(source: Source) -> Iterator[Graph]:
+    """Yields every complete graph in the text, whatever stands around them."""
+    scan = Scan(_unescaped(source.text), source.name)
+    if scan.graphs:
+        yield from scan.graphs
+    elif scan.cut_off:
+        raise Unreadable(source.name, "the graph that starts here is cut off before its return line.", scan.cut_off[0])
+    else:
+        raise Unreadable(source.name, "this is Python source, not code that FX generated. Use gm.print_readable().")
+
+
+def _unescaped(text: str) -> str:
+    """The repr of an exception has its graph on one line, with `\\n` between the statements."""
+    if text.count("\n") > 200 or not _ESCAPED.search(text):
+        return text
+    lines = text.split("\n")
+    return "\n".join(_with_real_newlines(line) if _ESCAPED.search(line) else line for line in lines)
+
+
+def _with_real_newlines(line: str) -> str:
+    text = line.replace("\\n", "\n").replace('\\"', '"').replace("\\'", "'")
+    return re.sub(r"""['"][,)}\]]{0,4}$""", "", text)

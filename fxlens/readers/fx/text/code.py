@@ -1,0 +1,181 @@
+"""A generated `forward` function: `gm.code`, or one class of `print_readable`."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+from fxlens.model import Node, SourceLine
+from fxlens.readers.fx.nodes import UNKNOWN_TARGET, edges
+from fxlens.readers.fx.text import statements
+from fxlens.readers.fx.text.expressions import NotUnderstood, parse
+from fxlens.readers.fx.text.lines import Lines, starts_graph
+from fxlens.readers.fx.text.statements import Draft, mentioned
+from fxlens.readers.text.printed import annotated_value, split_top_level
+
+_TYPE = r"""(?:\s?:\s?("[^"]*+"|(?:(?! = ).)++))?"""
+_ASSIGNMENT = re.compile(rf"([^\W\d]\w*+){_TYPE} = (.+)")
+_PARAMETER = re.compile(rf"(\*{{0,2}}[^\W\d]\w*+){_TYPE}(?: ?= ?(.+))?")
+_FREES = re.compile(r" *+(?:\w++ = )++None")
+_UNPACKING = re.compile(r", = (fx_pytree\.tree_flatten_spec|self\._in_shuffle_graph|pytree\.tree_leaves)\(")
+_SIGNATURE_END = re.compile(r"\)(?: -> [^#:]{1,2000}+)?:$")
+_PLUMBING = re.compile(r"pass$|args_iter = iter\(|args_list\.clear\(\)|_rf\w*+(?: = torch\._C\._profiler|\.__exit__)")
+_PLACE = re.compile(r"File: (.{1,1000}?):(\d{1,9})(?: in ([^,]*+))?(?:, code: ?(.*))?$")
+_STREAM = re.compile(r"Annotation: \{.{0,2000}?'stream': (\d{1,18})[,}]")
+
+
+class Function(Draft):
+    """Reads from the `def` line to the `return`, and leaves `lines` after it."""
+
+    def __init__(self, lines: Lines, imports: Mapping[str, str]) -> None:
+        super().__init__()
+        self.parameters: list[str] = []
+        self.looks_generated = False
+        self._lines = lines
+        self._imports = imports
+        self._inputs: dict[str, Node] = {}
+        self._declared: dict[str, str | None] = {}
+        self._source: SourceLine | None = None
+        self._stream: int | None = None
+
+    def read(self, header: str) -> None:
+        if self._signature(header):
+            self._body()
+
+    def _signature(self, header: str) -> bool:
+        parts = [header.partition("(")[2].partition("  #")[0].strip()]
+        while not _SIGNATURE_END.search(parts[-1]):
+            if "):" in parts[-1]:
+                return False
+            line = self._lines.peek()
+            if line is None or starts_graph(line):
+                return False
+            parts.append(self._lines.take().partition("  #")[0].strip())
+        for text in split_top_level(_SIGNATURE_END.sub("", " ".join(parts))):
+            if not (found := _PARAMETER.fullmatch(text)):
+                self.unread.append(self._lines.number)
+            elif found[1] != "self":
+                self.parameters.append(found[1])
+                self._add_input(*found.groups())
+        return True
+
+    def _add_input(self, target: str, annotation: str | None, default: str | None = None) -> None:
+        name = target.lstrip("*")
+        node = Node(name, "placeholder", target, outputs=[annotated_value(name, annotation)])
+        if default:
+            try:
+                node.args = [parse(default)]
+            except NotUnderstood:
+                self.unread.append(self._lines.number)
+        self.looks_generated |= node.outputs[0].shape is not None
+        self._inputs[name] = node
+        self.nodes.append(node)
+
+    def _body(self) -> None:
+        lines = self._lines
+        while (line := lines.peek()) is not None and not self.complete:
+            text = line.strip()
+            if text.startswith("#"):
+                self._comment(text)
+            elif text and starts_graph(text):
+                return
+            lines.take()
+            if text == '"""':
+                lines.skip_past('"""')
+            elif text and text[0] != "#":
+                try:
+                    self._statement(text)
+                except NotUnderstood:
+                    self.unread.append(lines.number)
+
+    def _comment(self, text: str) -> None:
+        if summary := _summary(text):
+            self._source, self._stream = summary
+            self.looks_generated = True
+
+    def _statement(self, text: str) -> None:
+        if text.endswith(" = None"):
+            statement, semicolon, frees = text.rpartition(";")
+            if semicolon and _FREES.fullmatch(frees):
+                text = statement
+                self.looks_generated = True
+        if text.startswith("return ") or text == "return":
+            self._return(text[7:] or "None")
+        elif text[0] in "_ap" and _PLUMBING.match(text):
+            pass
+        elif ", = " in text and (found := _UNPACKING.search(text)):
+            self._unpack(split_top_level(text[: found.start()]), found[1])
+        elif found := _ASSIGNMENT.fullmatch(text):
+            self._assignment(*found.groups())
+        elif found := _ASSIGNMENT.fullmatch(text.rpartition(";")[2].strip()):
+            try:
+                operation = statements.in_place(text.rpartition(";")[0])
+            except NotUnderstood:
+                operation = self._guess(text.rpartition(";")[0])
+            self._add(found[1], found[2], operation)
+        else:
+            self._declarations(text)
+
+    def _assignment(self, name: str, annotation: str | None, text: str) -> None:
+        if text in self._inputs:
+            node = self._inputs.pop(text)
+            node.name = node.outputs[0].name = name
+            if annotation:
+                node.outputs = [annotated_value(name, annotation)]
+        elif text == "next(args_iter)":
+            if self.nodes and self.nodes[0].name == "args_list":
+                del self.nodes[0]
+            self._add_input(name, annotation)
+        else:
+            try:
+                operation = statements.assigned(text, self._imports)
+            except NotUnderstood:
+                operation = self._guess(text)
+            self._add(name, annotation, operation)
+
+    def _guess(self, text: str) -> statements.Operation:
+        """Keeps the node of a line that is not understood, so that its users do not seem to dangle."""
+        self.unread.append(self._lines.number)
+        return "call_function", UNKNOWN_TARGET, mentioned(text), {}
+
+    def _add(self, name: str, annotation: str | None, operation: statements.Operation) -> None:
+        op, target, args, kwargs = operation
+        outputs = [annotated_value(name, annotation)]
+        node = Node(name, op, target, args, kwargs, edges(args, kwargs), outputs, None, self._source)
+        node.stream = self._stream
+        self.nodes.append(node)
+
+    def _declarations(self, text: str) -> None:
+        """Nested inputs have their annotations in statements of their own, before they are unpacked."""
+        found = [_PARAMETER.fullmatch(piece.strip()) for piece in text.partition("  #")[0].split(";") if piece.strip()]
+        if len(self.nodes) > len(self.parameters) or not all(each and each[2] for each in found):
+            raise NotUnderstood
+        self._declared.update((each[1], each[2]) for each in found if each)
+
+    def _unpack(self, targets: list[str], function: str) -> None:
+        self.looks_generated = True
+        if function == "pytree.tree_leaves":
+            return
+        self.nodes.clear()
+        self._inputs.clear()
+        for target, _, annotation in (text.partition(":") for text in targets):
+            if target.strip() != "self":
+                self._add_input(target.strip(), annotation or self._declared.get(target))
+
+    def _return(self, text: str) -> None:
+        parts = [text]
+        if text.endswith(("(", "[")):
+            while (line := self._lines.peek()) is not None and not starts_graph(line):
+                parts.append(self._lines.take().strip())
+                if parts[-1].startswith((")", "]")):
+                    break
+        self.add_output("\n".join(parts), self._lines.number)
+
+
+@lru_cache(maxsize=4096)
+def _summary(comment: str) -> tuple[SourceLine | None, int | None] | None:
+    """The source line and stream that hold until the next such comment."""
+    place, stream = _PLACE.search(comment), _STREAM.search(comment)
+    if not place and not stream and "No stacktrace found" not in comment:
+        return None
+    source = SourceLine(place[1], int(place[2]), place[3], place[4] or None) if place else None
+    return source, int(stream[1]) if stream else None

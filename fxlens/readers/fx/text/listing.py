@@ -1,0 +1,96 @@
+"""The listing that `str(graph)` prints: `%add : [num_users=1] = call_function[target=...](args = ...)`."""
+
+import re
+
+from fxlens.model import Arg, Call, Name, Node, Ref, Seq
+from fxlens.readers.fx.nodes import UNKNOWN_TARGET, edges, normal_target
+from fxlens.readers.fx.text.expressions import DEEPEST, NotUnderstood, parse, word
+from fxlens.readers.fx.text.lines import Lines, starts_graph
+from fxlens.readers.fx.text.statements import Draft
+from fxlens.readers.text.printed import annotated_value, split_top_level
+
+NODE = re.compile(r"%(\w++) : (.{0,2000}?)\[(?:num_users|#users)=\d++\] = (\w++)\[target=([^\]]*+)\](.*)")
+_REFERENCE = re.compile(r"%(\w++)")
+_REPR = re.compile(r"[\w.]++\(.*\)|<.*>")
+
+
+class Listing(Draft):
+    """Reads from the line after `graph():` to the `return`."""
+
+    def read(self, lines: Lines, header: str) -> None:
+        for parameter in split_top_level(header[header.rindex("graph(") + 6 :].rpartition(")")[0]):
+            name, _, annotation = parameter.partition(":")
+            self.nodes.append(Node(name, "placeholder", name, outputs=[annotated_value(name, annotation)]))
+        while (line := lines.peek()) is not None and not self.complete:
+            text = line.strip()
+            if found := NODE.fullmatch(text):
+                lines.take()
+                self._add(lines.number, *found.groups())
+            elif starts_graph(text):
+                return
+            elif lines.take().strip().startswith("return "):
+                self.add_output(text[7:], lines.number)
+            elif text:
+                self.unread.append(lines.number)
+
+    def _add(self, line: int, name: str, annotation: str, op: str, target: str, call: str) -> None:
+        try:
+            args, kwargs = _arguments(call)
+        except NotUnderstood:
+            self.unread.append(line)
+            target, args, kwargs = UNKNOWN_TARGET, [Ref(name) for name in _REFERENCE.findall(call)], {}
+        target = normal_target(target) if op == "call_function" else target
+        self.nodes.append(
+            Node(name, op, target, args, kwargs, edges(args, kwargs), [annotated_value(name, annotation)])
+        )
+
+
+def _arguments(call: str) -> tuple[list[Arg], dict[str, Arg]]:
+    if not call:
+        return [], {}
+    if call.startswith("(default="):
+        return [_argument(call[9:-1])], {}
+    positional, found, keywords = call.rpartition("), kwargs = {")
+    if not (found and positional.startswith("(args = (") and keywords.endswith("})")):
+        raise NotUnderstood
+    return _items(positional[9:], 0), dict(_entries(keywords[:-2], 0))
+
+
+def _items(text: str, depth: int) -> list[Arg]:
+    text = text.removesuffix(",")
+    if not text:
+        return []
+    nested = "[" in text or "(" in text or "{" in text
+    return [_argument(piece, depth) for piece in (split_top_level(text, ", ") if nested else text.split(", "))]
+
+
+def _entries(text: str, depth: int) -> list[tuple[str, Arg]]:
+    pairs = [piece.partition(":") for piece in split_top_level(text, ", ")] if text else []
+    return [
+        (key, Call("device", [value.strip()]) if _is_device(key, value) else _argument(value.strip(), depth))
+        for key, _, value in pairs
+    ]
+
+
+def _is_device(key: str, text: str) -> bool:
+    return key == "device" and text.strip() != "None" and "%" not in text
+
+
+def _argument(text: str, depth: int = 0) -> Arg:
+    """Strings have no quotes here, so whatever is nothing else is a string."""
+    if depth > DEEPEST:
+        raise NotUnderstood
+    if text[:1] == "%" and text[1:].isidentifier():
+        return Ref(text[1:])
+    brackets = text[:1] + text[-1:]
+    if brackets in ("[]", "()"):
+        return Seq(_items(text[1:-1], depth + 1), brackets == "()")
+    if brackets == "{}":
+        return Call("dict", [Seq([key, value], True) for key, value in _entries(text[1:-1], depth + 1)])
+    try:
+        value = parse(text) if _REPR.fullmatch(text) else word(text)
+    except NotUnderstood:
+        return text
+    # An operator has two dots, as in aten.mm.default.
+    is_dotted_string = isinstance(value, Name) and text.count(".") == 1 and not text.startswith("torch.")
+    return text if isinstance(value, Ref) or is_dotted_string else value

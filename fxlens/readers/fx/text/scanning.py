@@ -1,0 +1,151 @@
+"""Finds the graphs in a text, and nests the subgraphs of higher-order ops in their owners."""
+
+import re
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+from fxlens.model import Call, Graph
+from fxlens.readers.fx import labels
+from fxlens.readers.fx.naming import describe
+from fxlens.readers.fx.text.code import Function
+from fxlens.readers.fx.text.lines import CLASS, FORWARD, LISTING, Lines, starts_graph
+from fxlens.readers.fx.text.listing import Listing
+from fxlens.readers.fx.text.setup_code import apply_setup
+
+_DEEPEST_SUBGRAPH = 32
+_GENERIC_CLASS = re.compile(r"GraphModule|<lambda>|Repro|inner_f|joint_helper|_?[a-z_]*fn|f")
+
+
+class Scan:
+    def __init__(
+        self, text: str, name: str, imports: Mapping[str, str] | None = None, is_generated: bool = False
+    ) -> None:
+        self.graphs: list[Graph] = []
+        self.cut_off: list[int] = []
+        """The first lines of the graphs that have no end."""
+        self._name = name
+        self._imports = imports or {}
+        self._is_generated = is_generated
+        self._lines = Lines(text)
+        self._open: list[tuple[int, Graph]] = []
+        """The classes that the next one may be nested in, each with the indentation of its `def`."""
+        self._class: str | None = None
+        self._around: list[list[str]] = [[]]
+        """The other lines: those before each graph, then those after the last."""
+        self._scan()
+        for at, graph in enumerate(self.graphs):
+            apply(graph, name, self._around[at], self._around[at + 1])
+        if self.graphs and self.cut_off:
+            self.graphs[-1].notes.append(_cut_off_note(self.cut_off))
+
+    def _scan(self) -> None:
+        lines = self._lines
+        while lines.peek() is not None:
+            line = lines.take()
+            if not starts_graph(line):
+                if line.strip():
+                    self._around[-1].append(line)
+            elif found := CLASS.search(line):
+                self._class = found[1]
+                self._close_classes(line[: found.start()], found[1])
+            elif found := FORWARD.search(line):
+                self._function(line[found.start() :], found.start())
+            elif LISTING.search(line):
+                self._listing(line)
+
+    def _close_classes(self, margin: str, name: str) -> None:
+        """A nested class follows its owner directly. After other text, it must be one that the owner names."""
+        while self._open and (margin.strip() or self._open[-1][0] > len(margin)):
+            self._open.pop()
+        if self._open and self._around[-1] and all(node.target != name for node in self._open[-1][1].nodes):
+            self._open.clear()
+
+    def _function(self, header: str, indent: int) -> None:
+        start, class_name, self._class = self._lines.number, self._class, None
+        function = Function(self._lines, self._imports)
+        function.read(header)
+        if not function.complete:
+            if function.looks_generated or (self._lines.peek() is None and "):" not in header.rstrip()[:-1]):
+                self.cut_off.append(start)
+            return
+        graph = function.graph(class_name or "")
+        if not (self._is_generated or function.looks_generated or _could_be_generated(graph)):
+            return
+        if function.parameters == ["primals", "tangents"]:
+            graph.phase = "joint"
+        while self._open and (class_name is None or self._open[-1][0] >= indent):
+            self._open.pop()
+        if self._open and len(self._open) < _DEEPEST_SUBGRAPH:
+            self._open[-1][1].subgraphs[graph.name] = graph
+            describe(graph)
+            graph.stage = graph.phase = None
+        else:
+            self._add(graph)
+        if class_name:
+            self._open.append((indent, graph))
+
+    def _listing(self, header: str) -> None:
+        start = self._lines.number
+        self._open.clear()
+        if not (self._lines.peek() or "").lstrip().startswith(("%", "return ")):
+            return
+        listing = Listing()
+        listing.read(self._lines, header)
+        if listing.complete:
+            self._add(listing.graph(""))
+        else:
+            self.cut_off.append(start)
+
+    def _add(self, graph: Graph) -> None:
+        if not graph.name or _GENERIC_CLASS.fullmatch(graph.name):
+            graph.name = PurePosixPath(self._name).stem or "graph"
+        self.graphs.append(graph)
+        self._around.append([])
+
+
+def _could_be_generated(graph: Graph) -> bool:
+    """Tells a tiny graph, which frees nothing and has no annotations, from a `forward` that a person wrote."""
+    names = graph.index.position
+    is_closed = all(edge.value in names for node in graph.nodes for edge in node.reads)
+    return is_closed and not graph.notes and not isinstance(graph.nodes[-1].args[0], Call)
+
+
+def _cut_off_note(starts: list[int]) -> str:
+    if len(starts) == 1:
+        return f"The graph that starts at line {starts[0]} is cut off, and is left out."
+    return f"{len(starts)} graphs are cut off, and are left out. The first starts at line {starts[0]}."
+
+
+_SIGNATURE_ENTRY = re.compile(
+    r"\b(\w++): (PARAMETER|BUFFER|CONSTANT_TENSOR|USER_INPUT)\b(?: target='([^']*+)')?"
+    r"|<InputKind\.(\w++): \d>, arg=\w++\(name='(\w++)'\), target=(?:'([^']*+)')?"
+)
+_ROLES: dict[str, Any] = {
+    "PARAMETER": "parameter",
+    "BUFFER": "buffer",
+    "CONSTANT_TENSOR": "constant",
+    "USER_INPUT": "argument",
+}
+
+
+def apply(graph: Graph, file: str, before: list[str], after: list[str]) -> None:
+    stage, phase, _ = labels.printed_label("\n".join(before[-2:]), file)
+    graph.stage = stage
+    graph.phase = graph.phase or phase or labels.debug_folder_phase(file)
+    graph.from_inductor = stage in labels.INDUCTOR_STAGES
+    apply_setup(graph, before, after)
+    describe(graph, _export_signature(graph, after) if stage == "export" else None)
+
+
+def _export_signature(graph: Graph, lines: list[str]) -> dict[str, str]:
+    """Sets the roles that `print(exported_program)` lists, and returns the paths of the parameters and buffers."""
+    inputs = {node.name: node for node in graph.nodes if node.op == "placeholder"}
+    paths = {}
+    for line in lines:
+        for entry in _SIGNATURE_ENTRY.finditer(line):
+            name, kind, path = entry.group(1, 2, 3) if entry[1] else entry.group(5, 4, 6)
+            if name in inputs:
+                inputs[name].role = _ROLES.get(kind)
+                paths[name] = path or ""
+    return paths

@@ -1,0 +1,1 @@
+"""The readers of Inductor's scheduler dumps and generated code."""

@@ -1,0 +1,254 @@
+"""Reads what Inductor's output_code.py allocates and frees. The code is parsed, never run."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from fxlens.errors import Unreadable
+from fxlens.model import Graph, Value, ValueKind
+from fxlens.model.sizes import Dim, dtype_abbreviation, evaluate, symbols
+from fxlens.model.wrapper import WrapperStep
+from fxlens.readers.source import Source
+
+_CALL = re.compile(r"^[ \t]*def call\((?:self, )?args\):", re.MULTILINE)
+_FUNCTION = re.compile(r"^([ \t]*)def (call|partition_\d+)\((?:self, )?args\):[ \t]*\n", re.MULTILINE)
+_EXAMPLE_TENSOR = re.compile(r"^\s+(\w+) = (rand_strided\(.*\))\s*$", re.MULTILINE)
+_EXAMPLE_NUMBER = re.compile(r"^\s+(\w+) = (\d{1,18})\s*$", re.MULTILINE)
+_ALLOCATOR = re.compile(r"(?:tracked_)?empty_strided(?:_([a-z]+))?(?:_pinned|_p2p)?")
+_SYMBOL = re.compile(r"[su]\d+")
+_VIEW_FUNCTIONS = {"reinterpret_tensor", "alloc_from_pool", "copy_misaligned", "copy_if_misaligned"}
+_VIEW_METHODS = {"view", "as_strided", "view_as", "reshape"}
+_QUERIES = {"size", "stride", "item", "clear", "data_ptr", "storage_offset"}
+
+
+def recognises(source: Source) -> bool:
+    text = source.text
+    return ("empty_strided" in text or "async_compile" in text) and _CALL.search(text) is not None
+
+
+class Wrapper(NamedTuple):
+    steps: list[WrapperStep]
+    """Those of `call`, with its graph partitions inlined."""
+    dims: dict[str, int]
+    """The sizes that the code was compiled for."""
+
+
+def read_wrapper(text: str, name: str) -> Wrapper:
+    """Code that is cut off raises `Unreadable`."""
+    return _Reader(text, name).read()
+
+
+def with_wrapper(graph: Graph, text: str, name: str) -> Graph:
+    """A post-fusion graph with its wrapper's steps, and the input types and sizes that only the wrapper has."""
+    steps, dims = read_wrapper(text, name)
+    described = {step.name: step for step in steps if step.action == "input"}
+    inputs = [with_type(value, described.get(value.name)) for value in graph.inputs]
+    return replace(graph, wrapper=steps, inputs=inputs, dims=dims | graph.dims)
+
+
+def with_type(value: Value, known: Value | WrapperStep | None) -> Value:
+    """`value` with the dtype and layout of `known`, unless it has its own."""
+    if known is None or known.shape is None or (value.shape is not None and value.dtype is not None):
+        return value
+    layout = {"dtype": known.dtype, "shape": known.shape, "stride": known.stride, "device": known.device}
+    return replace(value, kind=ValueKind.TENSOR, **layout)
+
+
+class _Reader:
+    def __init__(self, text: str, name: str) -> None:
+        self._steps: list[WrapperStep] = []
+        self._dims: dict[str, int] = {}
+        self._name = name
+        self._functions = dict(_functions(text))
+        examples = text[text.rfind("def call(") :]
+        self._examples = dict(_EXAMPLE_TENSOR.findall(examples))
+        self._numbers = {variable: int(number) for variable, number in _EXAMPLE_NUMBER.findall(examples)}
+        self._latest: dict[str, WrapperStep] = {}
+        self._tensors: set[str] = set()
+        self._passed: set[str] = set()
+        """The arguments of the partition that is about to run, or is running."""
+        self._borrowed: set[str] = set()
+        """Those of them that the caller still holds."""
+        self._in_partition = False
+
+    def read(self) -> Wrapper:
+        if "call" not in self._functions:
+            raise Unreadable(self._name, "this generated code has no `call` function.")
+        self._read_function("call")
+        if not self._steps or self._steps[-1].action != "return":
+            raise Unreadable(self._name, "the generated `call` function is cut off before its return.")
+        return Wrapper(self._steps, self._dims)
+
+    def _read_function(self, function: str) -> None:
+        first_line, body = self._functions.pop(function)
+        for number, line in enumerate(body.split("\n"), first_line):
+            line = line.strip()
+            if not line or line.startswith("#") or line.endswith(":"):
+                continue
+            if line.startswith("del "):
+                self._free(re.findall(r"\w+", line[4:].partition("#")[0]))
+                continue
+            try:
+                for statement in ast.parse(line).body:
+                    self._read(statement, line.endswith("# reuse"))
+            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+                if re.match(r"buf\d+ = |return\b", line):
+                    raise Unreadable(self._name, "this line of the generated code is not whole.", number) from error
+
+    def _read(self, statement: ast.stmt, reuse: bool) -> None:
+        outermost = not self._in_partition
+        match statement:
+            case ast.Assign([ast.Tuple(targets)], ast.Name("args")):
+                for variable in (target.id for target in targets if isinstance(target, ast.Name) and outermost):
+                    self._add_input(variable)
+            case ast.Assign([ast.Name(variable)], ast.List(items)) if variable.startswith("partition"):
+                self._passed = {item.id for item in items if isinstance(item, ast.Name)}
+                self._borrowed = set(self._passed)
+            case ast.Assign(
+                [results], ast.Call(ast.Subscript(ast.Attribute(attr="partitions"), ast.Constant(int(number))))
+            ) if outermost:
+                self._read_partition(number, {node.id for node in ast.walk(results) if isinstance(node, ast.Name)})
+            case ast.Assign([ast.Name(variable)], ast.Name(origin)) if _SYMBOL.fullmatch(variable):
+                if origin in self._numbers:
+                    self._dims[variable] = self._numbers[origin]
+            case ast.Assign([ast.Name(variable)], expression):
+                self._assign(variable, expression, reuse)
+            case ast.Expr(ast.Call(ast.Name("assert_size_stride"), [ast.Name(variable), shape, stride, *_])):
+                self._describe(variable, _sizes(shape), _sizes(stride))
+            case ast.Expr(ast.Call() as call):
+                self._call("", call)
+            case ast.Delete(targets):
+                self._free([target.id for target in targets if isinstance(target, ast.Name)])
+            case ast.Return(results) if outermost:
+                listed = results.elts if isinstance(results, ast.Tuple | ast.List) else [results]
+                self._steps.append(WrapperStep("return", uses=[_base(result) or "" for result in listed]))
+
+    def _read_partition(self, number: int, results: set[str]) -> None:
+        if f"partition_{number}" not in self._functions:
+            raise Unreadable(self._name, f"the generated code calls partition_{number}, and does not define it.")
+        start, self._in_partition = len(self._steps), True
+        self._read_function(f"partition_{number}")
+        # What it neither deleted nor returned goes with its frame.
+        own = self._passed | {step.name for step in self._steps[start:]}
+        self._free(sorted(own - results - {step.name for step in self._steps[start:] if step.action == "free"}))
+        self._passed, self._borrowed, self._in_partition = set(), set(), False
+
+    def _add(self, step: WrapperStep) -> None:
+        self._steps.append(step)
+        if step.name and step.name not in step.uses:
+            self._latest[step.name] = step
+            self._tensors.add(step.name)
+
+    def _add_input(self, variable: str) -> None:
+        if variable in self._numbers:
+            return
+        try:
+            example = ast.parse(self._examples.get(variable, "0"), mode="eval").body
+        except SyntaxError:
+            example = ast.Constant(None)
+        self._add(WrapperStep("input", variable, **(_layout(example) if isinstance(example, ast.Call) else {})))
+
+    def _free(self, variables: list[str]) -> None:
+        for variable in variables:
+            if variable in self._passed and not self._in_partition:
+                self._borrowed.discard(variable)
+            elif variable in self._tensors and variable not in self._borrowed:
+                self._steps.append(WrapperStep("free", variable))
+
+    def _describe(self, variable: str, shape: tuple[Dim, ...] | None, stride: tuple[Dim, ...] | None) -> None:
+        """An assertion has the symbolic sizes, where the example input has their values."""
+        step = self._latest.get(variable)
+        if step is None or shape is None or step.action not in ("input", "pick", "call"):
+            return
+        for symbolic, example in zip(shape, step.shape or (), strict=False):
+            if isinstance(symbolic, str) and isinstance(example, int) and _SYMBOL.fullmatch(symbolic):
+                self._dims.setdefault(symbolic, example)
+        step.shape, step.stride = shape, stride
+
+    def _assign(self, variable: str, expression: ast.expr, reuse: bool) -> None:
+        inner = _without_view_methods(expression)
+        base = _base(inner)
+        match inner:
+            case ast.Call(ast.Name(function)) if allocator := _ALLOCATOR.fullmatch(function):
+                layout = _layout(inner)
+                self._add(WrapperStep("allocate", variable, device=layout.pop("device", allocator[1]), **layout))
+            case ast.Subscript(ast.Name(whole), ast.Constant(int(item))) if whole in self._tensors:
+                self._add(WrapperStep("pick", variable, [whole], item=item))
+            case _ if base is not None:
+                if base != variable and (base in self._tensors or variable.startswith("buf")):
+                    self._add(WrapperStep("reuse" if reuse else "view", variable, [base]))
+            case ast.Call():
+                self._call(variable, inner)
+
+    def _call(self, variable: str, call: ast.Call) -> None:
+        kernel = ast.unparse(call.func)
+        if kernel.startswith("assert_") or kernel.rpartition(".")[2] in _QUERIES:
+            return
+        mentioned = (node.id for node in ast.walk(call) if isinstance(node, ast.Name))
+        uses = list(dict.fromkeys(name for name in mentioned if name in self._tensors))
+        out = next((_base(keyword.value) for keyword in call.keywords if keyword.arg == "out"), None)
+        if uses or variable.startswith("buf"):
+            self._add(WrapperStep("call", variable or out or "", uses, kernel=kernel.removesuffix(".run")))
+
+
+def _functions(text: str) -> Iterator[tuple[str, tuple[int, str]]]:
+    """The first line number and the body of `call` and of each partition."""
+    line, counted = 1, 0
+    for header in _FUNCTION.finditer(text):
+        end = re.compile(rf"^[ \t]{{0,{len(header[1])}}}[^\s#]", re.MULTILINE).search(text, header.end())
+        line, counted = line + text.count("\n", counted, header.end()), header.end()
+        yield header[2], (line, text[header.end() : end.start() if end else None])
+
+
+def _without_view_methods(expression: ast.expr) -> ast.expr:
+    while (
+        isinstance(expression, ast.Call)
+        and isinstance(method := expression.func, ast.Attribute)
+        and method.attr in _VIEW_METHODS
+    ):
+        expression = method.value
+    return expression
+
+
+def _base(expression: ast.expr | None) -> str | None:
+    """The variable that `expression` is a view of."""
+    while expression is not None:
+        match _without_view_methods(expression):
+            case ast.Name(variable):
+                return variable
+            case ast.Call(ast.Name(function), [first, *_]) if function in _VIEW_FUNCTIONS:
+                expression = first
+            case ast.Call(ast.Attribute(ast.Attribute(attr="view"), "dtype"), [first, *_]):
+                expression = first
+            case _:
+                break
+    return None
+
+
+def _layout(call: ast.Call) -> dict[str, Any]:
+    """The arguments of an allocator or of `rand_strided`, as fields of a step."""
+    layout: dict[str, Any] = dict(zip(("shape", "stride"), map(_sizes, call.args), strict=False))
+    for argument in (*call.args[2:], *(keyword.value for keyword in call.keywords if keyword.arg != "name")):
+        match argument:
+            case ast.Attribute(ast.Name("torch"), dtype):
+                layout["dtype"] = dtype_abbreviation(dtype)
+            case ast.Constant(str(device)) | ast.Call(ast.Attribute(attr="device"), [ast.Constant(str(device))]):
+                layout.setdefault("device", device)
+    return layout
+
+
+def _sizes(expression: ast.expr) -> tuple[Dim, ...] | None:
+    if not isinstance(expression, ast.Tuple | ast.List):
+        return None
+    return tuple(_size(size) for size in expression.elts)
+
+
+def _size(expression: ast.expr) -> Dim:
+    if isinstance(expression, ast.Constant) and type(expression.value) is int:
+        return expression.value
+    text = ast.unparse(expression).replace("math.", "")
+    number = None if symbols(text) else evaluate(text, {})
+    return text if number is None else number

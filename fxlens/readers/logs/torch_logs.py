@@ -1,0 +1,59 @@
+"""Cuts the output of TORCH_LOGS, or any text with prefixed lines or several kinds of dump, into pieces."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from fxlens.readers.fx import labels
+from fxlens.readers.pieces import Compile, Piece
+from fxlens.readers.source import Source
+
+_MARKS = ("def forward(", "graph():", ".unmet_dependencies", "def call(", '"nodes"', "create_symbol s")
+_GRAPH_HEADINGS = ("TRACED GRAPH", "BEFORE FUSION", "AFTER FUSION")
+_TABLES = re.compile(r"TRACED GRAPH\n *__compiled_fn")
+"""TORCH_LOGS=graph has the same heading, but a table under it."""
+_THREAD = re.compile(r"^\d{11,}")
+"""Up to 2.4 the prefix names the thread, and a backward graph may be compiled on another."""
+_SECTION = re.compile(
+    r"\n(?:(?P<heading>TRACED GRAPH|BEFORE FUSION|AFTER FUSION|Output code:)"
+    r"|(?P<fx>class \S{1,200}\(torch\.nn\.Module\):|def forward\(self|graph\(\):)"
+    r"|(?P<scheduler>(?:op|buf)\w{1,2000}+: \w{0,40}SchedulerNode\()|(?P<code># AOT ID))"
+)
+
+
+def recognises(source: Source) -> bool:
+    return any(passage.line_numbers for passage in source.passages) or len(_section_starts(source.text)) > 1
+
+
+def pieces(source: Source) -> Iterator[Piece]:
+    for passage in source.passages:
+        identity = passage.compile_id and passage.compile_id.partition("_")[0]
+        process = _THREAD.sub("", passage.speaker)
+        compile = Compile(f"{source.name} {process}", passage.rank, identity, in_order=True)
+        numbers = passage.line_numbers or range(1, passage.text.count("\n") + 2)
+        starts = [0] if passage.artifact else _section_starts(passage.text)
+        line = 0
+        for start, end in pairwise([*starts, len(passage.text)]):
+            text = passage.text[start:end]
+            lines = text.count("\n")
+            promised = text.startswith(_GRAPH_HEADINGS) and not _TABLES.match(text) and passage.artifact != "graph"
+            if promised or any(mark in text for mark in _MARKS):
+                label = labels.message_label(passage.artifact, text)
+                own = Source.from_clean_text(source.name, text)
+                yield Piece(own, compile, label, numbers[line : line + lines + 1], promises_graph=promised)
+            line += lines
+
+
+def _section_starts(text: str) -> list[int]:
+    """Where no prefix separates messages, a heading does, or a change from one kind of dump to another."""
+    kinds = ("def forward(" in text or "graph():" in text, ".unmet_dependencies" in text, "def call(" in text)
+    if sum(kinds) < 2 and "TRACED GRAPH" not in text:
+        return [0]
+    starts = [0]
+    current = None
+    for found in _SECTION.finditer("\n" + text):
+        kind = found.lastgroup
+        if found.start() and (kind == "heading" or current not in (None, "heading", kind)):
+            starts.append(found.start())
+        current = "fx" if found.group().endswith("TRACED GRAPH") else kind
+    return starts

@@ -1,0 +1,111 @@
+"""Cuts a TORCH_TRACE log into pieces for the readers. Each record is a line of JSON and the payload below it."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from fxlens.readers.fx import labels
+from fxlens.readers.notes import not_understood
+from fxlens.readers.pieces import Compile, Label, Piece
+from fxlens.readers.source import Source
+from fxlens.readers.text import prefixes
+from fxlens.readers.text.passages import tidied
+
+_PREFIX = r"[VDIWEC]\d{4} [\d:.]{8,20} +\d+ [^\]\n]{1,400}\] "
+_RECORD = re.compile(rf"\n *{_PREFIX}(\{{[^\n]*)")
+_KNOWN_RECORD = re.compile(
+    r'\d\] \{"(?:str|artifact|chromium_event|exported_program|(?:dynamo|aot|inductor|describe)_\w{1,40})": '
+)
+_RANK_IN_NAME = re.compile(r"dedicated_log_torch_trace_rank_(\d{1,7})(?!\d)[^/]*$")
+_COMPANIONS = ("inductor_output_code", "inductor_provenance_tracking_node_mappings", "fx_graph_runnable")
+_COMPILE_KEYS = ("compiled_autograd_id", "frame_id", "frame_compile_id")
+_CONTEXT = ("rank", *_COMPILE_KEYS, "attempt", "has_payload")
+
+
+def recognises(source: Source) -> bool:
+    return _KNOWN_RECORD.search(source.decoded, 0, 1 << 20) is not None
+
+
+def pieces(source: Source, notes: list[str]) -> Iterator[Piece]:
+    """Adds to `notes` what is wrong with the log as a whole."""
+    text = "\n" + _without_carriers(source.decoded)
+    named_rank = int(named[1]) if (named := _RANK_IN_NAME.search(source.name)) else None
+    damaged = []
+    record: dict[str, Any] = {}
+    line = 0
+    counted = 0
+    for found, end in _records(text):
+        line += text.count("\n", counted, found.start() + 1)
+        counted = found.start() + 1
+        try:
+            record = msgspec.json.decode(found[1], type=dict[str, Any])
+        except (msgspec.DecodeError, RecursionError, UnicodeError):
+            damaged.append(line)
+            continue
+        name, details = _subject(record)
+        rank = _number(record.get("rank"))
+        identity = labels.compile_id(*(_number(record.get(key)) for key in _COMPILE_KEYS))
+        compile = Compile(source.name, named_rank if rank is None else rank, identity, in_order=True)
+        if name == "create_symbol":
+            sentence = f"create_symbol {details.get('symbol')} = {details.get('val')} for "
+            yield Piece(Source.from_clean_text(source.name, sentence), compile, line_numbers=[line], hints_only=True)
+        elif (label := labels.artifact_label(name)) or name in _COMPANIONS:
+            payload = tidied(text[found.end() + 1 : end] + "\n")
+            yield Piece(
+                Source.from_clean_text(source.name, payload),
+                compile,
+                label or Label(),
+                range(line + 1, line + 1 + payload.count("\n")),
+                promises_graph=label is not None,
+                hints_only=name == "fx_graph_runnable",
+            )
+    if not text.endswith("\n") and (damaged[-1:] == [line] or not _is_whole(record, text[counted:])):
+        notes.append(f"{source.name}: the log is cut off in the record at line {line}.")
+        damaged = [number for number in damaged if number != line]
+    if damaged:
+        notes.append(f"{source.name}: {not_understood('record', damaged)}")
+
+
+def _records(text: str) -> Iterator[tuple[re.Match[str], int]]:
+    """Each record's first line, and where its payload ends."""
+    previous = None
+    for found in _RECORD.finditer(text):
+        if previous:
+            yield previous, found.start()
+        previous = found
+    if previous:
+        # The log may break off within the prefix of one more record.
+        stump = re.search(r"\n[VDIWEC]\d{0,4}(?: [^\n]*)?\Z", text[-600:])
+        yield previous, len(text) - (len(stump.group()) if stump else 0)
+
+
+def _is_whole(record: dict[str, Any], text: str) -> bool:
+    """`text` is the last record with all that follows it. PyTorch records the MD5 sum of each payload."""
+    payload = text.partition("\n")[2].removeprefix("\t").replace("\n\t", "\n")
+    if "has_payload" not in record:
+        return not payload
+    if payload.endswith("\n}"):  # Whole JSON, even if paths were edited out of it.
+        return True
+    return hashlib.md5(payload.encode(errors="replace"), usedforsecurity=False).hexdigest() == record["has_payload"]
+
+
+def _subject(record: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    key = next((key for key in record if key not in _CONTEXT), "")
+    details = record[key] if isinstance(record.get(key), dict) else {}
+    return str(details.get("name")) if key == "artifact" else key, details
+
+
+def _number(value: Any) -> int | None:
+    return value if type(value) is int and 0 <= value < 2**31 else None
+
+
+def _without_carriers(text: str) -> str:
+    """A trace that went through a launcher or a CI system has their prefixes on every line."""
+    first = _KNOWN_RECORD.search(text)
+    if first is None or _RECORD.match("\n" + text[text.rfind("\n", 0, first.start()) + 1 : first.end()]):
+        return text
+    carrier = prefixes.carrier_pattern(text)
+    return re.sub(f"(?m)^{carrier.pattern}", "", text) if carrier else text

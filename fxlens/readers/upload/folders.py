@@ -1,0 +1,92 @@
+"""What the layout of a torch_compile_debug or tlparse folder says: its files' order, compile, and which are copies."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, cast
+
+from fxlens.model.graph import Phase
+from fxlens.readers.containers.unpacking import File
+from fxlens.readers.fx import labels
+from fxlens.readers.pieces import Compile, Label
+
+_DEBUG_FILES = (
+    "fx_graph_runnable.py",
+    "fx_graph_readable.py",
+    "fx_graph_transformed.py",
+    "ir_pre_fusion.txt",
+    "ir_post_fusion.txt",
+    "output_code.py",
+)
+_NUMBER = r"(-|0|[1-9]\d{0,8})"
+_TLPARSE_FOLDER = re.compile(rf"(?!20\d\d)(?:{_NUMBER}_)?{_NUMBER}_{_NUMBER}_(?:-|\d{{1,3}})")
+"""Compiled autograd's id, the frame, the recompile and the restart. A date, such as 2025_12_25, is none."""
+_TLPARSE_FILE = re.compile(r"(.+)_(\d{1,9})\.(?:txt|json|html)")
+_RANK_FOLDER = re.compile(r"(?:^|/)rank_(\d{1,7})/[^/]*$")
+_REPEATS = ("before_joint_graph", "after_joint_graph")
+"""The artifacts that repeat the stages around them."""
+
+
+def files_to_read(files: list[File]) -> Iterator[tuple[File, bool]]:
+    """In order and without copies. With each, whether it repeats a graph and adds only the values of its sizes."""
+    places = {file.place for file in files}
+    with_shapes = {
+        folder for folder, name in places if name == "fx_graph_readable.py" or _artifact(name) in labels.ARTIFACTS
+    }
+    for file in sorted(_without_tlparse_copies(files), key=lambda file: _order(*file.place)):
+        folder, name = file.place
+        is_script = name == "fx_graph_runnable.py" or _artifact(name) == "fx_graph_runnable"
+        yield file, is_script and folder in with_shapes and not file.named
+
+
+def compile_of(folder: str, name: str) -> Compile:
+    if _TLPARSE_FILE.fullmatch(name) and (found := _TLPARSE_FOLDER.fullmatch(folder.rpartition("/")[2])):
+        rank = _RANK_FOLDER.search(folder)
+        return Compile(folder, int(rank[1]) if rank else None, labels.compile_id(*found.groups()), in_order=True)
+    return Compile(folder)
+
+
+def label_of(folder: str, name: str) -> Label:
+    if found := labels.DEBUG_FOLDER.fullmatch(folder.rpartition("/")[2]):
+        return Label(phase=cast(Phase, found[2]), name=found[1])
+    return labels.artifact_label(_artifact(name)) or Label()
+
+
+def _artifact(name: str) -> str:
+    """What a file that tlparse wrote is called in the trace. Empty for any other."""
+    return found[1] if (found := _TLPARSE_FILE.fullmatch(name)) else ""
+
+
+def _order(folder: str, name: str) -> tuple[Any, ...]:
+    """Sorts by name, with numbers by value, except that PyTorch's own dumps go in compile order."""
+    folders = [
+        _natural(f"{found[3]} {part}" if (found := labels.DEBUG_FOLDER.fullmatch(part)) else part)
+        for part in folder.split("/")
+    ]
+    if name in _DEBUG_FILES:
+        return folders, _DEBUG_FILES.index(name), []
+    if compile_of(folder, name).in_order and (found := _TLPARSE_FILE.fullmatch(name)):
+        return folders, int(found[2]), []
+    return folders, len(_DEBUG_FILES), _natural(name)
+
+
+def _natural(name: str) -> list[Any]:
+    return [int(run) if at % 2 else run for at, run in enumerate(re.split(r"([0-9]{1,18})", name))]
+
+
+def _without_tlparse_copies(files: list[File]) -> list[File]:
+    """tlparse keeps the log that it took its other files from, and only that has every rank and hint."""
+    places = {file.place for file in files}
+    roots = {folder for folder, name in places if name == "index.html"}
+    logged = tuple(f"{root}/" for root in roots if (root, "raw.log") in places)
+    originals = [file.source for file in files if "torch_trace" in file.place[1] and not file.fault]
+
+    def is_copy(file: File) -> bool:
+        folder, name = file.place
+        if name == "raw.log" and not file.fault:
+            return any((log.size, log.head) == (file.source.size, file.source.head) for log in originals)
+        outer, _, inner = folder.rpartition("/")
+        if (inner == "payloads" and (outer or ".") in roots) or _artifact(name) in _REPEATS:
+            return True
+        return f"{folder}/".startswith(logged) or "./" in logged
+
+    return [file for file in files if file.named or not is_copy(file)]

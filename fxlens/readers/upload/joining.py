@@ -1,0 +1,213 @@
+"""Joins the parts of each compile. Names such as arg0_1 and buf0 recur in every model, so sizes must agree too."""
+
+import contextlib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from fxlens.errors import Unreadable
+from fxlens.model import Graph, Value
+from fxlens.model.scheduler import BufferFacts, is_simulated
+from fxlens.model.sizes import element_count
+from fxlens.model.wrapper import WrapperStep
+from fxlens.readers.inductor import origins, wrapper
+from fxlens.readers.pieces import Compile, GeneratedCode, Hints, Part, Provenance
+
+_LOWERED_STAGES = ("post_grad", "before_post_grad", "aot", None)
+"""The FX graphs that have a scheduler graph's inputs, the best first."""
+_REACH = 32
+"""How many parts away a partner may be."""
+_BACKED_SYMBOL = re.compile(r"s\d+")
+_BUFFER = re.compile(r"buf\d+")
+
+
+def join(parts: list[Part], notes: list[str]) -> list[Graph]:
+    """The graphs among `parts`, in their order, each with what the others tell about it."""
+    compiles: dict[Compile, list[Part]] = defaultdict(list)
+    for part in parts:
+        compiles[part.compile].append(part)
+    for compile, members in compiles.items():
+        if len(members) > 1 or isinstance(members[0].content, GeneratedCode):
+            _Joiner(compile, members, notes).join()
+    return [part.content for part in parts if isinstance(part.content, Graph)]
+
+
+class _Joiner:
+    """Parts are known by their place. Graphs are changed in place, as no one else has seen them yet."""
+
+    def __init__(self, compile: Compile, parts: list[Part], notes: list[str]) -> None:
+        self._compile = compile
+        self._contents = [part.content for part in parts]
+        self._graphs = {at: content for at, content in enumerate(self._contents) if isinstance(content, Graph)}
+        self._notes = notes
+        self._lowered_from: dict[int, Graph] = {}
+
+    def join(self) -> None:
+        for at, graph in self._graphs.items():
+            if graph.kind == "scheduler" and (lowered := self._lowered(at)):
+                self._lowered_from[at] = lowered
+                _take_inputs(graph, lowered)
+        for at, content in enumerate(self._contents):
+            if isinstance(content, Hints) and self._is_one_frame:
+                _spread(self._by_symbol(at, content), self._graphs.values())
+        for at, content in enumerate(self._contents):
+            if isinstance(content, GeneratedCode):
+                self._attach(at, content)
+        if any(graph.from_inductor for graph in self._graphs.values()) and self._compile.id:
+            for graph in self._graphs.values():
+                graph.from_inductor = True
+
+    @cached_property
+    def _is_one_frame(self) -> bool:
+        """Whether the graphs share their symbols: they have one compile id, or are the stages of one graph."""
+        kinds = [
+            (graph.stage, is_simulated(graph), "runnable" in (graph.file or "")) for graph in self._graphs.values()
+        ]
+        staged = len(kinds) == 1 or all(stage for stage, *_ in kinds)
+        return self._compile.id is not None or (staged and len(set(kinds)) == len(kinds))
+
+    def _near(self, at: int) -> Iterator[int]:
+        """The nearest first. In a log, what belongs to a part comes before it."""
+        yield from range(at - 1, max(at - _REACH, -1), -1)
+        if not self._compile.in_order:
+            yield from range(at + 1, min(at + _REACH, len(self._contents)))
+
+    def _graphs_near(self, at: int, kind: str) -> list[tuple[int, Graph]]:
+        return [(near, graph) for near in self._near(at) if (graph := self._graphs.get(near)) and graph.kind == kind]
+
+    def _lowered(self, at: int) -> Graph | None:
+        graph = self._graphs[at]
+        nearby = (fx for _, fx in self._graphs_near(at, "fx") if fx.stage in _LOWERED_STAGES)
+        fitting = (fx for fx in nearby if _has_inputs_of(fx, graph))
+        if self._compile.in_order:
+            return next(fitting, None)
+        ranked = sorted(fitting, key=lambda fx: _LOWERED_STAGES.index(fx.stage))
+        best = [fx for fx in ranked if fx.stage == ranked[0].stage]
+        if not all(_same_inputs(fx, best[0]) for fx in best[1:]):
+            graph.notes.append("Several FX graphs beside it could be its own, so none of them is joined to it.")
+            return None
+        return max(best, key=lambda fx: any(node.source for node in fx.nodes), default=None)
+
+    def _by_symbol(self, at: int, hints: Hints) -> dict[str, int]:
+        """A hint may be under the name of an input. An FX graph nearby tells which symbol that input carries."""
+        following = (self._graphs.get(near) for near in (*range(at + 1, at + 3), *self._near(at)))
+        typed = (_placeholders(graph) for graph in following if graph and graph.kind == "fx")
+        named = [name for name in hints.values if not _BACKED_SYMBOL.fullmatch(name)]
+        inputs = next((found for found in typed if any(found[name].scalar for name in named if name in found)), {})
+        return {str(inputs[name].scalar) if name in inputs else name: size for name, size in hints.values.items()}
+
+    def _attach(self, at: int, code: GeneratedCode) -> None:
+        schedulers = self._graphs_near(at, "scheduler")
+        if not schedulers:
+            self._take_hints_only(code)
+            return
+        try:
+            steps, dims = wrapper.read_wrapper(code.text, code.file)
+        except Unreadable as error:
+            self._notes.append(f"{code.file}: the generated code is left out: {error.cause}")
+            return
+        fitting = [(near, graph) for near, graph in schedulers if _allocates_for(steps, graph)]
+        if not fitting:
+            self._notes.append(f"{code.file}: the generated code is left out, as it fits no scheduler graph beside it.")
+            return
+        stages = {(graph.stage, is_simulated(graph)): (near, graph) for near, graph in reversed(fitting)}
+        related = [graph for _, graph in stages.values()]
+        for near, graph in stages.values():
+            _take_wrapper_inputs(graph, steps)
+            # The simulator's JSON is written before the last reordering, which the code follows.
+            if graph.stage != "pre_fusion" and not is_simulated(graph) and not graph.wrapper:
+                graph.wrapper = steps
+            origins.set_origins(graph, code.text, self._provenance(at))
+            if lowered := self._lowered_from.get(near):
+                origins.set_places(graph, lowered)
+                related.append(lowered)
+        _spread(dims, self._graphs.values() if self._is_one_frame else related)
+
+    def _take_hints_only(self, code: GeneratedCode) -> None:
+        if not self._compile.in_order:
+            self._notes.append(f"{code.file}: generated code gives allocations only beside its ir_post_fusion.txt.")
+        if self._graphs and self._is_one_frame and re.search(r"\n +s\d+ = ", code.text):
+            with contextlib.suppress(Unreadable):
+                _spread(wrapper.read_wrapper(code.text, code.file).dims, self._graphs.values())
+
+    def _provenance(self, at: int) -> dict[str, list[str]]:
+        """In a log it follows the code at once."""
+        places = [at + 1] if self._compile.in_order else self._near(at)
+        contents = (self._contents[near] for near in places if near < len(self._contents))
+        found = [content for content in contents if isinstance(content, Provenance)]
+        return found[0].nodes_by_kernel if len(found) == 1 else {}
+
+
+def _spread(dims: dict[str, int], graphs: Iterable[Graph]) -> None:
+    # What generated code shows for a size that depends on data is a stand-in, never a real value.
+    backed = {symbol: size for symbol, size in dims.items() if _BACKED_SYMBOL.fullmatch(symbol)}
+    pending = list(graphs) if backed else []
+    while pending:
+        graph = pending.pop()
+        graph.dims = backed | graph.dims
+        pending += graph.subgraphs.values()
+
+
+def _placeholders(graph: Graph) -> dict[str, Value]:
+    return {node.name: node.outputs[0] for node in graph.nodes if node.op == "placeholder" and node.outputs}
+
+
+def _is_constant(value: Value) -> bool:
+    return value.buffer is not None and value.buffer.type == "ConstantBuffer"
+
+
+def _agree(first: Value | WrapperStep, second: Value) -> bool:
+    counts = {element_count(first.shape, {}), element_count(second.shape, {})} - {None}
+    return len(counts) < 2 and len({first.dtype, second.dtype} - {None}) < 2
+
+
+def _same_inputs(first: Graph, second: Graph) -> bool:
+    ours, theirs = _placeholders(first), _placeholders(second)
+    return ours.keys() == theirs.keys() and all(_agree(ours[name], theirs[name]) for name in ours)
+
+
+def _has_inputs_of(fx: Graph, graph: Graph) -> bool:
+    if fx.phase and graph.phase and fx.phase != graph.phase:
+        return False
+    placeholders = _placeholders(fx)
+    attributes = {node.name for node in fx.nodes if node.op == "get_attr"}
+    return all(
+        _agree(value, placeholders[value.name]) if value.name in placeholders else value.name in attributes
+        for value in graph.inputs
+        if not _is_constant(value)
+    )
+
+
+def _allocates_for(steps: list[WrapperStep], graph: Graph) -> bool:
+    values = {value.name: value for node in graph.nodes for value in node.outputs}
+    made = [step for step in steps if step.action in ("allocate", "call") and _BUFFER.fullmatch(step.name)]
+    given = {value.name: value for value in graph.inputs}
+    # Padding in place, for one, makes an allocation larger than its buffer, so a few may differ.
+    misfits = sum(step.name not in values or not _agree(step, values[step.name]) for step in made)
+    inputs_agree = all(
+        _agree(step, given[step.name]) for step in steps if step.action == "input" and step.name in given
+    )
+    return inputs_agree and misfits <= len(made) // 10
+
+
+def _take_inputs(graph: Graph, fx: Graph) -> None:
+    named = {node.name: node.outputs[0] for node in fx.nodes if node.op in ("placeholder", "get_attr") and node.outputs}
+    graph.inputs = [wrapper.with_type(value, named.get(value.name)) for value in graph.inputs]
+    graph.dims = fx.dims | graph.dims
+    graph.phase = graph.phase or fx.phase
+    graph.rank = fx.rank if graph.rank is None else graph.rank
+    fx.from_inductor = True
+
+
+def _take_wrapper_inputs(graph: Graph, steps: list[WrapperStep]) -> None:
+    """A dump names only the inputs that are read. A saved tensor that is not still takes memory."""
+    named = {step.name: step for step in steps if step.action == "input"}
+    read = {value.name for value in graph.inputs}
+    unread = (
+        []
+        if is_simulated(graph)
+        else [name for name, step in named.items() if name not in read and step.shape is not None]
+    )
+    inputs = [*graph.inputs, *(Value(name, buffer=BufferFacts("InputBuffer")) for name in unread)]
+    graph.inputs = [wrapper.with_type(value, named.get(value.name)) for value in inputs]

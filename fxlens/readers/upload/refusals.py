@@ -1,0 +1,47 @@
+"""Says in one plain sentence why a file gives no graph."""
+
+import re
+
+from fxlens.errors import Unreadable
+from fxlens.readers.source import Source
+from fxlens.readers.text import decoding
+from fxlens.wording import counted, listed
+
+
+class Foreign(Unreadable):
+    """The file holds no graph, which is usual in a folder."""
+
+
+def as_refusal(error: Exception, name: str) -> Unreadable:
+    """For whatever a reader raises. Running out of memory ends the whole upload."""
+    if isinstance(error, Unreadable):
+        return error
+    if isinstance(error, MemoryError):
+        raise error
+    if isinstance(error, OSError) and error.strerror:
+        refusal = Unreadable(name, f"it cannot be read: {error.strerror}.")
+    elif isinstance(error, RecursionError):
+        refusal = Unreadable(name, "it is nested too deeply to be read.")
+    else:
+        details = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+        refusal = Unreadable(name, f"it is damaged, or in a form that fxlens does not expect ({details}).")
+    refusal.__cause__ = error
+    return refusal
+
+
+def foreign_cause(source: Source) -> str:
+    if decoding.encoding_of(source.head) and not source.decoded.strip():
+        return "the file is empty."
+    if re.match(r"\s*(?://|/\*)[^\n]*\s*\{", source.decoded[:4096]):
+        return "it starts with a comment, which JSON does not allow."
+    if source.is_json_object:
+        return "this JSON is no sharding plan, AutoParallel solution or graph of Inductor's memory simulator."
+    return "this is no graph format that fxlens reads, such as a pickled GraphModule, print_readable() text or a log."
+
+
+def nothing_inside(names: list[str]) -> str:
+    return f"it holds no graph, only {files_in_words(names)}." if names else "it holds no files."
+
+
+def files_in_words(names: list[str]) -> str:
+    return f"{counted(len(names), 'file')} ({listed([name[:60] for name in names[:4]], 4, len(names))})"

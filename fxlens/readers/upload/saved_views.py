@@ -1,0 +1,71 @@
+"""Tells a backward FX graph which of its saved inputs are views, as only its forward graph shows."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from fxlens.model import Graph, Node, Value, references
+from fxlens.model.saved_tensors import FROM_FORWARD, training_pairs
+from fxlens.model.sizes import storage_bytes
+from fxlens.ops import effects
+
+
+def with_saved_views(graphs: Sequence[Graph]) -> list[Graph]:
+    """A transposed weight then costs nothing, and a slice as much as its base."""
+    linked = list(graphs)
+    for forward, backward in training_pairs(graphs):
+        if graphs[forward].kind == "fx":
+            linked[backward] = _linked(graphs[forward], graphs[backward])
+    return linked
+
+
+def _linked(forward: Graph, backward: Graph) -> Graph:
+    """A saved input has the name that it had in the forward graph."""
+    saved = [
+        node for node in backward.nodes if node.role == "saved" and node.outputs and node.outputs[0].shape is not None
+    ]
+    saved = [node for node in saved if not node.name.startswith("rng_state_output")]  # The one kind that is renamed.
+    if not saved or not forward.nodes or any(node.outputs[0].storage for node in saved):
+        return backward
+    values, returned = forward.index.values, set(references(forward.nodes[-1].args))
+    returned &= values.keys()
+    if not all(node.name in returned and _same_type(values[node.name], node.outputs[0]) for node in saved):
+        return backward  # It is another model's.
+    bases = _bases(forward)
+    linked = {node.name: _stored_in(node, bases[node.name]) for node in saved if node.name in bases}
+    return replace(backward, nodes=[linked.get(node.name, node) for node in backward.nodes])
+
+
+def _same_type(first: Value, second: Value) -> bool:
+    """Symbolic sizes are not compared, since the two graphs may spell them differently."""
+    if first.shape is None or second.shape is None or len(first.shape) != len(second.shape):
+        return False
+    sizes = zip(first.shape, second.shape, strict=True)
+    return first.dtype == second.dtype and all(a == b for a, b in sizes if isinstance(a, int) and isinstance(b, int))
+
+
+def _bases(forward: Graph) -> dict[str, Node]:
+    """For each value, the node that owns its storage."""
+    bases: dict[str, Node] = {}
+    for node in forward.nodes:
+        bases[node.name] = bases.get(_viewed(node, forward) or "", node)
+    return bases
+
+
+def _viewed(node: Node, graph: Graph) -> str | None:
+    item = 0
+    if node.target == "operator.getitem" and node.reads and node.args and isinstance(key := node.args[-1], int):
+        if (at := graph.index.producer.get(node.reads[0].value)) is None:
+            return None
+        node, item = graph.nodes[at], key
+    effect = effects(node)
+    # AOTAutograd leaves no reshape. Those in its graphs are views that Inductor has renamed.
+    return effect.alias_of(item) if effect and effect.condition in (None, "viewable") else None
+
+
+def _stored_in(node: Node, base: Node) -> Node:
+    whole = base.outputs[0]
+    if base.op == "placeholder":
+        return replace(node, outputs=[replace(node.outputs[0], storage=base.name)])
+    size = storage_bytes(whole.dtype, whole.shape, whole.stride)
+    return replace(node, outputs=[replace(node.outputs[0], storage=FROM_FORWARD + base.name, storage_bytes=size)])

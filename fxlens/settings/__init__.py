@@ -1,0 +1,46 @@
+"""What the user adds to an upload: input shapes, sizes, a mesh, placements and declarations."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fxlens.model import Bundle, Graph
+
+
+class Settings(Struct, omit_defaults=True, frozen=True):
+    """Kept as typed, so that a share link can carry it."""
+
+    inputs: str | None = None
+    dims: dict[str, int] = {}
+    mesh: str | None = None
+    placements: dict[str, str] = {}
+    """By input name, such as `{"x": "S(0)R"}`."""
+    declare: str | None = None
+    """TOML text."""
+    declare_name: str = "declarations"
+    """What to call that text in a message."""
+
+
+def apply_settings(bundle: Bundle, settings: Settings) -> Bundle:
+    """A copy of `bundle` that holds the settings' facts. A mistake in them raises `Unreadable`."""
+    # Each step is imported only when it is asked for: shape inference brings in torch.
+    if settings.dims:
+        bundle = replace(bundle, graphs=[with_dims(graph, settings.dims) for graph in bundle.graphs])
+    if settings.inputs:
+        from fxlens.inference import with_input_shapes
+
+        bundle = with_input_shapes(bundle, settings.inputs)
+    if settings.mesh or settings.placements:
+        from fxlens.settings.sharding import with_sharding
+
+        bundle = with_sharding(bundle, settings.mesh, settings.placements)
+    if settings.declare:
+        from fxlens.settings.declare import with_declarations
+
+        bundle = with_declarations(bundle, settings.declare, settings.declare_name)
+    return bundle
+
+
+def with_dims(graph: Graph, dims: dict[str, int]) -> Graph:
+    """The wrapper stays: code that was compiled for a symbolic size runs for every value of it."""
+    subgraphs = {name: with_dims(body, dims) for name, body in graph.subgraphs.items()}
+    return replace(graph, dims=graph.dims | dims, subgraphs=subgraphs)

@@ -1,0 +1,1 @@
+"""Facts that are derived once for a graph and shared by the passes."""

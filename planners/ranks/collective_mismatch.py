@@ -1,0 +1,222 @@
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fxlens.model.walks import subgraph_at
+from fxlens.wording import listed
+from planners.findings import Finding, Severity, rule
+from planners.ranks.deadlock import Stuck, find_deadlock
+from planners.ranks.divergence import Divergence, Side, first_divergence, is_reordering
+from planners.ranks.lone_graphs import Lone, first_lone, was_never_compiled
+from planners.ranks.programs import Call, Run, Stage, place_in_words, ranks_in_words
+
+_RULE = "collective-mismatch"
+_FIXES = {
+    "size": "Pad the input to the same size on every rank of the group.",
+    "dtype": "Cast the input to the same dtype on every rank of the group.",
+    "splits": "Exchange the splits first.",
+}
+_USUAL_FIX = "Issue the same collectives, in the same order, on every rank of the group."
+
+
+class Fault(NamedTuple):
+    finding: Finding
+    groups: frozenset[str | None]
+    marks: dict[int, int]
+    """By rank: the place among all its calls in this stage."""
+
+
+class Doubt(NamedTuple):
+    """Ranks differ, and the files do not say whether they may."""
+
+    reason: str
+    marks: dict[int, int]
+
+
+@rule(_RULE, Severity.ERROR)
+def collective_mismatch(stage: Stage, members: dict[str, set[int]]) -> Iterator[Fault | Doubt]:
+    """The ranks of one process group disagree on a collective: its order, op, reduction, dtype or size, or whether
+    there is one. Or ranks wait for one another in a circle across groups. It is a warning if only the order in
+    which they issue collectives forms a circle, and no wait does, or if the collective is in a function that some
+    ranks never compiled.
+
+    Why it matters: a group pairs its members' collectives by order alone. The job hangs until the watchdog ends it,
+    or goes on with wrong data.
+
+    Fix: take branches on the rank, and on data, out of the code around collectives, and pad inputs to one size.
+    If the ranks agree until a late stage, a compiler pass decided from one rank's shapes or timings.
+    """
+    by_group = _by_group(stage, members)
+    found = False
+    for group, runs in by_group.items():
+        if group is None or len(runs) < 2:
+            continue
+        if divergence := first_divergence(runs):
+            found = True
+            yield _fault(stage, group, runs, divergence)
+        elif lone := first_lone(runs):
+            yield _unanswered(stage, group, runs, lone)
+    if len(by_group.get(None, ())) > 1:
+        yield from _without_groups(stage, by_group[None], members)
+    if found or len(by_group) < 2 or not (circle := find_deadlock(stage, blocking=True)):
+        return
+    certain = find_deadlock(stage, blocking=False)
+    yield _deadlock(stage, certain or circle, bool(certain))
+
+
+def _by_group(stage: Stage, members: dict[str, set[int]]) -> dict[str | None, dict[int, list[Run]]]:
+    calls: dict[str | None, dict[int, list[Call]]] = {}
+    for runs in stage.runs.values():
+        for run in runs:
+            for call in run.calls:
+                calls.setdefault(call.collective.group, {}).setdefault(run.graph, []).append(call)
+    return {
+        group: {
+            rank: [run._replace(calls=by_graph.get(run.graph, [])) for run in stage.runs[rank]]
+            for rank in (stage.runs if group is None else sorted(members[group]))
+            if rank in stage.runs
+        }
+        for group, by_graph in calls.items()
+    }
+
+
+def _without_groups(stage: Stage, runs: dict[int, list[Run]], members: dict[str, set[int]]) -> Iterator[Fault | Doubt]:
+    """Inductor's IR dumps name no groups, and ranks of different groups may differ. A reordering is still telling."""
+    for ranks in dict.fromkeys(map(frozenset, members.values())) or [frozenset(runs)]:
+        peers = {rank: runs[rank] for rank in sorted(ranks) if rank in runs}
+        if len(peers) < 2:
+            continue
+        if not (divergence := first_divergence(peers)):
+            if len(members) < 2 and (lone := first_lone(peers)):
+                yield _unanswered(stage, None, peers, lone)
+        elif len(members) == 1 or is_reordering(peers, divergence):
+            yield _fault(stage, None, peers, divergence)
+            return
+        elif not members:
+            marks = _marks(stage, peers, divergence.odd, divergence.usual)
+            yield Doubt(
+                f"{_message(None, marks, divergence)} That is a fault if they share a process group, "
+                "which these files do not say. Add each rank's post-grad graph.",
+                marks,
+            )
+
+
+def _place(stage: Stage, rank: int, graph: int, call: Call | None) -> int:
+    before = 0
+    for run in stage.runs[rank]:
+        if run.graph == graph:
+            return before + (call.place if call else len(run.calls))
+        before += len(run.calls)
+    return before
+
+
+def _marks(stage: Stage, runs: dict[int, list[Run]], one: Side, other: Side) -> dict[int, int]:
+    return _marks_of(stage, runs, one) | _marks_of(stage, runs, other)
+
+
+def _marks_of(stage: Stage, runs: dict[int, list[Run]], side: Side) -> dict[int, int]:
+    """A side's ranks are alike in `runs`, which are of one group. Their calls in other groups may differ."""
+    nth, first = next((nth, run) for nth, run in enumerate(runs[side.ranks[0]]) if run.graph == side.graph)
+    at = first.calls.index(side.call) if side.call else None
+    own = {rank: runs[rank][nth] for rank in side.ranks}
+    return {rank: _place(stage, rank, run.graph, None if at is None else run.calls[at]) for rank, run in own.items()}
+
+
+def _does(side: Side) -> str:
+    verb = "issues" if len(side.ranks) == 1 else "issue"
+    return f"{ranks_in_words(side.ranks)} {verb} {side.call.collective if side.call else 'nothing more'}"
+
+
+def _line(stage: Stage, call: Call | None) -> str:
+    if call is None:
+        return ""
+    body = subgraph_at(stage.bundle.graphs[call.graph], call.collective.subgraph)
+    return f" {place}" if (place := place_in_words(body, call.collective.node)) else ""
+
+
+def _numbered(group: str | None, marks: dict[int, int]) -> str:
+    """As the lanes number it: across graphs and groups, on the rank that has issued most by then."""
+    return f"Collective {max(marks.values()) + 1}" + ("" if group is None else f" (group {group})")
+
+
+def _message(group: str | None, marks: dict[int, int], divergence: Divergence) -> str:
+    odd, usual, what = divergence
+    where = _numbered(group, marks)
+    if what.startswith("splits"):
+        return f"{where} has unequal {what}."
+    return f"{where} differs: {_does(odd)}, while {_does(usual)}."
+
+
+def _fault(stage: Stage, group: str | None, runs: dict[int, list[Run]], divergence: Divergence) -> Fault:
+    odd, usual, what = divergence
+    marks = _marks(stage, runs, odd, usual)
+    holder, other = (odd, usual) if odd.call else (usual, odd)
+    assert holder.call is not None
+    evidence = [f"The {stage.title} graphs differ in {what}."]
+    calls = [side.call for side in (odd, usual) if side.call]
+    evidence += [f"On rank {call.rank} it is {call.collective.node}{_line(stage, call)}." for call in calls]
+    finding = Finding(
+        _RULE,
+        Severity.ERROR,
+        [holder.call.collective.node],
+        _message(group, marks, divergence),
+        evidence,
+        _FIXES.get(what.partition(":")[0], _USUAL_FIX),
+        subgraph=holder.call.collective.subgraph,
+        graphs=list(dict.fromkeys([holder.graph, other.graph])),
+    )
+    return Fault(finding, frozenset([group]), marks)
+
+
+def _unanswered(stage: Stage, group: str | None, runs: dict[int, list[Run]], lone: Lone) -> Fault | Doubt:
+    holder, other, is_recompile = lone
+    marks = _marks(stage, runs, holder, other)
+    others = ranks_in_words(other.ranks)
+    lack, excuse = (
+        ("lacks", f"{others}'s file is cut short or it issues")
+        if len(other.ranks) == 1
+        else ("lack", "their files are cut short or they issue")
+    )
+    message = (
+        f"{_numbered(group, marks)}: {_does(holder)}{_line(stage, holder.call)}, "
+        f"in a {'recompile' if is_recompile else 'graph'} that {others} {lack}. "
+        f"This hangs unless {excuse} {'the same' if is_recompile else 'that collective'} eagerly."
+    )
+    if holder.call is None or not was_never_compiled(stage, lone):
+        return Doubt(message, marks)
+    finding = Finding(
+        _RULE,
+        Severity.WARNING,
+        [holder.call.collective.node],
+        message,
+        [f"Up to where the files end, {others} never compiled that code.", "Eager collectives are in no graph."],
+        "Call the function on every rank of the group, and keep only what follows it behind the branch on the rank.",
+        subgraph=holder.call.collective.subgraph,
+        graphs=[holder.graph],
+    )
+    return Fault(finding, frozenset([group]), marks)
+
+
+def _deadlock(stage: Stage, circle: list[Stuck], certain: bool) -> Fault:
+    first = circle[0].waits_in
+    groups = dict.fromkeys(stuck.waits_in.collective.group for stuck in circle)
+    ranks = ranks_in_words([stuck.waits_in.rank for stuck in circle]).capitalize()
+    named = listed(sorted(map(str, groups)))
+    verb = "waits for" if certain else "issues"
+    finding = Finding(
+        _RULE,
+        Severity.ERROR if certain else Severity.WARNING,
+        [first.collective.node],
+        f"{ranks} wait for one another across groups {named}."
+        if certain
+        else f"{ranks} use groups {named} in opposite orders, which hangs if the collectives cannot overlap.",
+        [
+            f"Rank {call.rank} {verb} {call.collective.node} in group {call.collective.group} "
+            f"before it issues {held.collective.node} in group {held.collective.group}."
+            for call, held in circle[:16]
+        ],
+        "Use the groups in the same order on every rank.",
+        subgraph=first.collective.subgraph,
+        graphs=[stuck.waits_in.graph for stuck in circle],
+    )
+    marks = {call.rank: _place(stage, call.rank, call.graph, call) for call, _ in circle}
+    return Fault(finding, frozenset(groups), marks)

@@ -1,0 +1,110 @@
+"""Finds the first collective on which the members of one process group disagree."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from itertools import zip_longest
+from typing import NamedTuple
+
+from planners.ranks.programs import Call, Run, are_unrelated, program_of
+
+
+class Side(NamedTuple):
+    ranks: list[int]
+    """They all issue the same collectives. The rest is about the first of them."""
+    graph: int
+    call: Call | None
+    """None where its collectives have ended."""
+
+
+class Divergence(NamedTuple):
+    odd: Side
+    usual: Side
+    what: str
+    """op, dtype, size, and so on."""
+
+
+def odd_and_usual(members: dict[int, list[Run]]) -> list[tuple[list[int], list[int]]]:
+    """Each distinct program is compared with the commonest, so the time is linear in the ranks."""
+    folded: dict[Hashable, list[int]] = {}
+    for rank, runs in members.items():
+        key = tuple([(run.compile_id, *[call.collective.signature for call in run.calls]) for run in runs])
+        folded.setdefault(key, []).append(rank)
+    usual, *others = sorted(folded.values(), key=lambda ranks: (-len(ranks), ranks[0]))
+    return [(odd, usual) for odd in others]
+
+
+def first_divergence(members: dict[int, list[Run]]) -> Divergence | None:
+    """Among the graphs that both sides have."""
+    found = []
+    for odd, usual in odd_and_usual(members):
+        for order, (own, theirs) in enumerate(counterparts(members[odd[0]], members[usual[0]])):
+            if difference := first_difference(own.calls, theirs.calls):
+                at, what = difference
+                sides = (Side(ranks, run.graph, call_at(run.calls, at)) for ranks, run in ((odd, own), (usual, theirs)))
+                found.append((order, at, Divergence(next(sides), next(sides), what)))
+                break
+    return min(found, key=lambda entry: entry[:2])[2] if found else _unmatched_splits(members)
+
+
+def is_reordering(members: dict[int, list[Run]], divergence: Divergence) -> bool:
+    """Whether the two sides issue the same collectives, only in another order."""
+    odd, usual = (
+        Counter(call.collective.signature for run in members[side.ranks[0]] for call in run.calls)
+        for side in (divergence.odd, divergence.usual)
+    )
+    return odd == usual
+
+
+def call_at(calls: list[Call], index: int) -> Call | None:
+    return calls[index] if index < len(calls) else None
+
+
+def first_difference(own: list[Call], theirs: list[Call]) -> tuple[int, str] | None:
+    for at, (one, other) in enumerate(zip_longest(own, theirs)):
+        if one is None or other is None:
+            return at, "count"
+        if what := one.collective.signature.difference(other.collective.signature):
+            return at, what
+    return None
+
+
+def counterparts(own: list[Run], theirs: list[Run]) -> Iterator[tuple[Run, Run]]:
+    """Ranks may break the graph in other places, number their compiles differently, or recompile on their own."""
+    firsts = [[run for run in runs if run.calls and not run.is_recompile] for runs in (own, theirs)]
+    if first_difference(*([call for run in runs for call in run.calls] for runs in firsts)):
+        if len(firsts[0]) == len(firsts[1]):
+            yield from zip(*firsts, strict=True)
+        else:
+            yield from _by_compile_id(*([run for run in runs if not run.is_recompile] for runs in (own, theirs)))
+    again = [[run for run in runs if run.is_recompile] for runs in (own, theirs)]
+    if [run.compile_id for run in again[0]] == [run.compile_id for run in again[1]]:
+        yield from zip(*again, strict=True)
+
+
+def _by_compile_id(own: list[Run], theirs: list[Run]) -> Iterator[tuple[Run, Run]]:
+    """A function that only one rank compiles shifts its ids, so the same id need not be the same code."""
+    waiting: dict[str | None, list[Run]] = {}
+    for run in reversed(theirs):
+        waiting.setdefault(run.compile_id, []).append(run)
+    for run in own:
+        if waiting.get(run.compile_id) and not are_unrelated(run.body, waiting[run.compile_id][-1].body):
+            yield run, waiting[run.compile_id].pop()
+
+
+def _unmatched_splits(members: dict[int, list[Run]]) -> Divergence | None:
+    """In an all-to-all, what one rank sends to another must be what that one expects."""
+    for calls in zip(*map(program_of, members.values()), strict=False):
+        splits = [call.collective.splits for call in calls if call.collective.splits]
+        # A rank's place in the group is known only if every member is here.
+        if len(splits) != len(calls) or any(len(rows) != len(calls) for pair in splits for rows in pair):
+            continue
+        for sender, (_, sends) in enumerate(splits):
+            for receiver, (expects, _) in enumerate(splits):
+                if sends[receiver] != expects[sender]:
+                    one, other = calls[sender], calls[receiver]
+                    what = (
+                        f"splits: rank {one.rank} sends {sends[receiver]} rows to rank {other.rank}, "
+                        f"which expects {expects[sender]}"
+                    )
+                    return Divergence(Side([one.rank], one.graph, one), Side([other.rank], other.graph, other), what)
+    return None

@@ -1,0 +1,53 @@
+"""The ranks of one stage as lanes of collectives, with identical ranks folded into one."""
+
+from collections.abc import Hashable
+
+from msgspec import Struct
+
+from planners.findings import Finding
+from planners.ranks.programs import Call, Stage
+
+
+class Lane(Struct):
+    ranks: list[int]
+    calls: list[Call]
+    """Those of the first rank."""
+    mark: int | None = None
+    """Where in `calls` it diverges. That is their number if they end too soon."""
+    same_groups: bool = True
+    """False if its ranks do the same in groups of other names, as the rows of a mesh do."""
+
+
+class Lanes(Struct):
+    title: str
+    lanes: list[Lane]
+    fault: Finding | None = None
+    """The worst."""
+    doubt: str | None = None
+    """Why a difference between the lanes could not be judged. The marks are its own if there is no fault."""
+
+
+class RankResults(Struct):
+    stages: list[Lanes]
+    graphs: set[int]
+    """The places in the bundle of those that were compared."""
+
+
+def lanes_of(stage: Stage, marks: dict[int, int]) -> list[Lane]:
+    """`marks` says, by rank, where in all its calls the first fault is."""
+    folded: dict[Hashable, Lane] = {}
+    for rank, runs in stage.runs.items():
+        calls = [call for run in runs for call in run.calls]
+        groups = tuple([call.collective.group for call in calls])
+        numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
+        roles = tuple(map(numbers.__getitem__, groups))
+        key = (
+            marks.get(rank),
+            groups[marks[rank] : marks[rank] + 1] if rank in marks else None,
+            roles,
+            tuple([call.collective.signature for call in calls]),
+        )
+        lane = folded.setdefault(key, Lane([], calls, marks.get(rank)))
+        lane.ranks.append(rank)
+        lane.same_groups = lane.same_groups and groups == tuple([call.collective.group for call in lane.calls])
+    return sorted(folded.values(), key=lambda lane: (lane.mark is None, lane.ranks[0]))

@@ -1,0 +1,125 @@
+"""Sorts the graphs of several ranks into those that can be compared: like stage with like."""
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import NamedTuple
+
+from fxlens.model import Bundle, Graph, Node, SourceLine
+from fxlens.model.graph import STAGES
+from planners.facts.collectives import Collective, collectives_of
+
+_WORLD = "0"
+"""The name of the default process group, to which every rank belongs."""
+
+
+class Call(NamedTuple):
+    """A collective as one rank issues it."""
+
+    rank: int
+    graph: int
+    place: int
+    """Its place among the graph's collectives."""
+    collective: Collective
+
+
+class Run(NamedTuple):
+    """One graph of one rank."""
+
+    graph: int
+    body: Graph
+    calls: list[Call]
+
+    @property
+    def compile_id(self) -> str | None:
+        return self.body.compile_id
+
+    @property
+    def frame(self) -> str:
+        """What a graph and its recompiles share."""
+        return (self.compile_id or "").rpartition("/")[0]
+
+    @property
+    def is_recompile(self) -> bool:
+        """It runs in place of an earlier graph, not after it: `0/1` does, `0/0 part 2` and `aot 1` do not."""
+        return bool(re.search(r"/[1-9][^/]*$", self.compile_id or ""))
+
+
+@dataclass
+class Stage:
+    title: str
+    runs: dict[int, list[Run]]
+    """By rank."""
+    bundle: Bundle
+
+
+def program_of(runs: list[Run]) -> list[Call]:
+    return [call for run in runs if not run.is_recompile for call in run.calls]
+
+
+def stages_of(bundle: Bundle) -> list[Stage]:
+    """In compile order, forward before backward; only those that two ranks or more have, and that communicate."""
+    found: dict[tuple[int, str, str, bool], dict[int, list[Run]]] = {}
+    for at, graph in enumerate(bundle.graphs):
+        if (rank := graph.rank) is None:
+            continue
+        order = STAGES.index(graph.stage) if graph.stage in STAGES else len(STAGES)
+        name = f"after {graph.after_pass}" if graph.after_pass else graph.stage or f"{graph.kind} graphs"
+        calls = [Call(rank, at, index, collective) for index, collective in enumerate(collectives_of(graph))]
+        runs = found.setdefault((order, name, graph.kind, graph.phase == "backward"), {})
+        runs.setdefault(rank, []).append(Run(at, graph, calls))
+    return [
+        Stage(f"{name} · backward" if backward else name, dict(sorted(runs.items())), bundle)
+        for (_, name, _, backward), runs in sorted(found.items())
+        if len(runs) > 1 and any(run.calls for own in runs.values() for run in own)
+    ]
+
+
+def members_by_group(stages: list[Stage]) -> dict[str, set[int]]:
+    """No dump lists a group's members. They are the ranks that name it anywhere."""
+    members: dict[str, set[int]] = {}
+    for stage in stages:
+        for rank, runs in stage.runs.items():
+            for group in {call.collective.group for run in runs for call in run.calls}:
+                if group is not None:
+                    members.setdefault(group, set()).add(rank)
+    if _WORLD in members:
+        members[_WORLD] = {rank for stage in stages for rank in stage.runs}
+    return members
+
+
+def ranks_in_words(ranks: list[int]) -> str:
+    """`rank 3`, `ranks 0–2, 5`."""
+    spans: list[list[int]] = []
+    for rank in sorted(ranks):
+        if spans and spans[-1][-1] == rank - 1:
+            spans[-1][1:] = [rank]
+        else:
+            spans.append([rank])
+    words = ["–".join(map(str, span)) for span in spans]
+    listed = ", ".join(words[:6]) + (f", … ({len(ranks)} in all)" if len(words) > 6 else "")
+    return f"rank {listed}" if len(ranks) == 1 else f"ranks {listed}"
+
+
+def are_unrelated(one: Graph, other: Graph) -> bool:
+    """Whether their source lines show that they have no function in common."""
+    own, theirs = _functions(one), _functions(other)
+    return bool(own and theirs) and own.isdisjoint(theirs)
+
+
+def place_in_words(graph: Graph, name: str) -> str | None:
+    """`at train.py:8`, or `near train.py:7` if only an earlier node has a line of the user's."""
+    for node in graph.nodes[graph.index.position[name] :: -1]:
+        if line := _users_line(node):
+            return f"{'at' if node.name == name else 'near'} {PurePath(str(line)).name}"
+    return None
+
+
+def _users_line(node: Node) -> SourceLine | None:
+    return node.source if node.source and "/torch/" not in node.source.file else None
+
+
+def _functions(graph: Graph) -> set[tuple[str, str | None]]:
+    """Without folders, which may differ between machines."""
+    found = {(line.file, line.function) for line in map(_users_line, graph.nodes) if line}
+    return {(PurePath(file).name, function) for file, function in found}

@@ -1,0 +1,77 @@
+"""The tables that the sharding pass leaves for the page."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from fxlens.model import Mesh
+from fxlens.model.graph import Phase
+from fxlens.model.sharding import Placements
+
+
+class Transfer(Struct, gc=False):
+    """One collective. A redistribution over several mesh dimensions is several transfers."""
+
+    node: str
+    cause: Literal["written", "implicit", "planned", "unknown"]
+    """Unknown in the graphs after Dynamo's, where DTensor's collectives look like those written by hand."""
+    collective: str
+    value: str
+    """What is moved."""
+    change: str
+    """`S(0) → R`, on the one mesh dimension; empty for a collective on plain tensors."""
+    over: str
+    """The mesh dimension, or the process group."""
+    input_bytes: int | None
+    sent_bytes: int | None
+    """By each rank."""
+    ranks: int | None
+    """How many take part."""
+    module: str | None = None
+    subgraph: tuple[str, ...] = ()
+
+
+class Unchecked(Struct):
+    op: str
+    reason: str
+    nodes: list[str]
+
+
+class Twins(Struct):
+    """Nodes that do the same job in repeated layers, and are not all sharded alike."""
+
+    usual: list[str]
+    odd: list[str]
+
+
+class ShardingResults(Struct):
+    placements: dict[str, Placements] = {}
+    """By value: those that the graph does not record and that follow from its inputs'."""
+    mesh: Mesh | None = None
+    """The graph's, or else the one that its `from_local` calls imply."""
+    transfers: list[Transfer] = []
+    checked_ops: int = 0
+    unchecked: list[Unchecked] = []
+    twins: list[Twins] = []
+    phase: Phase | None = None
+    """The part of a step that `transfers` are of."""
+    other_phase: int | None = None
+    """The place in the bundle of the backward graph to a forward one, and the other way round."""
+    placed_graph: int | None = None
+    """That of the graph of the same compile that has the placements, if this one has none."""
+
+    @property
+    def unchecked_ops(self) -> int:
+        return sum(len(entry.nodes) for entry in self.unchecked)
+
+
+def totals_by_module(transfers: list[Transfer]) -> list[tuple[str, int, int, int]]:
+    """(module, collectives, bytes sent, collectives of unknown size), dearest first. A module holds its children."""
+    totals: dict[str, tuple[int, int, int]] = {}
+    for transfer in transfers:
+        parts = transfer.module.split(".") if transfer.module else [""]
+        for depth in range(len(parts)):
+            module = ".".join(parts[: depth + 1])
+            number, sent, unknown = totals.get(module, (0, 0, 0))
+            totals[module] = number + 1, sent + (transfer.sent_bytes or 0), unknown + (transfer.sent_bytes is None)
+    return sorted(((module, *total) for module, total in totals.items()), key=lambda row: (-row[2], row[0]))

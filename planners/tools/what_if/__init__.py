@@ -1,0 +1,1 @@
+"""Predicts the memory of a graph with one thing changed."""

@@ -1,0 +1,69 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from viewer.cli import main
+
+DATA = Path(__file__).parents[2] / "fxlens" / "readers" / "scheduler_data"
+TOWERS = DATA / "recommender_towers" / "ir_post_fusion.txt"
+
+
+def order(capsys, *words):
+    assert main(["order", *map(str, words), "--json"]) == 0
+    return json.loads(capsys.readouterr().out)["graphs"]
+
+
+@pytest.mark.parametrize("file", ["ir_post_fusion.txt", "simulator.json"])
+def test_towers_of_unequal_size_gain_over_inductors_best(capsys, file):
+    (found,) = order(capsys, TOWERS.with_name(file), "--model", "inductor", "--time-limit", 60)
+    # Both figures are from estimate_peak_memory: on Inductor's order, and on the best that a beam search knows.
+    assert (found["peak_bytes_before"], found["peak_bytes"]) == (1_482_752, 1_048_576)
+    assert found["optimal"] is True
+    assert found["lower_bound_bytes"] == found["peak_bytes"]
+    assert len(set(found["order"])) == 52
+
+
+def test_the_text_shows_the_gain_in_real_memory_too(capsys):
+    assert main(["order", str(TOWERS), "--model", "inductor"]) == 0
+    printed = capsys.readouterr().out
+    assert "Inductor's estimate falls by 424 KiB (29.3%)" in printed
+    assert "\n  Real memory " in printed
+    assert all(method in printed for method in ("baseline", "lpmf", "bfs", "dfs"))
+
+
+def test_a_cycle_gives_nulls_and_a_self_loop_does_not(capsys):
+    files = [DATA / case / "ir_post_fusion.txt" for case in ("fusion_cycle", "self_loop_after_fusion")]
+    cycle, loop = order(capsys, *files)
+    assert [cycle[key] for key in ("peak_bytes_before", "peak_bytes", "lower_bound_bytes", "order")] == [None] * 4
+    assert loop["order"] == ["op0", "op1_op2_op3_op4"]
+
+
+def test_export_writes_the_order_that_was_printed(capsys, tmp_path):
+    (found,) = order(capsys, TOWERS, "--export", tmp_path / "better.py")
+    script = {}
+    exec((tmp_path / "better.py").read_text(), script)
+    assert script["ORDER"] == found["order"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ([TOWERS, "--graph", "0"], "no graph has the stage or number '0'"),
+        ([TOWERS, DATA / "mutation" / "ir_post_fusion.txt"], "choose one graph"),
+        ([DATA / "self_loop_after_fusion" / "ir_pre_fusion.txt"], "only an order of the post-fusion graph"),
+        ([DATA / "fusion_cycle" / "ir_post_fusion.txt"], "has a cycle"),
+    ],
+)
+def test_an_export_that_cannot_work_is_refused(capsys, tmp_path, words, cause):
+    assert main(["order", *map(str, words), "--export", str(tmp_path / "order.py")]) == 2
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "order.py").exists()
+
+
+@pytest.mark.parametrize("choice", ["2", "post_fusion"])
+def test_a_graph_is_chosen_by_its_number_from_one_or_by_its_stage(capsys, choice):
+    found = order(
+        capsys, DATA / "self_loop_after_fusion" / "ir_pre_fusion.txt", TOWERS, "--graph", choice, "--time-limit", 0
+    )
+    assert [graph["order"] is not None for graph in found] == [False, True]

@@ -1,0 +1,148 @@
+import pytest
+from msgspec.structs import replace
+
+import fxlens
+import samples
+from fxlens.model import Bundle, Edge, Node, Value
+from planners.findings import NotChecked
+from tests.viewer.graphs import LAYERS, chain, decoder
+from viewer.canvas.colours import colour_label
+from viewer.canvas.overlay import Peak
+from viewer.service.document import Document
+from viewer.service.view_state import ViewState
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.events import handle
+from viewer.ui.kit.viewport import Viewport
+from viewer.ui.page.findings_pane import _coverage
+
+
+def opened(graph):
+    context = Context(Document.analysed(Bundle([graph])), ViewState(), change_settings=None)
+    context.select_worst()
+    return context
+
+
+def boxes_after(context, *events):
+    for event in events:
+        handle(context, event)
+        Viewport(context)
+    return Viewport(context).scene({}).boxes
+
+
+def names(boxes):
+    return {box.node for box in boxes if box.node}
+
+
+def test_a_healthy_graph_opens_on_its_peak():
+    context = opened(decoder())
+    peak = context.graph.nodes[context.analysis.memory.peak_position].name
+    assert context.view.node == peak
+    assert peak in names(boxes_after(context))
+
+
+def test_stepping_through_hits_shows_each_and_keeps_the_picture_small():
+    context = opened(decoder())
+    seen = []
+    for _ in range(LAYERS):
+        boxes = boxes_after(context, {"type": "search", "text": "op:softmax", "step": 1})
+        assert context.view.node in names(boxes)
+        assert len(boxes) <= 250
+        seen.append(context.view.node)
+    assert seen == ["softmax", *(f"softmax_{layer}" for layer in range(1, LAYERS))]
+
+
+def test_the_group_around_the_selection_stays_folded_once_folded():
+    context = opened(decoder())
+    before = boxes_after(context)
+    folded = boxes_after(context, {"type": "fold"})
+    assert context.view.node not in names(folded)
+    assert boxes_after(context, {"type": "toggle", "group": Viewport(context).selected_id}) == before
+
+
+@pytest.mark.parametrize("way", ["peak", "search", "jump"])
+def test_choosing_the_selected_node_again_unfolds_it(way):
+    context = opened(decoder())
+    peak = context.view.node
+    assert peak not in names(boxes_after(context, {"type": "fold-to", "depth": 0}))
+    assert peak in names(boxes_after(context, {"type": way, "text": peak, "step": 1, "name": peak, "graph": None}))
+
+
+def test_only_a_small_graph_opens_unfolded():
+    for size, is_whole in ((30, True), (70, False)):
+        graph = chain(size)
+        for at, node in enumerate(graph.nodes):
+            node.module = f"part_{'abcdefg'[at // 10]}"
+        assert all(box.node for box in boxes_after(opened(graph))) == is_whole
+
+
+def test_folded_groups_account_for_the_peak():
+    context = opened(decoder())
+    stack = next(box for box in boxes_after(context, {"type": "fold-to", "depth": 0}) if box.stacked)
+    # Of 304 KiB, the embedding and the mask hold 16 KiB each, and the first layer the rest.
+    assert stack.rows[0][1] == f"{272 / 304:.0%} of peak"
+
+
+def test_a_neighbour_keeps_the_finding_and_a_far_node_leaves_it():
+    graph = chain(300)
+    graph.nodes[100].reads.append(graph.nodes[103].reads[0])
+    context = opened(graph)
+    assert names(boxes_after(context, {"type": "node", "name": "n99"})) == {f"n{at}" for at in range(99, 104)}
+    assert context.finding.rule == "cycle"
+    assert "n250" in names(boxes_after(context, {"type": "jump", "name": "n250", "graph": None}))
+    assert context.finding is None
+    boxes_after(context, {"type": "node", "name": "n101"})
+    assert context.finding.rule == "cycle"
+
+
+def test_depth_and_path():
+    context = opened(chain(300))
+    events = [{"type": "node", "name": "n50"}, {"type": "mode", "mode": "focus"}, {"type": "depth", "depth": 3}]
+    assert names(boxes_after(context, *events)) == {f"n{at}" for at in range(47, 54)}
+    events = [{"type": "mode", "mode": "path"}, {"type": "node", "name": "n54"}]
+    assert names(boxes_after(context, *events)) == {f"n{at}" for at in range(50, 55)}
+
+
+@pytest.mark.parametrize(
+    "event",
+    [{}, {"type": "graph", "graph": 7}, {"type": "toggle", "group": "x:999999-1"}, {"type": "depth", "depth": 10**9}],
+)
+def test_an_event_that_makes_no_sense_changes_no_picture(event):
+    context = opened(chain(300))
+    assert boxes_after(context) == boxes_after(context, event)
+
+
+def training_step():
+    return fxlens.load(next(sample.path for sample in samples.catalogue() if sample.key == "transformer")).graphs
+
+
+def test_all_of_the_peak_is_charged_to_ops_also_in_a_backward():
+    for graph in training_step():
+        profile = opened(graph).analysis.memory
+        held = Peak.of(graph, profile).held
+        assert sum(size for at, size in held if graph.nodes[at].op != "placeholder") == profile.peak_bytes
+
+
+def test_a_module_that_holds_nearly_everything_starts_open():
+    graph = decoder()
+    for node in graph.nodes:
+        node.module = f"model.{node.module or 'rest'}"
+    tail = [
+        Node(f"loss{at}", "call_function", "aten.neg.default", reads=[Edge("softmax")], outputs=[Value(f"loss{at}")])
+        for at in range(5)
+    ]
+    context = opened(replace(graph, nodes=[*graph.nodes, *tail]))
+    context.select_node("loss0")
+    assert any(box.stacked for box in boxes_after(context))
+
+
+def test_a_fallback_kernel_is_coloured_by_its_op_and_not_its_overload():
+    kernel = Node("op0", "FallbackKernel", "aten._scaled_dot_product_flash_attention_for_cpu.default")
+    assert colour_label("kind", chain(1), kernel, {}) == "attention"
+
+
+def test_a_pass_that_found_a_fault_is_not_called_unchecked():
+    assert "Not checked: sharding" in str(_coverage(opened(chain(3))))
+    plan = fxlens.load(next(sample.path for sample in samples.catalogue() if sample.key == "wrong_cluster"))
+    context = opened(plan.graphs[0])
+    context.analysis.not_checked.append(NotChecked("sharding", "One op has no strategy."))
+    assert "Partly checked: sharding" in str(_coverage(context))

@@ -1,0 +1,50 @@
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import fxlens
+from fxlens.capturing.live import bundle_of
+from fxlens.readers import read_paths
+from viewer.service.document import Document
+from viewer.service.view_state import ViewState
+from viewer.text.graph_titles import graph_titles
+from viewer.ui.kit.session import Session
+
+
+class Branch(torch.nn.Module):
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+
+@pytest.fixture(scope="module")
+def branching():
+    return Document.analysed(bundle_of(torch.export.export(Branch(), (torch.ones(4),))))
+
+
+def shown(document, **choices):
+    session = Session()
+    session.show(document, ViewState(**choices))
+    return session.view
+
+
+def test_a_link_to_a_subgraph_opens_it_also_with_nothing_selected(branching):
+    assert shown(branching, subgraph=("true_graph_0",)).subgraph == ("true_graph_0",)
+
+
+def test_a_path_to_a_subgraph_ends_at_its_first_missing_key(branching):
+    assert shown(branching, subgraph=("true_graph_0", "gone"), node="sin").subgraph == ("true_graph_0",)
+    assert shown(branching, subgraph=("gone", "true_graph_0"), node="sin").subgraph == ()
+
+
+@pytest.mark.parametrize(("depth", "allowed"), [(-3, 0), (10**12, 8)])
+def test_an_edited_link_gets_only_choices_that_the_toolbar_has(branching, depth, allowed):
+    view = shown(branching, depth=depth, colour="plaid")
+    assert (view.depth, view.colour) == (allowed, "kind")
+
+
+def test_of_two_versions_the_page_opens_on_the_later_and_names_their_files(tmp_path):
+    x = torch.ones(64)
+    fxlens.save(make_fx(lambda x: x.clone().sin())(x), tmp_path / "before.fxl")
+    fxlens.save(make_fx(lambda x: x.sin())(x), tmp_path / "after.fxl")
+    document = Document.analysed(read_paths([tmp_path / "before.fxl", tmp_path / "after.fxl"]))
+    assert graph_titles(document.bundle)[shown(document).graph].startswith("after.fxl")

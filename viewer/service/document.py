@@ -1,0 +1,56 @@
+"""An opened upload: its graphs, the user's settings, and what the passes found."""
+
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from fxlens.model import Bundle
+from fxlens.settings import Settings, apply_settings
+from planners.analysis import Analysis, analyse
+from planners.findings import Finding
+
+_Result = TypeVar("_Result")
+_CACHE_ENTRIES = 256
+
+
+@dataclass(eq=False)
+class Document:
+    """Several visitors of one link share one document, so nothing about a visitor belongs here."""
+
+    original: Bundle
+    """As it was read, before the settings."""
+    settings: Settings
+    bundle: Bundle
+    analysis: Analysis
+    _cache: OrderedDict[Hashable, Any] = field(default_factory=OrderedDict, repr=False)
+    _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
+
+    @classmethod
+    def analysed(cls, original: Bundle, settings: Settings | None = None) -> "Document":
+        """Runs the passes in this process. A server uses `viewer.service.opening`, which runs them in a child."""
+        settings = settings or Settings()
+        bundle = apply_settings(original, settings)
+        return cls(original, settings, bundle, analyse(bundle))
+
+    def cached(self, key: Hashable, compute: Callable[[], _Result]) -> _Result:
+        """Keeps the most recently used results, so that a click repeats no work."""
+        with self._lock:
+            if key in self._cache:
+                self._cache.move_to_end(key)
+                known: _Result = self._cache[key]
+                return known
+        result = compute()
+        with self._lock:
+            self._cache[key] = result
+            if len(self._cache) > _CACHE_ENTRIES:
+                self._cache.popitem(last=False)
+        return result
+
+
+def finding_key(finding: Finding) -> str:
+    """The rule and a digest of where it fired. It is unique within one graph."""
+    place = "\n".join([*finding.subgraph, "", *sorted(finding.nodes), "", *map(str, finding.graphs)])
+    return f"{finding.rule}-{hashlib.sha256(place.encode(errors='replace')).hexdigest()[:10]}"

@@ -1,0 +1,94 @@
+"""Takes the author's source code, and the paths that lead to it, out of what is shared."""
+
+import re
+from pathlib import PureWindowsPath
+from typing import Any
+
+from msgspec import Struct, toml
+from msgspec.structs import astuple, replace
+
+from fxlens.model import Bundle, Graph, SourceLine
+from fxlens.readers.notes import CRASH
+from fxlens.settings import Settings
+from viewer.service.view_state import ViewState
+
+LEFT_OUT = "<source left out>"
+# A frame of a traceback, or a comment in generated code. The code follows it, so the whole text goes.
+_FRAME = re.compile(r'\.pyw?(?:", line |:)\d|File:? \S{1,500}(?:, line |:)\d')
+_FOLDERS = re.compile(r"(?<![\w/\\])(?:[A-Za-z]:|~)?[/\\](?:[^\s/\\]+[/\\])+")
+# A note on a file starts with its path, which may be relative and hold spaces.
+_LEADING_FOLDERS = re.compile(r"^(Skipped )?(?:[A-Za-z]:)?[^:]{0,4096}[/\\](?=[^/\\:]{1,300}: )")
+# An exception's message may quote the code, as that of a failed assert does under pytest.
+_CRASH_MESSAGE = re.compile(rf"({CRASH.pattern}): .*", re.DOTALL)
+_SEARCH_FOR_NAMES = re.compile(r"(?!.*(?:source:|\.py))[\w .:|*]*")
+_SHORTEST_QUOTE = 8
+
+
+def without_source(bundle: Bundle) -> Bundle:
+    """A copy. Every field is searched, so that one added to the model later cannot leak."""
+    removed: set[SourceLine] = set()
+    bare: Bundle = _scrubbed(bundle, removed)
+    quotes = {text for line in removed for text in (line.file, line.code) if text and len(text) >= _SHORTEST_QUOTE}
+    graphs = [_without_paths(graph, quotes) for graph in bare.graphs]
+    return replace(bare, graphs=graphs, name=_file_name(bare.name), notes=_notes(bare.notes, quotes))
+
+
+def settings_without_source(settings: Settings) -> Settings:
+    """The declarations' facts stay. Their comments, which tend to cite the code, go."""
+    if not settings.declare:
+        return settings
+    from fxlens.settings.declare import parse_declarations
+
+    facts = toml.encode(parse_declarations(settings.declare, settings.declare_name)).decode()
+    return replace(settings, declare=facts or None, declare_name=Settings().declare_name)
+
+
+def view_without_source(view: ViewState) -> ViewState:
+    """A search may be for a path or a line of code."""
+    return view if _SEARCH_FOR_NAMES.fullmatch(view.search) else replace(view, search="")
+
+
+def _scrubbed(part: Any, removed: set[SourceLine]) -> Any:
+    """It recurses only as deep as values nest."""
+    if not part:
+        return part
+    if isinstance(part, str):
+        return LEFT_OUT if _FRAME.search(part) else part
+    if isinstance(part, SourceLine):
+        removed.add(part)
+        return None
+    if isinstance(part, Struct):
+        fields = zip(part.__struct_fields__, astuple(part), strict=True)
+        return replace(part, **{name: _scrubbed(field, removed) for name, field in fields if field})
+    if isinstance(part, list | tuple):
+        removed.update(item for item in part if isinstance(item, SourceLine))
+        return type(part)(_scrubbed(item, removed) for item in part if not isinstance(item, SourceLine))
+    if isinstance(part, dict):
+        return {key: _scrubbed(item, removed) for key, item in part.items()}
+    return part
+
+
+def _without_paths(graph: Graph, quotes: set[str]) -> Graph:
+    return replace(
+        graph,
+        file=graph.file and _file_name(graph.file),
+        notes=_notes(graph.notes, quotes),
+        subgraphs={key: _without_paths(body, quotes) for key, body in graph.subgraphs.items()},
+    )
+
+
+def _notes(notes: list[str], quotes: set[str]) -> list[str]:
+    """A note warns of something, so one that quotes the source leaves a trace."""
+    stand_in = "A note was left out, because it quoted the source."
+    short = (_CRASH_MESSAGE.sub(r"\1.", note) for note in notes)
+    bare = (
+        stand_in
+        if note == LEFT_OUT or any(quote in note for quote in quotes)
+        else _FOLDERS.sub("", _LEADING_FOLDERS.sub(r"\1", note))
+        for note in short
+    )
+    return list(dict.fromkeys(bare))
+
+
+def _file_name(path: str) -> str:
+    return PureWindowsPath(path).name  # It knows both kinds of slash.

@@ -1,0 +1,97 @@
+"""What the store takes and gives. Nothing here needs SQLAlchemy."""
+
+import time
+
+from msgspec import Struct
+
+from fxlens.errors import Unreadable
+from fxlens.settings import Settings
+from viewer.service.view_state import ViewState
+
+LONGEST_COMMENT = 10_000
+LONGEST_LABEL = 200
+
+
+class NoAccess(Unreadable):
+    """The link is dead, or the share is someone else's."""
+
+
+class StoreUnavailable(Unreadable):
+    """The database failed. Trying again later may work."""
+
+
+class Snapshot(Struct):
+    """The content of a new revision."""
+
+    data: bytes
+    """An .fxl file, without the settings applied."""
+    settings: Settings
+    view: ViewState
+    without_source: bool = False
+    author: str = ""
+    note: str = ""
+
+
+class Revision(Struct):
+    number: int
+    created_at: float
+    author: str
+    note: str
+    settings: Settings
+    view: ViewState
+    without_source: bool
+
+
+class Share(Struct):
+    id: str
+    title: str
+    created_at: float
+    expires_at: float | None
+    revoked: bool
+    revisions: int
+    changes: int
+    """Grows with every write, so that a reader knows when to read again."""
+    owned: bool = False
+    token: str | None = None
+    """For an owner who made or claimed the current link."""
+
+    @property
+    def expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= time.time()
+
+
+class Target(Struct, frozen=True, omit_defaults=True):
+    """A finding, a node, or with neither the whole graph."""
+
+    graph: str
+    """A key from `viewer.service.sharing.places`, which holds from one revision to the next."""
+    subgraph: tuple[str, ...] = ()
+    node: str | None = None
+    finding: str | None = None
+
+
+class Comment(Struct):
+    id: int
+    revision: int
+    author: str
+    text: str
+    created_at: float
+
+
+class Thread(Struct):
+    """Its id is that of its first comment."""
+
+    id: int
+    target: Target
+    comments: list[Comment]
+    resolved_by: str | None = None
+
+
+class Review(Struct):
+    """All that is known of a share, but for its graphs."""
+
+    share: Share
+    revisions: list[Revision]
+    threads: list[Thread]
+    expected: dict[tuple[str, str], str]
+    """Who marked a finding as expected, by graph key and finding key."""

@@ -1,0 +1,267 @@
+"""What owners and reviewers can do. Each method is one transaction, and checks access itself."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, delete, insert, select, update
+
+from fxlens.errors import Unreadable
+from fxlens.settings import Settings
+from viewer.service.store.access import as_share, by_link, by_owner, shares_as_seen_by
+from viewer.service.store.database import Database
+from viewer.service.store.keys import Identity, digest, new_share_id, new_token, share_id_of
+from viewer.service.store.records import (
+    LONGEST_COMMENT,
+    LONGEST_LABEL,
+    Comment,
+    Review,
+    Revision,
+    Share,
+    Snapshot,
+    Target,
+    Thread,
+)
+from viewer.service.store.tables import comments, expected, owners, revisions, shares
+from viewer.service.view_state import ViewState
+
+_LARGEST_SNAPSHOT = 400 << 20  # PostgreSQL sends a value as hexadecimal text, in a message of at most 1 GiB.
+
+
+class Store:
+    def __init__(self, location: str) -> None:
+        self.database = Database(location)
+
+    def close(self) -> None:
+        self.database.engine.dispose()
+
+    def check_health(self) -> None:
+        with self.database.transaction() as connection:
+            connection.execute(select(shares.c.id).limit(1)).all()
+
+    # Owners
+
+    def create(
+        self, title: str, snapshot: Snapshot, holders: Sequence[Identity], expires_at: float | None = None
+    ) -> str:
+        """Returns the link's token."""
+        share_id = new_share_id()
+        token = new_token(share_id)
+        row = {"id": share_id, "token_hash": digest(token), "title": _label(title) or "Untitled"}
+        with self.database.transaction(write=True) as connection:
+            connection.execute(
+                insert(shares).values(**row, created_at=time.time(), expires_at=expires_at, revisions=1, changes=0)
+            )
+            for holder in holders:
+                _put_owner(connection, token, holder)
+            _put_revision(connection, share_id, 1, snapshot)
+        return token
+
+    def owned_by(self, owner: Identity) -> list[Share]:
+        """The newest first."""
+        query = shares_as_seen_by(owner).order_by(shares.c.created_at.desc())
+        if not owner.administrator:
+            query = query.where(owners.c.owner == owner.digest)
+        with self.database.transaction() as connection:
+            return [as_share(row, owner) for row in connection.execute(query)]
+
+    def owned(self, share_id: str, owner: Identity) -> tuple[Share, Revision]:
+        """With its newest revision."""
+        with self.database.transaction() as connection:
+            return by_owner(connection, share_id, owner), _revisions(connection, share_id)[-1]
+
+    def add_owner(self, token: str, owner: Identity, newcomer: Identity) -> None:
+        with self._as_owner(share_id_of(token), owner) as (connection, _):
+            by_link(connection, token)
+            _put_owner(connection, token, newcomer)
+
+    def revise(self, share_id: str, owner: Identity, snapshot: Snapshot) -> int:
+        """Returns the new revision's number."""
+        with self._as_owner(share_id, owner) as (connection, share):
+            _put_revision(connection, share_id, share.revisions + 1, snapshot)
+            _set(connection, share_id, revisions=share.revisions + 1)
+        return share.revisions + 1
+
+    def set_expiry(self, share_id: str, owner: Identity, expires_at: float | None) -> None:
+        with self._as_owner(share_id, owner) as (connection, _):
+            _set(connection, share_id, expires_at=expires_at)
+
+    def revoke(self, share_id: str, owner: Identity) -> None:
+        with self._as_owner(share_id, owner) as (connection, _):
+            _set(connection, share_id, token_hash=None)
+
+    def renew_link(self, share_id: str, owner: Identity) -> str:
+        """A new token, which replaces the old one."""
+        token = new_token(share_id)
+        with self._as_owner(share_id, owner) as (connection, _):
+            _set(connection, share_id, token_hash=digest(token))
+            _put_owner(connection, token, owner)
+        return token
+
+    def delete(self, share_id: str, owner: Identity) -> None:
+        with self._as_owner(share_id, owner) as (connection, _):
+            connection.execute(delete(shares).where(shares.c.id == share_id))
+
+    # Whoever has the link
+
+    def review(self, token: str, visitor: Identity | None = None, known: Review | None = None) -> Review:
+        """If nothing was written since `known` was read, this costs one row and returns it."""
+        with self.database.transaction() as connection:
+            share = by_link(connection, token, visitor)
+            if known and known.share == share:
+                return known
+            marks = connection.execute(select(expected).where(expected.c.share_id == share.id))
+            marked = {(mark.graph, mark.finding): mark.author for mark in marks}
+            return Review(share, _revisions(connection, share.id), _threads(connection, share.id), marked)
+
+    def data(self, token: str, number: int) -> bytes:
+        """A revision's .fxl file."""
+        with self.database.transaction() as connection:
+            share = by_link(connection, token)
+            _check_revision(share, number)
+            wanted = (revisions.c.share_id == share.id, revisions.c.number == number)
+            return bytes(connection.execute(select(revisions.c.data).where(*wanted)).scalar_one())
+
+    def comment(self, token: str, revision: int, target: Target, author: str, text: str) -> int:
+        """Starts a thread, and returns its id."""
+        with self._as_reviewer(token) as (connection, share):
+            return _put_comment(connection, share, revision, author, text, target=_json(target))
+
+    def reply(self, token: str, revision: int, thread: int, author: str, text: str) -> int:
+        with self._as_reviewer(token) as (connection, share):
+            _check_thread(connection, share, thread)
+            return _put_comment(connection, share, revision, author, text, thread=thread)
+
+    def resolve(self, token: str, thread: int, author: str, resolved: bool = True) -> None:
+        with self._as_reviewer(token) as (connection, share):
+            _check_thread(connection, share, thread)
+            by = _name(author) if resolved else None
+            connection.execute(update(comments).where(comments.c.id == thread).values(resolved_by=by))
+
+    def mark_expected(self, token: str, graph: str, finding: str, author: str, marked: bool = True) -> None:
+        with self._as_reviewer(token) as (connection, share):
+            key = {"share_id": share.id, "graph": graph, "finding": finding}
+            connection.execute(delete(expected).filter_by(**key))
+            if marked:
+                connection.execute(insert(expected).values(**key, author=_name(author)))
+
+    @contextmanager
+    def _as_owner(self, share_id: str, owner: Identity) -> Iterator[tuple[Connection, Share]]:
+        with self.database.transaction(write=True) as connection:
+            share = by_owner(connection, share_id, owner)
+            _set(connection, share.id, changes=shares.c.changes + 1)
+            yield connection, share
+
+    @contextmanager
+    def _as_reviewer(self, token: str) -> Iterator[tuple[Connection, Share]]:
+        with self.database.transaction(write=True) as connection:
+            share = by_link(connection, token, lock=True)
+            _set(connection, share.id, changes=shares.c.changes + 1)
+            yield connection, share
+
+
+def _set(connection: Connection, share_id: str, **values: Any) -> None:
+    connection.execute(update(shares).where(shares.c.id == share_id).values(**values))
+
+
+def _put_owner(connection: Connection, token: str, owner: Identity) -> None:
+    key = {"share_id": share_id_of(token), "owner": owner.digest}
+    connection.execute(delete(owners).filter_by(**key))
+    connection.execute(insert(owners).values(**key, sealed_token=owner.seal(token)))
+
+
+def _put_revision(connection: Connection, share_id: str, number: int, snapshot: Snapshot) -> None:
+    if len(snapshot.data) > _LARGEST_SNAPSHOT:
+        raise Unreadable("This upload", f"a share holds at most {_LARGEST_SNAPSHOT >> 20} MiB of compressed graphs.")
+    connection.execute(
+        insert(revisions).values(
+            share_id=share_id,
+            number=number,
+            created_at=time.time(),
+            author=_name(snapshot.author),
+            note=_label(snapshot.note),
+            settings=_json(snapshot.settings),
+            view=_json(snapshot.view),
+            without_source=snapshot.without_source,
+            data=snapshot.data,
+        )
+    )
+
+
+def _put_comment(connection: Connection, share: Share, revision: int, author: str, text: str, **place: Any) -> int:
+    _check_revision(share, revision)
+    if not (text := _storable(text).strip()):
+        raise Unreadable("The comment", "it is empty.")
+    if len(text) > LONGEST_COMMENT:
+        raise Unreadable("The comment", f"it is longer than {LONGEST_COMMENT:,} characters.")
+    row = {"share_id": share.id, "revision": revision, "author": _name(author), "text": text, **place}
+    return int(
+        connection.execute(insert(comments).values(**row, created_at=time.time()).returning(comments.c.id)).scalar_one()
+    )
+
+
+def _revisions(connection: Connection, share_id: str) -> list[Revision]:
+    columns = [column for column in revisions.c if column is not revisions.c.data]
+    rows = connection.execute(select(*columns).where(revisions.c.share_id == share_id).order_by(revisions.c.number))
+    return [
+        Revision(
+            row.number,
+            row.created_at,
+            row.author,
+            row.note,
+            msgspec.json.decode(row.settings, type=Settings),
+            _view(row.view),
+            row.without_source,
+        )
+        for row in rows
+    ]
+
+
+def _view(text: str) -> ViewState:
+    """A choice that this version cannot read is dropped: it must not cost the share its graphs and comments."""
+    readable = {}
+    for name, choice in msgspec.json.decode(text).items():
+        with suppress(msgspec.ValidationError):
+            msgspec.convert({name: choice}, ViewState)
+            readable[name] = choice
+    return msgspec.convert(readable, ViewState)
+
+
+def _threads(connection: Connection, share_id: str) -> list[Thread]:
+    threads: dict[int, Thread] = {}
+    for row in connection.execute(select(comments).where(comments.c.share_id == share_id).order_by(comments.c.id)):
+        if row.thread is None:
+            threads[row.id] = Thread(row.id, msgspec.json.decode(row.target, type=Target), [], row.resolved_by)
+        threads[row.thread or row.id].comments.append(
+            Comment(row.id, row.revision, row.author, row.text, row.created_at)
+        )
+    return list(threads.values())
+
+
+def _check_revision(share: Share, number: int) -> None:
+    if not 1 <= number <= share.revisions:
+        raise Unreadable("This link", f"it has no revision {number}.")
+
+
+def _check_thread(connection: Connection, share: Share, thread: int) -> None:
+    if not connection.scalar(select(comments.c.id).filter_by(id=thread, share_id=share.id, thread=None)):
+        raise Unreadable("This link", "it has no such thread.")
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _storable(text: str) -> str:
+    """PostgreSQL refuses NUL, and UTF-8 refuses lone surrogates."""
+    return text.encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
+def _label(text: str) -> str:
+    return " ".join(_storable(text).split())[:LONGEST_LABEL]
+
+
+def _name(author: str) -> str:
+    return _label(author) or "Anonymous"

@@ -1,0 +1,48 @@
+"""Phrases that every form of report shares."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from fxlens.model import Bundle, Graph, SourceLine
+from fxlens.model.sizes import format_bytes
+from fxlens.model.walks import subgraph_at
+from fxlens.wording import counted
+from planners.findings import Finding
+from planners.memory.profile import MemoryProfile
+from viewer.text.graph_titles import graph_titles
+
+
+def graph_labels(bundle: Bundle) -> list[str]:
+    """Each graph's title on the page, with its number where several have the same one."""
+    labels = graph_titles(bundle)
+    uses = Counter(labels)
+    return [label if uses[label] == 1 else f"{label} #{at + 1}" for at, label in enumerate(labels)]
+
+
+def first_lines(lines: Sequence[str], limit: int | None, unlisted: int = 0) -> list[str]:
+    """The first `limit`, and a line that counts the rest and the `unlisted`."""
+    shown = list(lines[:limit])
+    rest = unlisted + len(lines) - len(shown)
+    return [*shown, f"and {rest:,} more"] if rest else shown
+
+
+def with_code(source: SourceLine | None) -> str:
+    return f"{source}  {source.code or ''}".rstrip() if source else ""
+
+
+def memory_summary(graph: Graph, profile: MemoryProfile) -> str:
+    floor = "at least " if profile.unknown_sizes else ""
+    text = f"peak {floor}{format_bytes(profile.peak_bytes)} at {graph.nodes[profile.peak_position].name}"
+    text += f", on top of {format_bytes(profile.resident_bytes)} resident"
+    if profile.inductor_peak_bytes is not None:
+        text += f"; Inductor estimates {format_bytes(profile.inductor_peak_bytes)}"
+    if profile.unknown_sizes:
+        text += f"; a floor, with {counted(profile.unknown_sizes, 'tensor')} of unknown size"
+    return text
+
+
+def source_line(graph: Graph, finding: Finding) -> SourceLine | None:
+    """That of the first of the finding's nodes that has one."""
+    graph = subgraph_at(graph, finding.subgraph)
+    nodes = (graph.index.node(name) for name in finding.nodes if name in graph.index.position)
+    return next((part.source for node in nodes for part in (node, *node.members) if part.source), None)

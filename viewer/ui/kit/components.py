@@ -1,0 +1,47 @@
+"""The bridge to our scripts in the browser: they load once, and each mount then sends only its data."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import streamlit as st
+
+from viewer.canvas import assets
+
+_STATIC = Path(__file__).with_name("static")
+
+Event = dict[str, Any]
+
+
+def load_scripts() -> None:
+    """Call once in every run of the page, before any `mount`."""
+    _loader()(key="scripts")
+
+
+def mount(library: str, data: object, key: str, on_event: Callable[[Event], None]) -> None:
+    """Has the browser call `library.mount(element, data, send)`. What it sends reaches `on_event`."""
+
+    def deliver() -> None:
+        event = st.session_state[key].get("event")
+        if isinstance(event, dict):
+            on_event(event)
+
+    _mounter()(key=key, data=msgspec.json.encode({"library": library, "data": data}), on_event_change=deliver)
+
+
+def _static(name: str) -> str:
+    return (_STATIC / name).read_text(encoding="utf-8")
+
+
+@cache
+def _loader() -> Callable[..., object]:
+    script = "\n".join([assets.script(), _static("tree.js"), _static("drop.js"), _static("loaded.js")])
+    style = assets.style() + _static("page.css") + _static("tree.css")
+    return st.components.v2.component("fxlens.scripts", js=script, css=style, isolate_styles=False)
+
+
+@cache
+def _mounter() -> Callable[..., object]:
+    return st.components.v2.component("fxlens.mount", js=_static("mount.js"), isolate_styles=False)

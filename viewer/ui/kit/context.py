@@ -1,0 +1,137 @@
+"""What every part of the page is handed: the document, the view, and the ways to change them."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from fxlens.model import Graph, Node
+from fxlens.model.walks import subgraph_at
+from fxlens.settings import Settings
+from planners.analysis import GraphAnalysis
+from planners.findings import Finding, Severity
+from viewer.service.document import Document, finding_key
+from viewer.service.view_state import ViewState
+
+_Result = TypeVar("_Result")
+
+
+@dataclass
+class Context:
+    """Call the methods that change something from a widget's callback, or follow them with `st.rerun()`."""
+
+    document: Document
+    view: ViewState
+    change_settings: Callable[[Settings], None]
+    """Analyses the upload again. On a mistake the page shows the message and keeps what it has."""
+    dark: bool = False
+
+    @property
+    def outer_graph(self) -> Graph:
+        return self.document.bundle.graphs[self.view.graph]
+
+    @property
+    def graph(self) -> Graph:
+        """The graph on the canvas: the outer one, or the subgraph that is open."""
+        return subgraph_at(self.outer_graph, self.view.subgraph)
+
+    @property
+    def analysis(self) -> GraphAnalysis:
+        """That of the outer graph."""
+        return self.document.analysis.graphs[self.view.graph]
+
+    @property
+    def findings(self) -> dict[str, Finding]:
+        """By key: this graph's, and those that span graphs; the worst first."""
+        own, spanning = self.analysis.findings, self.document.analysis.spanning.findings
+
+        def keyed() -> dict[str, Finding]:
+            ranked = sorted([*own, *spanning], key=lambda finding: finding.severity.order)
+            return {finding_key(finding): finding for finding in ranked}
+
+        return self.cached(("findings", len(own), len(spanning)), keyed)
+
+    @property
+    def findings_here(self) -> dict[str, Finding]:
+        """Those whose nodes are in the graph on the canvas."""
+        return {
+            key: finding
+            for key, finding in self.findings.items()
+            if finding.subgraph == self.view.subgraph and self._holds(finding)
+        }
+
+    @property
+    def placements(self) -> Mapping[str, tuple[str, ...]]:
+        """By value name: those that the sharding pass propagated."""
+        return {} if self.view.subgraph else getattr(self.analysis.details.get("sharding"), "placements", {})
+
+    @property
+    def finding(self) -> Finding | None:
+        return self.findings.get(self.view.finding or "")
+
+    @property
+    def position(self) -> int:
+        """That of the selected node in the graph on the canvas, or -1."""
+        return self.graph.index.position.get(self.view.node or "", -1)
+
+    @property
+    def node(self) -> Node | None:
+        return None if self.position < 0 else self.graph.nodes[self.position]
+
+    def cached(self, key: Hashable, compute: Callable[[], _Result]) -> _Result:
+        """`Document.cached`, for a result that belongs to the outer graph."""
+        return self.document.cached((self.view.graph, key), compute)
+
+    def select_graph(self, position: int, subgraph: tuple[str, ...] = ()) -> None:
+        view = self.view
+        if (position, subgraph) != (view.graph, view.subgraph):
+            view.graph, view.subgraph = position, subgraph
+            view.node = view.finding = view.plot_range = None
+            self.show("overview")
+
+    def show(self, mode: str, anchor: str | None = None, path_end: str | None = None) -> None:
+        """Chooses what the canvas holds."""
+        view = self.view
+        view.mode, view.anchor, view.path_end = mode, anchor, path_end
+        view.open_groups = view.revealed = None
+
+    def select_node(self, name: str, graph: int | None = None, subgraph: tuple[str, ...] = ()) -> None:
+        """Selects a node everywhere; the canvas brings it into view. `graph` defaults to the current one."""
+        self.select_graph(self.view.graph if graph is None else graph, subgraph)
+        self.select_in_place(name)
+        self.reveal()
+
+    def select_in_place(self, name: str) -> None:
+        """Selects a node of the graph on the canvas, and leaves the camera alone."""
+        self.view.node = name
+        if not (self.finding and name in self.finding.nodes):
+            self.view.finding = next((key for key, found in self.findings_here.items() if name in found.nodes), None)
+
+    def reveal(self) -> None:
+        """Has the canvas unfold the selection and show it large enough to read."""
+        self.view.revealed = None
+        self.view.reveals += 1
+
+    def select_finding(self, finding: Finding, graph: int | None = None) -> None:
+        holder = finding.graphs[0] if finding.graphs else self.view.graph if graph is None else graph
+        self.select_graph(holder, finding.subgraph)
+        self.view.finding = finding_key(finding)
+        if finding.nodes:
+            self.view.node = finding.nodes[0]
+            self.show("focus")
+            self.reveal()
+
+    def select_peak(self) -> None:
+        if memory := self.analysis.memory:
+            self.select_node(self.outer_graph.nodes[memory.peak_position].name)
+
+    def select_worst(self) -> None:
+        """The worst error or warning of the current graph, or else its peak."""
+        worst = next(filter(self._holds, self.findings.values()), None)
+        if worst and worst.severity is not Severity.INFO:
+            self.select_finding(worst)
+        else:
+            self.select_peak()
+
+    def _holds(self, finding: Finding) -> bool:
+        """The nodes of a finding that spans graphs are in the first of them."""
+        return not finding.graphs or finding.graphs[0] == self.view.graph

@@ -1,0 +1,90 @@
+"""What a click or a key in the browser does to the view."""
+
+from bisect import bisect_left, bisect_right
+
+from fxlens.model.walks import deepest_subgraph
+from viewer.canvas.colours import COLOURINGS
+from viewer.canvas.search import LONGEST_QUERY
+from viewer.service.view_state import DEEPEST, MODES
+from viewer.ui.kit.components import Event
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.viewport import Viewport, search_hits
+
+
+def handle(context: Context, event: Event) -> None:
+    """Events come from the browser, so one that fits no case here is ignored."""
+    view, graphs = context.view, context.document.bundle.graphs
+    match event:
+        case {"type": "node", "name": str(name)} if view.mode == "path" and view.path_end is None:
+            _show_path(context, name)
+        case {"type": "node", "name": str(name)}:
+            _select_on_canvas(context, name)
+        case {"type": "path", "name": str(name)}:
+            _show_path(context, name)
+        case {"type": "jump", "name": str(name), "graph": None}:
+            context.select_node(name, subgraph=view.subgraph)
+        case {"type": "jump", "name": str(name), "graph": int(graph)} if 0 <= graph < len(graphs):
+            keys = event.get("subgraph")
+            _, path = deepest_subgraph(graphs[graph], map(str, keys) if isinstance(keys, list) else ())
+            context.select_node(name, graph, path)
+        case {"type": "graph", "graph": int(graph)} if 0 <= graph < len(graphs):
+            context.select_graph(graph)
+            context.select_worst()
+        case {"type": "subgraph", "key": str(key)} if key in context.graph.subgraphs:
+            context.select_graph(view.graph, (*view.subgraph, key))
+        case {"type": "leave-subgraph", "depth": int(depth)}:
+            context.select_graph(view.graph, view.subgraph[:depth])
+        case {"type": "finding", "key": str(key)} if key in context.findings:
+            context.select_finding(context.findings[key])
+        case {"type": "next-finding", "step": int(step)} if keys := list(context.findings):
+            at = keys.index(view.finding) + step if view.finding in keys else 0
+            context.select_finding(context.findings[keys[at % len(keys)]])
+        case {"type": "step", "step": int(step)} if nodes := context.graph.nodes:
+            at = context.graph.index.position.get(view.node or "", -step) + step
+            context.select_node(nodes[at % len(nodes)].name, subgraph=view.subgraph)
+        case {"type": "peak"}:
+            context.select_peak()
+        case {"type": "search", "text": str(text), "step": int(step)}:
+            _search(context, text[:LONGEST_QUERY], step)
+        case {"type": "mode", "mode": str(mode)} if mode in MODES:
+            about_finding = mode == "focus" and context.finding and view.node in context.finding.nodes
+            context.show(mode, None if about_finding or mode == "overview" else view.node)
+        case {"type": "depth", "depth": int(depth)} if 0 <= depth <= DEEPEST:
+            view.depth = depth
+        case {"type": "colour", "colour": str(colour)} if colour in COLOURINGS:
+            view.colour = colour
+        case {"type": "toggle", "group": str(group)}:
+            Viewport(context).toggle(group)
+        case {"type": "fold"}:
+            Viewport(context).fold_around_selection()
+        case {"type": "fold-to", "depth": int(depth)}:
+            Viewport(context).fold_to(depth)
+        case {"type": "option", "name": str(name), "value": str(value)}:
+            view.options[name[:40]] = value[:200]
+
+
+def _select_on_canvas(context: Context, name: str) -> None:
+    """A click on a finding's neighbour must not take the finding, and so the picture, away."""
+    if context.view.mode == "focus" and context.view.anchor is None:
+        context.view.node = name
+    else:
+        context.select_in_place(name)
+
+
+def _show_path(context: Context, end: str) -> None:
+    view = context.view
+    start = view.anchor if view.mode == "path" and view.path_end is None else view.node
+    context.show("path", start or end, end if start else None)
+    view.node, view.finding = end, None
+
+
+def _search(context: Context, text: str, step: int) -> None:
+    view = context.view
+    is_new, view.search = text != view.search, text
+    if hits := search_hits(context):
+        exact = context.graph.index.position.get(text.strip())
+        if is_new:
+            at = 0 if exact is None else bisect_left(hits, exact)
+        else:
+            at = bisect_right(hits, context.position) if step > 0 else bisect_left(hits, context.position) - 1
+        context.select_node(context.graph.nodes[hits[at % len(hits)]].name, subgraph=view.subgraph)

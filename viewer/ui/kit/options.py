@@ -1,0 +1,38 @@
+"""Widgets whose values live in the link."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import streamlit as st
+
+from viewer.ui.kit.context import Context
+
+
+def keep_option(context: Context, name: str, key: str, shown: object) -> dict[str, Any]:
+    """The arguments for a widget that shows `shown`, and keeps what the user chooses in the link."""
+
+    def change() -> None:
+        chosen = st.session_state[key]
+        set_option(context, name, "" if chosen is None else str(chosen).strip())
+
+    st.session_state[key] = shown
+    return {"key": key, "on_change": change}
+
+
+def set_option(context: Context, name: str, text: str) -> None:
+    """An empty text takes the option out of the link."""
+    if text:
+        context.view.options[name] = text
+    else:
+        context.view.options.pop(name, None)
+
+
+def chosen_option(context: Context, name: str, offered: Sequence[str]) -> str:
+    """A link may hold any text, so one that is not offered stands for the first that is."""
+    wanted = context.view.options.get(name, "")
+    return wanted if wanted in offered else offered[0]
+
+
+def whole_number(text: str) -> int | None:
+    """None unless the text, which comes from a link, is at most twelve digits."""
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 12 else None

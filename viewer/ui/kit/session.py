@@ -1,0 +1,152 @@
+"""What one browser tab has open."""
+
+import secrets
+from dataclasses import dataclass, field
+
+import streamlit as st
+
+from fxlens.model import Graph
+from fxlens.model.scheduler import is_simulated
+from fxlens.model.walks import deepest_subgraph
+from fxlens.settings import Settings
+from planners.findings import Severity
+from viewer.canvas.colours import COLOURINGS
+from viewer.service.deployment import is_team_server
+from viewer.service.document import Document
+from viewer.service.opening import Opening, publish
+from viewer.service.view_state import DEEPEST, ViewState
+from viewer.ui.kit.context import Context
+
+
+@dataclass
+class Pending:
+    """An upload on its way in. What is open stays until this one has a graph to show."""
+
+    opening: Opening
+    address: dict[str, str]
+    view: ViewState = field(default_factory=ViewState)
+    """One without a selection opens on the worst finding."""
+    same_upload: bool = False
+    """Only the settings changed."""
+    shown: bool = False
+    chosen: tuple[object, ...] = ()
+    """The selection that the page made by itself, which it may still improve on."""
+
+
+@dataclass
+class Session:
+    document: Document | None = None
+    view: ViewState = field(default_factory=ViewState)
+    address: dict[str, str] = field(default_factory=dict)
+    """The part of the URL that names what is open."""
+    upload: str = ""
+    """Changes with the upload."""
+    pending: Pending | None = None
+    error: str | None = None
+    started: bool = False
+    """It has followed its URL."""
+    has_drawn: bool = False
+    uploads: int = 0
+    """How many there have been. It goes into the uploader's key."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether every pass has run on the open document."""
+        return not (self.pending and self.pending.shown)
+
+    def context(self) -> Context:
+        assert self.document
+        return Context(self.document, self.view, self.change_settings, dark=st.context.theme.type == "dark")
+
+    def change_settings(self, settings: Settings) -> None:
+        assert self.document
+        opening = Opening.of_bundle(self.document.original, settings)
+        self.begin(Pending(opening, self.address, self.view, same_upload=True))
+
+    def begin(self, pending: Pending) -> None:
+        self.pending, self.error = pending, None
+
+    def close(self) -> None:
+        self.document, self.pending, self.error, self.address = None, None, None, {}
+
+    def show(self, document: Document, view: ViewState, same_upload: bool = False) -> None:
+        self.document, self.view = document, view
+        if not same_upload and _chooses_nothing(self.view):
+            self.view.graph = first_graph(document)
+            ranks = document.analysis.spanning.details.get("sharding")
+            if ranks and any(stage.doubt for stage in ranks.stages):  # No finding points to what may be a hang.
+                self.view.suggested_panel = "ranks"
+        self.upload = self.upload if same_upload else secrets.token_hex(4)
+        _make_valid(self.view, document)
+        if not (view.subgraph or view.node or view.finding):
+            self.context().select_worst()
+
+    def catch_up(self) -> None:
+        """Takes over what the pending upload has produced so far."""
+        if not (pending := self.pending):
+            return
+        opening = pending.opening
+        finished = opening.finished.is_set()
+        if opening.document and not pending.shown:
+            automatic = _chooses_nothing(pending.view)
+            self.address, pending.shown = pending.address, True
+            if pending.same_upload and self.address.keys() & {"open", "sample"} and not is_team_server():
+                self.address = {"open": publish(opening)}  # So that a reload keeps what was typed in.
+            self.show(opening.document, pending.view, pending.same_upload)
+            pending.chosen = self._selection() if automatic else ()
+        elif opening.document and pending.chosen == self._selection():
+            kept = ViewState(panel=self.view.panel, colour=self.view.colour, options=self.view.options)
+            self.show(opening.document, kept, pending.same_upload)
+            pending.chosen = self._selection()
+        if finished:
+            self.pending, self.error = None, str(opening.error) if opening.error else None
+
+    def _selection(self) -> tuple[object, ...]:
+        return self.view.graph, self.view.node, self.view.finding, self.view.mode, self.view.search
+
+
+def current() -> Session:
+    session: Session = st.session_state.setdefault("session", Session())
+    return session
+
+
+def _chooses_nothing(view: ViewState) -> bool:
+    return not (view.graph or view.subgraph or view.node or view.finding)
+
+
+def _make_valid(view: ViewState, document: Document) -> None:
+    """A view may come from a URL that was edited, or from another revision."""
+    if not 0 <= view.graph < len(document.bundle.graphs):
+        view.graph = 0
+    view.depth = min(max(view.depth, 0), DEEPEST)
+    if view.colour not in COLOURINGS:
+        view.colour = ViewState().colour
+    graph, view.subgraph = deepest_subgraph(document.bundle.graphs[view.graph], view.subgraph)
+    if view.node not in graph.index.position:
+        view.node = None
+
+
+def first_graph(document: Document) -> int:
+    """The first with an error, or else with a warning, or else the highest peak of the latest telling stage."""
+    analysis, graphs = document.analysis, document.bundle.graphs
+    for severity in (Severity.ERROR, Severity.WARNING):
+        for finding in analysis.spanning.findings:
+            if finding.severity is severity and finding.graphs:
+                return finding.graphs[0]
+        for at, result in enumerate(analysis.graphs):
+            if result.findings and result.findings[0].severity is severity:
+                return at
+    if len(graphs) == 2 and _are_two_versions(*graphs):
+        return 1
+
+    def interest(at: int) -> tuple[bool, bool, bool, int]:
+        graph, memory = graphs[at], analysis.graphs[at].memory
+        fused = graph.stage == "post_fusion" and not is_simulated(graph)  # The simulator's JSON names no ops.
+        return fused, graph.stage == "post_grad", graph.phase != "joint", memory.peak_bytes if memory else 0
+
+    return max(range(len(graphs)), key=interest)
+
+
+def _are_two_versions(one: Graph, other: Graph) -> bool:
+    """Such as a graph before and after a pass."""
+    return len({(graph.kind, graph.stage, graph.phase, graph.rank, graph.compile_id) for graph in (one, other)}) == 1

@@ -1,0 +1,142 @@
+"""All that is known about the selected finding and the selected node."""
+
+import base64
+from collections.abc import Iterator
+
+from fxlens.model import Edge, EdgeKind, Node, Value
+from fxlens.model.arguments import spell_call
+from fxlens.model.sizes import format_bytes, format_type, value_bytes
+from planners.analysis import all_rules
+from planners.facts.provenance import counterparts
+from planners.findings import Finding
+from viewer.text import shorten
+from viewer.text.graph_titles import SIGNS, graph_title
+from viewer.text.node_facts import placement_text, results
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.tree import Tree, capped, draw_tree, node_link, tag
+
+
+def draw_details_pane(context: Context) -> None:
+    sections: list[Tree] = []
+    if finding := context.finding:
+        sections.append(tag("section", *_finding(context, finding), test_id="finding-details"))
+    if node := context.node:
+        sections.append(tag("section", *_node(context, node), test_id="node-details"))
+        if finding and node.name not in finding.nodes[:1]:
+            sections.reverse()
+    hint = tag("p.soft", "Click a node, a finding or the memory plot. Press ? for the keyboard shortcuts.")
+    draw_tree(context, tag("div.fx-pane.fx-details", *(sections or [tag("h3", "Selected"), hint])), "details")
+
+
+def _finding(context: Context, finding: Finding) -> Iterator[Tree]:
+    yield tag(f"h4.{finding.severity}", f"{SIGNS[finding.severity]} {finding.rule}")
+    yield tag("p", finding.message)
+    if finding.evidence:
+        yield tag("ul", *capped((tag("li", line) for line in finding.evidence), len(finding.evidence), 20))
+    if finding.fix:
+        yield tag("p", tag("b", "Fix: "), finding.fix)
+    if len(finding.nodes) > 1:
+        yield tag("p.links", *capped(map(node_link, finding.nodes), len(finding.nodes)))
+    if rule := all_rules().get(finding.rule):
+        yield tag("details", tag("summary", "About this rule"), *(tag("p", text) for text in rule.help.split("\n\n")))
+
+
+def _node(context: Context, node: Node) -> Iterator[Tree]:
+    graph = context.graph
+    position = graph.index.position[node.name]
+    yield tag("h4", node.name, tag("span.soft", f" position {position:,}"))
+    call = spell_call(node.target, node.args, node.kwargs) if node.args or node.kwargs else node.target
+    yield tag("p.code", shorten(call, 400)) if call and call != node.name else None
+    yield tag("dl", *(tree for name, facts in _facts(context, node, position) for tree in _fact(name, facts)))
+    yield from _mesh_picture(context, node)
+
+
+def _fact(name: str, facts: list[Tree]) -> list[Tree]:
+    return [tag("dt", name), tag("dd", *facts)] if any(facts) else []
+
+
+def _facts(context: Context, node: Node, position: int) -> Iterator[tuple[str, list[Tree]]]:
+    graph = context.graph
+    values = results(node)
+    yield "result", capped((_value(context, node, value) for value in values), len(values), 8)
+    if node.target in graph.subgraphs:
+        yield "subgraph", [_subgraph_link(node.target)]
+    needed = (graph.nodes[at].target for at in graph.index.predecessors[position])
+    yield "subgraphs", [_subgraph_link(key) for key in needed if key in graph.subgraphs]
+    if not context.view.subgraph and (memory := context.analysis.memory):
+        floor = "at least " if memory.unknown_sizes else ""
+        peak = ", the peak" if position == memory.peak_position else ""
+        yield "alive here", [f"{floor}{format_bytes(memory.curve[position])}{peak}"]
+    yield "kind", [", ".join(filter(None, (node.op, node.role))) if node.op != "call_function" else None]
+    yield "module", [node.module]
+    if node.source:
+        yield (
+            "source",
+            [
+                tag("div", "/".join(str(node.source).split("/")[-2:]), title=str(node.source)),
+                tag("div.code", node.source.code),
+            ],
+        )
+    yield "stream", [None if node.stream is None else str(node.stream)]
+    yield "fused", capped((tag("div", f"{one.name}: {one.target}") for one in node.members), len(node.members))
+    yield "reads", capped((_read(context, edge) for edge in node.reads), len(node.reads))
+    users = graph.index.successors[position]
+    yield (
+        "used by",
+        [tag("div.links", *capped((node_link(graph.nodes[at].name) for at in users), len(users))) if users else None],
+    )
+    yield from _provenance(context, node)
+
+
+def _subgraph_link(key: str) -> Tree:
+    return tag("button.link.row", f"Open {key}", click={"type": "subgraph", "key": key})
+
+
+def _value(context: Context, node: Node, value: Value) -> Tree:
+    size = value_bytes(value, context.graph.dims)
+    described = format_type(value) or (value.scalar is not None and f"= {value.scalar}")
+    words = [
+        None if value.name == node.name else value.name,
+        described or ("size unknown" if value.kind == "unknown" else value.kind.value),
+        placement_text(value, context.placements),
+        None if size is None else format_bytes(size),
+        value.device,
+    ]
+    stride = value.stride and tag("div.soft", f"stride {', '.join(map(str, value.stride))}")
+    return tag("div", "  ".join(word for word in words if word), stride or None)
+
+
+def _read(context: Context, edge: Edge) -> Tree:
+    index = context.graph.index
+    value, producer = index.values.get(edge.value), index.producer.get(edge.value)
+    name = edge.value if producer is None else node_link(context.graph.nodes[producer].name, edge.value)
+    if value is None:
+        return tag("div", name, None if edge.met else tag("span.error", " nothing produces it"))
+    kind = "" if edge.kind is EdgeKind.DATA else f"{edge.kind.value} "
+    return tag(
+        "div", name, tag("span.soft", f" {kind}{format_type(value)} {placement_text(value, context.placements)}")
+    )
+
+
+def _provenance(context: Context, node: Node) -> Iterator[tuple[str, list[Tree]]]:
+    bundle, view = context.document.bundle, context.view
+    related = [] if view.subgraph else counterparts(bundle, view.graph, node.name)
+    for position, names in related[:6]:
+        links = capped((node_link(name, graph=position) for name in names), len(names), 6)
+        stage, phase = graph_title(bundle, position).rpartition(" · ")[2], bundle.graphs[position].phase
+        is_other_phase = phase and phase not in (context.outer_graph.phase, stage)
+        yield stage, [tag("div.links", tag("span.soft", f"{phase}:") if is_other_phase else None, *links)]
+    if not related:
+        yield "from FX", [shorten(", ".join(node.origins), 300)]
+
+
+def _mesh_picture(context: Context, node: Node) -> Iterator[Tree]:
+    for value in node.outputs[:1]:
+        placements = value.placements or context.placements.get(value.name)
+        mesh = value.mesh or context.graph.mesh or getattr(context.analysis.details.get("sharding"), "mesh", None)
+        if placements and mesh and len(placements) == len(mesh.shape):
+            from viewer.charts.mesh import mesh_svg
+
+            if svg := mesh_svg(value, placements, mesh, context.graph.dims):
+                source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
+                yield tag("img", src=source, alt=f"How {value.name} lies on the mesh")

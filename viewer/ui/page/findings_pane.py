@@ -1,0 +1,92 @@
+"""The list of findings, and of what was not checked."""
+
+from collections import defaultdict
+
+from fxlens.readers.notes import CRASH
+from fxlens.wording import counted
+from planners.analysis import PASSES
+from planners.findings import Finding, Severity
+from viewer.text import shorten
+from viewer.text.graph_titles import SIGNS, graph_titles, tally
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.tree import Tree, capped, draw_tree, tag
+from viewer.ui.review.page import expected_findings
+
+_PAGE = 60
+
+
+def draw_findings_pane(context: Context, complete: bool) -> None:
+    """`complete` says that every pass has run."""
+    findings, expected = context.findings, expected_findings(context)
+    keys = list(findings)
+    start = keys.index(context.view.finding) // _PAGE * _PAGE if context.view.finding in findings else 0
+    rows = [_row(context, key, findings[key], key in expected) for key in keys[start : start + _PAGE]]
+    if start:
+        rows.insert(0, tag("button.link", f"{start:,} before these", click={"type": "finding", "key": keys[start - 1]}))
+    if later := keys[start + _PAGE :]:
+        rows.append(tag("button.link", f"{len(later):,} more", click={"type": "finding", "key": later[0]}))
+    notes = [*context.document.bundle.notes, *context.outer_graph.notes]
+    # With no finding to explain it, a crash is the main thing to know.
+    if crash := not findings and next(filter(CRASH.search, notes), None):
+        notes.remove(crash)
+        rows.append(tag("p.warning", crash))
+    coverage = _coverage(context, crashed=bool(crash)) if complete else ()
+    sections = [tag("h3", "Findings"), *rows, *coverage, *_elsewhere(context)]
+    if notes:
+        sections += [tag("h3", "About the file"), *capped((tag("p.soft", note) for note in notes), len(notes), 20)]
+    draw_tree(context, tag("div.fx-pane.fx-findings", *sections), "findings")
+
+
+def _row(context: Context, key: str, finding: Finding, expected: bool) -> Tree:
+    where = ", ".join(finding.nodes) if len(finding.nodes) < 3 else counted(len(finding.nodes), "node")
+    where += f" in {finding.subgraph[-1]}" if finding.subgraph else ""
+    return tag(
+        "button.finding",
+        tag(f"b.{finding.severity}", f"{SIGNS[finding.severity]} {finding.rule}"),
+        tag("span.chip", "expected") if expected else None,
+        tag("span.where", shorten(where, 60)),
+        tag("span.summary", finding.message[:240]),
+        click={"type": "finding", "key": key},
+        current=key == context.view.finding,
+    )
+
+
+def _coverage(context: Context, crashed: bool = False) -> list[Tree]:
+    reasons = defaultdict(list)
+    for entry in (*context.analysis.not_checked, *context.document.analysis.spanning.not_checked):
+        reasons[entry.pass_name, entry.subject].append(entry.reason)
+    rows: list[Tree] = []
+    if checked := [name for name in PASSES if all(name != lacking for lacking, _ in reasons)]:
+        faults = crashed or any(finding.severity is not Severity.INFO for finding in context.findings.values())
+        lead = "Checked" if faults else "✓ Nothing found by"
+        rows.append(tag("p.soft" if faults else "p.clean", f"{lead}: {', '.join(checked)}"))
+    for (name, subject), texts in reasons.items():
+        extent = "Partly" if not subject and _got_somewhere(context, name) else "Not"
+        summary = tag("summary", f"{extent} checked: {subject or name}")
+        rows.append(tag("details.unchecked", summary, *(tag("p", text) for text in texts)))
+    return rows
+
+
+def _got_somewhere(context: Context, pass_name: str) -> bool:
+    """The sharding pass has figures even for a graph without placements."""
+    details = context.analysis.details.get(pass_name)
+    return details is not None and bool(getattr(details, "checked_ops", True))
+
+
+def _elsewhere(context: Context) -> list[Tree]:
+    document = context.document
+    others = [
+        (at, result.findings)
+        for at, result in enumerate(document.analysis.graphs)
+        if at != context.view.graph and tally(result.findings)
+    ]
+    titles = graph_titles(document.bundle) if others else []
+    links = (
+        tag(
+            "button.link.row",
+            f"{titles[at]}: {tally(findings)}",
+            click={"type": "graph", "graph": at},
+        )
+        for at, findings in others
+    )
+    return [tag("h3", "In other graphs"), *capped(links, len(others))] if others else []

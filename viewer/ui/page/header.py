@@ -1,0 +1,79 @@
+"""The top line: what is open, how it fares, and the buttons."""
+
+import streamlit as st
+
+from fxlens.model.sizes import format_bytes
+from planners.findings import Severity
+from viewer.text import shorten
+from viewer.text.graph_titles import graph_titles, tally
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.session import Session
+from viewer.ui.kit.settings_form import draw_settings_form
+from viewer.ui.kit.tree import draw_tree, tag
+from viewer.ui.page.uploads import draw_other_ways, draw_uploader
+from viewer.ui.review.page import share_button
+
+
+def draw_header(session: Session, context: Context) -> None:
+    with st.container(key="header", horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
+        st.button("fxlens", key="home", type="tertiary", on_click=session.close, help="The start page")
+        _draw_picker(context, session.upload)
+        _draw_summary(context)
+        draw_uploader(session)
+        more = st.popover("Paste", key="paste_menu", on_change="rerun")
+        if more.open:
+            with more, st.container(width=440):
+                draw_other_ways(session)
+        sizes = st.popover("Sizes", key="sizes_menu", on_change="rerun")
+        if sizes.open:
+            with sizes, st.container(width=380):
+                draw_settings_form(context, "settings")
+        if session.complete:
+            share_button(context)
+
+
+def _draw_picker(context: Context, upload: str) -> None:
+    document = context.document
+    if len(document.bundle.graphs) < 2:
+        return
+    key, titles = f"graph_{upload}", graph_titles(document.bundle)
+
+    def title(at: int) -> str:
+        spanning = [finding for finding in document.analysis.spanning.findings if at in finding.graphs]
+        found = tally([*document.analysis.graphs[at].findings, *spanning])
+        return f"{at + 1}. {titles[at]}   {found}".strip()
+
+    def choose() -> None:
+        context.select_graph(st.session_state[key])
+        context.select_worst()
+
+    places = range(len(document.bundle.graphs))
+    titles = document.cached(("titles", len(document.analysis.all_findings())), lambda: list(map(title, places)))
+    st.session_state[key] = context.view.graph
+    st.selectbox(
+        "Graph",
+        places,
+        format_func=titles.__getitem__,
+        key=key,
+        on_change=choose,
+        label_visibility="collapsed",
+        width=370,
+    )
+
+
+def _draw_summary(context: Context) -> None:
+    findings, memory = context.findings.values(), context.analysis.memory
+    name = context.document.bundle.name
+    parts = [
+        tag("span.name", shorten(name.rpartition("/")[2], 48), title=name),
+        *(
+            tag(f"b.{severity}", text)
+            for severity in Severity
+            if (text := tally(finding for finding in findings if finding.severity is severity))
+        ),
+    ]
+    if memory:
+        peak = f"peak {'≥ ' if memory.unknown_sizes else ''}{format_bytes(memory.peak_bytes)}"
+        hint = f"On top of {format_bytes(memory.resident_bytes)} of resident inputs. Click to select the peak."
+        parts.append(tag("button.link", peak, click={"type": "peak"}, title=hint))
+    draw_tree(context, tag("div.fx-summary", *parts), "summary")

@@ -1,0 +1,117 @@
+"""Chooses what the open graph is compared with: another of its upload, or one of a second upload."""
+
+import streamlit as st
+
+from fxlens.errors import Unreadable
+from fxlens.model.stages import Stages
+from planners.tools.diff import pair_graphs
+from viewer.service.document import Document
+from viewer.service.opening import Opening, open_bundle
+from viewer.text import plain, shorten
+from viewer.text.graph_titles import graph_titles
+from viewer.ui.kit.context import Context
+
+
+def choose_baseline(context: Context) -> tuple[Document, int] | None:
+    """Draws the controls, and gives the chosen graph's document and its place there."""
+    document, view = context.document, context.view
+    owner, uploaded = st.session_state.get("diff_upload", (None, None))
+    if owner is not document.original:
+        uploaded = None
+        st.session_state.pop("diff_upload", None)
+    choices = {str(at): (document, at) for at in range(len(document.bundle.graphs)) if at != view.graph}
+    if uploaded:
+        choices |= {f"upload {at}": (uploaded, at) for at in range(len(uploaded.bundle.graphs))}
+    option = f"diff.with.{view.graph}"
+    chosen = view.options.get(option, "")
+    chosen = chosen if chosen in choices else _default_choice(context, uploaded)
+
+    later = _later(context)
+    titles = {id(source): graph_titles(source.bundle) for source in (document, uploaded) if source}
+
+    def title(choice: str) -> str:
+        other, at = choices[choice]
+        prefix = "" if other is document else f"{shorten(other.bundle.name, 30)} · "
+        lead = "Back from" if other is document and at in later else "Since"
+        return f"{lead} {prefix}{titles[id(other)][at]} (#{at + 1})"
+
+    def choose() -> None:
+        view.options[option] = st.session_state["diff_with"]
+
+    def go_on() -> None:
+        view.options[f"diff.with.{later[0]}"] = str(view.graph)
+        context.select_graph(later[0])
+        context.select_worst()
+
+    with st.container(horizontal=True, gap="xsmall", vertical_alignment="center"):
+        if choices:
+            st.session_state["diff_with"] = chosen or None
+            st.selectbox(
+                "Compare with",
+                choices,
+                format_func=title,
+                placeholder="No earlier graph of this kind",
+                key="diff_with",
+                on_change=choose,
+                label_visibility="collapsed",
+                width=460,
+            )
+        if later and not chosen:
+            label = plain(f"Show what changed in {shorten(titles[id(document)][later[0]], 50)}")
+            st.button(label, key="diff_next", type="primary", on_click=go_on)
+        with st.popover("Compare with a file", key="diff_file"):
+            _draw_uploader(context, option)
+        if error := st.session_state.pop("diff_error", None):
+            st.text(error)
+        elif not choices:
+            st.text("This upload holds one graph. Add an earlier version to see what changed.")
+    return choices.get(chosen)
+
+
+def _default_choice(context: Context, uploaded: Document | None) -> str:
+    graphs, position = context.document.bundle.graphs, context.view.graph
+    if uploaded:
+        others = uploaded.bundle.graphs
+        pairs = [pair for pair in pair_graphs(others, graphs) if pair[1] == position]
+        return f"upload {(pairs or pair_graphs(others, [graphs[position]]) or [(0, 0)])[0][0]}"
+    stages = Stages(context.document.bundle)
+    earlier = stages.earlier(position) or ([] if stages.later(position) else reversed(range(position)))
+    return next((str(at) for at in earlier if graphs[at].kind == graphs[position].kind), "")
+
+
+def _later(context: Context) -> list[int]:
+    """The graphs of the open one's kind that follow it: its later stages, or else those uploaded after it."""
+    graphs, position = context.document.bundle.graphs, context.view.graph
+    stages = Stages(context.document.bundle)
+    later = stages.later(position) or ([] if stages.earlier(position) else range(position + 1, len(graphs)))
+    return [at for at in later if graphs[at].kind == graphs[position].kind]
+
+
+def _draw_uploader(context: Context, option: str) -> None:
+    state = st.session_state
+    # A new key after each upload empties the widget, which frees the bytes that it holds.
+    key = f"diff_files_{state.get('diff_uploads', 0)}"
+
+    def receive() -> None:
+        if not (files := state[key]):
+            return
+        state["diff_uploads"] = state.get("diff_uploads", 0) + 1
+        try:
+            uploaded = Opening.of_streams([(file.name, file) for file in files]).result()
+        except Unreadable as error:
+            state["diff_error"] = str(error)
+            return
+        state["diff_upload"] = context.document.original, _with_same_settings(uploaded, context.document)
+        context.view.options.pop(option, None)
+
+    st.file_uploader("The earlier version, in any format", accept_multiple_files=True, key=key, on_change=receive)
+
+
+def _with_same_settings(uploaded: Document, document: Document) -> Document:
+    """Shapes and sizes that were typed in for the open graph apply to the other too, where they fit it."""
+    if document.settings == uploaded.settings:
+        return uploaded
+    try:
+        return open_bundle(uploaded.original, document.settings)
+    except Unreadable:
+        return uploaded

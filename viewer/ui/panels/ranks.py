@@ -1,0 +1,101 @@
+"""The ranks' collectives as aligned lanes, with the first divergence marked."""
+
+from fxlens.wording import counted
+from planners.findings import Severity
+from planners.ranks.lanes import Lane, Lanes, RankResults
+from planners.ranks.programs import ranks_in_words
+from viewer.text import shorten
+from viewer.text.graph_titles import SIGNS
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.tree import Tree, draw_tree, jump, option_link, table, tag
+
+_WINDOW, _LEAD_IN, _MOST_LANES = 6, 2, 64
+
+
+def applies(context: Context) -> bool:
+    return "sharding" in context.document.analysis.spanning.details
+
+
+def draw(context: Context) -> None:
+    details: RankResults = context.document.analysis.spanning.details["sharding"]
+    options = context.view.options
+    stages = {stage.title: stage for stage in details.stages}
+    worst = min(details.stages, key=lambda stage: (not stage.fault, _severity(stage).order, not stage.doubt))
+    stage = stages.get(options.get("ranks.stage", ""), worst)
+    tabs = [_tab(one, one is stage) for one in stages.values()]
+    draw_tree(context, tag("div", tag("div.links", *tabs, _verdict(stage)), _table(context, stage)), "ranks_lanes")
+
+
+def _severity(stage: Lanes) -> Severity:
+    """What the marks look like."""
+    return stage.fault.severity if stage.fault else Severity.WARNING
+
+
+def _sign(stage: Lanes) -> str:
+    return SIGNS[stage.fault.severity] if stage.fault else "?"
+
+
+def _verdict(stage: Lanes) -> Tree:
+    if stage.fault or stage.doubt:
+        return tag(f"span.{_severity(stage)}", stage.fault.message if stage.fault else f"Not checked. {stage.doubt}")
+    return tag(
+        "span.clean", f"No divergence among the {counted(sum(len(lane.ranks) for lane in stage.lanes), 'rank')}."
+    )
+
+
+def _tab(stage: Lanes, chosen: bool) -> Tree:
+    text = f"{_sign(stage)} {stage.title}" if stage.fault or stage.doubt else stage.title
+    return tag("strong", text) if chosen else option_link(text, "ranks.stage", stage.title)
+
+
+def _table(context: Context, stage: Lanes) -> Tree:
+    # Lanes are shifted so that the collectives that should have met stand in one column.
+    marked = max((lane.mark for lane in stage.lanes if lane.mark is not None), default=None)
+    shifts = [0 if marked is None or lane.mark is None else marked - lane.mark for lane in stage.lanes]
+    length = max(shift + len(lane.calls) for shift, lane in zip(shifts, stage.lanes, strict=True))
+    width = max(length, (marked or 0) + 1)
+    last_start = max(0, width - _WINDOW)
+    home = min(max(0, (marked or 0) - _LEAD_IN), last_start)
+    number, _, title = context.view.options.get("ranks.start", "").partition(" ")
+    start = min(int(number), last_start) if title == stage.title and number.isascii() and number.isdigit() else home
+    columns = range(start, min(start + _WINDOW, width))
+
+    def turn(text: str, to: int) -> Tree:
+        to = min(max(to, 0), last_start)
+        return option_link(text, "ranks.start", f"{to} {stage.title}") if to != start else None
+
+    look = f"span.{_severity(stage)}"
+    heads = [tag(look, f"{at + 1} · first divergence") if at == marked else str(at + 1) for at in columns]
+    rows = [
+        tag("tr", tag("td", _title(lane)), *(_cell(context, stage, lane, at - shift) for at in columns))
+        for shift, lane in zip(shifts, stage.lanes[:_MOST_LANES], strict=False)
+    ]
+    place = f"Collectives {start + 1:,}–{columns[-1] + 1:,} of {length:,}"
+    if hidden := stage.lanes[_MOST_LANES:]:
+        place += f"; {counted(len(hidden), 'more lane')}"
+    turns = turn("First", 0), turn("Earlier", start - _WINDOW), turn("Later", start + _WINDOW), turn("Last", last_start)
+    back = turn("To the divergence", home) if marked is not None else None
+    listing = tag("div.fx-listing", tag("div.scroll", table([None, *heads], rows)))
+    return tag("div", tag("div.links", tag("span.soft", place), *turns, back), listing)
+
+
+def _title(lane: Lane) -> Tree:
+    note = None if lane.same_groups else tag("div.soft", f"groups as on rank {lane.ranks[0]}")
+    return tag("div", tag("strong", ranks_in_words(lane.ranks)), note)
+
+
+def _cell(context: Context, stage: Lanes, lane: Lane, at: int) -> Tree:
+    is_marked, look, sign = at == lane.mark, _severity(stage), _sign(stage)
+    if not 0 <= at < len(lane.calls):
+        return tag("td", tag(f"strong.{look}", f"{sign} nothing more") if is_marked else None)
+    call, view = lane.calls[at], context.view
+    collective = call.collective
+    group = "" if collective.group is None else f" · group {shorten(collective.group, 10)}"
+    return tag(
+        "td",
+        tag(f"strong.{look}", f"{sign} {collective.title}") if is_marked else tag("span.link", collective.title),
+        tag(f"div.{look}" if is_marked else "div.soft", f"{shorten(collective.payload, 26)}{group}"),
+        click=jump(collective.node, call.graph) | {"subgraph": collective.subgraph},
+        current=(call.graph, collective.node) == (view.graph, view.node),
+        title=f"{collective.node} on rank {call.rank}",
+    )

@@ -1,0 +1,36 @@
+"""The memory of the graph with one thing changed."""
+
+import streamlit as st
+
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.options import chosen_option, keep_option
+from viewer.ui.kit.settings_form import symbols_of
+from viewer.ui.panels.what_if.changes import draw_dtype, draw_move, draw_size
+from viewer.ui.panels.what_if.recompute import draw_recompute
+
+_QUESTIONS = {
+    "recompute": ("Recompute", draw_recompute),
+    "size": ("Size", draw_size),
+    "dtype": ("Dtype", draw_dtype),
+    "move": ("Move a node", draw_move),
+}
+
+
+def applies(context: Context) -> bool:
+    profile = context.analysis.memory
+    return profile is not None and profile.basis != "inductor" and not context.view.subgraph
+
+
+def draw(context: Context) -> None:
+    offered = [name for name in _QUESTIONS if name != "size" or symbols_of(context)]
+    chosen = chosen_option(context, "what_if.question", offered)
+    controls = st.container(horizontal=True, vertical_alignment="center")
+    controls.segmented_control(
+        "What if",
+        offered,
+        format_func=lambda name: _QUESTIONS[name][0],
+        required=True,
+        label_visibility="collapsed",
+        **keep_option(context, "what_if.question", "what_if_question", chosen),
+    )
+    _QUESTIONS[chosen][1](context, controls)

@@ -1,0 +1,48 @@
+"""Why the selected finding is there, when it began, and a repro of it."""
+
+import streamlit as st
+
+from planners.dependency.when import History
+from planners.dependency.why import explain
+from viewer.report.bug_report import as_markdown
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.tree import draw_tree, tag
+from viewer.ui.panels.why.explanation import explanation_rows
+from viewer.ui.panels.why.repro import draw_repro
+from viewer.ui.panels.why.stages import draw_stage
+
+
+def applies(context: Context) -> bool:
+    return context.finding is not None
+
+
+def draw(context: Context) -> None:
+    finding = context.finding
+    assert finding
+    position = finding.graphs[0] if finding.graphs else context.view.graph
+    graph, key = context.document.bundle.graphs[position], context.view.finding
+    why = context.cached(("why", key), lambda: explain(graph, finding))
+    onset = context.cached(
+        ("when", key), lambda: None if finding.graphs else _history(context).onset(position, finding)
+    )
+    has_stages = onset is not None and onset.before is not None
+    text, *pictures = st.columns([4, 3, 3] if has_stages else [1], gap="small")
+    with text.container(gap="xsmall"):
+        with st.container(horizontal=True, gap="xsmall"):
+            if finding.nodes:
+                with st.popover("Repro", key="why_repro"):
+                    draw_repro(context, position, finding)
+            with st.popover("Copy as Markdown", key="why_markdown"):
+                st.caption("A bug report with a Mermaid drawing. The icon at its top right copies it.")
+                st.code(context.cached(("report", key), lambda: as_markdown(graph, finding)), language=None, height=260)
+        draw_tree(context, tag("div", *explanation_rows(context, position, finding, why, onset)), "why_text")
+    if onset and onset.before is not None:
+        with pictures[0].container(gap="xxsmall"):
+            draw_stage(context, onset, onset.before, "Without it")
+        with pictures[1].container(gap="xxsmall"):
+            draw_stage(context, onset, onset.first, "First with it")
+
+
+def _history(context: Context) -> History:
+    document = context.document
+    return History(document.bundle, [result.findings for result in document.analysis.graphs])

@@ -1,0 +1,111 @@
+"""What the page calls for sharing. The store is imported only once a share is needed."""
+
+import contextlib
+from collections import Counter
+
+import streamlit as st
+
+from fxlens.errors import Unreadable
+from viewer.service.document import Document
+from viewer.service.sharing import library
+from viewer.service.sharing.places import graph_keys
+from viewer.service.store.keys import Identity
+from viewer.service.store.records import NoAccess, StoreUnavailable
+from viewer.service.view_state import ViewState
+from viewer.text import plain
+from viewer.ui.kit import session as sessions
+from viewer.ui.kit.context import Context
+from viewer.ui.review import visit, visitor
+from viewer.ui.review.comments import draw_comments, finding_target
+from viewer.ui.review.dialog import draw_share_dialog, open_share_dialog
+from viewer.ui.review.downloads import report_button
+from viewer.ui.review.owner import draw_my_shares
+
+__all__ = [
+    "close_link",
+    "comment_counts",
+    "draw_comments",
+    "draw_my_shares",
+    "expected_findings",
+    "open_link",
+    "share_button",
+    "sign_in_gate",
+]
+
+_POLL_SECONDS = 4
+
+
+def sign_in_gate() -> bool:
+    """Whether to draw the page. It also takes away a share whose link has died since the last run."""
+    if not visitor.admit():
+        return False
+    visit.recheck()
+    return sessions.current().started or _store_answers()
+
+
+def _store_answers() -> bool:
+    """If not, the link stays in the address bar for another try."""
+    try:
+        if token := st.query_params.get("share"):
+            library.store().review(token)
+    except StoreUnavailable as error:
+        st.error(plain(str(error)))
+        st.button("Try again")
+        return False
+    except Unreadable:
+        pass  # `open_link` reports it.
+    return True
+
+
+def open_link(token: str) -> tuple[Document, ViewState]:
+    if key := st.query_params.pop("owner", None):
+        with contextlib.suppress(NoAccess):  # With a wrong key it is still a reviewer's link.
+            library.store().add_owner(token, Identity.of_key(key), visitor.identity())
+    return visit.enter(token)
+
+
+def close_link() -> None:
+    """The visitor opened something else."""
+    visit.leave()
+
+
+def share_button(context: Context) -> None:
+    report_button(context.document, "Report", key="report_download")
+    st.button("Share", key="share_open", type="primary", on_click=open_share_dialog)
+    draw_share_dialog(context)
+    if visit.open_visit():
+        _watch_link()
+
+
+@st.fragment(run_every=_POLL_SECONDS)
+def _watch_link() -> None:
+    """Brings in others' comments, a new revision or a revocation without a click."""
+    if not (opened := visit.open_visit()):
+        return
+    before = opened.review.share, opened.outage
+    with contextlib.suppress(NoAccess):
+        opened.refresh()
+        if (opened.review.share, opened.outage) == before:
+            return
+    st.rerun()
+
+
+def comment_counts(context: Context) -> dict[str, int]:
+    """The comments of open threads, by node. One on a finding counts for the finding's first node."""
+    counts: Counter[str] = Counter()
+    if opened := visit.open_visit():
+        here = graph_keys(context.document)[context.view.graph], context.view.subgraph
+        for thread in opened.review.threads:
+            target = thread.target
+            if thread.resolved_by is None and (target.graph, target.subgraph) == here:
+                finding = context.findings.get(target.finding or "")
+                if node := target.node or (finding and next(iter(finding.nodes), None)):
+                    counts[node] += len(thread.comments)
+    return dict(counts)
+
+
+def expected_findings(context: Context) -> set[str]:
+    if not (opened := visit.open_visit()):
+        return set()
+    marks, findings = opened.review.expected, context.findings
+    return {key for graph, key in marks if key in findings and finding_target(context, findings[key]).graph == graph}

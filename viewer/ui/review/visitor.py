@@ -1,0 +1,60 @@
+"""Who is at the page."""
+
+import streamlit as st
+
+from viewer.service.deployment import VISITOR_COOKIE, current
+from viewer.service.store.keys import Identity, is_key, new_key
+from viewer.service.store.records import LONGEST_LABEL
+from viewer.text import plain
+
+_NAME = "visitor_name"
+
+
+def identity() -> Identity:
+    """The account if sign-in is on, else the browser, and in a browser that refuses cookies the tab."""
+    deployment = current()
+    if deployment.sign_in:
+        return Identity.of_account(str(st.user.get("iss", "")), str(st.user["sub"]), deployment.secret)
+    key = st.context.cookies.get(VISITOR_COOKIE)
+    if not (isinstance(key, str) and is_key(key)):
+        key = st.session_state.setdefault(VISITOR_COOKIE, new_key())
+    return Identity.of_key(key)
+
+
+def name(field: str | None = None) -> str:
+    """`field` is the key of a `name_field` that was just submitted."""
+    if current().sign_in:
+        return str(st.user.get("name") or st.user.get("email") or st.user["sub"])
+    if field and (typed := st.session_state.get(field, "").strip()):
+        st.session_state[_NAME] = typed
+    return str(st.session_state.get(_NAME, ""))
+
+
+def name_field(key: str) -> None:
+    """Asks once."""
+    if not name():
+        st.text_input(
+            "Your name", key=key, placeholder="Your name", max_chars=LONGEST_LABEL, label_visibility="collapsed"
+        )
+
+
+def admit() -> bool:
+    """Draws the sign-in page, unless the visitor may go on."""
+    sign_in = current().sign_in
+    if not sign_in or sign_in.admits(st.user.to_dict()):
+        return True
+    st.title("fxlens", anchor=False)
+    if st.user.get("is_logged_in"):
+        st.error(plain(f"{st.user.get('email') or 'This account'} may not use this server. Ask whoever runs it."))
+        st.button("Sign out", on_click=st.logout)
+    else:
+        st.text("This server is for a team. Sign in to go on.")
+        st.button("Sign in", type="primary", on_click=st.login)
+    return False
+
+
+def draw_account() -> None:
+    if current().sign_in:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.text(f"Signed in as {name()}")
+            st.button("Sign out", on_click=st.logout)
