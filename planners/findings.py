@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fxlens.model import SourceLine
+
 
 class Severity(StrEnum):
     ERROR = "error"
@@ -41,6 +43,10 @@ class Finding(Struct, omit_defaults=True):
     """The keys that lead from the graph to the subgraph that holds `nodes`."""
     graphs: list[int] = []
     """For a finding that spans graphs: their places in the bundle. The first holds `nodes`."""
+    ranks: list[int] = []
+    """The ranks to look at. Those that only wait for them are not among them."""
+    sources: list[SourceLine] = []
+    """Lines of the user's code that no node stands for, such as where a stalled rank is."""
 
 
 def in_subgraph(path: tuple[str, ...], findings: Iterable[Finding]) -> list[Finding]:

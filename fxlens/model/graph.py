@@ -12,6 +12,7 @@ from fxlens.model.arguments import Arg
 from fxlens.model.declarations import Declarations
 from fxlens.model.index import GraphIndex
 from fxlens.model.modules import ModuleRecord
+from fxlens.model.runs import Run
 from fxlens.model.scheduler import BufferFacts
 from fxlens.model.sharding import Mesh, ShardingFacts
 from fxlens.model.sizes import Dim
@@ -143,6 +144,8 @@ class Graph(Struct, omit_defaults=True, dict=True):
     """Inductor compiles this graph, and so adds syncs of its own."""
     notes: list[str] = []
     """What the reader must tell the user, such as lines that it did not understand."""
+    run: Run | None = None
+    """Set if this is no compiled graph, but the record of what a rank executed."""
 
     @cached_property
     def index(self) -> GraphIndex:
@@ -164,8 +167,17 @@ STAGES = (
 
 
 class Bundle(Struct, omit_defaults=True):
-    """The graphs of one upload."""
+    """The graphs and runs of one upload. It may hold runs alone."""
 
     graphs: list[Graph]
+    """The compiled graphs, and after them the runs. Findings and views know both by their place in this list."""
     name: str = ""
     notes: list[str] = []
+
+    @property
+    def compiled_graphs(self) -> list[Graph]:
+        return [graph for graph in self.graphs if graph.run is None]
+
+    @property
+    def runs(self) -> list[Graph]:
+        return [graph for graph in self.graphs if graph.run is not None]

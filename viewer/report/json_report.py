@@ -8,9 +8,12 @@ from planners.findings import Finding
 
 
 def report_json(bundle: Bundle, analysis: Analysis) -> dict[str, Any]:
+    results = list(zip(bundle.graphs, analysis.graphs, strict=True))
+    of_runs = [finding for graph, result in results if graph.run for finding in result.findings]
     return {
-        "graphs": [_graph(graph, result) for graph, result in zip(bundle.graphs, analysis.graphs, strict=True)],
-        "findings": [_finding(finding) for finding in analysis.spanning.findings],
+        "graphs": [_graph(graph, result) for graph, result in results if not graph.run],
+        "runs": _runs(bundle),
+        "findings": [_finding(finding) for finding in (*analysis.spanning.findings, *of_runs)],
         "not_checked": _not_checked(analysis.spanning),
         "notes": bundle.notes,
     }
@@ -40,6 +43,15 @@ def _graph(graph: Graph, result: GraphAnalysis) -> dict[str, Any]:
     }
 
 
+def _runs(bundle: Bundle) -> list[dict[str, Any]]:
+    """Gives one entry for each rank, however many files recorded its run."""
+    sources: dict[int | None, list[str]] = {}
+    for graph in bundle.graphs:
+        if graph.run:
+            sources.setdefault(graph.rank, []).append(graph.run.source)
+    return [{"rank": rank, "sources": names} for rank, names in sources.items()]
+
+
 def _not_checked(result: GraphAnalysis) -> list[dict[str, str]]:
     return [{"pass": entry.pass_name, "reason": entry.reason} for entry in result.not_checked]
 
@@ -54,4 +66,6 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "fix": finding.fix,
         "subgraph": list(finding.subgraph),
         "graphs": finding.graphs,
+        "ranks": finding.ranks,
+        "sources": [str(source) for source in finding.sources],
     }
