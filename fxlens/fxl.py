@@ -1,4 +1,4 @@
-"""The .fxl file: a bundle as gzipped JSON. docs/fxl-format.md describes it."""
+"""The .fxl file: a bundle as gzipped JSON. docs/reference/fxl-format.md describes it."""
 
 import contextlib
 import os

@@ -1,11 +1,11 @@
-"""Writes docs/rules.md from the rules' docstrings: `python -m docs.scripts.rules`."""
+"""Writes docs/reference/rules.md from the rules' docstrings: `python -m docs.scripts.rules`."""
 
 import textwrap
 from pathlib import Path
 
 from planners.analysis import all_rules
 
-PAGE = Path(__file__).parents[1] / "rules.md"
+PAGE = Path(__file__).parents[1] / "reference" / "rules.md"
 _INTRODUCTION = """\
 # Rules
 

@@ -104,7 +104,7 @@ def test_a_live_module_is_saved_without_its_weights(tmp_path):
 
 
 def test_every_field_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "fxl-format.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "fxl-format.md").read_text()
     sections = {section.partition("\n")[0]: section for section in page.split("\n### ")}
     _, structs = msgspec.json.schema_components([Bundle])
     assert {"Graph", "Node", "Value", "Ref"} <= structs.keys()

@@ -1,4 +1,4 @@
-"""The HTTP routes, which docs/deployment.md describes."""
+"""The HTTP routes, which docs/how-to/deployment.md describes."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any

@@ -179,7 +179,7 @@ def test_a_mistyped_limit_is_named(monkeypatch):
 
 
 def test_the_manual_states_every_limit():
-    page = (Path(__file__).parents[3] / "docs" / "logs.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "reference" / "logs.md").read_text()
     every = [limit for limit in vars(limits).values() if isinstance(limit, limits.Limit)]
     assert limits.NODES in every
     assert [limit for limit in every if f"| `{limit.variable}` | {limit.default:,} |" not in page] == []

@@ -1,4 +1,4 @@
-"""A pickled networkx DiGraph or MultiDiGraph. docs/inputs.md lists the attributes that it may carry."""
+"""A pickled networkx DiGraph or MultiDiGraph. docs/reference/inputs.md lists the attributes that it may carry."""
 
 from collections.abc import Iterator
 from typing import Any
