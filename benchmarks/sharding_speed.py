@@ -18,7 +18,7 @@ from benchmarks.timing import timed
 from fxlens.limits import collector_paused
 from fxlens.model import Bundle
 from planners import sharding
-from planners.sharding import oracle
+from planners.facts.placements import oracle
 
 NODES = 10_000
 

@@ -46,7 +46,9 @@ class Outcome:
 
 
 def check_all(cases: list[Case], cache: Path, jobs: int) -> list[Outcome]:
-    importlib.import_module("planners.sharding.dtensor")  # With it comes torch, which each fork would import anew.
+    importlib.import_module(
+        "planners.facts.placements.dtensor"
+    )  # With it comes torch, which each fork would import anew.
     results = dict(in_forks("check", lambda case: _check(case, cache / case.name), cases, jobs))
     return [
         _unfinished(case, f"the check crashed: {result.reason}")

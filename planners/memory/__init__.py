@@ -1,10 +1,10 @@
 """The memory pass: the bytes alive at every node."""
 
 from fxlens.model import Bundle, Graph
+from planners.facts.placements import with_propagated_placements
 from planners.findings import NotChecked, PassResult
 from planners.memory.model import memory_profile, profile_or_reason, reordered
 from planners.memory.training import mark_saved
-from planners.sharding.known_placements import with_propagated_placements
 
 __all__ = ["check", "check_bundle", "memory_profile", "reordered"]
 

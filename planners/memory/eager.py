@@ -6,10 +6,10 @@ from collections import Counter
 from fxlens.model import Graph, Node, Value, ValueKind
 from fxlens.ops.waiting import CONTROL_DEPS, is_collective, is_sync
 from planners.facts.aliasing import Storages, storages
+from planners.facts.happens_before.walk import ordering_of
 from planners.memory.ledger import Ledger, Sizer, communicating_targets, is_backward, is_resident_name
 from planners.memory.profile import Block, curve_of
 from planners.memory.unread import unread_result
-from planners.streams.walk import ordering_of
 
 _TENSOR_TYPE = re.compile(r"(\w+)\[([\d, ]{0,200})\]")
 _INPUTS = ("placeholder", "get_attr")

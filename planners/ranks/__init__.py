@@ -2,10 +2,10 @@
 
 from fxlens.model import Bundle
 from planners.facts.collectives import collectives_of
+from planners.facts.rank_programs import members_by_group, stages_of
 from planners.findings import NotChecked, PassResult, Severity
 from planners.ranks.collective_mismatch import Doubt, Fault, collective_mismatch
 from planners.ranks.lanes import Lanes, RankResults, lanes_of
-from planners.ranks.programs import members_by_group, stages_of
 
 _SUBJECT = "whether the ranks agree"
 _NO_RANKS = (

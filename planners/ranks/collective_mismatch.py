@@ -3,11 +3,11 @@ from typing import NamedTuple
 
 from fxlens.model.walks import subgraph_at
 from fxlens.wording import listed
+from planners.facts.rank_programs import Call, Run, Stage, place_in_words, ranks_in_words
 from planners.findings import Finding, Severity, rule
 from planners.ranks.deadlock import Stuck, find_deadlock
 from planners.ranks.divergence import Divergence, Side, first_divergence, is_reordering
 from planners.ranks.lone_graphs import Lone, first_lone, was_never_compiled
-from planners.ranks.programs import Call, Run, Stage, place_in_words, ranks_in_words
 
 _RULE = "collective-mismatch"
 _FIXES = {

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from planners.ranks.programs import Call, Stage, program_of
+from planners.facts.rank_programs import Call, Stage, program_of
 
 _Meeting = tuple[str, int]
 """A group, and which of its collectives."""

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
-from planners.ranks.programs import Call, Run, are_unrelated, program_of
+from planners.facts.rank_programs import Call, Run, are_unrelated, program_of
 
 
 class Side(NamedTuple):

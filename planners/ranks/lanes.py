@@ -4,8 +4,8 @@ from collections.abc import Hashable
 
 from msgspec import Struct
 
+from planners.facts.rank_programs import Call, Stage
 from planners.findings import Finding
-from planners.ranks.programs import Call, Stage
 
 
 class Lane(Struct):

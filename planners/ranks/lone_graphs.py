@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from fxlens.model import Graph
 from planners.facts.collectives import collectives_of
+from planners.facts.rank_programs import Call, Run, Stage, are_unrelated, place_in_words, program_of
 from planners.ranks.divergence import Side, call_at, counterparts, first_difference, odd_and_usual
-from planners.ranks.programs import Call, Run, Stage, are_unrelated, place_in_words, program_of
 
 
 class Lone(NamedTuple):

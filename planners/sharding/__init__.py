@@ -3,23 +3,22 @@
 from fxlens.model import Bundle, Graph
 from fxlens.model.walks import with_subgraphs
 from fxlens.wording import listed
+from planners.facts.placements import derived_placements, propagation_of
+from planners.facts.placements.verdicts import Propagation
+from planners.facts.placements.walk import NO_SHAPES
 from planners.findings import NotChecked, PassResult
 from planners.ranks import compare_ranks
 from planners.sharding.cluster_mismatch import cluster_mismatch
 from planners.sharding.implicit_redistribution import implicit_redistribution
 from planners.sharding.invalid_placement import invalid_placement
 from planners.sharding.mesh_mismatch import mesh_mismatch
-from planners.sharding.meshes import Meshes
 from planners.sharding.phases import relate_phases
 from planners.sharding.placement_mismatch import placement_mismatch
-from planners.sharding.plan_walk import is_plan, propagate_plan
 from planners.sharding.results import ShardingResults, Unchecked
 from planners.sharding.transfers import plain_transfers, transfers_of
 from planners.sharding.undone_redistribution import undone_redistribution
 from planners.sharding.unlike_twins import find_twins, unlike_twins
 from planners.sharding.unreduced_partial import unreduced_partial
-from planners.sharding.verdicts import Propagation
-from planners.sharding.walk import NO_SHAPES, propagate
 
 _RULES = (
     invalid_placement,
@@ -45,10 +44,9 @@ def check(graph: Graph) -> PassResult:
     result = PassResult(details=details)
     propagations = []
     for path, body in with_subgraphs(graph):
-        if not _is_sharded(body):
+        if (found := propagation_of(body)) is None:
             continue
-        meshes = Meshes(body)
-        propagations.append(found := propagate_plan(body, meshes) if is_plan(body) else propagate(body, meshes))
+        propagations.append(found)
         findings = [finding for find in _RULES for finding in find(found)]
         twins = find_twins(found)
         findings += unlike_twins(found, twins)
@@ -60,11 +58,10 @@ def check(graph: Graph) -> PassResult:
         result.findings += findings
         details.transfers += transfers
         details.checked_ops += len(found.checked)
-        details.mesh = details.mesh or meshes.main
+        details.mesh = details.mesh or found.meshes.main
         if not path:
             details.twins = twins
-            recorded = {value.name for _, value in meshes.placed}
-            details.placements = {name: words for name, words in found.known.placements.items() if name not in recorded}
+            details.placements = derived_placements(body)
     details.transfers += plain_transfers(graph)
     details.unchecked = _unchecked(propagations)
     result.not_checked = _gaps(propagations, details) if propagations else [_without_placements(graph)]
@@ -81,17 +78,6 @@ def check_bundle(bundle: Bundle, results: list[PassResult]) -> PassResult:
             if spanning.details and at in spanning.details.graphs:
                 gap.reason = f"{_COMPARED} {gap.reason}"
     return spanning
-
-
-def _is_sharded(graph: Graph) -> bool:
-    """Plain loops, since this is all that the pass does for most graphs, before their first drawing."""
-    for node in graph.nodes:
-        if node.sharding:
-            return True
-        for value in node.outputs:
-            if value.placements or (value.items and any(part.placements for part in value.items)):
-                return True
-    return False
 
 
 def _unchecked(propagations: list[Propagation]) -> list[Unchecked]:

@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 from itertools import zip_longest
 
+from planners.facts.placements.verdicts import Propagation
 from planners.findings import Finding, MarkedEdge, Severity, rule
 from planners.sharding.clusters import Comparison, compare, links
-from planners.sharding.verdicts import Propagation
 
 _MOST_LISTED = 6
 

@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
 from fxlens.model.sizes import format_bytes
+from planners.facts.placements.verdicts import Propagation, spelled
 from planners.findings import Finding, Severity, rule
 from planners.sharding.transfers import described, transfers_of
-from planners.sharding.verdicts import Propagation, spelled
 
 
 @rule("implicit-redistribution", Severity.WARNING)

@@ -2,8 +2,8 @@ from collections.abc import Iterator
 
 from fxlens.model.placements import placement_fault
 from fxlens.model.sizes import format_type
+from planners.facts.placements.verdicts import Propagation, spelled
 from planners.findings import Finding, MarkedEdge, Severity, rule
-from planners.sharding.verdicts import Propagation, spelled
 
 _FIX = "Give it one placement for each mesh dimension, and shard only dimensions that it has."
 

@@ -2,9 +2,9 @@ from collections.abc import Iterator
 
 from fxlens.model import Mesh
 from fxlens.ops import effects, op_name
+from planners.facts.placements.meshes import same_mesh
+from planners.facts.placements.verdicts import Propagation
 from planners.findings import Finding, Severity, rule
-from planners.sharding.meshes import same_mesh
-from planners.sharding.verdicts import Propagation
 
 
 @rule("mesh-mismatch", Severity.ERROR)

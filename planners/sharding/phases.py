@@ -4,8 +4,8 @@ from collections import Counter
 
 from fxlens.model import Bundle, Graph
 from fxlens.model.graph import Phase
+from planners.facts.placements.collective_costs import bytes_sent
 from planners.findings import PassResult
-from planners.sharding.collective_costs import bytes_sent
 from planners.sharding.results import ShardingResults
 
 _Member = tuple[int, Graph, ShardingResults]

@@ -2,8 +2,8 @@ from collections.abc import Iterator
 
 from fxlens.model.placements import parse_placement
 from fxlens.ops import op_name
+from planners.facts.placements.verdicts import Contradiction, Propagation, Verdict, spelled
 from planners.findings import Finding, MarkedEdge, Severity, rule
-from planners.sharding.verdicts import Contradiction, Propagation, Verdict, spelled
 
 
 @rule("placement-mismatch", Severity.ERROR)

@@ -8,11 +8,11 @@ from fxlens.model.sizes import format_bytes, value_bytes
 from fxlens.model.walks import subgraph_at
 from fxlens.settings.sharding import records_placements
 from planners.facts.collectives import collectives_of
-from planners.sharding.collective_costs import bytes_sent, collective_inputs
-from planners.sharding.questions import Move
+from planners.facts.placements.collective_costs import bytes_sent, collective_inputs
+from planners.facts.placements.questions import Move
+from planners.facts.placements.verdicts import Propagation, Verdict
 from planners.sharding.repeats import module_near
 from planners.sharding.results import Transfer
-from planners.sharding.verdicts import Propagation, Verdict
 
 
 def transfers_of(

@@ -9,12 +9,12 @@ from fxlens.model.placements import normalised, parse_placement
 from fxlens.model.sharding import Placements
 from fxlens.ops import effects, op_name
 from fxlens.wording import listed
+from planners.facts.placements.meshes import same_mesh
+from planners.facts.placements.questions import Move
+from planners.facts.placements.verdicts import Propagation, Verdict, spelled
+from planners.facts.placements.written import written_kind
 from planners.findings import Finding, MarkedEdge, Severity, rule
-from planners.sharding.meshes import same_mesh
-from planners.sharding.questions import Move
 from planners.sharding.transfers import described, transfers_of
-from planners.sharding.verdicts import Propagation, Verdict, spelled
-from planners.sharding.written import written_kind
 
 _RANDOM_STEMS = ("dropout", "rrelu")
 """PyTorch counts these as pointwise, but what they draw turns on the tensor's shape."""

@@ -3,11 +3,11 @@ from collections.abc import Hashable, Iterator
 
 from fxlens.model import Node
 from fxlens.model.placements import normalised
+from planners.facts.placements.verdicts import Propagation, spelled
+from planners.facts.placements.written import written_kind
 from planners.findings import Finding, Severity, rule
 from planners.sharding.repeats import is_part_of_layer, label_of, layer_of, twin_groups
 from planners.sharding.results import Twins
-from planners.sharding.verdicts import Propagation, spelled
-from planners.sharding.written import written_kind
 
 _MOST_EVIDENCE = 8
 

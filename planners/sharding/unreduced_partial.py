@@ -9,11 +9,11 @@ from fxlens.model import Node, ValueKind
 from fxlens.model.placements import parse_placement
 from fxlens.model.sharding import Placements
 from fxlens.ops import op_name
+from planners.facts.placements import oracle
+from planners.facts.placements.questions import Answer, Question
+from planners.facts.placements.verdicts import Propagation, spelled
+from planners.facts.placements.written import subject, written_kind
 from planners.findings import Finding, MarkedEdge, Severity, rule
-from planners.sharding import oracle
-from planners.sharding.questions import Answer, Question
-from planners.sharding.verdicts import Propagation, spelled
-from planners.sharding.written import subject, written_kind
 
 # That DTensor reduces before an op does not prove it nonlinear: it may only lack a strategy. So an op is blamed
 # only if it is also pointwise or has one of these stems.

@@ -8,15 +8,15 @@ from fxlens.ops.declared import FUNCTIONALISED, declaration_of, op_keys
 from fxlens.ops.waiting import is_collective, is_sync
 from fxlens.wording import listed
 from planners.facts.devices import HOST, NO_DEVICES, device_use, is_accelerator
+from planners.facts.happens_before.steps import HOST_LANE, Work
+from planners.facts.happens_before.unwrapping import opened_bodies
+from planners.facts.happens_before.walk import Ordering, ordering_of
 from planners.findings import NotChecked, PassResult, in_subgraph
 from planners.streams.host_read_before_sync import host_read_before_sync
 from planners.streams.lanes import lanes_of
 from planners.streams.missing_wait import missing_wait
 from planners.streams.redundant_sync import redundant_sync
-from planners.streams.steps import HOST_LANE, Work
 from planners.streams.stream_race import stream_race
-from planners.streams.unwrapping import opened_bodies
-from planners.streams.walk import Ordering, ordering_of
 
 _RULES = (missing_wait, host_read_before_sync, stream_race, redundant_sync)
 

@@ -2,9 +2,9 @@
 
 from fxlens.model import Graph
 from fxlens.model.sizes import format_type
+from planners.facts.happens_before.steps import HOST_LANE
+from planners.facts.happens_before.walk import Access, Clash
 from planners.findings import Finding, MarkedEdge, Severity
-from planners.streams.steps import HOST_LANE
-from planners.streams.walk import Access, Clash
 
 
 def names(graph: Graph, clash: Clash) -> tuple[str, str]:

@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
-from planners.streams.steps import HOST_LANE, Blocks, Record, Step, Sync, Wait
-from planners.streams.walk import Ordering
+from planners.facts.happens_before.steps import HOST_LANE, Blocks, Record, Step, Sync, Wait
+from planners.facts.happens_before.walk import Ordering
 
 
 class Lanes(Struct):

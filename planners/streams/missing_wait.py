@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
+from planners.facts.happens_before.walk import Ordering
 from planners.findings import Finding, Severity, rule
 from planners.streams.clashes import clash_finding, names, verb
-from planners.streams.walk import Ordering
 
 
 @rule("missing-wait", Severity.ERROR)

@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
+from planners.facts.happens_before.steps import HOST_LANE
+from planners.facts.happens_before.walk import Ordering
 from planners.findings import Finding, Severity, rule
-from planners.streams.steps import HOST_LANE
-from planners.streams.walk import Ordering
 
 
 @rule("redundant-sync", Severity.WARNING)

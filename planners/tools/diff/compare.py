@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from fxlens.model import Graph
 from planners.dependency.mutation_reordered import crossed_writes
+from planners.facts.placements import with_known_placements
 from planners.findings import Finding, in_subgraph
-from planners.sharding.known_placements import with_known_placements
 from planners.tools.diff.changes import KINDS, Diff, Side
 from planners.tools.diff.describe import Pairing
 from planners.tools.diff.matching import match

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from fxlens.model import Graph
 from planners.facts.constraints import constraints, edges_of
 from planners.facts.orders import Order, nearest_valid, post_order, respects
+from planners.facts.placements import with_propagated_placements
 from planners.memory import memory_profile, reordered
 from planners.memory.inductor import inductor_estimate, order_after_fusion
 from planners.memory.model import profile_or_reason
 from planners.memory.profile import Block, MemoryProfile
-from planners.sharding.known_placements import with_propagated_placements
 from planners.tools.ordering.compiled import compiled_problem
 from planners.tools.ordering.heuristics import Heuristics
 from planners.tools.ordering.polish import polish

@@ -10,8 +10,8 @@ from fxlens.model.stages import Stages
 from fxlens.model.walks import subgraph_at
 from planners.analysis import Analysis
 from planners.dependency.why import explain
+from planners.facts.placements import with_known_placements
 from planners.findings import Finding
-from planners.sharding.known_placements import with_known_placements
 from planners.tools.repro.anonymise import Anonymiser
 from planners.tools.repro.cut import cut, returning_its_ends, with_fewer_inputs
 from planners.tools.repro.minimise import minimise

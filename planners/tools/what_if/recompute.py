@@ -7,10 +7,10 @@ from itertools import pairwise
 from msgspec import Struct
 
 from planners.facts.aliasing import storages
+from planners.facts.happens_before.walk import ordering_of
 from planners.facts.side_effects import may_be_random
 from planners.memory.profile import Block
 from planners.memory.timeline import Part, Timeline
-from planners.streams.walk import ordering_of
 
 _TRIED = 60
 """The tensors with the largest gain at the peak are tried in full."""

@@ -4,8 +4,8 @@ from torch.distributed.tensor import Replicate, Shard
 from benchmarks import sharding_differential, sharding_transformers
 from benchmarks.fake_mesh import fake_mesh, sharded
 from planners import sharding
+from planners.facts.placements import oracle
 from planners.findings import Severity
-from planners.sharding import oracle
 from tests.planners.sharding.dumps import DATA, checked
 
 

@@ -8,7 +8,7 @@ import pytest
 from torch.cuda._sanitizer import EventHandler
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from planners.streams.walk import ordering_of
+from planners.facts.happens_before.walk import ordering_of
 from tests.planners.streams.programs import aten, on, printed, streams, tensor, traced
 
 PROGRAMS = int(os.environ.get("FXLENS_STREAM_PROGRAMS", 100))

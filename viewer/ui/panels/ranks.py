@@ -1,9 +1,9 @@
 """The ranks' collectives as aligned lanes, with the first divergence marked."""
 
 from fxlens.wording import counted
+from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Severity
 from planners.ranks.lanes import Lane, Lanes, RankResults
-from planners.ranks.programs import ranks_in_words
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS
 from viewer.ui.kit.context import Context

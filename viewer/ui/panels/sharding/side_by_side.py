@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import streamlit as st
 
+from planners.facts.placements.verdicts import spelled
 from planners.sharding.clusters import Comparison, compare, links
 from planners.sharding.results import ShardingResults
-from planners.sharding.verdicts import spelled
 from viewer.text import shorten
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.tree import Tree, cells, draw_tree, jump, listing, node_link, tag

@@ -8,9 +8,9 @@ from streamlit.delta_generator import DeltaGenerator
 from fxlens.model import Graph
 from fxlens.settings import with_dims
 from fxlens.wording import counted
+from planners.facts.placements import with_known_placements
 from planners.memory import memory_profile, reordered
 from planners.memory.profile import MemoryProfile
-from planners.sharding.known_placements import with_known_placements
 from planners.tools.what_if import changes as what_if
 from viewer.charts.style import PLAIN_CHART
 from viewer.charts.what_if import size_figure

@@ -3,12 +3,12 @@
 from fxlens.model import Graph, Mesh, Node
 from fxlens.model.placements import normalised, placement_fault
 from fxlens.model.sharding import Placements
-from planners.sharding import oracle
-from planners.sharding.meshes import Meshes
-from planners.sharding.operands import Operands
-from planners.sharding.oracle import stand_in_question
-from planners.sharding.questions import Operand
-from planners.sharding.verdicts import Contradiction, Propagation, Verdict
+from planners.facts.placements import oracle
+from planners.facts.placements.meshes import Meshes
+from planners.facts.placements.operands import Operands
+from planners.facts.placements.oracle import stand_in_question
+from planners.facts.placements.questions import Operand
+from planners.facts.placements.verdicts import Contradiction, Propagation, Verdict
 
 
 def is_plan(graph: Graph) -> bool:

@@ -1,14 +1,14 @@
-"""What the pass concluded about the nodes of one graph. The rules turn it into findings."""
+"""What propagation concluded about the nodes of one graph. The sharding rules turn it into findings."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from fxlens.model import Graph, Mesh, Node
 from fxlens.model.sharding import Placements
+from planners.facts.placements.meshes import Meshes
+from planners.facts.placements.operands import Operands
+from planners.facts.placements.questions import Move, Operand
 from planners.findings import MarkedEdge
-from planners.sharding.meshes import Meshes
-from planners.sharding.operands import Operands
-from planners.sharding.questions import Move, Operand
 
 
 class Contradiction(NamedTuple):

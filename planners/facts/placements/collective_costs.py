@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fxlens.model.placements import largest_shard, parse_placement
 from fxlens.model.sizes import ITEM_BYTES
-from planners.sharding.questions import Move, Step
+from planners.facts.placements.questions import Move, Step
 
 
 def step_between(mesh_dim: int, source: str, target: str, ranks: int) -> Step:

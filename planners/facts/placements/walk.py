@@ -3,13 +3,13 @@
 from fxlens.model import Graph, Mesh, Node, Ref, Seq, Value, ValueKind
 from fxlens.model.placements import normalised, parse_placement
 from fxlens.model.sharding import Placements
-from planners.sharding import oracle
-from planners.sharding.meshes import Meshes
-from planners.sharding.operands import Operands
-from planners.sharding.oracle import stand_in_question
-from planners.sharding.questions import MOST_RESULTS, Answer, Question
-from planners.sharding.verdicts import Contradiction, Propagation, Verdict
-from planners.sharding.written import part_taken, requested_placements, subject, written_kind
+from planners.facts.placements import oracle
+from planners.facts.placements.meshes import Meshes
+from planners.facts.placements.operands import Operands
+from planners.facts.placements.oracle import stand_in_question
+from planners.facts.placements.questions import MOST_RESULTS, Answer, Question
+from planners.facts.placements.verdicts import Contradiction, Propagation, Verdict
+from planners.facts.placements.written import part_taken, requested_placements, subject, written_kind
 
 _TRIAL_RANKS = (2, 4, 8, 3)
 _NO_TENSOR = (ValueKind.SCALAR, ValueKind.OTHER)

@@ -11,7 +11,7 @@ from fxlens.inference.allowed import NotInferred
 from fxlens.model.placements import parse_placement
 from fxlens.model.sharding import Placements
 from fxlens.model.sizes import TORCH_DTYPES, dtype_abbreviation
-from planners.sharding.questions import Operand
+from planners.facts.placements.questions import Operand
 
 
 def spec_of(operand: Operand, mesh: Any, fsdp_strides: bool = False) -> Any:

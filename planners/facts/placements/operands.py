@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from fxlens.model import Arg, Call, Dim, Graph, Name, Node, Ref, Seq, Value, ValueKind
 from fxlens.model.sizes import TORCH_DTYPES, evaluate
 from fxlens.settings.sharding import module_tensors
-from planners.sharding.questions import Operand
-from planners.sharding.written import attribute_read, subject
+from planners.facts.placements.questions import Operand
+from planners.facts.placements.written import attribute_read, subject
 
 _OTHER_QUERIES = {"device_mesh", "placements", "_spec", "requires_grad", "is_contiguous", "stride", "numel"}
 _EVEN_SIZE = 3 * 1024

@@ -10,9 +10,8 @@ from fxlens.model import Arg, Call, Node, Ref, Seq
 from fxlens.model.placements import normalised, parse_placement
 from fxlens.model.sharding import Placements
 from fxlens.ops import effects, op_name
-from planners.sharding import oracle
-from planners.sharding.collective_costs import step_between
-from planners.sharding.questions import Answer, Move, Operand, Question
+from planners.facts.placements.collective_costs import step_between
+from planners.facts.placements.questions import Answer, Move, Operand, Question
 
 _TAKE_ONLY_TENSORS = {"mm", "bmm", "addmm", "baddbmm", "matmul", "linear", "t", "alias", "clone", "detach"}
 _ANY_NUMBER = 2.0
@@ -28,7 +27,7 @@ def stand_in_question(node: Node, operands: list[Operand], mesh: tuple[int, ...]
     if (known := effects(call)) and known.pointwise:
         for numbers in range(3):
             question = Question(Node(call.name, call.op, call.target, args + [_ANY_NUMBER] * numbers), slots, mesh)
-            if not oracle.ask(question).refusal:
+            if not ask(question).refusal:
                 return question
     return None
 
@@ -48,7 +47,7 @@ Recorded = Sequence[Placements | None]
 @lru_cache(maxsize=1)
 def _dtensor() -> ModuleType | None:
     try:
-        from planners.sharding import dtensor
+        from planners.facts.placements import dtensor
     except ImportError:
         return None
     return dtensor

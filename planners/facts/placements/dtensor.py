@@ -26,9 +26,9 @@ from fxlens.inference.modules import rebuild
 from fxlens.inference.values import live
 from fxlens.model import Arg
 from fxlens.model.sharding import Placements
-from planners.sharding.collective_costs import step_between
-from planners.sharding.questions import MOST_RESULTS, Answer, Move, Operand, Question, Step
-from planners.sharding.specs import operand_of, spec_of
+from planners.facts.placements.collective_costs import step_between
+from planners.facts.placements.questions import MOST_RESULTS, Answer, Move, Operand, Question, Step
+from planners.facts.placements.specs import operand_of, spec_of
 
 _CPU_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 _NO_RULE = "DTensor has no strategy for it"

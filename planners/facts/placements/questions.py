@@ -1,4 +1,4 @@
-"""What the pass asks DTensor about one node, and what it gets back. None of it is a torch object."""
+"""What DTensor is asked about one node, and what it answers. None of it is a torch object."""
 
 from typing import NamedTuple
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from fxlens.model import Graph, Mesh, Node, Value
 from fxlens.model.placements import parse_placement, placement_fault
-from planners.sharding.written import subject, written_kind
+from planners.facts.placements.written import subject, written_kind
 
 
 class Meshes:

@@ -12,9 +12,9 @@ from fxlens.ops.waiting import CONTROL_DEPS, is_collective, is_sync
 from planners.facts.aliasing import picked_item, storages
 from planners.facts.caching import once_per_graph
 from planners.facts.devices import HOST, device_use, is_non_blocking
+from planners.facts.happens_before.steps import HOST_LANE, Blocks, Lane, Record, Step, Sync, Wait, Work, steps_of
+from planners.facts.happens_before.unwrapping import unwrapped
 from planners.facts.shared_elements import Overlaps
-from planners.streams.steps import HOST_LANE, Blocks, Lane, Record, Step, Sync, Wait, Work, steps_of
-from planners.streams.unwrapping import unwrapped
 
 Clock = dict[Lane, int]
 _MOST_COMPARED = 64

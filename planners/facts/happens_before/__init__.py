@@ -1,0 +1,1 @@
+"""Which work on streams, process groups and the host is known to come before which."""
