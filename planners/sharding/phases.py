@@ -40,7 +40,7 @@ def _phase(graph: Graph, is_inference: bool) -> Phase | None:
 
 
 def _other_phase(graph: Graph, details: ShardingResults, members: list[_Member]) -> int | None:
-    """At the same stage, or else at the first that the upload has."""
+    """Finds the graph of the other phase, at the same stage or else at the first that the upload has."""
     others = [
         (other.stage != graph.stage, bool(other.after_pass), at)
         for at, other, theirs in members
@@ -50,7 +50,7 @@ def _other_phase(graph: Graph, details: ShardingResults, members: list[_Member])
 
 
 def _price_all_reduces(members: list[_Member]) -> None:
-    """An all-reduce does not say how large its group is. Another graph of the compile may."""
+    """Prices all-reduces, which do not record the size of their group, from other graphs of the compile."""
     transfers = [transfer for _, _, details in members for transfer in details.transfers]
     sizes = {transfer.over: transfer.ranks for transfer in transfers if transfer.ranks}
     forward = [one for _, _, details in members if details.phase != "backward" for one in details.transfers]

@@ -10,18 +10,21 @@ _LAYER = re.compile(r"^(.*?(?:^|\.)\d+)(?:\.|$)")
 
 
 def layer_of(node: Node) -> str | None:
-    """`layers.3` for a node of `layers.3.attention.wq`."""
+    """Returns a node's layer, such as `layers.3` for a node of `layers.3.attention.wq`."""
     found = _LAYER.match(_path_of(node) or "")
     return found[1] if found else None
 
 
 def is_part_of_layer(node: Node) -> bool:
-    """False for the bare items of a Sequential, which are numbered but need not be alike."""
+    """Whether a node is inside a layer. The bare items of a Sequential are numbered, but need not be alike."""
     return layer_of(node) not in (None, _path_of(node))
 
 
 def module_near(graph: Graph, node: Node) -> str | None:
-    """Text names no module, but a redistribution sits beside the op whose parameter does."""
+    """Returns a node's module, or a neighbour's.
+
+    Printed text names no module, but a redistribution sits beside an op whose parameter does.
+    """
     if node.module:
         return node.module
     index, nodes = graph.index, graph.nodes
@@ -34,14 +37,14 @@ def module_near(graph: Graph, node: Node) -> str | None:
 
 
 def _path_of(node: Node) -> str | None:
-    """The module that a node belongs to, or that owns an input."""
+    """Returns the path of the module that a node belongs to, or that owns an input."""
     if node.op == "get_attr" or (node.op == "placeholder" and "." in node.target):
         return node.target.rpartition(".")[0] or None
     return _module_in_name(node) or node.module
 
 
 def _module_in_name(node: Node) -> str | None:
-    """Dynamo spells a parameter's path in its name: `l_self_modules_layers_modules_0_parameters_weight_`."""
+    """Reads the module from a Dynamo input's name, such as `l_self_modules_layers_modules_0_parameters_weight_`."""
     found = _DYNAMO_INPUT.search(node.name) if node.op == "placeholder" else None
     return found[1].replace("_modules_", ".") if found else None
 
@@ -66,7 +69,10 @@ def twin_groups(graph: Graph, nodes: list[Node]) -> list[list[Node]]:
 
 
 def _colours(graph: Graph) -> list[int]:
-    """Weisfeiler-Lehman refinement: equal colours mean equal ops and shapes for `_REACH` steps up and down."""
+    """Colours nodes by Weisfeiler-Lehman refinement.
+
+    Equal colours mean equal ops and shapes for `_REACH` steps up and down.
+    """
     producers, users = graph.index.predecessors, graph.index.successors
     colours = [hash(label_of(node)) for node in graph.nodes]
     for _ in range(_REACH):

@@ -66,7 +66,10 @@ class ShardingResults(Struct):
 
 
 def totals_by_module(transfers: list[Transfer]) -> list[tuple[str, int, int, int]]:
-    """(module, collectives, bytes sent, collectives of unknown size), dearest first. A module holds its children."""
+    """Returns (module, collectives, bytes sent, collectives of unknown size), the costliest first.
+
+    A module's totals include its children.
+    """
     totals: dict[str, tuple[int, int, int]] = {}
     for transfer in transfers:
         parts = transfer.module.split(".") if transfer.module else [""]

@@ -41,7 +41,7 @@ def transfers_of(
 
 
 def plain_transfers(graph: Graph) -> Iterator[Transfer]:
-    """The collectives that are nodes: written by hand, or left by DTensor in the graphs that follow Dynamo's."""
+    """Yields the collectives that are nodes: written by hand, or left by DTensor in the graphs after Dynamo's."""
     collectives = collectives_of(graph)
     is_as_written = graph.stage in ("dynamo", "pre_grad") or (bool(collectives) and records_placements(graph))
     sizes = {one.group: one.signature.group_size for one in collectives if one.group and one.signature.group_size}

@@ -22,7 +22,7 @@ _AUGMENTED = {f"operator.i{name}": f"operator.{name}" for name in ("add", "sub",
 
 
 def is_elementwise(node: Node) -> bool:
-    """Casts count, and so do ops in place. Random ops do not."""
+    """Whether an op works element by element. Casts and in-place ops count, and random ops do not."""
     if "out" in node.kwargs or (found := effects(node)) is None:
         return False
     if any(stem in op_name(node) for stem in _RANDOM_STEMS):
@@ -72,7 +72,7 @@ def undone_redistribution(propagation: Propagation) -> Iterator[Finding]:
 
 
 def _moved_values(propagation: Propagation) -> dict[str, Verdict]:
-    """In graph order: the values that could have been had without a redistribution, each with that redistribution."""
+    """Maps each value that could have been had without a redistribution to that redistribution, in graph order."""
     moved: dict[str, Verdict] = {}
     for node in propagation.graph.nodes if propagation.verdicts else ():
         if (verdict := propagation.verdicts.get(node.name)) is not None:
@@ -109,7 +109,10 @@ def _carries(propagation: Propagation, node: Node, held: list[str], course: _Cou
 
 
 def _only_gathers(course: _Course) -> bool:
-    """An op on a partial sum needs the reduction, and one on a slice is work that the ranks share."""
+    """Whether a redistribution only gathers.
+
+    An op on a partial sum needs the reduction, and one on a slice is work that the ranks share.
+    """
     starts = [parse_placement(word) for word in course.start]
     return all(start and not start.is_partial for start in starts) and all(
         end in (start, "R") for start, end in zip(course.start, course.end, strict=True)
@@ -117,7 +120,10 @@ def _only_gathers(course: _Course) -> bool:
 
 
 def _follows_along(propagation: Propagation, operand: str) -> bool:
-    """DTensor slices a replicated operand by itself. A plain tensor would need that, and its gradient, done by hand."""
+    """Whether another operand adapts to a shard by itself.
+
+    DTensor slices a replicated operand by itself. A plain tensor would need that, and its gradient, done by hand.
+    """
     if placements := propagation.known.placements.get(operand):
         return set(placements) == {"R"}
     value = propagation.known.value(operand)
@@ -125,7 +131,7 @@ def _follows_along(propagation: Propagation, operand: str) -> bool:
 
 
 def _ways_back(propagation: Propagation, moved: dict[str, Verdict]) -> dict[str, _WayBack]:
-    """For each value that only ever gets back to where it was: one of its ways there."""
+    """Maps each value that is only ever moved back to its old placements to one such path."""
     ways: dict[str, _WayBack] = {}
     for name, first in reversed(moved.items()):
         found = [_way_through(propagation, user.name, name, first, ways) for user in propagation.users(name)]

@@ -52,7 +52,7 @@ def unlike_twins(propagation: Propagation, twins: list[Twins]) -> Iterator[Findi
 
 
 def find_twins(propagation: Propagation) -> list[Twins]:
-    """The groups of twins that are not all sharded alike. Only decisions count, not what follows from them."""
+    """Finds the groups of twins that are not all sharded alike. Only decisions count, not what follows from them."""
     graph = propagation.graph
     if any(node.sharding and node.sharding.cluster_root for node in graph.nodes):
         return []

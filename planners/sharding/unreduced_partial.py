@@ -101,7 +101,7 @@ def _unreduced_dims(propagation: Propagation, name: str) -> tuple[int, ...]:
 
 
 def _left_by_reduction(propagation: Propagation, node: Node, share: _Share) -> tuple[int, ...]:
-    """The mesh dimensions that a reduction leaves unsummed, if its group is known to span another.
+    """Returns the mesh dimensions that a reduction leaves unsummed, if its group is known to span another.
 
     `init_device_mesh` numbers its groups from 1, dimension by dimension. Only rank 0's numbers are trusted: those of
     other ranks also occur, with another meaning, where this mesh is a slice of a larger one.
@@ -171,7 +171,10 @@ def _is_nonlinear(answer: Answer) -> bool:
 
 
 def _is_nonlinear_in_place(question: Question) -> bool:
-    """DTensor refuses `relu_` of a partial, so the op that makes a copy is asked about."""
+    """Whether an in-place op is nonlinear.
+
+    DTensor refuses `relu_` of a partial, so the op that makes a copy is asked about.
+    """
     node = question.node
     kwargs = {key: arg for key, arg in node.kwargs.items() if key != "inplace"}
     copying = Node(node.name, node.op, node.target.replace("_.", ".").removesuffix("_"), node.args, kwargs)

@@ -7,7 +7,7 @@ from planners.facts.happens_before.walk import Ordering
 
 
 class Lanes(Struct):
-    """Three lists that line up, in program order."""
+    """Each step's position, lane and note, as three parallel lists in program order."""
 
     positions: list[int]
     lanes: list[str]

@@ -14,7 +14,7 @@ class Demand(Struct):
     """By node name."""
 
     def waiting(self, size: int) -> list[str]:
-        """The nodes that would wait with a workspace of `size`."""
+        """Returns the nodes that would wait with a workspace of `size`."""
         return [name for name, needed in self.needs.items() if needed > size]
 
     @property
@@ -24,7 +24,7 @@ class Demand(Struct):
 
 
 def demand_of(graph: Graph) -> Demand | None:
-    """None if no size is known."""
+    """Returns a graph's demand for workspace, or None if no workspace size is known."""
     if (workspace := graph.declarations.workspace) is None:
         return None
     size = workspace.requested_bytes if workspace.effective_bytes is None else workspace.effective_bytes

@@ -10,7 +10,7 @@ _SCRIPTS = ("dom", "shapes", "far_edges", "legend", "painters", "camera", "minim
 
 @cache
 def script() -> str:
-    """Defines `fxlensCanvas.mount(element, data, onEvent)`."""
+    """Returns the script that defines `fxlensCanvas.mount(element, data, onEvent)`."""
     ours = "\n".join((STATIC / f"{name}.js").read_text(encoding="utf-8") for name in _SCRIPTS)
     return f"{_vis_network()}\n;(() => {{\n{ours}\n}})();\n"
 

@@ -22,7 +22,7 @@ _PARAMETER = re.compile(r"(?:.*[._])?(weight|bias|running_mean|running_var)_?")
 
 
 def text_width(text: str, font: float) -> float:
-    """An estimate for Helvetica. The browser squeezes a text that turns out wider."""
+    """Estimates the width of `text` in Helvetica. The browser squeezes a text that turns out wider."""
     return font * sum(
         0.3 if sign in "iljtf.,:;[]()' r" else 0.9 if sign in "mwMW…" or sign > "\u2e7f" else 0.58 for sign in text
     )
@@ -46,7 +46,9 @@ def node_id(position: int) -> str:
 def node_box(
     graph: Graph, position: int, boxed: Collection[int], hidden: Mapping[str, EdgeKind], colour: str, overlay: Overlay
 ) -> Box:
-    """`boxed` holds the positions that are in the picture, and `hidden` the inputs whose edges are not drawn.
+    """Builds the box of one node.
+
+    `boxed` holds the positions that are in the picture, and `hidden` the inputs whose edges are not drawn.
 
     `colour` is the node's label in the legend.
     """
@@ -88,7 +90,7 @@ def group_title(group: Group) -> str:
 
 
 def fit(box: Box) -> None:
-    """Gives it the size that its words need."""
+    """Gives `box` the size that its text needs."""
     widths = [text_width(f"{left}    {right}" if right else left, SMALL_FONT) for left, right in box.rows]
     for badge in box.badges:
         badge.width = round(text_width(badge.text, _BADGE_FONT) + 11)

@@ -72,13 +72,16 @@ def colour_label(colouring: str, graph: Graph, node: Node, propagated: Mapping[s
 
 
 def telling_ops(node: Node) -> list[str]:
-    """`kernel_ops` without the views that were folded into the others."""
+    """Returns `kernel_ops` without the views that were folded into the other ops."""
     ops = kernel_ops(node)
     return [op for op in ops if _kind(op) != "view, shape"] or ops
 
 
 def palette(colouring: str, graph: Graph, propagated: Mapping[str, tuple[str, ...]], shown: set[str]) -> dict[str, str]:
-    """The colours of the labels `shown`, in the legend's order. A label has one colour in all pictures of a graph."""
+    """Returns the colours of the labels `shown`, in the legend's order.
+
+    A label has one colour in all pictures of a graph.
+    """
     free = sorted(shown - _FIXED.keys())
     if colouring == "device":
         chosen = {label: device_colour(label) for label in free}
@@ -89,7 +92,7 @@ def palette(colouring: str, graph: Graph, propagated: Mapping[str, tuple[str, ..
 
 
 def device_colour(device: str | None) -> str:
-    """By its name alone, so that the charts and all graphs of an upload agree."""
+    """Picks a device's colour by its name alone, so that the charts and all graphs of an upload agree."""
     if not device:
         return _GREY
     kind, _, number = device.partition(":")
@@ -98,7 +101,10 @@ def device_colour(device: str | None) -> str:
 
 
 def _all_labels(colouring: str, graph: Graph, propagated: Mapping[str, tuple[str, ...]]) -> Iterable[str]:
-    """Recorded placements come first, so that they keep their colours when the propagated ones arrive."""
+    """Lists every label that a colouring can show for the graph.
+
+    Recorded placements come first, so that they keep their colours when the propagated ones arrive.
+    """
     if colouring == "stream":
         return [f"stream {stream}" for stream in sorted({node.stream or 0 for node in graph.nodes})]
     values = [value for node in graph.nodes for value in node.outputs]

@@ -18,7 +18,7 @@ def warm() -> None:
 
 
 def run_dot(source: str) -> dict[str, Any] | None:
-    """Graphviz's JSON for a one-line DOT text, or None if it failed or was too slow."""
+    """Returns Graphviz's JSON for a one-line DOT text, or None if Graphviz failed or was too slow."""
     try:
         child = _idle.get_nowait()
     except queue.Empty:

@@ -19,7 +19,7 @@ def focus_scene(
     finding: Finding | None = None,
     marks: Mapping[str, Mark] | None = None,
 ) -> Scene:
-    """The named nodes and their neighbours, laid out. However many there are, the scene stays small."""
+    """Lays out the named nodes and their neighbours. However many there are, the scene stays small."""
     position = graph.index.position
     centre = [position[name] for name in names if name in position]
     folding = scope.around(graph, centre, depth, folded_inputs(graph), finding, _MOST_UNFOLDED)

@@ -30,7 +30,7 @@ _NUMBERED = re.compile(r"(.*?)(\d{1,9})")
 
 @dataclass(eq=False)
 class Group:
-    """The slots from `start` up to `stop`. A slot is a place in the folded sequence."""
+    """A group holds the slots from `start` up to `stop`. A slot is a place in the folded sequence."""
 
     kind: str
     label: str
@@ -87,7 +87,7 @@ class Folding:
         self.root = Group("root", graph.name, 0, size, make_parts)
 
     def groups_around(self, slot: int) -> list[Group]:
-        """From the outermost inwards, without the root."""
+        """Returns the groups that hold `slot`, from the outermost inwards, without the root."""
         groups: list[Group] = []
         part: Part = self.root
         while isinstance(part, Group):
@@ -96,7 +96,7 @@ class Folding:
         return groups[1:]
 
     def way_to(self, group_id: str) -> list[str]:
-        """The ids of the groups around that one, from the outermost inwards; none if there is no such group."""
+        """Returns the ids of the groups around `group_id`, outermost first; none if there is no such group."""
         start = _START_IN_ID.search(group_id)
         if not start or int(start[1]) >= self.root.stop:
             return []
@@ -162,7 +162,7 @@ class Folding:
         return folded
 
     def _by_likeness(self, start: int, stop: int) -> list[Part]:
-        """For nodes without module paths: repeated blocks, or else the lines of code that they came from."""
+        """Groups nodes that have no module path by repeated blocks, or else by their source lines."""
         if stop - start <= MOST_PARTS:
             return list(range(start, stop))
         repeat = longest_repeat([node.target or node.op for node in self.nodes[start:stop]])
@@ -223,7 +223,7 @@ def _is_landmark(large: float, part: Part) -> bool:
 
 
 def _stack(parts: list[Part]) -> Group:
-    """One group for alike layers and the loose nodes between them. A tall stack opens into shorter ones."""
+    """Makes one group of alike layers and the loose nodes between them. A tall stack opens into shorter ones."""
     places = [at for at, part in enumerate(parts) if isinstance(part, Group)]
     labels = [part.label for part in parts if isinstance(part, Group)]
 
@@ -274,7 +274,7 @@ class Repeat(NamedTuple):
 
 
 def longest_repeat(ops: Sequence[str]) -> Repeat | None:
-    """The stretch that covers most ops by saying one thing at least twice.
+    """Finds the longest stretch of `ops` that repeats one sequence at least twice.
 
     A few probes are looked up again further on, and each distance found is grown both ways.
     """

@@ -24,7 +24,7 @@ class _Area(NamedTuple):
 
 
 class _Taken:
-    """Areas by horizontal band, so that a label is compared only with what lies at its height."""
+    """The areas in use, kept by horizontal band so that a label is compared only with what lies at its height."""
 
     def __init__(self) -> None:
         self._bands: dict[int, list[_Area]] = defaultdict(list)
@@ -34,7 +34,7 @@ class _Taken:
             band.append(area)
 
     def claim(self, area: _Area) -> bool:
-        """Adds it if it is free."""
+        """Takes `area` if it is free, and returns whether it was."""
         for band in self._bands_of(area):
             for left, top, right, bottom in band:
                 if left < area.right and area.left < right and top < area.bottom and area.top < bottom:
@@ -67,7 +67,7 @@ def separate_labels(scene: Scene) -> None:
 
 
 def _free_place(link: Link, wanted: Point, taken: _Taken, scene_width: float) -> Point | None:
-    """Beside the edge if possible, or else on it."""
+    """Finds a free place for a link's label, beside the edge if possible or else on it."""
     reach = _reach(link)
     path = sorted(_along(link.points[:-1]), key=lambda point: abs(point[1] - wanted[1]))
     for offsets in ((reach, -reach), (0,)):
@@ -80,7 +80,7 @@ def _free_place(link: Link, wanted: Point, taken: _Taken, scene_width: float) ->
 
 
 def _reach(link: Link) -> float:
-    """From the label's middle to its side."""
+    """Returns the distance from the middle of a link's label to its side."""
     return text_width(link.label, SMALL_FONT) * (_BOLD if link.mark else 1) / 2 + _MARGIN
 
 
@@ -90,7 +90,7 @@ def _area(middle: Point, reach: float) -> _Area:
 
 
 def _along(points: list[Point]) -> Iterator[Point]:
-    """Points on a chain of cubic Bézier curves."""
+    """Yields points on a chain of cubic Bézier curves."""
     for at in range(0, len(points) - 3, 3):
         (x0, y0), (x1, y1), (x2, y2), (x3, y3) = points[at : at + 4]
         for step in range(_STEPS_PER_CURVE):

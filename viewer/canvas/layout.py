@@ -91,7 +91,7 @@ def _take_coordinates(scene: Scene, drawn: dict[str, Any]) -> None:
 
 
 def _route_loop(link: Link, box: Box) -> None:
-    """Wider than dot's own, which is easy to miss."""
+    """Routes a self-loop wider than dot would, because dot's loop is easy to miss."""
     x, y = box.x + box.width, box.y + box.height / 2
     _route(link, [(x, y + 7), (x + 2 * _LOOP, y + 44), (x + 2 * _LOOP, y - 44), (x + 1, y - 7)])
     link.label_at = (x + 1.5 * _LOOP + 8 + text_width(link.label, SMALL_FONT) / 2, y)
@@ -107,7 +107,10 @@ def _route(link: Link, points: list[Point]) -> None:
 
 
 def _lay_out_in_a_column(scene: Scene) -> None:
-    """When dot gives up: the boxes in their order, forward edges as arcs on the left, backward ones on the right."""
+    """Stacks the boxes in their order, for when dot gives up.
+
+    Forward edges are arcs on the left, and backward edges are arcs on the right.
+    """
     margin, gap = 220, 34
     widest = max((box.width for box in scene.boxes), default=0)
     top = 0.0

@@ -24,7 +24,10 @@ _Carried = dict[str, EdgeKind]
 
 
 class Picture:
-    """Remembers which values cross into each group, so that opening one never scans the whole graph again."""
+    """Builds the scenes of a folding.
+
+    It remembers which values cross into each group, so that opening one never scans the whole graph again.
+    """
 
     def __init__(self, folding: Folding) -> None:
         self.folding = folding
@@ -204,7 +207,10 @@ _MOST_BOXED_INPUTS = 6
 
 
 def folded_inputs(graph: Graph) -> frozenset[int]:
-    """Parameters and constants; and all inputs of unknown role, where there are too many to be arguments."""
+    """Returns the inputs that get no box.
+
+    They are the parameters and constants, and all inputs of unknown role where there are too many to be arguments.
+    """
     inputs = [(at, node) for at, node in enumerate(graph.nodes) if node.op in ("placeholder", "get_attr")]
     boxed = [at for at, node in inputs if not _is_constant(node)]
     if len(boxed) > _MOST_BOXED_INPUTS:

@@ -39,7 +39,7 @@ class Box(Struct, omit_defaults=True):
 
 
 class Frame(Struct, omit_defaults=True):
-    """An open group. It has the id that it has as a folded box."""
+    """The outline of an open group. It keeps the id that the group has as a folded box."""
 
     id: str
     title: str

@@ -24,7 +24,7 @@ def around(
     finding: Finding | None = None,
     most_unfolded: int = _MOST_UNFOLDED,
 ) -> Folding:
-    """`centre` and its neighbours. Of a large centre, such as a long cycle, only the telling nodes stay unfolded."""
+    """Folds `centre` and its neighbours. Of a large centre, such as a long cycle, only the key nodes stay unfolded."""
     index = graph.index
     ends = [
         index.position.get(name) for edge in (finding.edges if finding else ()) for name in (edge.producer, edge.user)
@@ -56,14 +56,14 @@ def around(
 
 
 def traced(graph: Graph, start: int, forwards: bool, folded_inputs: Collection[int]) -> Folding:
-    """All descendants of `start`, or all its ancestors."""
+    """Folds all descendants of `start`, or all its ancestors."""
     steps = graph.index.successors if forwards else graph.index.predecessors
     reached = [at for at in _search(steps, start) if at == start or at not in folded_inputs]
     return Folding(graph, sorted(reached), set(reached[:_MOST_UNFOLDED]))
 
 
 def shortest_path(graph: Graph, one: int, other: int) -> list[int]:
-    """In whichever direction there is one; empty if neither node depends on the other."""
+    """Returns the shortest path between two nodes in either direction; it is empty if neither depends on the other."""
     for start, end in ((one, other), (other, one)):
         came_from = _search(graph.index.successors, start)
         if end in came_from:
@@ -75,7 +75,7 @@ def shortest_path(graph: Graph, one: int, other: int) -> list[int]:
 
 
 def _search(steps: Sequence[Sequence[int]], start: int) -> dict[int, int]:
-    """Breadth first: each node reached, nearest first, with the node that led to it."""
+    """Searches breadth first, and maps each node reached, nearest first, to the node that led to it."""
     came_from = {start: start}
     waiting = deque([start])
     while waiting:
@@ -92,7 +92,7 @@ def _fresh(neighbours: Iterable[int], seen: Collection[int], folded_inputs: Coll
 
 
 def _telling(graph: Graph, core: Sequence[int], finding: Finding | None, most: int) -> list[int]:
-    """The ends of the edges that run against the order; failing those, the first and last nodes."""
+    """Picks the nodes to keep unfolded: the ends of edges against the order, or else the first and last nodes."""
     position = graph.index.position
     edges = [
         (position.get(edge.producer, -1), position.get(edge.user, -1)) for edge in (finding.edges if finding else ())

@@ -22,7 +22,7 @@ class NodeSearch:
         self._columns: dict[str, dict[str, list[int]]] = {}
 
     def find(self, query: str) -> list[int]:
-        """The positions that match every term of `query`, such as `attn op:mm|linear shape:[8, 64]`."""
+        """Returns the positions that match every term of `query`, such as `attn op:mm|linear shape:[8, 64]`."""
         free, *named = _FIELD.split(query[:LONGEST_QUERY])
         terms = [(_FIELDS, free), *(((field,), text) for field, text in zip(named[::2], named[1::2], strict=True))]
         hits = [self._matching(fields, text.strip()) for fields, text in terms if text.strip()]
@@ -38,7 +38,7 @@ class NodeSearch:
         return found
 
     def _column(self, field: str) -> dict[str, list[int]]:
-        """Each distinct text of a field, with the nodes that have it."""
+        """Maps each distinct text of a field to the nodes that have it."""
         if field not in self._columns:
             column = defaultdict(list)
             for position, node in enumerate(self._graph.nodes):

@@ -20,7 +20,10 @@ _MOST_TILES = 500
 
 
 def treemap_figure(tensors: Sequence[Tensor], dark: bool) -> Figure:
-    """`tensors` has the largest first. A module counts all of its own, but only the largest get tiles."""
+    """Draws live tensors as a treemap of modules.
+
+    `tensors` has the largest first. A module counts all its tensors, but only the largest get tiles.
+    """
     totals = bytes_by_module(tensors)
     paths = sorted(totals, key=lambda path: (-totals[path], len(path)))[:_MOST_TILES]
     ids = {path: f"module {number}" for number, path in enumerate(paths)}
@@ -49,7 +52,7 @@ def treemap_figure(tensors: Sequence[Tensor], dark: bool) -> Figure:
 
 
 def lifetimes_figure(timeline: Timeline, blocks: Sequence[Block], at: int, dark: bool) -> Figure:
-    """A bar for each block, with a tick for each use."""
+    """Draws a bar for each block's lifetime, with a tick for each use."""
     traces: list[dict[str, Any]] = []
     for category, label in LABELS.items():
         if rows := [(row, block) for row, block in enumerate(blocks) if block.category == category]:

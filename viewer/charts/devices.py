@@ -20,7 +20,10 @@ _MOST_DEVICES = 16
 
 
 def device_figure(profile: MemoryProfile, dark: bool) -> Figure:
-    """Resident inputs are included, since they fill a device as much as anything else."""
+    """Draws each device's memory over time.
+
+    Resident inputs are included, since they fill a device as much as anything else.
+    """
     blocks: dict[str | None, list[Block]] = defaultdict(list, {device: [] for device in profile.resident_by_device})
     for block in profile.blocks:
         blocks[block.device].append(block)

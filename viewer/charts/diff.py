@@ -19,7 +19,10 @@ _LINES = ({"color": COLOURS["resident"], "dash": "dash"}, {"color": COLOURS["tem
 
 
 def curves_figure(sides: Sequence[tuple[str, Graph, MemoryProfile]], dark: bool) -> Figure:
-    """The earlier graph, then the later. The axis is the share of the order, since their lengths differ."""
+    """Draws the memory curves of the earlier and the later graph.
+
+    The x axis is the share of the order, since their lengths differ.
+    """
     traces = []
     for (title, graph, profile), line in zip(sides, _LINES, strict=True):
         curve = profile.curve

@@ -14,7 +14,10 @@ _TEXT = 'font-family="sans-serif" font-size="10.5"'
 
 
 def mesh_svg(value: Value, placements: tuple[str, ...], mesh: Mesh, dims: Mapping[str, int]) -> str | None:
-    """The last mesh dimension runs across. Ranks that hold the same data share a colour; a partial is dashed."""
+    """Draws which rank holds which part of a tensor.
+
+    The last mesh dimension runs across. Ranks that hold the same data share a colour; a partial is dashed.
+    """
     parsed = [placement for placement in map(parse_placement, placements) if placement]
     if value.shape is None or len(parsed) < len(placements):
         return None
@@ -47,7 +50,7 @@ def mesh_svg(value: Value, placements: tuple[str, ...], mesh: Mesh, dims: Mappin
 
 
 def _some(number: int, most: int) -> list[int]:
-    """The first few and the last, which is the one that an uneven split leaves short."""
+    """Picks the first few indices and the last, which is the one that an uneven split leaves short."""
     return list(range(number)) if number <= most else [*range(most - 1), number - 1]
 
 

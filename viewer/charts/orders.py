@@ -26,7 +26,10 @@ _LINES: dict[str, dict[str, Any]] = {
 
 
 def orders_figure(graph: Graph, ordering: Ordering, dark: bool = False) -> Figure:
-    """The recorded order and ours show at first, the others at a click on the legend."""
+    """Draws the memory curve of each order.
+
+    The recorded order and ours show at first, and the others at a click on the legend.
+    """
     model, end = ordering.model, len(graph.nodes) - 1
     traces = [_trace(graph, method, model) for method in ordering.methods if model in method.curves]
     if bound := ordering.lower_bound_bytes:
@@ -47,7 +50,7 @@ def orders_figure(graph: Graph, ordering: Ordering, dark: bool = False) -> Figur
 
 
 def _trace(graph: Graph, method: Method, model: Model) -> dict[str, Any]:
-    """Each point's `customdata` is its node's position in the recorded order."""
+    """Builds one order's curve. Each point's `customdata` is its node's position in the recorded order."""
     curve = method.curves[model]
     steps = thinned(curve, 0, len(curve) - 1)
     positions = [method.order[step] for step in steps]

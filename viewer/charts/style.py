@@ -51,7 +51,7 @@ def translucent(colour: str, opacity: float) -> str:
 
 
 def figure(traces: list[dict[str, Any]], settings: dict[str, Any]) -> Figure:
-    """A trace without a type is a scatter. Plotly's import and its checks of each property are slow."""
+    """Builds a figure without Plotly's validation, which is slow. A trace without a type is a scatter."""
     from plotly.graph_objects import Figure
 
     return Figure({"data": [{"type": "scatter"} | trace for trace in traces], "layout": settings}, _validate=False)
@@ -77,7 +77,7 @@ def plain_axis(dark: bool, title: str = "", **overrides: Any) -> dict[str, Any]:
 
 
 def byte_axis(low: float, high: float, dark: bool) -> dict[str, Any]:
-    """Ticks at round numbers of KiB, MiB or GiB."""
+    """Returns an axis with ticks at round numbers of KiB, MiB or GiB."""
     step = 1 << max(int((high - low) / 2.5).bit_length() - 1, 0)
     ticks = list(range(-(-int(low) // step) * step, int(high) + 1, step))
     labels = [format_bytes(tick) for tick in ticks]
@@ -96,7 +96,7 @@ def byte_axis(low: float, high: float, dark: bool) -> dict[str, Any]:
 
 
 def thinned(curve: Sequence[int], first: int, last: int, most: int = MOST_POINTS) -> list[int]:
-    """At most `most` positions from `first` to `last`, each the highest of its stretch, so no peak is lost."""
+    """Picks at most `most` positions from `first` to `last`, each the highest of its stretch, so no peak is lost."""
     width = -(-(last - first + 1) // most)
     if width <= 1:
         return list(range(first, last + 1))

@@ -87,7 +87,7 @@ def _like_pairs(before: Document, olds: list[int], after: Document, news: list[i
 def _stage_pairs(
     document: Document, olds: list[int], news: list[int], arguments: argparse.Namespace
 ) -> list[tuple[int, int]]:
-    """Each chosen graph with the nearest chosen stage before it."""
+    """Pairs each chosen graph with the nearest chosen stage before it."""
     stages, graphs = Stages(document.bundle), document.bundle.graphs
     nearest = {new: next((at for at in stages.earlier(new) if at in olds), None) for new in news}
     pairs = [(old, new) for new, old in nearest.items() if old is not None]

@@ -77,7 +77,7 @@ def _read_text(path: Path) -> str:
 
 
 def chosen_graphs(bundle: Bundle, flag: str, choice: str | None) -> list[int]:
-    """`choice` is a stage, a pass, or a number from 1. Without one, every graph is chosen."""
+    """Returns the graphs that `choice` names by stage, pass or number from 1. Without it, every graph is chosen."""
     graphs = list(enumerate(bundle.graphs))
     found = [at for at, graph in graphs if choice in (None, str(at + 1), graph.after_pass or graph.stage)]
     if not found:
@@ -95,7 +95,7 @@ def refuse_an_input(path: Path, arguments: argparse.Namespace, *also_read: Path 
 
 
 def write_files(files: Mapping[Path, str | bytes], arguments: argparse.Namespace, *also_read: Path | None) -> None:
-    """If one of them is an input, none is written."""
+    """Writes the files, or none of them if one would overwrite an input."""
     for path in files:
         refuse_an_input(path, arguments, *also_read)
     for path, content in files.items():

@@ -70,7 +70,7 @@ def _candidates(document: Document, arguments: argparse.Namespace) -> list[tuple
 
 
 def _destinations(output: Path) -> tuple[Path, Path, Path]:
-    """The graph, the test and the report."""
+    """Returns the paths of the graph, the test and the report."""
     if output.suffix not in (".fxl", ".py") or output.is_dir():
         return output / "repro.fxl", output / "test_repro.py", output / "repro.md"
     beside = output.with_name(f"test_{re.sub(r'[^0-9A-Za-z]', '_', output.stem)}.py")
@@ -78,7 +78,7 @@ def _destinations(output: Path) -> tuple[Path, Path, Path]:
 
 
 def _check_ours(path: Path, signature: bytes) -> None:
-    """The user named OUT, but not the files beside it."""
+    """Refuses to overwrite a file that fxlens did not write. The user named OUT, but not the files beside it."""
     try:
         ours = not path.exists() or signature in path.read_bytes()
     except OSError as error:

@@ -47,7 +47,7 @@ def _check_script(script: Path, out: Path) -> None:
 
 
 def _check_output(out: Path) -> None:
-    """Now, and not after an hour of training."""
+    """Checks that the capture can be written now, and not after an hour of training."""
     folder = destination(out).parent
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -71,7 +71,7 @@ def deployment_from(arguments: argparse.Namespace) -> Deployment:
 
 
 def _sign_in() -> SignIn | None:
-    """Half a set-up is an error, so that a slip never leaves the server open."""
+    """Reads the sign-in settings. An incomplete set is an error, so that a slip never leaves the server open."""
     if not any(name.startswith("FXLENS_OIDC_") for name in os.environ):
         return None
     names = ("FXLENS_OIDC_ISSUER", "FXLENS_OIDC_CLIENT_ID", "FXLENS_OIDC_CLIENT_SECRET")

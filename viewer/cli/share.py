@@ -111,7 +111,7 @@ def _owner_actions(arguments: argparse.Namespace) -> "OwnerActions | RemoteOwner
 
 
 def _upload(arguments: argparse.Namespace, revised: Listing | None = None) -> Upload:
-    """The files are read here, so that weights and omitted source lines never leave this machine."""
+    """Packs the files on this machine, so that weights and omitted source lines never leave it."""
     without_source = arguments.no_source or bool(revised and revised.without_source)
     typed = settings_from(arguments)
     wanted = revised.settings if revised and revised.settings and typed == Settings() else typed

@@ -16,7 +16,7 @@ _LARGEST = 64 << 20
 
 
 class Known(msgspec.Struct, frozen=True, omit_defaults=True):
-    """It holds no file name, graph name or message, because those change from run to run."""
+    """A finding in a baseline. It holds no file name, graph name or message, because those change from run to run."""
 
     rule: str
     nodes: tuple[str, ...] = ()
@@ -37,7 +37,7 @@ class _File(msgspec.Struct):
 
 
 def baseline_text(known: list[Known]) -> str:
-    """One finding a line, sorted, so that it diffs well."""
+    """Formats a baseline with one finding a line, sorted, so that it diffs well."""
     lines = ",\n".join(sorted(f"  {json.dumps(msgspec.to_builtins(entry))}" for entry in known))
     return f'{{"format": "{_FORMAT}", "version": {_VERSION}, "findings": [\n{lines}\n]}}\n'
 

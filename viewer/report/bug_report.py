@@ -23,7 +23,10 @@ _LONGEST_LABEL = 60
 
 
 def as_markdown(graph: Graph, finding: Finding) -> str:
-    """`graph` is the outer one. Text from an upload stays inside a fence, where a forge makes nothing of it."""
+    """Formats a finding of the outer `graph` as a bug report.
+
+    Text from an upload stays inside a code fence, where GitHub and the like render no markup.
+    """
     where = [graph.name, graph.phase, graph.stage, graph.after_pass and f"after {graph.after_pass}", *finding.subgraph]
     kind = "FX" if graph.kind == "fx" else "scheduler"
     lines = [
@@ -43,7 +46,7 @@ def as_markdown(graph: Graph, finding: Finding) -> str:
 
 
 def mermaid(graph: Graph, finding: Finding) -> list[str]:
-    """The finding's nodes and edges in bold, among their nearest neighbours."""
+    """Returns a Mermaid diagram with the finding's nodes and edges in bold, among their nearest neighbours."""
     index = graph.index
     ends = [name for edge in finding.edges for name in (edge.producer, edge.user)]
     faulty = [index.position[name] for name in dict.fromkeys([*ends, *finding.nodes]) if name in index.position]
@@ -78,7 +81,7 @@ def _node_label(graph: Graph, position: int) -> str:
 
 
 def _quoted(text: str) -> str:
-    """Mermaid reads `#35;` as a character, so no sign can end the label or start markup."""
+    """Escapes a label with codes such as `#35;`, so that no character can end it or start markup."""
     return re.sub(r"[^A-Za-z0-9_ .,]", lambda sign: f"#{ord(sign[0])};", printable(text)[:_LONGEST_LABEL])
 
 

@@ -11,7 +11,7 @@ def side_of(document: Document, position: int) -> Side:
 
 
 def change_names(change: Change) -> str:
-    """The node's later name, and its earlier one where that differs."""
+    """Returns a changed node's later name, and its earlier one where that differs."""
     names = listed(change.after or change.before)
     if len(change.before) == len(change.after) == 1 and change.before != change.after:
         names += f" (was {change.before[0]})"

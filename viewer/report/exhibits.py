@@ -36,7 +36,7 @@ _Facts = list[tuple[str, str]]
 
 
 class Plot(msgspec.Struct):
-    """Each point is the highest of a stretch of the order, so no peak is lost."""
+    """A memory curve for the HTML report. Each point is the highest of a stretch of the order, so no peak is lost."""
 
     nodes: int
     points: list[tuple[int, int, str]]

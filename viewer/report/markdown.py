@@ -10,7 +10,7 @@ from viewer.text.phrases import first_lines, source_line, with_code
 
 
 def as_markdown(outcome: Outcome, everything: bool = False) -> str:
-    """Text from an upload is always inside code, where a forge makes no link, mention or markup of it."""
+    """Formats the outcome as Markdown. Text from an upload is always code, so it makes no link, mention or markup."""
     return "\n\n".join(_blocks(outcome, everything)) + "\n"
 
 
@@ -45,7 +45,7 @@ def _finding(outcome: Outcome, entry: Entry, limit: int | None) -> Iterator[str]
 
 
 def _ticks(text: str, fewest: int) -> str:
-    """More backticks than any run in `text`."""
+    """Returns a run of backticks that is longer than any in `text`."""
     return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 

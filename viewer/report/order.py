@@ -8,7 +8,7 @@ _SMALLEST_SHARE = 0.001
 
 
 def summary(ordering: Ordering) -> list[str]:
-    """The gain, how close to optimal it is, and what becomes of the gain in real memory."""
+    """Says what the order gains, how close to optimal it is, and what becomes of the gain in real memory."""
     if ordering.obstacle:
         return [ordering.obstacle]
     sentences = [change(ordering, ordering.model), verdict(ordering)]

@@ -37,7 +37,10 @@ class Call:
 
     @property
     def owner_actions(self) -> OwnerActions:
-        """A caller without a key owns nothing. The token is no identity, because a team may share one."""
+        """Returns the actions of the caller.
+
+        A caller without a key owns nothing. The token is no identity, because a team may share one.
+        """
         key = self.headers.get(OWNER_HEADER, new_key())
         if not is_key(key):
             raise Unreadable(OWNER_HEADER, "it must be 32 to 128 letters, digits, dashes or underscores.")
@@ -50,7 +53,7 @@ class Call:
         return value
 
     def upload(self, revised: Listing | None = None) -> Upload:
-        """What the form does not say is as in the share that is `revised`."""
+        """Reads the upload from the form. Fields that are left out keep their values from the `revised` share."""
         source = self.text("source", "omit" if revised and revised.without_source else "keep")
         if source not in ("keep", "omit"):
             raise Unreadable("source", "it must be keep or omit.")

@@ -18,14 +18,14 @@ _MOST_CLIENTS = 10_000
 
 
 class RateLimit:
-    """A sliding window for each client. It is used from the event loop only."""
+    """Limits each client's requests in a sliding window. It is used from the event loop only."""
 
     def __init__(self, per_minute: int) -> None:
         self._per_minute = per_minute
         self._requests: OrderedDict[str, deque[float]] = OrderedDict()
 
     def wait(self, client: str, now: float) -> int:
-        """The seconds until `client` may ask again. If there are none, this request is counted."""
+        """Returns the seconds until `client` may ask again. If there are none, this request is counted."""
         times = self._requests.setdefault(client, deque())
         self._requests.move_to_end(client)
         if len(self._requests) > _MOST_CLIENTS:
@@ -39,7 +39,7 @@ class RateLimit:
 
 
 def admitted(request: Request, deployment: Deployment, rate: RateLimit) -> Request:
-    """The request, with a body that ends in a 413 past the limit. A refusal raises `HTTPException`."""
+    """Admits a request or raises `HTTPException`. The returned request's body ends in a 413 past the size limit."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     given = digest(token.strip())
     valid = scheme.lower() == "bearer" and any(hmac.compare_digest(given, digest(t)) for t in deployment.api_tokens)

@@ -18,7 +18,10 @@ def draw() -> None:
 
 
 def report_bug(error: Exception) -> bool:
-    """For a fault in a callback or a dialog, which the page cannot catch. Streamlit's message speaks of its cloud."""
+    """Reports a fault in a callback or a dialog, which the page cannot catch.
+
+    Streamlit's own message speaks of its cloud.
+    """
     st.error(f"That failed, which is a bug in fxlens ({type(error).__name__}). The log has more.")
     st.button("Go on")
     return True

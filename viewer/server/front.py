@@ -60,7 +60,10 @@ def editing_headers(send: Send, edit: Callable[[MutableHeaders], None]) -> Send:
 
 
 def _from_own_page(request: HTTPConnection) -> bool:
-    """Streamlit checks this too, but before it refuses it asks an outside service for the machine's address."""
+    """Checks that a request comes from our own page.
+
+    Streamlit checks this too, but before it refuses it asks an outside service for the machine's address.
+    """
     if (origin := request.headers.get("origin")) is None or not st.get_option("server.enableCORS"):
         return True
     try:

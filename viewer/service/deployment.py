@@ -48,7 +48,7 @@ class Deployment:
 
     @property
     def prefix(self) -> str:
-        """The path under which everything is served: empty, or such as `/fxlens`."""
+        """Returns the path under which everything is served, such as `/fxlens`. It may be empty."""
         return urlsplit(self.public_url or "").path
 
 
@@ -65,7 +65,7 @@ def deploy(deployment: Deployment) -> None:
 
 
 def checked_url(text: str, flag: str) -> str:
-    """`text` as the base of links, without a final slash."""
+    """Validates `text` as the base of links, and returns it without a final slash."""
     try:
         parts = urlsplit(text.strip())
         sound = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0

@@ -18,7 +18,10 @@ _CACHE_ENTRIES = 256
 
 @dataclass(eq=False)
 class Document:
-    """Several visitors of one link share one document, so nothing about a visitor belongs here."""
+    """An upload with its analysis.
+
+    Several visitors of one link share one document, so nothing about a visitor belongs here.
+    """
 
     original: Bundle
     """As it was read, before the settings."""
@@ -36,7 +39,7 @@ class Document:
         return cls(original, settings, bundle, analyse(bundle))
 
     def cached(self, key: Hashable, compute: Callable[[], _Result]) -> _Result:
-        """Keeps the most recently used results, so that a click repeats no work."""
+        """Computes a result once and keeps the most recently used ones, so that a click repeats no work."""
         with self._lock:
             if key in self._cache:
                 self._cache.move_to_end(key)
@@ -51,6 +54,6 @@ class Document:
 
 
 def finding_key(finding: Finding) -> str:
-    """The rule and a digest of where it fired. It is unique within one graph."""
+    """Returns a key that is unique within one graph: the finding's rule and a digest of where it fired."""
     place = "\n".join([*finding.subgraph, "", *sorted(finding.nodes), "", *map(str, finding.graphs)])
     return f"{finding.rule}-{hashlib.sha256(place.encode(errors='replace')).hexdigest()[:10]}"

@@ -25,7 +25,10 @@ _log = logging.getLogger(__name__)
 
 
 class Opening:
-    """`document` appears after the first pass and gains the others' results until `finished` is set."""
+    """An upload that is being read and analysed.
+
+    `document` appears after the first pass and gains the others' results until `finished` is set.
+    """
 
     def __init__(
         self, subject: str, steps: Callable[[], Iterator[Step]], settings: Settings, original: Bundle | None = None
@@ -131,7 +134,7 @@ _lock = threading.Lock()
 
 
 def publish(opening: Opening, forever: bool = False) -> str:
-    """An unguessable token under which a page can find `opening` again, for instance after a reload."""
+    """Returns an unguessable token under which a page can find `opening` again, for instance after a reload."""
     token = secrets.token_urlsafe(16)
     with _lock:
         (_from_command_line if forever else _recent)[token] = opening

@@ -14,13 +14,13 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 
 def plain(text: str) -> str:
-    """For any Streamlit call that reads Markdown: labels, captions, alerts, help."""
+    """Escapes text for any Streamlit call that reads Markdown: labels, captions, alerts and help."""
     inert = _ACTIVE_SIGNS.sub(rf"\1{_WORD_JOINER}", " ".join(text.split()))
     return _PUNCTUATION.sub(r"\\\1", inert)
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """CSV in which no cell is a formula."""
+    """Formats rows as CSV in which no cell is a formula."""
     out = io.StringIO()
     writer = csv.writer(out)
     for row in (header, *rows):
@@ -33,12 +33,12 @@ def _looks_like_formula(cell: object) -> bool:
 
 
 def shorten(text: str, limit: int) -> str:
-    """One line of at most `limit` signs. The middle goes, since names often differ only at their ends."""
+    """Cuts text to one line of at most `limit` characters. The middle goes, since names often differ at the ends."""
     if len(text) > limit:
         text = f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
     return " ".join(text.split())
 
 
 def printable(text: str) -> str:
-    """One line in which nothing can move a terminal's cursor or change its state."""
+    """Returns text as one line in which nothing can move a terminal's cursor or change its state."""
     return _UNPRINTABLE.sub(lambda found: " " if found[0] in "\n\t" else ascii(found[0])[1:-1], text)

@@ -20,12 +20,12 @@ _STAGES = {
 
 
 def graph_title(bundle: Bundle, position: int) -> str:
-    """Such as `rank 1 · 0/0 · backward · after fusion`."""
+    """Returns a graph's title, such as `rank 1 · 0/0 · backward · after fusion`."""
     return graph_titles(bundle)[position]
 
 
 def graph_titles(bundle: Bundle) -> list[str]:
-    """Graphs that only their files tell apart start with the file's name."""
+    """Returns each graph's title. Graphs that only their files tell apart start with the file's name."""
     several_compiles = len({graph.compile_id for graph in bundle.graphs} - {None}) > 1
     named = [(_title(graph, several_compiles), (graph.file or "").rpartition("/")[2]) for graph in bundle.graphs]
     files = Counter(title for title, _ in set(named))
@@ -43,7 +43,7 @@ def _title(graph: Graph, several_compiles: bool) -> str:
 
 
 def tally(findings: Iterable[Finding]) -> str:
-    """Such as `● 2 errors  ▲ 1 warning`. Empty if there are neither."""
+    """Counts errors and warnings, as in `● 2 errors ▲ 1 warning`. The text is empty if there are neither."""
     found = Counter(finding.severity for finding in findings)
     serious = (Severity.ERROR, Severity.WARNING)
     return "  ".join(f"{SIGNS[kind]} {counted(found[kind], kind.value)}" for kind in serious if found[kind])

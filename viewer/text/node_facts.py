@@ -11,7 +11,7 @@ _NUMBER_IN_NAME = re.compile(r"_\d{1,9}$")
 
 
 def short_op(node: Node) -> str:
-    """`addmm` for `aten.addmm.default`, `linear` for `torch._C._nn.linear`."""
+    """Returns an op's short name: `addmm` for `aten.addmm.default`, `linear` for `torch._C._nn.linear`."""
     if node.op == "call_function" or (node.op != "call_module" and _ATEN_OVERLOAD.fullmatch(node.target)):
         steps = node.target.split(".")
         has_overload = len(steps) == 3 and steps[0] not in ("torch", "operator", "builtins") and steps[1] != "nn"
@@ -20,7 +20,7 @@ def short_op(node: Node) -> str:
 
 
 def op_title(graph: Graph, node: Node) -> str:
-    """Empty if the file does not say what the node does."""
+    """Says what a node does, or returns an empty text if the file does not record that."""
     if names_no_kernel(node):
         return ", ".join(kernel_ops(node))
     module = graph.modules.get(node.target) if node.op == "call_module" else None
@@ -28,19 +28,22 @@ def op_title(graph: Graph, node: Node) -> str:
 
 
 def names_no_kernel(node: Node) -> bool:
-    """As in the memory simulator's JSON, which is the only scheduler graph in a TORCH_TRACE log."""
+    """Whether a scheduler node lacks a kernel name.
+
+    That is so in the memory simulator's JSON, which is the only scheduler graph in a TORCH_TRACE log.
+    """
     return not node.target and node.op.endswith("SchedulerNode")
 
 
 def kernel_ops(node: Node) -> list[str]:
-    """What is known of a scheduler node that names no kernel: the FX ops that it came from."""
+    """Returns the FX ops that a scheduler node came from, which is all that is known if it names no kernel."""
     if any(value.buffer and value.buffer.type == "MultiOutput" for value in node.outputs):
         return ["MultiOutput"]  # It only picks one result of the kernel that has these origins.
     return list(dict.fromkeys(_NUMBER_IN_NAME.sub("", origin) for origin in node.origins))
 
 
 def results(node: Node) -> list[Value]:
-    """Its outputs, with each tuple taken apart."""
+    """Returns a node's outputs, with each tuple taken apart."""
     return [part for value in node.outputs for part in value.items or [value]]
 
 
@@ -55,10 +58,10 @@ def placement_text(value: Value, propagated: Mapping[str, tuple[str, ...]]) -> s
 
 
 def recorded_type(value: Value) -> str:
-    """`f32[8, 16] S(0)`, without the placements that a pass propagated."""
+    """Formats a value's type as in `f32[8, 16] S(0)`, without the placements that a pass propagated."""
     return f"{format_type(value)} {placement_text(value, {})}".strip()
 
 
 def file_and_line(source: SourceLine | None) -> str:
-    """`model.py:41`, without the folders."""
+    """Formats a source line as `model.py:41`, without the folders."""
     return str(source or "").rpartition("/")[2]

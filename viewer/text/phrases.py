@@ -13,14 +13,14 @@ from viewer.text.graph_titles import graph_titles
 
 
 def graph_labels(bundle: Bundle) -> list[str]:
-    """Each graph's title on the page, with its number where several have the same one."""
+    """Returns each graph's title on the page, with its number where several have the same one."""
     labels = graph_titles(bundle)
     uses = Counter(labels)
     return [label if uses[label] == 1 else f"{label} #{at + 1}" for at, label in enumerate(labels)]
 
 
 def first_lines(lines: Sequence[str], limit: int | None, unlisted: int = 0) -> list[str]:
-    """The first `limit`, and a line that counts the rest and the `unlisted`."""
+    """Returns the first `limit` lines, and one more that counts the rest and the `unlisted`."""
     shown = list(lines[:limit])
     rest = unlisted + len(lines) - len(shown)
     return [*shown, f"and {rest:,} more"] if rest else shown
@@ -42,7 +42,7 @@ def memory_summary(graph: Graph, profile: MemoryProfile) -> str:
 
 
 def source_line(graph: Graph, finding: Finding) -> SourceLine | None:
-    """That of the first of the finding's nodes that has one."""
+    """Returns the source line of the first of the finding's nodes that has one."""
     graph = subgraph_at(graph, finding.subgraph)
     nodes = (graph.index.node(name) for name in finding.nodes if name in graph.index.position)
     return next((part.source for node in nodes for part in (node, *node.members) if part.source), None)

@@ -87,7 +87,7 @@ Step = Work | Sync | Record | Wait
 
 @lru_cache(maxsize=256)
 def _stream_lane(stream: int) -> Lane:
-    """Cached, so that all the steps of a stream share one string."""
+    """Names a stream's lane. It is cached, so that all the steps of a stream share one string."""
     return f"stream {stream}"
 
 
@@ -153,7 +153,7 @@ class _Reader:
         return work
 
     def _written(self, position: int, node: Node, effect: Effects | None) -> tuple[list[str], list[str]]:
-        """The new tensors, and the older ones that the node overwrites."""
+        """Returns the tensors that a node creates, and the older ones that it overwrites."""
         found = storages(self._graph)
         if self._graph.kind == "scheduler":
             picks = (self._graph.nodes[at] for at in self._graph.index.successors[position])

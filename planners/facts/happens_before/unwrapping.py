@@ -26,7 +26,7 @@ def unwrapped(graph: Graph) -> Graph:
 
 
 def opened_bodies(graph: Graph, opened: Graph) -> Iterator[str]:
-    """The keys of the subgraphs whose one op now stands in `opened`."""
+    """Yields the keys of the subgraphs whose one op now stands in `opened`."""
     for node, inner in zip(graph.nodes, opened.nodes, strict=True) if graph.subgraphs else ():
         if node.target == CONTROL_DEPS and inner is not node:
             yield _body_key(graph, node)
@@ -38,7 +38,7 @@ def _body_key(graph: Graph, wrapper: Node) -> str:
 
 
 def _opened(graph: Graph, wrapper: Node) -> tuple[Node, Arg] | None:
-    """The inner call and what the wrapper returns, both in the outer graph's names."""
+    """Returns the inner call and what the wrapper returns, both in the outer graph's names."""
     body = graph.subgraphs.get(_body_key(graph, wrapper))
     calls = [node for node in body.nodes if node.op.startswith("call_")] if body else []
     if not body or len(calls) != 1:

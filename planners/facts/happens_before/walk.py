@@ -54,7 +54,7 @@ class Ordering:
 
 @once_per_graph
 def ordering_of(graph: Graph) -> Ordering | None:
-    """None for a graph in which nothing runs beside anything else."""
+    """Works out which accesses are ordered, or returns None if nothing in the graph runs concurrently."""
     return _Walk(graph).run() if _is_concurrent(graph) else None
 
 
@@ -68,7 +68,10 @@ def _is_concurrent(graph: Graph) -> bool:
 
 
 def _may_write_the_host_late(graph: Graph) -> Iterator[bool]:
-    """With one stream nothing else can go wrong, and many a GPU graph has a few host tensors that cannot."""
+    """Yields whether host tensors may be written asynchronously.
+
+    With one stream nothing else can go wrong, and many GPU graphs have a few host tensors that are safe.
+    """
     use, index = device_use(graph), graph.index
     on_host = {
         name
@@ -84,7 +87,7 @@ def _may_write_the_host_late(graph: Graph) -> Iterator[bool]:
 
 
 def _join(clock: Clock, other: Clock) -> bool:
-    """Returns whether `clock` gained anything."""
+    """Merges `other` into `clock`, and returns whether `clock` gained anything."""
     gained = False
     for lane, tick in other.items():
         if clock.get(lane, 0) < tick:
@@ -132,7 +135,10 @@ class _Walk:
         return self._found
 
     def _clock(self, lane: Lane) -> Clock:
-        """A stream, and an event that the graph has not recorded, start with the caller's work on them."""
+        """Returns a lane's vector clock.
+
+        A stream, and an event that the graph has not recorded, start with the caller's work on them.
+        """
         return self._clocks[lane] if lane in self._clocks else self._clocks.setdefault(lane, {lane: 1})
 
     def _launching(self, lane: Lane) -> Clock:
@@ -192,7 +198,10 @@ class _Walk:
                 self._found.held_until.update(dict.fromkeys(inputs, wait.position))
 
     def _release(self, position: int, waiter: Lane) -> None:
-        """A storage can be reused once the lane that made it is known to come after its use on another."""
+        """Releases the storages that a wait makes safe.
+
+        A storage can be reused once the lane that made it is known to come after its use on another.
+        """
         clock = self._clocks[waiter]
         for (home, user), lent in self._lent.items():
             while waiter in (home, HOST_LANE) and lent and next(iter(lent.values())) <= clock.get(user, 0):
@@ -265,7 +274,10 @@ class _Walk:
                         yield earlier
 
     def _report(self, found: list[Clash], clash: Clash, fault: tuple[object, ...]) -> None:
-        """Later accesses that suffer from the same `fault` add no finding, and two nodes clash only once."""
+        """Records a clash.
+
+        Later accesses that suffer from the same `fault` add no finding, and two nodes clash only once.
+        """
         keys = {(id(found), *fault), (id(found), "nodes", clash.first.position, clash.second.position)}
         if self._reported.isdisjoint(keys):
             found.append(clash)

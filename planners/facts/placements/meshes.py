@@ -34,7 +34,7 @@ class Meshes:
 
     @cached_property
     def faults(self) -> dict[str, str]:
-        """By value: why its placements are invalid."""
+        """Maps each value whose placements are invalid to the reason."""
         found = {}
         for _, value in self.placed:
             ndim = None if value.shape is None else len(value.shape)
@@ -56,7 +56,7 @@ class Meshes:
 
     @cached_property
     def _neighbourhoods(self) -> dict[str, Counter[int]]:
-        """By value: how many placements the DTensors have that it is connected with."""
+        """Maps each value to a count of how many placements the DTensors connected with it have."""
         widths = {value.name: len(value.placements or ()) for _, value in self.placed}
         links: dict[str, list[str]] = {name: [] for name in widths}
         for node, value in self.placed:
@@ -78,7 +78,10 @@ class Meshes:
 
     @cached_property
     def _implied(self) -> dict[int, Mesh]:
-        """By width. `from_local` multiplies a shard's size by the number of ranks, which gives that number away."""
+        """Infers a mesh for each number of mesh dimensions.
+
+        By width. `from_local` multiplies a shard's size by the number of ranks, which gives that number away.
+        """
         seen: dict[tuple[int, int], set[int]] = {}
         for node, value in self.placed:
             if written_kind(node) == "from_local" and node.kwargs.get("shape") is None:
@@ -105,6 +108,6 @@ class Meshes:
 
 
 def same_mesh(first: Mesh, second: Mesh) -> bool:
-    """As far as the two records say."""
+    """Whether two meshes agree in all that both of them record."""
     pairs = ((first.shape, second.shape), (first.ranks, second.ranks), (first.dim_names, second.dim_names))
     return all(one is None or other is None or one == other for one, other in pairs)

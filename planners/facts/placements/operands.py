@@ -57,7 +57,9 @@ class Operands:
         return known
 
     def note_result(self, name: str, result: Operand, value: Value | None) -> None:
-        """The record prevails. The result supplies what it lacks, which is most often the strides."""
+        """Notes an op's result. The recorded value prevails, and `result` supplies what it lacks, most often
+        strides.
+        """
         if value and (value.stride or (value.dtype and value.dtype != result.dtype)):
             result = result._replace(dtype=value.dtype or result.dtype, stride=self.numbers(value.stride))
         if (recorded := self.placements.get(name)) is None:
@@ -68,7 +70,7 @@ class Operands:
         self.tensors[name] = result
 
     def note_query(self, node: Node) -> bool:
-        """Answers `x.shape`, `x.size(0)` and the like. False if the node is none of them."""
+        """Answers `x.shape`, `x.size(0)` and the like. Returns False if the node is no such query."""
         query = attribute_read(node) or (node.target if node.op == "call_method" else None)
         if query in _OTHER_QUERIES:
             return True
@@ -87,7 +89,7 @@ class Operands:
         return True
 
     def of_node(self, node: Node) -> tuple[Node, dict[str, Operand]] | None:
-        """The node with numbers in place of the values that are no tensors, and its tensors. None if one is unknown."""
+        """Returns the node with numbers for its non-tensor values, and its tensors; or None if one is unknown."""
         operands = {}
         for edge in node.reads:
             if (tensor := self.tensor(edge.value)) is None:
@@ -104,7 +106,7 @@ class Operands:
         return replace(node, args=args, kwargs=kwargs), operands
 
     def of_module(self, graph: Graph, node: Node) -> dict[str, Operand]:
-        """The parameters and buffers of the module that `node` calls."""
+        """Returns the parameters and buffers of the module that `node` calls."""
         found = {}
         for value, _, name in module_tensors(graph, node) if node.op == "call_module" else ():
             if value.dtype and (shape := self.numbers(value.shape)) is not None:

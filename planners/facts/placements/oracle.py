@@ -18,7 +18,7 @@ _ANY_NUMBER = 2.0
 
 
 def stand_in_question(node: Node, operands: list[Operand], mesh: tuple[int, ...]) -> Question | None:
-    """None if a missing argument, such as a dimension, could change the placements."""
+    """Builds a question for a node without arguments, or None if a missing one could change the placements."""
     slots = {str(at): operand for at, operand in enumerate(operands)}
     args: list[Arg] = [Ref(slot) for slot in slots]
     call = Node(node.name, "call_function", node.target, args)
@@ -93,7 +93,10 @@ def _frozen(arg: Arg, slots: dict[str, int]) -> Hashable:
 
 
 def disagreements(answer: Answer, recorded: Recorded, mesh: tuple[int, ...]) -> list[tuple[int, int]]:
-    """(result, mesh dimension) wherever the record is not the answer. On a single rank all placements are alike."""
+    """Lists each (result, mesh dimension) where the record differs from DTensor's answer.
+
+    On a single rank all placements are alike.
+    """
     found = []
     for at, (result, placements) in enumerate(zip(answer.results, recorded, strict=False)):
         if result and result.placements and placements and result.placements != placements:
@@ -104,7 +107,7 @@ def disagreements(answer: Answer, recorded: Recorded, mesh: tuple[int, ...]) -> 
 
 
 def best_answer(question: Question, recorded: Recorded, dtype: str | None = None) -> Answer:
-    """A dump leaves out facts that sway DTensor. Of the answers that they allow, the kindest to the record."""
+    """Returns the answer that is closest to the record, among those that the facts missing from a dump allow."""
 
     def demerit(answer: Answer) -> tuple[bool, bool, bool]:
         return bool(answer.refusal), bool(disagreements(answer, recorded, question.mesh)), answer.communicates
@@ -133,7 +136,11 @@ def _variants(question: Question, first: Answer, dtype: str | None) -> Iterator[
 
 
 def contradicts(question: Question, answer: Answer, recorded: Recorded) -> bool:
-    """DTensor never communicates while a strategy fits. Once it must, its pick turns on sizes, so any one will do."""
+    """Whether DTensor could not have given the recorded placements.
+
+    DTensor never communicates while a strategy fits. Once it must, its pick turns on sizes, so any strategy is
+    accepted.
+    """
     dims = {dim for _, dim in disagreements(answer, recorded, question.mesh)}
     if not dims or not answer.communicates:
         return bool(dims)
@@ -157,7 +164,7 @@ def _some_strategy_gives(question: Question, recorded: Recorded, dim: int, dtype
 
 @lru_cache(maxsize=4096)
 def move_to(tensor: Operand, target: Placements, mesh: tuple[int, ...], operand: int = 0) -> Move:
-    """A redistribution, in the steps that DTensor takes."""
+    """Returns the redistribution of `tensor` to `target`, in the steps that DTensor takes."""
     ndim = len(tensor.shape)
     before, after = normalised(tensor.placements or (), ndim), normalised(target, ndim)
     pairs = enumerate(zip(before, after, strict=True))

@@ -29,7 +29,7 @@ def spec_of(operand: Operand, mesh: Any, fsdp_strides: bool = False) -> Any:
 
 
 def operand_of(tensor: Any, placements: Placements) -> Operand:
-    """`tensor` is a tensor or a `TensorMeta`."""
+    """Builds an operand from a tensor or a `TensorMeta`."""
     stride = tensor.stride() if callable(tensor.stride) else tensor.stride
     return Operand(tuple(tensor.shape), dtype_abbreviation(str(tensor.dtype)) or "?", placements, tuple(stride))
 

@@ -56,7 +56,7 @@ class Propagation:
         return [self.graph.nodes[at] for at in index.successors[index.position[node]]]
 
     def edge(self, value: str, user: str, label: str) -> MarkedEdge:
-        """From the node that makes `value`, which may be a part of a tuple or a scheduler buffer."""
+        """Builds an edge from the node that makes `value`, which may be a part of a tuple or a scheduler buffer."""
         at = self.graph.index.producer.get(value.partition("[")[0])
         return MarkedEdge(value if at is None else self.graph.nodes[at].name, user, label)
 

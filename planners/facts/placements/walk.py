@@ -20,7 +20,10 @@ _Records = list[tuple[str, Value | None]]
 
 
 def propagate(graph: Graph, meshes: Meshes) -> Propagation:
-    """Where the mesh or a symbolic size is unknown, only what holds for several stand-ins is kept."""
+    """Propagates placements through a graph.
+
+    Where the mesh or a symbolic size is unknown, only what holds for several stand-ins is kept.
+    """
     first = _Walk(graph, meshes, _TRIAL_RANKS[0]).run()
     if first.guessed_mesh or first.known.sizes.stand_ins:
         for ranks in _TRIAL_RANKS[1:] if first.guessed_mesh else _TRIAL_RANKS[-1:]:
@@ -199,7 +202,7 @@ class _Walk:
         return bool(self.graph.subgraphs) and node.target.startswith("higher_order.")
 
     def _records(self, node: Node, value: Value) -> _Records:
-        """Text annotates a tuple's parts only when taken."""
+        """Returns the recorded values of a node's results. Printed text annotates a tuple's parts only where taken."""
         if value.shape is not None or value.placements:
             return [(node.name, value)]
         found = {at: (node.name, part) for at, part in enumerate(value.items) if part.placements}
@@ -212,7 +215,7 @@ class _Walk:
     def _without_earlier_fault(
         self, question: Question, answer: Answer, names: list[str], recorded: oracle.Recorded
     ) -> tuple[Question, Answer]:
-        """A node that agrees with what its input should have been is not at fault as well."""
+        """Asks again with corrected inputs, so that a node is not blamed for an earlier node's fault."""
         if not (answer.refusal or answer.communicates or oracle.disagreements(answer, recorded, question.mesh)):
             return question, answer
         operands = {

@@ -16,34 +16,34 @@ _KINDS = {
 
 
 def attribute_read(node: Node) -> str | None:
-    """`shape` for `x.shape`."""
+    """Returns the attribute that a node reads, such as `shape` for `x.shape`."""
     if node.target in ("getattr", "builtins.getattr") and len(node.args) > 1 and isinstance(node.args[1], str):
         return node.args[1]
     return None
 
 
 def part_taken(node: Node) -> int | None:
-    """Which result of a tuple the node takes: by index, or as the `values` or `indices` of a `max` or a `sort`."""
+    """Returns which result of a tuple a node takes, by index or as the `values` or `indices` of `max` or `sort`."""
     if node.target == "operator.getitem":
         return node.args[1] if len(node.args) == 2 and isinstance(node.args[1], int) else None
     return {"values": 0, "indices": 1}.get(attribute_read(node) or "")
 
 
 def written_kind(node: Node) -> str | None:
-    """redistribute, from_local, to_local or full_tensor."""
+    """Returns which DTensor call a node is, if any: redistribute, from_local, to_local or full_tensor."""
     if node.op not in ("call_function", "call_method"):
         return None
     return "to_local" if attribute_read(node) == "_local_tensor" else _KINDS.get(node.target.rpartition(".")[2])
 
 
 def subject(node: Node) -> str | None:
-    """The value that a call works on."""
+    """Returns the name of the value that a call works on."""
     first = argument(node, 0, "local_tensor")
     return first.name if isinstance(first, Ref) else next(references(node.args), None)
 
 
 def requested_placements(node: Node) -> Placements | None:
-    """What a `redistribute` or `from_local` asks for, if its arguments say."""
+    """Returns the placements that a `redistribute` or `from_local` asks for, if its arguments say."""
     asked = argument(node, 2, "placements")
     if not isinstance(asked, Seq):
         return None

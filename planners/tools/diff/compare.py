@@ -57,7 +57,7 @@ def compare(before: Side, after: Side) -> Diff:
 def _came_and_went(
     before: Side, after: Side, crossed: list[Finding], renames: _Renames
 ) -> tuple[list[Finding], list[Finding]]:
-    """`crossed` holds the findings that only the comparison shows."""
+    """Returns the findings that appeared and those that went. `crossed` holds those that only the diff shows."""
     was, now = (side.analysis.findings if side.analysis else [] for side in (before, after))
     known = {place for finding in now for place in _places(finding)}
     now = [*now, *(finding for finding in crossed if known.isdisjoint(_places(finding)))]
@@ -72,7 +72,7 @@ def _names(positions: dict[int, dict[int, None]], here: Graph, there: Graph) -> 
 
 
 def _places(finding: Finding, renames: _Renames | None = None) -> list[tuple[str, _Path, str]]:
-    """Two findings of one rule are the same if they share a node."""
+    """Returns the keys by which a finding is matched. Two findings of one rule are the same if they share a node."""
     if not finding.nodes:
         return [(finding.rule, (), "")]
     if renames is None:
@@ -90,7 +90,7 @@ _KEYS: tuple[Callable[[Graph], Hashable], ...] = (
 
 
 def pair_graphs(before: Sequence[Graph], after: Sequence[Graph]) -> list[tuple[int, int]]:
-    """Places in the two lists, in the order of `after`. Like is paired with like, the first with the first."""
+    """Pairs graphs of the same kind, the first with the first, as positions in the two lists in `after`'s order."""
     if len(before) == len(after) == 1:
         return [(0, 0)]
     partner: dict[int, int] = {}

@@ -62,7 +62,7 @@ class Pairing:
             yield from self._retyped(first, second, before.types[old] != after.types[new])
 
     def _retyped(self, old: Value, new: Value, types_differ: bool) -> Iterator[tuple[str, str]]:
-        """What only one side knows is no change."""
+        """Yields the changes to a value's type. What only one side records is not a change."""
         if types_differ and old.shape is not None and new.shape is not None:
             was, now = (", ".join(map(str, shape)) for shape in (old.shape, new.shape))
             if self.before.neutral(was) != self.after.neutral(now):
@@ -97,7 +97,10 @@ class Pairing:
         return f"reads {listed(new_names, 4)}; it read {listed(old_names, 4)}"
 
     def _weak_rewiring(self, old: int, new: int) -> str:
-        """Inductor prunes a weak edge that fusion or another edge makes needless, which changes no order."""
+        """Describes a change of weak edges.
+
+        Inductor prunes a weak edge that fusion or another edge makes needless, which changes no order.
+        """
         before, after = self.before, self.after
         if before.ordered:
             return ""
@@ -120,7 +123,9 @@ class Pairing:
                 yield Change("unfused", [old_nodes[old].name], names, f"split into {listed(names)}")
 
     def _reordered(self) -> Iterator[Change]:
-        """The fewest nodes whose moving explains the new order. A move into a fused node is part of the fusion."""
+        """Yields the fewest nodes whose moving explains the new order. A move into a fused node is part of the
+        fusion.
+        """
         whole = [(old, new) for old, news in self.became.items() if len(news) == 1 for new in news]
         whole = [(old, new) for old, new in whole if len(self.came_from[new]) == 1]
         stayed = _longest_rise([new for _, new in whole])
@@ -131,7 +136,7 @@ class Pairing:
 
 
 def _longest_rise(numbers: list[int]) -> set[int]:
-    """A longest increasing subsequence of distinct numbers, by patience sorting."""
+    """Finds a longest increasing subsequence of distinct numbers, by patience sorting."""
     tails: list[int] = []
     before: dict[int, int] = {}
     for number in numbers:
@@ -146,7 +151,10 @@ def _longest_rise(numbers: list[int]) -> set[int]:
 
 
 def _module_changes(old: ModuleRecord | None, new: ModuleRecord | None) -> Iterator[tuple[str, str]]:
-    """What only one side records is no change. Printed text has its own spelling of classes and settings."""
+    """Yields the changes to a module.
+
+    What only one side records is not a change. Printed text has its own spelling of classes and settings.
+    """
     if old is None or new is None:
         return
     was, now = (record.type.rpartition(".")[2] for record in (old, new))

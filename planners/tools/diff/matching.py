@@ -19,7 +19,7 @@ _WIDE = 8
 
 
 def match(before: Outline, after: Outline) -> list[int]:
-    """For each item of `before`, its number in `after`, or MISSING."""
+    """Returns, for each item of `before`, its number in `after` or MISSING."""
     if len(before.items) == len(after.items):
         for guess in (_by_place, _by_name):
             if _keeps_every_edge(before, after, partner := guess(before, after)):
@@ -33,7 +33,10 @@ def match(before: Outline, after: Outline) -> list[int]:
 
 
 def _by_place(before: Outline, after: Outline) -> list[int]:
-    """Right if the graph was only renumbered. A scheduler graph's inputs have no order, so their users tell them."""
+    """Pairs items by position, which is right if the graph was only renumbered.
+
+    A scheduler graph's inputs have no order, so they are told apart by their users.
+    """
     count = len(before.graph.inputs)
     old, new = (sorted(range(count), key=lambda at: (side.users[at], side.types[at])) for side in (before, after))
     inputs = dict(zip(old, new, strict=True))
@@ -41,7 +44,7 @@ def _by_place(before: Outline, after: Outline) -> list[int]:
 
 
 def _by_name(before: Outline, after: Outline) -> list[int]:
-    """Right if the graph was only reordered or fused."""
+    """Pairs items by name, which is right if the graph was only reordered or fused."""
     numbers = {item.name: at for at, item in enumerate(after.items)}
     return [numbers.pop(item.name, MISSING) for item in before.items]
 
@@ -83,7 +86,7 @@ class _Half:
         return self.first_free(self._twins.get((own, self.outline.arranged(inputs))))
 
     def past_free(self, starts: Iterable[int], links: list[list[int]]) -> Iterator[int]:
-        """The items a few links from `starts`, going on only through items that have no partner."""
+        """Yields the items a few links from `starts`, going on only through items that have no partner."""
         level = list(starts)
         for _ in range(_REACH + 1):
             level = list(islice((near for at in level for near in links[at][:_NEAR] if near != MISSING), _NEAR))
@@ -138,7 +141,7 @@ class _Matcher:
         self.old.partner[old], self.new.partner[new] = new, old
 
     def _pair_inputs(self) -> None:
-        """An FX graph's inputs are told by their place, as long as the signature is the same."""
+        """Pairs an FX graph's inputs by position, as long as the signature is the same."""
         sides = (self.before, self.after)
         old, new = ([at for at, label in enumerate(side.labels) if label == INPUT] for side in sides)
         if self.before.ordered and [self.before.types[at] for at in old] == [self.after.types[at] for at in new]:
@@ -170,7 +173,7 @@ class _Matcher:
             self._pair_inputs_of(old)
 
     def _pair_forward(self, old: int, break_ties: bool) -> None:
-        """A candidate is passed over if another item of the earlier graph has a better claim to it."""
+        """Pairs `old` with its best candidate, unless another item of the earlier graph has a better claim to that."""
 
         def score(one: int, other: int) -> tuple[int, ...]:
             same_name = break_ties and self.before.items[one].name == self.after.items[other].name
@@ -190,7 +193,7 @@ class _Matcher:
             return
 
     def _pair_islands(self) -> None:
-        """Identical parts that touch nothing else, such as the counters of batch norms, in order."""
+        """Pairs identical parts that touch nothing else, such as the counters of batch norms, in order."""
         before, after = self.before, self.after
         alike: dict[Hashable, deque[int]] = {}
         for new in self.new.free():
@@ -205,7 +208,7 @@ class _Matcher:
             self._pair_inputs_of(old)
 
     def _pair_gaps(self) -> None:
-        """A node that lost its inputs and its users is still known by its op and its place in the order."""
+        """Pairs nodes that lost both their inputs and their users, by op and by place in the order."""
         before, after = self.before, self.after
         last = MISSING
         for old in range(len(before.items)):
@@ -217,7 +220,7 @@ class _Matcher:
             last = last if self.old.partner[old] == MISSING else self.old.partner[old]
 
     def _further_on(self, old: int) -> list[int]:
-        """Candidates behind nodes that were added or removed. They must also go on alike."""
+        """Finds candidates beyond nodes that were added or removed. What follows them must be alike too."""
         before, after = self.before, self.after
         anchors = [self.old.partner[at] for at in self.old.past_free([old], before.inputs)]
         return [
@@ -272,13 +275,13 @@ class _Matcher:
 
 
 def _module_calls(side: Outline) -> Iterator[Hashable]:
-    """All calls of modules have one label, so only a module's path tells it from its neighbours."""
+    """Yields a key for each module call. All have one label, so only the module's path tells them apart."""
     for item, types in zip(side.items, side.types, strict=True):
         yield (item.target, types) if item.op == "call_module" else None
 
 
 def _siblings(item: int, here: _Half, there: _Half) -> list[int]:
-    """The free items of the other graph that have `item`'s label and read what it reads, or some of it."""
+    """Returns the other graph's free items that have `item`'s label and read some or all of what it reads."""
     outline = here.outline
     inputs = [here.partner[at] for at in outline.inputs[item]]
     if MISSING not in inputs and inputs and (twins := there.free_twins(outline.own[item], inputs)):

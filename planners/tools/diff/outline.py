@@ -20,7 +20,7 @@ _SAME_OP = {"reshape": "view", "_unsafe_view": "view", "iadd": "add", "imul": "m
 
 
 class Outline:
-    """An item is an unfused node, or one of a scheduler graph's inputs. Items are known by their number."""
+    """A graph as numbered items for matching. An item is an unfused node, or one of a scheduler graph's inputs."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -47,7 +47,7 @@ class Outline:
         return list(references([*item.args, *item.kwargs.values()])) or names
 
     def neutral(self, text: str) -> str:
-        """With symbolic sizes numbered as they first appear: `s77` in one compile is `s27` in another."""
+        """Renumbers symbolic sizes as they first appear, since `s77` in one compile is `s27` in another."""
         return _SYMBOL.sub(lambda found: self._symbols.setdefault(found[0], f"s{len(self._symbols)}"), text)
 
     def arranged(self, values: Iterable[int]) -> tuple[int, ...]:
@@ -64,7 +64,7 @@ class Outline:
 
     @cached_property
     def uses(self) -> list[list[tuple[int, int]]]:
-        """Each user, with the place among its inputs."""
+        """The users of each item, each with the item's place among that user's inputs."""
         uses: list[list[tuple[int, int]]] = [[] for _ in self.items]
         for at, inputs in enumerate(self.inputs):
             for slot, producer in enumerate(inputs):
@@ -130,7 +130,7 @@ class Outline:
 
 @lru_cache(maxsize=4096)
 def _label(op: str, target: str, is_fx: bool) -> str:
-    """What two nodes must share to be one node: `relu`, for `torch.relu` and `aten.relu_.default` alike."""
+    """Returns the label that matching nodes must share: `relu`, for `torch.relu` and `aten.relu_.default` alike."""
     if op in (INPUT, "placeholder"):
         return INPUT
     if not is_fx:

@@ -16,14 +16,14 @@ _STEPS_PER_ITEM = 30
 
 
 def untangle(before: Outline, after: Outline, partner: list[int]) -> None:
-    """Changes `partner`, which holds for each item of `before` its number in `after`, or MISSING."""
+    """Undoes needless crossings in `partner`, which maps each item of `before` to its number in `after` or MISSING."""
     for olds, news in list(_tangles(partner, len(after.items))):
         if len(olds) <= _LONGEST:
             partner[olds.start : olds.stop] = _Tangle(before, after, partner, olds, news).best()
 
 
 def _tangles(partner: list[int], size: int) -> Iterator[tuple[range, range]]:
-    """The items of both graphs between two pairs that cross no other, where some pairs lie between these."""
+    """Yields the ranges of both graphs that hold crossing pairs, each between two pairs that cross no other."""
     pairs = [*((old, new) for old, new in enumerate(partner) if new != MISSING), (len(partner), size)]
     news = [new for _, new in pairs]
     highest, lowest = accumulate(news, max), reversed(list(accumulate(reversed(news), min)))
@@ -38,7 +38,7 @@ def _tangles(partner: list[int], size: int) -> Iterator[tuple[range, range]]:
 
 
 class _Tangle:
-    """A choice gives the partners of `olds`, or of the first few."""
+    """A stretch of crossing pairs. A choice lists the partners of `olds`, or of the first few."""
 
     def __init__(self, before: Outline, after: Outline, partner: list[int], olds: range, news: range) -> None:
         self._before, self._after, self._partner = before, after, partner
@@ -50,7 +50,7 @@ class _Tangle:
         return min([*choices, crossed], key=self._changes)
 
     def _in_order(self, most_changes: int) -> Iterator[list[int]]:
-        """Choices without a crossing, the cheapest first: Dijkstra's search over the grid of an edit distance."""
+        """Yields choices without a crossing, cheapest first, by Dijkstra's search over the grid of an edit distance."""
         olds, news = self._olds, self._news
         waiting: list[tuple[int, int, list[int]]] = [(0, news.start, [])]
         seen = set()
@@ -77,7 +77,7 @@ class _Tangle:
                     heapq.heappush(waiting, (changes + 1, new + 1, choice))
 
     def _with_moves(self, choice: list[int], crossed: list[int]) -> list[int]:
-        """A node that only moved keeps its partner."""
+        """Extends `choice` so that a node that only moved keeps its partner."""
         taken = {MISSING, *choice}
         for at, new in enumerate(crossed):
             if choice[at] == MISSING and new not in taken and not self._differs(self._olds[at], new, choice):
@@ -85,13 +85,16 @@ class _Tangle:
         return choice
 
     def _changes(self, choice: list[int]) -> int:
-        """All but the moves, in the stretch and among its users."""
+        """Counts the changes other than moves that `choice` implies, in the stretch and among its users."""
         pairs = [(old, new) for old, new in zip(self._olds, choice, strict=True) if new != MISSING]
         unpaired = len(self._olds) + len(self._news) - 2 * len(pairs)
         return unpaired + sum(self._differs(old, new, choice) for old, new in pairs) + len(self._rewired_users(choice))
 
     def _rewired_users(self, choice: list[int]) -> set[int]:
-        """Outside the stretch. Only its own slots count, since the output node may have thousands."""
+        """Finds the users outside the stretch whose inputs change.
+
+        Only the stretch's own slots are compared, since the output node may have thousands.
+        """
         before, after = self._before, self._after
         rewired = set()
         for old, new in zip(self._olds, choice, strict=True):
@@ -107,7 +110,7 @@ class _Tangle:
         return self._before.labels[old] == self._after.labels[new]
 
     def _differs(self, old: int, new: int, choice: list[int]) -> int:
-        """In how many ways: inputs and constants."""
+        """Counts in how many ways two items differ: in their inputs, and in their constants."""
         before, after, start = self._before, self._after, self._olds.start
 
         def became(at: int) -> int:

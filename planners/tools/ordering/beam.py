@@ -49,7 +49,7 @@ class Stretch:
         self._defer_sources()
 
     def _defer_sources(self) -> None:
-        """A node that frees nothing and needs only such nodes, such as a copy of a weight, runs when it is needed."""
+        """Defers each node that frees nothing and needs only such nodes, like a weight's copy, until it is needed."""
         deferred = 0
         self._prelude: list[list[int]] = []
         for node, needs in enumerate(self._needs):
@@ -64,7 +64,7 @@ class Stretch:
     def search(
         self, below: int, enough: int, width: int, by_peak: bool, deadline: float
     ) -> Generator[None, None, Order | None]:
-        """An order of the stretch whose peak is under `below`. No peak counts as lower than `enough`."""
+        """Searches for an order of the stretch whose peak is under `below`. No peak counts as lower than `enough`."""
         ready = sum(1 << node for node, needs in enumerate(self._needs) if not needs) & ~self._deferred
         layers: list[dict[int, _State]] = [{} for _ in range(len(self._nodes) + 1)]
         layers[0][0] = _State(self._alive, enough, 0, ready, None)
@@ -93,7 +93,10 @@ class Stretch:
         return None
 
     def _moves(self, state: _State, below: int) -> list[_State]:
-        """A step that raises neither the peak nor what is alive can do no harm, so it is then the only move."""
+        """Returns the states that can follow `state`.
+
+        A step that raises neither the peak nor what is alive can do no harm, so it is then the only move.
+        """
         moves = []
         for node in _members(state.ready):
             alive, peak, done, ready, trail = state

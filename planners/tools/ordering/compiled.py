@@ -12,7 +12,10 @@ from planners.tools.ordering.problem import Problem
 
 
 def compiled_problem(graph: Graph, before: list[list[int]]) -> Problem:
-    """It may have more nodes than the graph: one for each concatenation, which allocates ahead of the first slice."""
+    """Builds the ordering problem for Inductor's generated code.
+
+    It may have more nodes than the graph: one for each concatenation, which allocates ahead of the first slice.
+    """
     plan = buffer_plan(graph, Ledger(Sizer(graph)))
     before = [list(needed) for needed in before]
     slices: dict[str, list[int]] = {}
@@ -38,7 +41,7 @@ def compiled_problem(graph: Graph, before: list[list[int]]) -> Problem:
 
 
 def _saving(node: Node, at: int, plan: BufferPlan) -> int:
-    """The most bytes of the node's results that can lie where its inputs were."""
+    """Returns the most bytes of a node's results that can reuse the memory of its inputs."""
     overwritten: dict[str, int] = {}
     results = 0
     for value in node.outputs:

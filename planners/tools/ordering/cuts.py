@@ -27,7 +27,7 @@ class Cut(NamedTuple):
     """The largest."""
 
     def applied(self, order: Order) -> Iterator[Order]:
-        """`order` with nodes moved across the cut's node: as few as possible, then the two extremes."""
+        """Yields `order` with nodes moved across the cut's node: as few as possible, then the two extremes."""
         at = order.index(self.node)
         steps = integers(order)
         must, may = self.must_run[steps], self.may_run[steps]
@@ -85,7 +85,10 @@ class Cuts:
 
 
 def simple_bound(problem: Problem) -> int:
-    """What one node reads and writes is alive together, and so are the results at the end. It takes linear time."""
+    """Returns a lower bound on the peak, in linear time.
+
+    What one node reads and writes is alive together, and so are the results at the end.
+    """
     ending = problem.at_start + sum(problem.stays) - sum(lifetime.size for lifetime in problem.lifetimes)
     shortfall = max(stays - during for stays, during in zip(problem.stays, problem.during, strict=True))
     touched = max(

@@ -60,7 +60,10 @@ class _Prefix:
 def solve(
     problem: Problem, watched: list[int], order: Order, bound: int, to_beat: int, deadline: float
 ) -> Generator[None, None, Verdict]:
-    """`order` guides the search, and orders the nodes that fall between two watched ones."""
+    """Asks CP-SAT for an order that stays under `to_beat` at the watched nodes.
+
+    `order` guides the search, and orders the nodes that fall between two watched ones.
+    """
     model = cp_model.CpModel()
     peak = model.new_int_var(bound, to_beat - 1, "peak")
     step = steps_in(order)
@@ -105,7 +108,7 @@ def solve(
 
 
 def _run(solver: Any, model: Any) -> Generator[None, None, Any]:
-    """On a thread of its own, so that the caller can show progress, and stop it by closing the generator."""
+    """Runs the solver on a thread, so that the caller can show progress and stop it by closing the generator."""
     with ThreadPoolExecutor(1) as thread:
         solving = thread.submit(solver.solve, model)
         try:
@@ -117,7 +120,7 @@ def _run(solver: Any, model: Any) -> Generator[None, None, Any]:
 
 
 def _nest(model: Any, first: _Prefix, second: _Prefix, prefixes: list[_Prefix]) -> None:
-    """Whichever of the two runs first, what ran before it also ran before the other."""
+    """Adds the constraint that whatever ran before the earlier of two nodes also ran before the later."""
     if first.node in second.earlier:
         if not any(first.node in between.earlier and between.node in second.earlier for between in prefixes):
             _include(model, first, second, [])

@@ -62,7 +62,7 @@ def why_not_exportable(graph: Graph) -> str | None:
 
 
 def export_order(graph: Graph, order: Sequence[int]) -> str:
-    """The names enter the code only as string literals."""
+    """Returns Python code that applies an order. Node names enter the code only as string literals."""
     literals = " ".join(ascii(graph.nodes[at].name).replace(" ", r"\x20") + "," for at in order)
     lines = fill(
         literals, 116, initial_indent="    ", subsequent_indent="    ", break_long_words=False, break_on_hyphens=False

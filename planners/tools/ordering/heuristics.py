@@ -28,7 +28,10 @@ class Heuristics:
 
     @classmethod
     def as_inductor(cls, graph: Graph, edges: list[list[int]], charges: list[Charge], baseline: Order) -> Heuristics:
-        """Inductor has whoever waits for a write in place also wait for the storage's first producer."""
+        """Builds the heuristics with Inductor's edges.
+
+        There, a node that waits for an in-place write also waits for the storage's first producer.
+        """
         producer = graph.index.producer
         renamed = first_names(graph.index.values.values())
         before = list(edges)
@@ -43,7 +46,9 @@ class Heuristics:
         return cls(before, charges, baseline)
 
     def lpmf(self) -> Order:
-        """Least peak memory first: of the nodes that fit under the peak so far, the one that grows memory least.
+        """Orders by least peak memory first.
+
+        Of the nodes that fit under the peak so far, it runs the one that grows memory least.
 
         If none fits, the smallest. Inductor scans every ready node at every step; this takes logarithmic time.
         """
@@ -90,7 +95,7 @@ class Heuristics:
         return order
 
     def bfs(self) -> Order:
-        """The ready node whose predecessors ran earliest."""
+        """Orders breadth first: the next node is the ready one whose predecessors ran earliest."""
         ran_at: list[list[int]] = [[] for _ in self.before]
         ready = [(ran_at[node], rank) for rank, node in enumerate(self.baseline) if not self.before[node]]
         order: Order = []
@@ -104,7 +109,7 @@ class Heuristics:
         return order
 
     def dfs(self) -> Order:
-        """Depth first, the nodes that read and write the fewest bytes first."""
+        """Orders depth first, starting with the nodes that read and write the fewest bytes."""
         traffic = list(self._sizes)
         for charge in self.charges:
             for user in charge.users:

@@ -97,7 +97,7 @@ class _Planner:
         return methods
 
     def _polished(self, order: Order, bound: int) -> Generator[Progress, None, Order]:
-        """Goes on from the relaxed search with the full prediction."""
+        """Improves the relaxed search's order, judging by the full prediction."""
         polished, lowest = order, self._peak(order)
         tries = polish(self._before, order, self._predict)
         while lowest > bound and time.monotonic() < self._started + self._seconds and (tried := next(tries, None)):
@@ -126,7 +126,7 @@ class _Planner:
         return compiled_problem(self._graph, self._before)
 
     def _eager_blocks(self) -> list[Block]:
-        """An input that nothing reads is dropped once the graph has started."""
+        """Returns the blocks of the eager model, where an input that nothing reads is dropped once the graph starts."""
         return [
             replace(block, users=[self._start[0]]) if block.first < 0 and not block.users else block
             for block in self._profile.blocks
@@ -155,7 +155,10 @@ class _Planner:
         return Method(name, order, self._score(order), respects(order, self._before))
 
     def _if_truly_lower(self, order: Order) -> Order:
-        """Where the prediction for the recorded order is below what its code needs, that error is no gain."""
+        """Returns `order` only if its gain is real.
+
+        Where the prediction for the recorded order is below what its code needs, that error is no gain.
+        """
         unchanged = self._predict(self._start) if self._profile.basis == "wrapper" and order != self._start else None
         return self._start if unchanged and self._peak(order) >= unchanged.peak_bytes else order
 

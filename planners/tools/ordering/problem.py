@@ -25,7 +25,10 @@ class Lifetime(NamedTuple):
 
 
 class Problem:
-    """At its step a node needs what is alive before it, plus `during[node]`. Then it frees what it used last."""
+    """An ordering problem.
+
+    At its step a node needs what is alive before it, plus `during[node]`. Then it frees what it used last.
+    """
 
     def __init__(self, before: list[list[int]], blocks: Iterable[Block], savings: dict[int, int] | None = None) -> None:
         """`savings` are the bytes of a node's results that need no room of their own until it has finished."""

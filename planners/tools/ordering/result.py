@@ -54,7 +54,7 @@ class Ordering(Struct):
         return self.methods[-1].peak(model or self.model) if self.methods else None
 
     def gain(self, model: Model | None = None) -> float | None:
-        """As a share of the peak before."""
+        """Returns the memory saved, as a share of the peak before."""
         before, after = self.before(model), self.after(model)
         return None if before is None or after is None else (before - after) / before if before else 0.0
 

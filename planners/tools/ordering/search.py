@@ -19,7 +19,7 @@ _LARGEST_EXACT = 20_000
 
 
 class Search:
-    """`order`, `peak` and `bound` are valid whenever `run` yields."""
+    """A search for the order with the lowest peak. `order`, `peak` and `bound` are valid whenever `run` yields."""
 
     def __init__(self, problem: Problem, starts: list[Order], deadline: float) -> None:
         self.problem = problem
@@ -32,7 +32,7 @@ class Search:
         self._activity = ""
 
     def run(self) -> Iterator[str]:
-        """Yields what it is doing, often."""
+        """Runs the search, and often yields a description of what it is doing."""
         if self._is_over():
             return
         for _ in self._phases():
@@ -48,7 +48,9 @@ class Search:
         return self.bound >= self.peak or time.monotonic() > self._deadline
 
     def _after_share(self, share: float) -> float:
-        """When that share of the time left has passed. Each phase gets one, so that none can starve the others."""
+        """Returns the time at which `share` of the time left has passed. Each phase gets one, so none starves the
+        rest.
+        """
         now = time.monotonic()
         return now + (self._deadline - now) * share
 
@@ -68,7 +70,10 @@ class Search:
             seconds *= 2
 
     def _height(self, order: Order) -> tuple[int, int]:
-        """Repeated layers reach the same peak many times, and to lower one of them is progress."""
+        """Returns an order's peak and how often it is reached.
+
+        Repeated layers reach the same peak many times, and to lower one of them is progress.
+        """
         curve = self.problem.curve(order)
         peak = int(curve.max())
         return peak, int(np.count_nonzero(curve == peak))
@@ -111,7 +116,10 @@ class Search:
         return None
 
     def _raise_bound(self, until: float) -> Iterator[None]:
-        """A node's cut is no higher than its step in any order, so few nodes can raise the bound."""
+        """Raises the lower bound with minimum cuts.
+
+        A node's cut is no higher than its step in any order, so few nodes can raise the bound.
+        """
         self._activity = "Raising the lower bound"
         ceiling = np.full(self.problem.size, self.peak)
         for order in (self.order, *self._starts):

@@ -29,7 +29,7 @@ _ARITHMETIC = re.compile(r"[\w\s+\-*/%(),.]*")
 
 
 class Anonymiser:
-    """One name gets one alias in all the graphs, so that every reference still holds."""
+    """Replaces private names. One name gets one alias in all the graphs, so that every reference still holds."""
 
     def __init__(self, graphs: Sequence[Graph]) -> None:
         self._aliases: dict[tuple[str, str], str] = {}

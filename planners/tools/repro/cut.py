@@ -11,7 +11,7 @@ _MOST_INPUTS = 4
 
 
 def cut(graph: Graph, keep: Collection[int]) -> Graph:
-    """A read of what nothing produces stays as it is."""
+    """Returns the graph with only the nodes at `keep`. A read of what nothing produces stays as it is."""
     kept = [graph.nodes[at] for at in sorted(keep)]
     part = _cut_fx(graph, kept) if graph.kind == "fx" else _cut_scheduler(graph, kept)
     targets = {node.target for node in part.nodes}
@@ -25,7 +25,10 @@ def cut(graph: Graph, keep: Collection[int]) -> Graph:
 
 
 def returning_its_ends(graph: Graph) -> Graph:
-    """So that no dead-code pass can take the fault away. A loop with no end returns its last node."""
+    """Makes a graph return its unused results, so that no dead-code pass can take the fault away.
+
+    A loop with no end returns its last node.
+    """
     *body, output = graph.nodes
     if output.op != "output" or output.reads or not body:
         return graph
@@ -35,7 +38,7 @@ def returning_its_ends(graph: Graph) -> Graph:
 
 
 def with_fewer_inputs(graph: Graph, spared: Collection[str]) -> Graph:
-    """Inputs of one type become one; if many are left, all do. Only for a fault that no input has a part in."""
+    """Merges inputs of one type, or all of them if many are left. Use it only for a fault that involves no input."""
     inputs = [node for node in graph.nodes if node.op == "placeholder" and node.outputs and node.name not in spared]
     types = {node.name: (node.outputs[0].dtype, node.outputs[0].shape) for node in inputs}
     few = len(set(types.values())) <= _MOST_INPUTS

@@ -10,7 +10,9 @@ _RADII = (1, 2, 4, 8, 16, 64)
 
 
 def minimise(graphs: Sequence[Graph], seeds: set[str], holds: Test, seconds: float) -> tuple[set[str], bool]:
-    """Names of nodes, and whether no single one can go. `holds` must be true of all the nodes together.
+    """Returns the names of the nodes to keep, and whether no single one can go.
+
+    `holds` must be true of all the nodes together.
 
     Most faults are local, so it first looks for a small neighbourhood of `seeds` that is enough. Delta debugging
     (Zeller and Hildebrandt, 2002) then removes ever smaller runs of what is left.
@@ -37,7 +39,10 @@ def minimise(graphs: Sequence[Graph], seeds: set[str], holds: Test, seconds: flo
 
 
 def _neighbourhoods(graphs: Sequence[Graph], seeds: set[str]) -> Iterator[set[str]]:
-    """Ever wider, along the edges and along the order: a sync or a change of device has no edge to what it affects."""
+    """Yields ever wider sets of nodes around `seeds`, along the edges and along the order.
+
+    A sync or a change of device has no edge to what it affects.
+    """
     yield seeds
     near = set(seeds)
     for radius in _RADII:

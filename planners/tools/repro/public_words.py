@@ -43,7 +43,7 @@ def is_public_word(text: str) -> bool:
 
 
 def is_public_target(target: str) -> bool:
-    """An op of PyTorch or Python, a tensor's method, or a scheduler node's list of these."""
+    """Whether a target is an op of PyTorch or Python, a tensor's method, or a scheduler node's list of these."""
     if _TARGET.fullmatch(target) or is_public_word(target):
         return True
     return all(word.isidentifier() and of_method(word) is not None for word in target.split(", "))

@@ -47,7 +47,7 @@ def pytest_source(repro: Repro) -> str:
 
 
 def _read_checks() -> tuple[dict[str, str], dict[str, tuple[ast.stmt, str]]]:
-    """The import lines and the top-level definitions, each by the name that it binds."""
+    """Returns the checks' import lines and top-level definitions, each by the name that it binds."""
     imports: dict[str, str] = {}
     definitions: dict[str, tuple[ast.stmt, str]] = {}
     for module in _MODULES:
@@ -81,7 +81,10 @@ def _graph_literal(graph: Graph) -> str:
 
 
 def _graph(graph: Graph) -> dict[str, Any]:
-    """A scheduler graph becomes an FX graph too: an opaque call for each node, which reads the nodes it waits for."""
+    """Returns the record from which a test rebuilds a graph.
+
+    A scheduler graph becomes an FX graph too: an opaque call for each node, which reads the nodes it waits for.
+    """
     record = {
         "rank": rank_of(graph),
         "mesh": list(graph.mesh.shape) if graph.mesh else None,
@@ -122,7 +125,7 @@ def _node(graph: Graph, node: Node) -> dict[str, Any]:
 
 
 def _members(node: Node) -> dict[str, list[str]]:
-    """Each member, with the members that it waits for."""
+    """Maps each member of a fused node to the members that it waits for."""
     members = list(members_of(node))
     made_by = {value.name: member.name for member in members for value in member.outputs}
     return {

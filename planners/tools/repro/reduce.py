@@ -22,7 +22,7 @@ _SECONDS = 30.0
 
 
 class NoRepro(Exception):
-    """Its text is one plain sentence."""
+    """No repro can be made. The message is one plain sentence that says why."""
 
 
 class Repro(Struct):
@@ -41,7 +41,7 @@ class Repro(Struct):
 
 
 def reproduce(bundle: Bundle, analysis: Analysis, position: int, finding: Finding, anonymous: bool = False) -> Repro:
-    """`position` is the graph that holds the finding."""
+    """Cuts a finding down to a small repro. `position` is that of the graph that holds the finding."""
     if not finding.nodes:
         raise NoRepro(f"{finding.rule} concerns no node, so there is no graph to cut down.")
     for graphs, holder, wanted in _starting_points(bundle, analysis, position, finding):
@@ -62,7 +62,7 @@ def reproduce(bundle: Bundle, analysis: Analysis, position: int, finding: Findin
 
 
 def _seeds(graph: Graph, finding: Finding) -> set[str]:
-    """The nodes that stay whatever else goes."""
+    """Returns the nodes that every repro must keep."""
     if finding.rule == "cycle" and (why := explain(graph, finding)) and why.length == len(why.loop):
         return {step.user for step in why.loop}
     return set() if finding.subgraph else set(finding.nodes)
@@ -80,7 +80,7 @@ def _smallest(graphs: list[Graph], seeds: set[str], oracle: Oracle) -> tuple[lis
 
 
 def _polished(graphs: list[Graph], finding: Finding, oracle: Oracle) -> list[Graph]:
-    """With each tidying that leaves the finding in place."""
+    """Applies each simplification that leaves the finding in place."""
     polishes: list[Callable[[Graph], Graph]] = [returning_its_ends]
     if finding.rule in _ORDER_RULES:
         polishes.append(lambda graph: with_fewer_inputs(graph, finding.nodes))
@@ -93,7 +93,10 @@ def _polished(graphs: list[Graph], finding: Finding, oracle: Oracle) -> list[Gra
 def _starting_points(
     bundle: Bundle, analysis: Analysis, position: int, finding: Finding
 ) -> Iterator[tuple[list[Graph], int, Finding]]:
-    """Sets of graphs that may show the finding, the smallest first; which of them holds it; and how it reads there."""
+    """Yields sets of graphs that may show the finding, the smallest first.
+
+    With each come the position of the graph that holds the finding, and the finding as it reads there.
+    """
 
     def known(at: int) -> Graph:
         return with_known_placements(bundle.graphs[at], analysis.graphs[at].details.get("sharding"))
@@ -109,7 +112,7 @@ def _starting_points(
 
 
 def _lifted(graph: Graph, path: tuple[str, ...]) -> Graph:
-    """A body as a graph of its own, with the facts of the graph around it."""
+    """Returns a subgraph as a graph of its own, with the facts of the graph around it."""
     try:
         body = subgraph_at(graph, path)
     except KeyError:

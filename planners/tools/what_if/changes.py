@@ -14,13 +14,13 @@ from planners.memory.model import memory_profile, runs_ahead
 
 
 def peak_against(graph: Graph, symbol: str, sizes: Iterable[int]) -> dict[int, tuple[int, int]]:
-    """For each value of `symbol`: the peak and the resident bytes."""
+    """Maps each value of `symbol` to the peak and the resident bytes."""
     profiles = ((size, memory_profile(with_dims(graph, {symbol: size}))) for size in sizes)
     return {size: (profile.peak_bytes, profile.resident_bytes) for size, profile in profiles if profile}
 
 
 def dtypes(graph: Graph) -> list[str]:
-    """The commonest first."""
+    """Returns the graph's dtypes, the commonest first."""
     return [dtype for dtype, _ in Counter(value.dtype for value in _values(graph)).most_common() if dtype in ITEM_BYTES]
 
 
@@ -29,7 +29,7 @@ def is_in_module(node: Node, module: str) -> bool:
 
 
 def with_dtype(graph: Graph, old: str, new: str, module: str = "") -> Graph:
-    """Every tensor of dtype `old` as `new`; with `module`, only those that it and its children make.
+    """Changes every tensor of dtype `old` to `new`; with `module`, only those that it and its children make.
 
     The casts that the change would add or spare are not modelled.
     """
@@ -58,17 +58,17 @@ def with_dtype(graph: Graph, old: str, new: str, module: str = "") -> Graph:
 
 
 def needs_of(graph: Graph) -> list[list[int]] | None:
-    """What each node must follow, for its inputs and for side effects. None if the recorded order is not valid."""
+    """Returns what each node must follow, for inputs and side effects, or None if the recorded order is invalid."""
     return None if runs_ahead(graph) else constraints(graph, list(range(len(graph.nodes))))
 
 
 def movable_range(graph: Graph) -> range:
-    """The positions after the inputs and before the output."""
+    """Returns the positions after the inputs and before the output."""
     return range(first_computed(graph), len(graph.nodes) - (graph.nodes[-1].op == "output"))
 
 
 def moved(needs: list[list[int]], at: int, target: int) -> tuple[list[int], int]:
-    """The order with node `at` just past node `target`, and how many nodes it must take along."""
+    """Returns the order with node `at` just past node `target`, and how many nodes it must take along."""
     carried = {at}
     if target > at:
         for other in range(at + 1, target + 1):

@@ -26,7 +26,10 @@ class Recomputation(Struct):
 
 
 class Recomputer:
-    """Only the tensor's own producer runs again. Its inputs are kept for that, not recomputed in turn."""
+    """Plans the recomputation of tensors.
+
+    Only the tensor's own producer runs again. Its inputs are kept for that, not recomputed in turn.
+    """
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
@@ -43,7 +46,7 @@ class Recomputer:
         }
 
     def best(self, count: int = 20) -> list[Recomputation]:
-        """The single recomputations that lower the peak most."""
+        """Returns the single recomputations that lower the peak most."""
         peak = self._timeline.peak_position
         plans = [
             plan for block in self._timeline.alive_at(peak) if isinstance(plan := self._plan(block), Recomputation)
@@ -56,13 +59,13 @@ class Recomputer:
         return sorted(lower, key=lambda plan: (plan.peak_bytes, -plan.block.size))[:count]
 
     def plan(self, block: Block) -> Recomputation | str:
-        """Over the idle stretch that holds the peak, or else the longest; or why there is none."""
+        """Plans to drop a block over its idle stretch at the peak, or else its longest; or says why it cannot."""
         if isinstance(plan := self._plan(block), Recomputation):
             plan.peak_bytes = max(self.curve([plan]))
         return plan
 
     def curve(self, plans: list[Recomputation]) -> list[int]:
-        """A producer's second run shows at the node before its user."""
+        """Returns the memory curve with `plans` applied. A producer's second run shows at the node before its user."""
         curve = list(self._timeline.curve)
 
         def add(size: int, start: int, stop: int) -> None:
@@ -104,7 +107,7 @@ class Recomputer:
         return Recomputation(block, before, after, [other for other in self._inputs(block) if other.last < after])
 
     def _reads(self, at: int) -> bool:
-        """Taking a view reads no data, so the view can be taken again after the recomputation."""
+        """Whether a node reads data. Taking a view does not, so the view can be taken again after recomputation."""
         part, node = self._timeline.part_at(at), self._timeline.node(at)
         if part.graph.kind != "fx" or not node.outputs:
             return True

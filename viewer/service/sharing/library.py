@@ -39,7 +39,10 @@ def store() -> "Store":
 
 
 def document(token: str, number: int, settings: Settings) -> Document:
-    """The caller has checked the link in this run. Of visitors who arrive together, one analyses and the rest wait."""
+    """Opens a revision of a share, whose link the caller has checked in this run.
+
+    Of visitors who arrive together, one analyses and the rest wait.
+    """
     key = _key(token, number, settings)
     with _lock:
         found = _documents.get(key)
@@ -61,7 +64,7 @@ def document(token: str, number: int, settings: Settings) -> Document:
 
 
 def adopt(token: str, number: int, opened: Document) -> Document:
-    """The one document of that revision with `opened`'s settings. It is `opened`, if that is the first."""
+    """Returns the shared document of a revision with `opened`'s settings. If there is none yet, `opened` becomes it."""
     with _lock:
         return _documents.setdefault(_key(token, number, opened.settings), opened)
 

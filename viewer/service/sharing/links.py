@@ -23,7 +23,7 @@ def link(base: str, token: str) -> str:
 
 
 def token_in(text: str) -> str:
-    """The token of a link. Other text is returned as it is."""
+    """Extracts the token from a link. Other text is returned as it is."""
     return parse_qs(text.strip().partition("?")[2]).get("share", [text.strip()])[0]
 
 
@@ -33,7 +33,7 @@ def is_local(url: str) -> bool:
 
 
 def reach(public_url: str | None, browser_url: str | None, host: str, port: int) -> Reach:
-    """`host` and `port` are those that the server listens on."""
+    """Works out who can reach a link to the server that listens on `host` and `port`."""
     seen = urlsplit(browser_url or http_url("127.0.0.1", port))
     path = seen.path.rstrip("/")
     seen_base = f"{seen.scheme}://{seen.netloc}{path}"
@@ -57,7 +57,7 @@ _DURATION = re.compile(r"([1-9]\d{0,3}) ?([mhdw])", re.ASCII)
 
 
 def expiry_time(duration: str, subject: str = "The expiry") -> float | None:
-    """The moment at which `7d`, counted from now, ends; None for `never`."""
+    """Returns the time at which a duration such as `7d` ends, counted from now, or None for `never`."""
     if (word := duration.strip().lower()) == "never":
         return None
     if not (found := _DURATION.fullmatch(word)):

@@ -20,7 +20,7 @@ def pack(bundle: Bundle, leave_out_source: bool) -> bytes:
 def pack_files(
     files: Sequence[Path] | Sequence[Uploaded], settings: Settings, leave_out_source: bool, inherited: bool = False
 ) -> tuple[str, bytes, Settings]:
-    """A title, the bytes and the settings to store.
+    """Reads the files, and returns a title, the bytes and the settings to store.
 
     Wrong settings are refused now, rather than in front of a reviewer. Those `inherited` from the last revision
     are dropped instead.

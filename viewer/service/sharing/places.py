@@ -6,7 +6,7 @@ from viewer.service.document import Document
 
 
 def graph_keys(document: Document) -> list[str]:
-    """One for each graph. Shares store these, so their form must not change."""
+    """Returns a key for each graph. Shares store these, so their form must not change."""
 
     def keys() -> list[str]:
         seen: Counter[str] = Counter()

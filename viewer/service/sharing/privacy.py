@@ -25,7 +25,7 @@ _SHORTEST_QUOTE = 8
 
 
 def without_source(bundle: Bundle) -> Bundle:
-    """A copy. Every field is searched, so that one added to the model later cannot leak."""
+    """Returns a copy without source lines. Every field is searched, so that one added later cannot leak."""
     removed: set[SourceLine] = set()
     bare: Bundle = _scrubbed(bundle, removed)
     quotes = {text for line in removed for text in (line.file, line.code) if text and len(text) >= _SHORTEST_QUOTE}
@@ -34,7 +34,7 @@ def without_source(bundle: Bundle) -> Bundle:
 
 
 def settings_without_source(settings: Settings) -> Settings:
-    """The declarations' facts stay. Their comments, which tend to cite the code, go."""
+    """Drops the comments of the declarations, which tend to cite the code, and keeps their facts."""
     if not settings.declare:
         return settings
     from fxlens.settings.declare import parse_declarations
@@ -44,12 +44,12 @@ def settings_without_source(settings: Settings) -> Settings:
 
 
 def view_without_source(view: ViewState) -> ViewState:
-    """A search may be for a path or a line of code."""
+    """Drops the view's search if it may be for a path or a line of code."""
     return view if _SEARCH_FOR_NAMES.fullmatch(view.search) else replace(view, search="")
 
 
 def _scrubbed(part: Any, removed: set[SourceLine]) -> Any:
-    """It recurses only as deep as values nest."""
+    """Returns `part` without source lines and stack frames. It recurses only as deep as values nest."""
     if not part:
         return part
     if isinstance(part, str):
@@ -78,7 +78,7 @@ def _without_paths(graph: Graph, quotes: set[str]) -> Graph:
 
 
 def _notes(notes: list[str], quotes: set[str]) -> list[str]:
-    """A note warns of something, so one that quotes the source leaves a trace."""
+    """Replaces each note that quotes the source with a stand-in, since the note warned of something."""
     stand_in = "A note was left out, because it quoted the source."
     short = (_CRASH_MESSAGE.sub(r"\1.", note) for note in notes)
     bare = (

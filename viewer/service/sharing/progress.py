@@ -63,7 +63,7 @@ def _not_run(result: GraphAnalysis) -> set[str]:
 
 
 def _only_in(one: GraphAnalysis, other: GraphAnalysis) -> list[Finding]:
-    """For findings that span graphs, which are matched by rule."""
+    """Returns the cross-graph findings of `one` that `other` lacks. They are matched by rule."""
     spare = Counter(finding.rule for finding in other.findings)
     unmatched = []
     for finding in one.findings:

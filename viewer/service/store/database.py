@@ -37,7 +37,7 @@ class Database:
 
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[Connection]:
-        """Once the block is left, what it wrote is on disk."""
+        """Opens a transaction. Once the block is left, what it wrote is on disk."""
         try:
             if not self._migrated:
                 self._migrate()
@@ -132,7 +132,7 @@ def _upgrade(connection: Connection) -> None:
 
 
 def _explanation(cause: BaseException) -> str:
-    """For visitors, so it names no host and no path. The log has the driver's own words."""
+    """Explains a database error to visitors, naming no host or path. The log has the driver's own words."""
     code = getattr(cause, "sqlite_errorname", None) or getattr(cause, "sqlstate", None) or ""
     if code in ("SQLITE_FULL", "53100") or getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         return "its disk is full, so nothing was saved. Free some space and try again."

@@ -28,7 +28,7 @@ def _made_folder() -> Path:
 
 
 def own_key() -> str:
-    """What makes this user the owner of what `fxlens share` uploads."""
+    """Returns the key that makes this user the owner of what `fxlens share` uploads."""
     if key := os.environ.get("FXLENS_OWNER_KEY"):
         if not is_key(key):
             raise Unreadable("FXLENS_OWNER_KEY", "it must be 32 to 128 letters, digits, dashes or underscores.")
@@ -50,7 +50,7 @@ def own_key() -> str:
 
 
 def remember_address(url: str) -> None:
-    """A dashboard works without it, so a read-only home is no error."""
+    """Saves the dashboard's address. A dashboard works without it, so a read-only home is no error."""
     with contextlib.suppress(OSError):
         (_made_folder() / "address").write_text(url)
 

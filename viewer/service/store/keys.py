@@ -19,7 +19,7 @@ class Identity:
 
     @classmethod
     def of_key(cls, key: str) -> "Identity":
-        """The holder of a random key: a browser's cookie, the command line's key, or an owner link."""
+        """Identifies the holder of a random key: a browser's cookie, the command line's key, or an owner link."""
         return cls(digest(f"key:{key}"), key)
 
     @classmethod
@@ -28,7 +28,7 @@ class Identity:
         return cls(digest(account), derived_key(server_secret, account))
 
     def seal(self, token: str) -> str:
-        """The token as only this identity can read it, which lets an owner copy a link again."""
+        """Encrypts a token so that only this identity can read it, which lets an owner copy a link again."""
         return self._masked(token, digest(token))
 
     def unseal(self, sealed: str, token_hash: str) -> str | None:
@@ -57,7 +57,7 @@ def new_share_id() -> str:
 
 
 def new_token(share_id: str) -> str:
-    """The share's id and 160 random bits, in hexadecimal: no chat program cuts that short or restyles it."""
+    """Joins the share's id and 160 random bits, in hexadecimal, which no chat program cuts short or restyles."""
     return share_id + secrets.token_hex(20)
 
 

@@ -61,7 +61,7 @@ class Share(Struct):
 
 
 class Target(Struct, frozen=True, omit_defaults=True):
-    """A finding, a node, or with neither the whole graph."""
+    """What a comment is about: a finding, a node or, with neither, the whole graph."""
 
     graph: str
     """A key from `viewer.service.sharing.places`, which holds from one revision to the next."""
@@ -79,7 +79,7 @@ class Comment(Struct):
 
 
 class Thread(Struct):
-    """Its id is that of its first comment."""
+    """A comment and its replies. A thread has the id of its first comment."""
 
     id: int
     target: Target

@@ -46,7 +46,7 @@ class Store:
     def create(
         self, title: str, snapshot: Snapshot, holders: Sequence[Identity], expires_at: float | None = None
     ) -> str:
-        """Returns the link's token."""
+        """Stores a new share, and returns the token of its link."""
         share_id = new_share_id()
         token = new_token(share_id)
         row = {"id": share_id, "token_hash": digest(token), "title": _label(title) or "Untitled"}
@@ -60,7 +60,7 @@ class Store:
         return token
 
     def owned_by(self, owner: Identity) -> list[Share]:
-        """The newest first."""
+        """Returns the owner's shares, the newest first."""
         query = shares_as_seen_by(owner).order_by(shares.c.created_at.desc())
         if not owner.administrator:
             query = query.where(owners.c.owner == owner.digest)
@@ -68,7 +68,7 @@ class Store:
             return [as_share(row, owner) for row in connection.execute(query)]
 
     def owned(self, share_id: str, owner: Identity) -> tuple[Share, Revision]:
-        """With its newest revision."""
+        """Returns one of the owner's shares with its newest revision."""
         with self.database.transaction() as connection:
             return by_owner(connection, share_id, owner), _revisions(connection, share_id)[-1]
 
@@ -78,7 +78,7 @@ class Store:
             _put_owner(connection, token, newcomer)
 
     def revise(self, share_id: str, owner: Identity, snapshot: Snapshot) -> int:
-        """Returns the new revision's number."""
+        """Adds a revision to a share, and returns its number."""
         with self._as_owner(share_id, owner) as (connection, share):
             _put_revision(connection, share_id, share.revisions + 1, snapshot)
             _set(connection, share_id, revisions=share.revisions + 1)
@@ -93,7 +93,7 @@ class Store:
             _set(connection, share_id, token_hash=None)
 
     def renew_link(self, share_id: str, owner: Identity) -> str:
-        """A new token, which replaces the old one."""
+        """Replaces the share's token, and returns the new one."""
         token = new_token(share_id)
         with self._as_owner(share_id, owner) as (connection, _):
             _set(connection, share_id, token_hash=digest(token))
@@ -107,7 +107,7 @@ class Store:
     # Whoever has the link
 
     def review(self, token: str, visitor: Identity | None = None, known: Review | None = None) -> Review:
-        """If nothing was written since `known` was read, this costs one row and returns it."""
+        """Reads a share's review. If nothing was written since `known` was read, this costs one row and returns it."""
         with self.database.transaction() as connection:
             share = by_link(connection, token, visitor)
             if known and known.share == share:
@@ -117,7 +117,7 @@ class Store:
             return Review(share, _revisions(connection, share.id), _threads(connection, share.id), marked)
 
     def data(self, token: str, number: int) -> bytes:
-        """A revision's .fxl file."""
+        """Returns a revision's .fxl file."""
         with self.database.transaction() as connection:
             share = by_link(connection, token)
             _check_revision(share, number)
@@ -220,7 +220,10 @@ def _revisions(connection: Connection, share_id: str) -> list[Revision]:
 
 
 def _view(text: str) -> ViewState:
-    """A choice that this version cannot read is dropped: it must not cost the share its graphs and comments."""
+    """Decodes a stored view.
+
+    A choice that this version cannot read is dropped: it must not cost the share its graphs and comments.
+    """
     readable = {}
     for name, choice in msgspec.json.decode(text).items():
         with suppress(msgspec.ValidationError):
@@ -255,7 +258,7 @@ def _json(value: object) -> str:
 
 
 def _storable(text: str) -> str:
-    """PostgreSQL refuses NUL, and UTF-8 refuses lone surrogates."""
+    """Replaces NUL, which PostgreSQL refuses, and lone surrogates, which UTF-8 refuses."""
     return text.encode(errors="replace").decode().replace("\0", "\ufffd")
 
 

@@ -19,7 +19,7 @@ def warm() -> None:
 
 
 def call(function: Callable[..., _Result], *arguments: Any, subject: str = "the graph") -> _Result:
-    """`function(*arguments)` in a child. Past a cap it raises `Unreadable`, naming `subject`."""
+    """Runs `function(*arguments)` in a child. Past a cap it raises `Unreadable`, naming `subject`."""
     result: _Result
     [result] = _pool.run(function, arguments, subject, streams=False)
     return result
@@ -28,5 +28,5 @@ def call(function: Callable[..., _Result], *arguments: Any, subject: str = "the 
 def stream(
     function: Callable[..., Iterator[_Result]], *arguments: Any, subject: str = "the graph"
 ) -> Iterator[_Result]:
-    """Like `call`, for a generator: each item arrives as soon as the child yields it."""
+    """Runs a generator in a child, as `call` runs a function. Each item arrives as soon as it is yielded."""
     return _pool.run(function, arguments, subject, streams=True)

@@ -63,7 +63,7 @@ def _serve(job: Job, requests: IO[bytes], replies: IO[bytes], scratch: str) -> N
 
 
 def _run(job: Job, requests: IO[bytes], replies: IO[bytes]) -> bool:
-    """Whether the child is still sound: after an error that nobody expected, its state is unknown."""
+    """Runs a job, and returns whether the child is still sound. After an unexpected error its state is unknown."""
     request = receive(requests)
     try:
         function, arguments = unpacked(request)
@@ -110,7 +110,10 @@ def _enter(job: Job) -> None:
 
 
 def _end_with_server(lifeline: int) -> None:
-    """The server holds the other end of the lifeline, which closes however the server ends."""
+    """Makes the child end when the server does.
+
+    The server holds the other end of the lifeline, which closes however the server ends.
+    """
     if sys.platform == "linux":
         import fcntl
         import signal
@@ -136,7 +139,7 @@ def _watch_memory(cap: int, finished: threading.Event) -> None:
 
 
 def _resident_bytes() -> int:
-    """The present figure without mapped libraries on Linux, the highest so far on macOS, and 0 elsewhere."""
+    """Returns the resident memory: current and without mapped libraries on Linux, the peak on macOS, 0 elsewhere."""
     if sys.platform == "linux":
         with open("/proc/self/statm") as details:
             _, resident, shared, *_ = map(int, details.read().split())

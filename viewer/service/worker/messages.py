@@ -12,7 +12,7 @@ OUT_OF_MEMORY = 86
 
 
 class Job(NamedTuple):
-    """The function and its arguments follow in a message of their own, which is read under these terms."""
+    """The terms of a job. The function and its arguments follow in another message, which is read under them."""
 
     streams: bool
     folder: str | None
@@ -49,7 +49,7 @@ def send(pipe: IO[bytes], data: bytes) -> None:
 
 
 def receive(pipe: IO[bytes]) -> bytes:
-    """Raises EOFError if the other side has gone."""
+    """Reads one message, or raises EOFError if the other side has gone."""
     return _exactly(pipe, int.from_bytes(_exactly(pipe, 8), "little"))
 
 

@@ -47,7 +47,7 @@ class Child:
 
     @property
     def status(self) -> int | None:
-        """None while it runs."""
+        """Returns the child's exit status, or None while it runs."""
         return self._process.poll()
 
     def send(self, data: bytes) -> None:
@@ -59,7 +59,7 @@ class Child:
         return unpacked(receive(self._process.stdout))
 
     def stop(self) -> None:
-        """Ends it, with whatever it started, and removes its temporary files. Any thread may call this."""
+        """Ends the child, with whatever it started, and removes its temporary files. Any thread may call this."""
         with self._lock:
             if self._stopped:
                 return
@@ -74,7 +74,7 @@ class Child:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def close(self) -> None:
-        """For the thread that uses the pipes."""
+        """Stops the child and closes its pipes. Only the thread that uses the pipes may call this."""
         self.stop()
         for pipe in (self._process.stdin, self._process.stdout):
             with contextlib.suppress(OSError):

@@ -17,7 +17,10 @@ _Result = TypeVar("_Result")
 
 @dataclass
 class Context:
-    """Call the methods that change something from a widget's callback, or follow them with `st.rerun()`."""
+    """The open document and view, as a panel sees them.
+
+    Call the methods that change something from a widget's callback, or follow them with `st.rerun()`.
+    """
 
     document: Document
     view: ViewState
@@ -36,12 +39,12 @@ class Context:
 
     @property
     def analysis(self) -> GraphAnalysis:
-        """That of the outer graph."""
+        """The analysis of the outer graph, even while a subgraph is open."""
         return self.document.analysis.graphs[self.view.graph]
 
     @property
     def findings(self) -> dict[str, Finding]:
-        """By key: this graph's, and those that span graphs; the worst first."""
+        """The findings of this graph and those that span graphs, by key and with the worst first."""
         own, spanning = self.analysis.findings, self.document.analysis.spanning.findings
 
         def keyed() -> dict[str, Finding]:
@@ -52,7 +55,7 @@ class Context:
 
     @property
     def findings_here(self) -> dict[str, Finding]:
-        """Those whose nodes are in the graph on the canvas."""
+        """The findings whose nodes are in the graph on the canvas."""
         return {
             key: finding
             for key, finding in self.findings.items()
@@ -61,7 +64,7 @@ class Context:
 
     @property
     def placements(self) -> Mapping[str, tuple[str, ...]]:
-        """By value name: those that the sharding pass propagated."""
+        """The placements that the sharding pass propagated, by value name."""
         return {} if self.view.subgraph else getattr(self.analysis.details.get("sharding"), "placements", {})
 
     @property
@@ -70,7 +73,7 @@ class Context:
 
     @property
     def position(self) -> int:
-        """That of the selected node in the graph on the canvas, or -1."""
+        """The position of the selected node in the graph on the canvas, or -1."""
         return self.graph.index.position.get(self.view.node or "", -1)
 
     @property
@@ -78,7 +81,7 @@ class Context:
         return None if self.position < 0 else self.graph.nodes[self.position]
 
     def cached(self, key: Hashable, compute: Callable[[], _Result]) -> _Result:
-        """`Document.cached`, for a result that belongs to the outer graph."""
+        """Caches a result that belongs to the outer graph, through `Document.cached`."""
         return self.document.cached((self.view.graph, key), compute)
 
     def select_graph(self, position: int, subgraph: tuple[str, ...] = ()) -> None:
@@ -125,7 +128,7 @@ class Context:
             self.select_node(self.outer_graph.nodes[memory.peak_position].name)
 
     def select_worst(self) -> None:
-        """The worst error or warning of the current graph, or else its peak."""
+        """Selects the worst error or warning of the current graph, or else its peak."""
         worst = next(filter(self._holds, self.findings.values()), None)
         if worst and worst.severity is not Severity.INFO:
             self.select_finding(worst)
@@ -133,5 +136,5 @@ class Context:
             self.select_peak()
 
     def _holds(self, finding: Finding) -> bool:
-        """The nodes of a finding that spans graphs are in the first of them."""
+        """Whether this graph has the finding's nodes. Those of a cross-graph finding are in its first graph."""
         return not finding.graphs or finding.graphs[0] == self.view.graph

@@ -12,7 +12,7 @@ from viewer.ui.kit.viewport import Viewport, search_hits
 
 
 def handle(context: Context, event: Event) -> None:
-    """Events come from the browser, so one that fits no case here is ignored."""
+    """Applies an event to the view. Events come from the browser, so one that fits no case here is ignored."""
     view, graphs = context.view, context.document.bundle.graphs
     match event:
         case {"type": "node", "name": str(name)} if view.mode == "path" and view.path_end is None:
@@ -64,7 +64,7 @@ def handle(context: Context, event: Event) -> None:
 
 
 def _select_on_canvas(context: Context, name: str) -> None:
-    """A click on a finding's neighbour must not take the finding, and so the picture, away."""
+    """Selects a clicked node. A click on a finding's neighbour must not take the finding, and so the picture, away."""
     if context.view.mode == "focus" and context.view.anchor is None:
         context.view.node = name
     else:

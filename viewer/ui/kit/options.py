@@ -9,7 +9,7 @@ from viewer.ui.kit.context import Context
 
 
 def keep_option(context: Context, name: str, key: str, shown: object) -> dict[str, Any]:
-    """The arguments for a widget that shows `shown`, and keeps what the user chooses in the link."""
+    """Returns the arguments for a widget that shows `shown` and keeps the user's choice in the link."""
 
     def change() -> None:
         chosen = st.session_state[key]
@@ -20,7 +20,7 @@ def keep_option(context: Context, name: str, key: str, shown: object) -> dict[st
 
 
 def set_option(context: Context, name: str, text: str) -> None:
-    """An empty text takes the option out of the link."""
+    """Sets one of the view's options. An empty text takes the option out of the link."""
     if text:
         context.view.options[name] = text
     else:
@@ -28,11 +28,11 @@ def set_option(context: Context, name: str, text: str) -> None:
 
 
 def chosen_option(context: Context, name: str, offered: Sequence[str]) -> str:
-    """A link may hold any text, so one that is not offered stands for the first that is."""
+    """Returns the link's choice for an option, or the first of `offered` if the link holds some other text."""
     wanted = context.view.options.get(name, "")
     return wanted if wanted in offered else offered[0]
 
 
 def whole_number(text: str) -> int | None:
-    """None unless the text, which comes from a link, is at most twelve digits."""
+    """Parses a number from a link, or returns None unless the text is at most twelve digits."""
     return int(text) if text.isascii() and text.isdigit() and len(text) <= 12 else None

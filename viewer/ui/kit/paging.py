@@ -15,7 +15,7 @@ _ROWS = 100
 def page_of(
     context: Context, name: str, positions: Sequence[int], listing: str = "", follow: bool = True
 ) -> tuple[Sequence[int], Tree]:
-    """One page of `positions`, and the buttons that turn it.
+    """Returns one page of `positions`, and the buttons that turn it.
 
     It is the page that the user turned to, until the selection moves to another or `listing` changes.
     Without `follow`, a new listing starts at its top and not at the selection.
@@ -43,7 +43,7 @@ def page_of(
 
 
 def _digest(text: str) -> str:
-    """The page is kept with what it was turned for, in an option too short for the texts themselves."""
+    """Hashes what a page number belongs to, because an option is too short for the texts themselves."""
     return f"{zlib.crc32(text.encode()):x}"
 
 

@@ -115,7 +115,10 @@ def _chooses_nothing(view: ViewState) -> bool:
 
 
 def _make_valid(view: ViewState, document: Document) -> None:
-    """A view may come from a URL that was edited, or from another revision."""
+    """Resets the parts of a view that do not fit the document.
+
+    A view may come from a URL that was edited, or from another revision.
+    """
     if not 0 <= view.graph < len(document.bundle.graphs):
         view.graph = 0
     view.depth = min(max(view.depth, 0), DEEPEST)
@@ -127,7 +130,11 @@ def _make_valid(view: ViewState, document: Document) -> None:
 
 
 def first_graph(document: Document) -> int:
-    """The first with an error, or else with a warning, or else the highest peak of the latest telling stage."""
+    """Picks the graph to open first.
+
+    It is the first with an error, or else with a warning, or else the one with the highest peak in the latest
+    informative stage.
+    """
     analysis, graphs = document.analysis, document.bundle.graphs
     for severity in (Severity.ERROR, Severity.WARNING):
         for finding in analysis.spanning.findings:
@@ -148,5 +155,5 @@ def first_graph(document: Document) -> int:
 
 
 def _are_two_versions(one: Graph, other: Graph) -> bool:
-    """Such as a graph before and after a pass."""
+    """Whether two graphs are versions of one, such as before and after a pass."""
     return len({(graph.kind, graph.stage, graph.phase, graph.rank, graph.compile_id) for graph in (one, other)}) == 1

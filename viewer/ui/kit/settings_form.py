@@ -24,7 +24,7 @@ def needs_sizes(context: Context) -> bool:
 
 
 def offer_inference(context: Context) -> None:
-    """For a file that has the shapes of its inputs and of nothing else."""
+    """Offers shape inference for a file that has the shapes of its inputs and of nothing else."""
     if context.cached("can infer", lambda: can_infer_without_inputs(context.outer_graph)):
         settings = replace(context.document.settings, inputs=RECORDED)
         st.button("Infer the other shapes from the inputs", on_click=context.change_settings, args=(settings,))
@@ -63,7 +63,7 @@ def draw_settings_form(context: Context, key: str, only_missing: bool = False) -
 
 
 def symbols_of(context: Context) -> dict[str, Value]:
-    """Each symbolic size, with the first value whose shape has it: `s27` alone tells nobody which size is meant."""
+    """Maps each symbolic size to the first value whose shape has it, since `s27` alone tells nobody what is meant."""
 
     def scan() -> dict[str, Value]:
         first: dict[object, Value] = {}

@@ -19,7 +19,10 @@ Tree = dict[str, Any] | str | None
 def tag(
     name: str, *children: Tree, click: Event | None = None, current: bool = False, test_id: str = "", **attributes: str
 ) -> Tree:
-    """`name` is a tag and its classes, as in `span.soft`. The `current` element is scrolled into view."""
+    """Builds an element.
+
+    `name` is a tag and its classes, as in `span.soft`. The `current` element is scrolled into view.
+    """
     kind, *classes = name.split(".")
     attributes["class"] = " ".join([*classes, *(["current"] if current else [])])
     if test_id:
@@ -32,12 +35,12 @@ def table(heads: Iterable[Tree], rows: Iterable[Tree]) -> Tree:
 
 
 def jump(name: str, graph: int | None = None) -> Event:
-    """The click that selects a node, by default in the graph on the canvas."""
+    """Returns the event that selects a node, by default in the graph on the canvas."""
     return {"type": "jump", "name": name, "graph": graph}
 
 
 def option_link(text: str, option: str, value: str) -> Tree:
-    """A link that sets one of the view's options."""
+    """Builds a link that sets one of the view's options."""
     return tag("button.link", text, click={"type": "option", "name": option, "value": value})
 
 
@@ -55,7 +58,7 @@ def draw_tree(context: Context, tree: Tree, key: str) -> None:
 
 
 def choice(text: str, option: str, value: str, chosen: bool = False) -> Tree:
-    """A link that sets one of the view's options."""
+    """Builds a link that sets one of the view's options, or bold text if that value is already chosen."""
     return tag("strong", text) if chosen else option_link(text, option, value)
 
 

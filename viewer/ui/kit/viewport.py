@@ -32,7 +32,7 @@ def search_hits(context: Context) -> list[int]:
 
 
 class Viewport:
-    """Building one settles the view: the selection is in the picture, and its groups are open."""
+    """The visible part of a graph. Building it brings the selection into the picture and opens its groups."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -145,7 +145,9 @@ class Viewport:
             self.caption = part + counted(len(graph.nodes), "node")
 
     def _opening_groups(self) -> Iterator[str]:
-        """A small graph opens whole. A large one opens until there is something to see."""
+        """Yields the groups that are open at first: all of a small graph, and of a large one enough to see
+        something.
+        """
         root = self._picture.folding.root
         whole = root.stop <= _SHOWN_WHOLE
         parts = list(root.parts)
@@ -159,7 +161,7 @@ class Viewport:
             yield largest.id
 
     def _open(self, groups: list[str]) -> None:
-        """Folds the groups that were opened longest ago, if the picture would grow too large."""
+        """Opens `groups`, and folds those that were opened longest ago if the picture would grow too large."""
         others = [group for group in self._opened if group not in groups]
         while others and self._picture.box_count({*others, *groups}) > _MOST_BOXES:
             del others[0]
@@ -176,7 +178,7 @@ def draw_canvas(
     height: int,
     scale: float | None = None,
 ) -> None:
-    """A canvas that pans, zooms and selects. The page's main canvas, with its toolbar, is in `page.graph_pane`."""
+    """Draws a canvas that pans, zooms and selects. The main canvas, with its toolbar, is in `page.graph_pane`."""
 
     def on_event(event: Event) -> None:
         match event:

@@ -62,7 +62,7 @@ def write_url(session: Session) -> None:
 
 
 def _view_in_url(base: ViewState) -> ViewState:
-    """`base` with the URL's choices."""
+    """Returns `base` with the choices that the URL makes."""
     given: dict[str, object] = {key: st.query_params[key] for key in _IN_URL if key in st.query_params}
     if "subgraph" in given:
         given["subgraph"] = str(given["subgraph"]).split("/")

@@ -16,7 +16,7 @@ _PAGE = 60
 
 
 def draw_findings_pane(context: Context, complete: bool) -> None:
-    """`complete` says that every pass has run."""
+    """Draws the list of findings. `complete` says that every pass has run."""
     findings, expected = context.findings, expected_findings(context)
     keys = list(findings)
     start = keys.index(context.view.finding) // _PAGE * _PAGE if context.view.finding in findings else 0
@@ -68,7 +68,7 @@ def _coverage(context: Context, crashed: bool = False) -> list[Tree]:
 
 
 def _got_somewhere(context: Context, pass_name: str) -> bool:
-    """The sharding pass has figures even for a graph without placements."""
+    """Whether a pass checked anything. The sharding pass has results even for a graph without placements."""
     details = context.analysis.details.get(pass_name)
     return details is not None and bool(getattr(details, "checked_ops", True))
 

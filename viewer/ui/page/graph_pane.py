@@ -14,7 +14,7 @@ from viewer.ui.review.page import comment_counts
 
 
 def draw_graph_pane(context: Context, viewport: Viewport, upload: str, report_drawn: bool) -> None:
-    """`upload` changes with the upload, so that the canvas knows when to start afresh."""
+    """Draws the main canvas. `upload` changes with the upload, so that the canvas knows when to start afresh."""
     view = context.view
     data = {
         "scene": viewport.scene(comment_counts(context)),

@@ -60,7 +60,7 @@ def _panel(name: str) -> ModuleType:
 
 
 def _draw_guarded(name: str, context: Context) -> None:
-    """A fault in one panel must leave the rest of the page working."""
+    """Draws a panel so that a fault in it leaves the rest of the page working."""
     try:
         _panel(name).draw(context)
     except Unreadable as error:

@@ -12,7 +12,7 @@ from viewer.ui.kit.session import Pending, Session
 
 
 def draw_uploader(session: Session, accept: Literal[True, "directory"] = True) -> None:
-    """static/drop.js hands this widget the files that are dropped anywhere on the page."""
+    """Draws the uploader, to which static/drop.js hands the files that are dropped anywhere on the page."""
     # A new key after each upload empties the widget, which frees the bytes that it holds.
     key = f"upload_{accept}_{session.uploads}"
 

@@ -94,13 +94,13 @@ def _op_form(context: Context, declared: Declarations, prefix: str) -> None:
 
 
 def _op_of(graph: Graph, node: Node) -> str:
-    """The name under which its op is declared, or else the one that covers the most spellings."""
+    """Returns the name under which a node's op is declared, or else the one that covers the most spellings."""
     keys = op_keys(node) or ("",)
     return next((key for key in keys if key in graph.declarations.ops), keys[-1])
 
 
 def _calls(graph: Graph) -> dict[str, Node]:
-    """One call of each op, with the ops that fxlens does not know first."""
+    """Returns one call of each op, starting with the ops that fxlens does not know."""
     calls = {key: node for node in reversed(graph.nodes) if (key := _op_of(graph, node)) and not is_sync(key)}
     return dict(sorted(calls.items(), key=lambda call: (effects(call[1], graph.modules) is not None, call[0])))
 

@@ -58,7 +58,7 @@ def _way(transfer: Transfer) -> str:
 
 
 def _totals(transfers: list[Transfer]) -> str:
-    """The bytes on each of the busiest ways."""
+    """Sums up the bytes sent between each of the busiest pairs of devices."""
     sizes = defaultdict(list)
     for transfer in transfers:
         sizes[_way(transfer)].append(transfer.size)

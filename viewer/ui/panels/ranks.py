@@ -27,7 +27,7 @@ def draw(context: Context) -> None:
 
 
 def _severity(stage: Lanes) -> Severity:
-    """What the marks look like."""
+    """Returns the severity in which a stage's marks are drawn."""
     return stage.fault.severity if stage.fault else Severity.WARNING
 
 

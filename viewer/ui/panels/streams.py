@@ -50,7 +50,10 @@ def _step_of(context: Context, lanes: Lanes, name: str | None) -> int:
 
 
 def _steps_to_show(lanes: Lanes, pair: list[int], selected: int) -> list[int]:
-    """Around the selection. Of a finding, so few that both accesses fit on the screen, and from their lanes only."""
+    """Picks the steps around the selection.
+
+    For a finding it picks so few that both accesses fit on the screen, and from their lanes only.
+    """
     if not pair:
         return list(range(max(selected - _REACH, 0), min(selected + _REACH + 1, len(lanes.positions))))
     involved = {"host", *(lanes.lanes[step] for step in pair)}

@@ -83,7 +83,7 @@ def _draw_expected(visit: Visit, target: Target) -> None:
 def draw_thread(
     visit: Visit, thread: Thread, place: str, draw_first_button: Callable[[], object] | None = None
 ) -> None:
-    """`place` tells apart the two parts of the page that may show one thread."""
+    """Draws a thread. `place` tells apart the two parts of the page that may show one thread."""
     key = f"{place}_{thread.id}"
     for comment in thread.comments:
         revision = f" · revision {comment.revision}" if visit.review.share.revisions > 1 else ""

@@ -37,7 +37,7 @@ def draw_share_dialog(context: Context) -> None:
 
 
 def _draw(context: Context, step: str, opened: Visit | None) -> None:
-    """A click in here runs this function alone, with the arguments of the page's last run."""
+    """Draws the share dialog. A click in here runs this function alone, with the arguments of the page's last run."""
     visit.recheck()
     if st.session_state.get(_STEP) != step or visit.open_visit() is not opened:
         st.rerun()
@@ -81,7 +81,7 @@ def _what_is_stored(document: Document) -> str:
 
 
 def _choose_share() -> Share | None:
-    """The visitor's share that this is to be a revision of."""
+    """Asks which of the visitor's shares, if any, this is to be a revision of."""
     try:
         owned = library.store().owned_by(visitor.identity())
     except Unreadable:
@@ -147,7 +147,7 @@ def _draw_link(context: Context, opened: Visit) -> None:
 
 
 def source_status(revisions: list[Revision]) -> str:
-    """The link opens every revision, so one with source lines gives them away."""
+    """Says which revisions hold source lines. The link opens every revision, so any one gives them away."""
     holding = [str(revision.number) for revision in revisions if not revision.without_source]
     if len(holding) == len(revisions):
         return ""

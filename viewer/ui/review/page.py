@@ -44,7 +44,7 @@ def sign_in_gate() -> bool:
 
 
 def _store_answers() -> bool:
-    """If not, the link stays in the address bar for another try."""
+    """Whether the database answers. If it does not, the link stays in the address bar for another try."""
     try:
         if token := st.query_params.get("share"):
             library.store().review(token)
@@ -65,7 +65,7 @@ def open_link(token: str) -> tuple[Document, ViewState]:
 
 
 def close_link() -> None:
-    """The visitor opened something else."""
+    """Leaves the open share, because the visitor opened something else."""
     visit.leave()
 
 
@@ -91,7 +91,7 @@ def _watch_link() -> None:
 
 
 def comment_counts(context: Context) -> dict[str, int]:
-    """The comments of open threads, by node. One on a finding counts for the finding's first node."""
+    """Counts the comments of open threads by node. One on a finding counts for the finding's first node."""
     counts: Counter[str] = Counter()
     if opened := visit.open_visit():
         here = graph_keys(context.document)[context.view.graph], context.view.subgraph

@@ -122,7 +122,7 @@ def _draw_uploader(visit: Visit) -> None:
 
 
 def _with_settings(opened: Document, settings: Settings) -> Document:
-    """The earlier revision's shapes and declarations carry over, if they fit."""
+    """Applies the earlier revision's shapes and declarations to `opened`, if they fit."""
     try:
         return opened if settings == opened.settings else open_bundle(opened.original, settings)
     except Unreadable as error:

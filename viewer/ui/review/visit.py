@@ -46,7 +46,7 @@ class Visit:
         return library.document(self.token, number, self.review.revisions[number - 1].settings)
 
     def refresh(self) -> None:
-        """Raises `NoAccess`. While the database is down, what was last read stays."""
+        """Reads the review again, or raises `NoAccess`. While the database is down, what was last read stays."""
         started = time.monotonic()
         if started < self.retry_at:
             return
@@ -64,7 +64,7 @@ def open_visit() -> Visit | None:
 
 
 def enter(token: str, number: int | None = None) -> tuple[Document, ViewState]:
-    """By default, the revision in the URL or else the newest."""
+    """Opens a revision of a share: by default the one in the URL, or else the newest."""
     review = library.store().review(token, visitor.identity())
     numbers = {str(revision.number): revision.number for revision in review.revisions}
     visit = Visit(token, review, number or numbers.get(st.query_params.get(_REVISION_IN_URL, ""), len(numbers)))
@@ -114,7 +114,7 @@ def recheck() -> None:
 
 
 def _share_document(visit: Visit) -> None:
-    """Visitors who type in the same settings end up with one document."""
+    """Gives visitors who type in the same settings one document."""
     session = sessions.current()
     if session.document and session.document.original is visit.stored and not (session.pending or session.error):
         session.document = library.adopt(visit.token, visit.number, session.document)
@@ -134,7 +134,7 @@ def page_reach() -> Reach:
 
 
 def action(place: str) -> Callable[[Callable[_Parameters, object]], Callable[_Parameters, None]]:
-    """For a widget's callback. If it fails, `draw_failure(place)` says why, and the page stays as it is."""
+    """Guards a widget's callback. If it fails, `draw_failure(place)` says why, and the page stays as it is."""
 
     def decorate(function: Callable[_Parameters, object]) -> Callable[_Parameters, None]:
         @wraps(function)

@@ -11,7 +11,7 @@ _NAME = "visitor_name"
 
 
 def identity() -> Identity:
-    """The account if sign-in is on, else the browser, and in a browser that refuses cookies the tab."""
+    """Identifies the visitor by account if sign-in is on, or else by browser, or without cookies by tab."""
     deployment = current()
     if deployment.sign_in:
         return Identity.of_account(str(st.user.get("iss", "")), str(st.user["sub"]), deployment.secret)
@@ -22,7 +22,7 @@ def identity() -> Identity:
 
 
 def name(field: str | None = None) -> str:
-    """`field` is the key of a `name_field` that was just submitted."""
+    """Returns the visitor's name. `field` is the key of a `name_field` that was just submitted."""
     if current().sign_in:
         return str(st.user.get("name") or st.user.get("email") or st.user["sub"])
     if field and (typed := st.session_state.get(field, "").strip()):
@@ -31,7 +31,7 @@ def name(field: str | None = None) -> str:
 
 
 def name_field(key: str) -> None:
-    """Asks once."""
+    """Asks for the visitor's name, unless it is known."""
     if not name():
         st.text_input(
             "Your name", key=key, placeholder="Your name", max_chars=LONGEST_LABEL, label_visibility="collapsed"

@@ -15,7 +15,7 @@ def declared(node: torch.fx.Node) -> dict[str, Any]:
 
 
 def calls_of(node: torch.fx.Node) -> list[torch.fx.Node]:
-    """AOTAutograd wraps each sync in a subgraph."""
+    """Returns the calls that a node stands for. AOTAutograd wraps each sync in a subgraph."""
     if op_of(node) != "control_deps":
         return [node]
     return in_order(rebuild(node.meta["graph"]["subgraphs"][node.args[1].meta["target"]]))
@@ -36,7 +36,7 @@ def blocks_the_host(node: torch.fx.Node) -> bool:
 
 
 def happens_before(nodes: Nodes) -> Iterator[tuple[torch.fx.Node, set[Any], set[Any]]]:
-    """Each node, with what its stream, or the host, is known to have waited for just before it and just after it."""
+    """Yields each node, with what its stream or the host is known to have waited for just before and just after it."""
     done: dict[Any, set[Any]] = {"host": set()}
 
     def known(*key: Any) -> set[Any]:

@@ -35,7 +35,10 @@ def unfused_order(nodes: Nodes) -> list[str]:
 
 
 def check_mutation_reordered(graphs: list[Nodes], nodes: Nodes, names: list[str]) -> None:
-    """The first graph has the intended order, and so do the edges between the members of a fused node."""
+    """Checks the order of mutations.
+
+    The first graph has the intended order, and so do the edges between the members of a fused node.
+    """
     parts = {part: needs for name in names for part, needs in (nodes[name].meta.get("members") or {name: []}).items()}
     now = [name for name in unfused_order(nodes) if name in parts]
     early = [name for name, needs in parts.items() if any(now.index(other) > now.index(name) for other in needs)]

@@ -15,7 +15,7 @@ def opaque(*args: Any, **kwargs: Any) -> Any:
 
 
 def resolve(op: str, target: str) -> Any:
-    """Only operators and tensor functions, so a target cannot name anything else."""
+    """Looks up a target among operators and tensor functions only, so that it cannot name anything else."""
     *path, name = target.split(".")
     if op == "call_function" and path == ["operator"]:
         arithmetic = r"i?(add|sub|mul|truediv|floordiv|pow|matmul|mod)|neg|and_|or_|[gs]etitem|[lg][te]|eq|ne"
@@ -49,7 +49,7 @@ def argument(arg: Any, nodes: Nodes) -> Any:
 
 
 def rebuild(record: dict[str, Any]) -> Nodes:
-    """Arguments are set in a second round, because a broken graph reads nodes that come later."""
+    """Rebuilds an FX graph. Arguments are set in a second round, because a broken graph reads nodes that come later."""
     graph, nodes = torch.fx.Graph(), {}
     for row in record["nodes"]:
         name, target = re.sub(r"\W|^(?=\d)", "_", row["name"], flags=re.ASCII), row.get("target", "")
@@ -69,12 +69,12 @@ def rebuild(record: dict[str, Any]) -> Nodes:
 
 
 def in_order(nodes: Nodes) -> list[torch.fx.Node]:
-    """As the graph is now, with any fix applied."""
+    """Returns the nodes in the graph's present order, with any fix applied."""
     return list(next(iter(nodes.values())).graph.nodes) if nodes else []
 
 
 def op_of(node: torch.fx.Node) -> str:
-    """`all_reduce` for `_c10d_functional.all_reduce_.default`."""
+    """Returns an op's short name, such as `all_reduce` for `_c10d_functional.all_reduce_.default`."""
     parts = node.meta.get("target", str(node.target)).split(".")
     return str(parts[1] if len(parts) == 3 and parts[0] != "torch" else parts[-1]).rstrip("_")
 

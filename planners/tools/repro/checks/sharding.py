@@ -16,7 +16,7 @@ from planners.tools.repro.checks.rebuild import Nodes, in_order, op_of
 
 
 def mesh_shape(node: torch.fx.Node) -> tuple[int, ...]:
-    """Where no mesh is recorded, each of its dimensions has two ranks."""
+    """Returns the shape of a node's mesh. Where no mesh is recorded, each of its dimensions has two ranks."""
     sharded = [other.meta for other in (node, *node.all_input_nodes) if "placements" in other.meta]
     recorded = next((meta["mesh"] for meta in sharded if "mesh" in meta), node.meta["graph"].get("mesh"))
     return tuple(recorded or [2] * len(sharded[0]["placements"]))
@@ -41,7 +41,7 @@ def placement(word: str) -> Any:
 
 
 def example(node: torch.fx.Node, mesh: Any) -> Any:
-    """The node's recorded value. A value that is not recorded, such as a tuple, is computed."""
+    """Returns the node's recorded value. A value that is not recorded, such as a tuple, is computed."""
     if "val" not in node.meta:
         return run(node, mesh) if node.op == "call_function" else mesh
     whole = node.meta["val"]
@@ -133,7 +133,7 @@ def check_cluster_mismatch(graphs: list[Nodes], nodes: Nodes, names: list[str]) 
 
 
 def collectives(nodes: Nodes) -> dict[str, list[Any]]:
-    """By group: the collective, its reduce op, and its input's dtype and size."""
+    """Lists each group's collectives, with their reduce op and their input's dtype and size."""
     groups: dict[str, list[Any]] = {}
     for node in in_order(nodes):
         if "c10d" in node.meta.get("target", "") and op_of(node) != "wait_tensor":

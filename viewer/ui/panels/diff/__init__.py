@@ -28,7 +28,7 @@ def draw(context: Context) -> None:
 
 
 def draw_diff(context: Context, before_document: Document, before_position: int) -> None:
-    """What changed from that graph to the open one: the list, both drawings with one selection, both memory curves."""
+    """Draws what changed from an earlier graph to the open one: the list, both drawings and both memory curves."""
     before, after = side_of(before_document, before_position), side_of(context.document, context.view.graph)
     key = ("diff", before_position, context.document, context.view.graph)
     with st.spinner("Comparing"):

@@ -80,7 +80,7 @@ def _default_choice(context: Context, uploaded: Document | None) -> str:
 
 
 def _later(context: Context) -> list[int]:
-    """The graphs of the open one's kind that follow it: its later stages, or else those uploaded after it."""
+    """Returns the graphs of the same kind that follow the open one: its later stages, or else later uploads."""
     graphs, position = context.document.bundle.graphs, context.view.graph
     stages = Stages(context.document.bundle)
     later = stages.later(position) or ([] if stages.earlier(position) else range(position + 1, len(graphs)))
@@ -108,7 +108,7 @@ def _draw_uploader(context: Context, option: str) -> None:
 
 
 def _with_same_settings(uploaded: Document, document: Document) -> Document:
-    """Shapes and sizes that were typed in for the open graph apply to the other too, where they fit it."""
+    """Applies the shapes and sizes that were typed in for the open graph to `uploaded`, where they fit."""
     if document.settings == uploaded.settings:
         return uploaded
     try:

@@ -20,7 +20,10 @@ _SCALE = 0.75
 
 @dataclass
 class Panes:
-    """The page's selection is the later graph's. A removed node has no place there, so it is kept as an option."""
+    """The two canvases of a diff.
+
+    The page's selection is the later graph's. A removed node has no place there, so it is kept as an option.
+    """
 
     context: Context
     holder: Document
@@ -77,7 +80,10 @@ class Panes:
         draw_canvas(self.context, scene, f"diff_{title.lower()}", self.selection[side], select, _CANVAS_HEIGHT, _SCALE)
 
     def _centres(self) -> tuple[list[str], list[str]]:
-        """The selection, or else the first change. A node with no partner is stood in for by its neighbours'."""
+        """Returns the nodes to centre on: the selection, or else the first change.
+
+        For a node with no partner, the other pane centres on its neighbours' partners.
+        """
         after, diff = self.context.outer_graph, self.diff
         old, new = ([name] if name else [] for name in self.selection)
         if not old and not new:

@@ -39,21 +39,23 @@ class Scope:
         view.plot_range = span
 
     def graph_at(self, at: int) -> int:
-        """The place in the bundle of the graph that holds a node."""
+        """Returns the position in the bundle of the graph that holds a node."""
         return self.graphs[self.timeline.parts.index(self.timeline.part_at(at))]
 
     def name(self, at: int | None) -> str:
         return "" if at is None else self.timeline.node(at).name
 
     def tensor_name(self, block: Block) -> str:
-        """The two graphs of a training step use the same names for different tensors."""
+        """Names a block, with its phase in a training step, whose two graphs use the same names for different
+        tensors.
+        """
         if len(self.graphs) == 1:
             return block.name
         return f"{'forward' if self.graph_at(block.first) == self.graphs[0] else 'backward'}: {block.name}"
 
 
 def current_scope(context: Context, step_by_default: bool = False) -> Scope:
-    """The open graph must have a profile."""
+    """Returns the graphs and the timeline that the panel shows. The open graph must have a profile."""
     pair = _training_pair(context)
     graphs = pair if pair and _shows_step(context, step_by_default) else (context.view.graph,)
     return Scope(context, context.document.cached(("timeline", graphs), lambda: _timeline(context, graphs)), graphs)
@@ -70,7 +72,7 @@ def draw_step_toggle(context: Context, key: str, step_by_default: bool = False) 
 
 
 def forward_position(context: Context) -> int | None:
-    """The place in the bundle of the open backward graph's forward graph."""
+    """Returns the position in the bundle of the open backward graph's forward graph."""
     pair = _training_pair(context)
     return pair[0] if pair and pair[1] == context.view.graph else None
 
@@ -108,7 +110,7 @@ def draw_table(
     items: Sequence[_Item],
     row: Callable[[_Item], Sequence[Tree | int]],
 ) -> None:
-    """`items` has the largest first. A cell that is a number is a position on the timeline."""
+    """Draws a table of `items`, which has the largest first. A cell that is a number is a position on the timeline."""
 
     def cell(content: Tree | int) -> Tree:
         if isinstance(content, int):

@@ -39,7 +39,7 @@ def draw(context: Context, details: ShardingResults) -> None:
 
 
 def _parsed(text: str) -> dict[str, str]:
-    """Lines of `name = placements`, or of `name: placements`."""
+    """Parses lines of `name = placements` or `name: placements`."""
     lines = (line.partition("=" if "=" in line else ":") for line in text.splitlines())
     return {name.strip(): placements.strip() for name, _, placements in lines if name.strip()}
 

@@ -23,7 +23,7 @@ class Pair(NamedTuple):
 
 
 def pairs(context: Context, details: ShardingResults) -> list[Pair]:
-    """Those that differ come first."""
+    """Pairs nodes with their cluster roots or twins. The pairs that differ come first."""
 
     def collect() -> list[Pair]:
         wrong = {finding.nodes[0] for finding in context.analysis.findings if finding.rule == "cluster-mismatch"}

@@ -97,7 +97,10 @@ def draw_move(context: Context, controls: DeltaGenerator) -> None:
 
 
 def _choose_target(context: Context, controls: DeltaGenerator, at: int, movable: range) -> int:
-    """The link holds the position with the node's name, so that it does not carry over to the next selection."""
+    """Asks where the selected node should move.
+
+    The link holds the position with the node's name, so that it does not carry over to the next selection.
+    """
     name, _, text = context.view.options.get("what_if.move", "").rpartition(" ")
     typed = whole_number(text) if name == context.view.node else None
     target = typed if typed is not None and typed in movable else at
@@ -143,7 +146,10 @@ def _profile(context: Context, change: Hashable, changed: Callable[[], Graph]) -
 
 
 def _baseline(context: Context) -> MemoryProfile | None:
-    """A changed scheduler graph has no generated code, so it is held against a prediction too."""
+    """Returns the profile to compare a change with.
+
+    A changed scheduler graph has no generated code, so its baseline is a prediction too.
+    """
     graph = _graph(context)
     if not graph.wrapper:
         return context.analysis.memory

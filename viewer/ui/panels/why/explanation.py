@@ -52,7 +52,7 @@ def _lines_of(context: Context, position: int, finding: Finding, name: str) -> l
 
 
 def _code(context: Context, line: SourceLine) -> Tree:
-    """A line of the user's code opens to show what it became in every stage."""
+    """Shows a line of the user's code, which opens to list what it became in every stage."""
     bundle = context.document.bundle
     made = context.document.cached(("nodes at", line), lambda: nodes_at_line(bundle, line.file, line.line))
     rows = (
@@ -92,7 +92,7 @@ def _loop_table(context: Context, position: int, finding: Finding, why: Why) -> 
 
 
 def _members(graph: Graph, finding: Finding) -> Iterator[Tree]:
-    """Each fused node opens to show its members."""
+    """Yields the finding's fused nodes, each of which opens to show its members."""
     nodes = (graph.index.node(name) for name in finding.nodes[:_MOST_ROWS] if name in graph.index.position)
     for node in [node for node in nodes if node.members][:6]:
         members = list(members_of(node))

@@ -23,7 +23,7 @@ def draw_stage(context: Context, onset: Onset, position: int, title: str) -> Non
     graph, path = deepest_subgraph(bundle.graphs[position], finding.subgraph)
 
     def earlier_names() -> list[str]:
-        """If the faulty nodes are new, their neighbours show where they went in."""
+        """Names the nodes to show before the fault. If the faulty nodes are new, their neighbours stand in."""
         index = faulty.index
         places = [index.position[name] for name in finding.nodes[:_MOST_NODES]]
         near = [other for at in places for other in (*index.predecessors[at], *index.successors[at])][:_MOST_NODES]
