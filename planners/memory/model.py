@@ -55,6 +55,7 @@ def profile_or_reason(graph: Graph) -> tuple[MemoryProfile | None, str]:
         can_run=can_run,
         basis=ledger.basis,
         resident_by_device=dict(ledger.resident),
+        unknown_resident=ledger.unknown_resident,
     )
     if estimate:
         profile.inductor_curve, profile.inductor_peak_bytes = estimate.curve, estimate.peak_bytes

@@ -49,6 +49,8 @@ class MemoryProfile(Struct):
     resident_by_device: dict[str | None, int] = {}
     can_run: bool = True
     """False if a node comes before something that it needs."""
+    unknown_resident: int = 0
+    """How many resident inputs have no known size, and so are missing from `resident_bytes`."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle would take several times as long over 100,000 blocks."""

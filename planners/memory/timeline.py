@@ -9,6 +9,7 @@ from fxlens.model import Graph, Node, Value
 from planners.facts.aliasing import storages
 from planners.memory.profile import CATEGORIES, Block, MemoryProfile, alive_at, curve_of
 from planners.memory.training import saved_origins
+from planners.workspace.demand import demand_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +67,11 @@ class Timeline:
     def resident_bytes(self) -> int:
         return max(part.profile.resident_bytes for part in self.parts)
 
-    @property
+    @cached_property
     def workspace_bytes(self) -> int:
         """What the declared contexts reserve, outside PyTorch's tensors."""
-        declared = self.parts[0].graph.declarations.workspace
-        return (declared.effective_bytes or 0) * (declared.contexts or 1) if declared else 0
+        demand = demand_of(self.parts[0].graph)
+        return demand.size * demand.contexts if demand else 0
 
     @property
     def base_bytes(self) -> int:
@@ -97,11 +98,6 @@ class Timeline:
     def node(self, at: int) -> Node:
         part = self.part_at(at)
         return part.graph.nodes[at - part.offset]
-
-    def first_over(self, budget: int) -> int | None:
-        """The first node at which everything, the resident inputs and the workspace too, exceeds `budget`."""
-        room = budget - self.base_bytes
-        return next((at for at, held in enumerate(self.curve) if held > room), None)
 
     def alive_at(self, at: int) -> list[Block]:
         """The largest first."""

@@ -56,7 +56,7 @@ def test_the_plot_selects_zooms_and_holds_a_budget(browser, url):
     expect(panel).to_contain_text("is not a size")
     panel.get_by_label("Budget").fill("260KiB")
     page.keyboard.press("Enter")
-    expect(panel).to_contain_text("First over the budget at op2")
+    expect(panel).to_contain_text("The first node over is op2")
     panel.get_by_text("Against Inductor").click()
     panel.get_by_role("button", name="Go to Inductor's peak").click()
     expect(panel).to_contain_text("overwrites it in place")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fxlens.model.sizes import format_bytes
 from planners.findings import Finding, Severity
+from planners.memory.budget import Need
 from planners.memory.timeline import Timeline
 from viewer.charts.style import COLOURS, LABELS, byte_axis, figure, layout, plain_axis, theme, thinned, translucent
 
@@ -35,7 +36,7 @@ def timeline_figure(
 ) -> Figure:
     """`findings` has those of each part. Every x is a position on the timeline."""
     plot = _Plot(timeline, dark, span)
-    over = None if budget is None else timeline.first_over(budget)
+    over = None if budget is None else Need.of(timeline).against(budget).first_over
     plot.add_stack([timeline.peak_position, selected, over])
     plot.add_estimate()
     plot.add_findings(findings)

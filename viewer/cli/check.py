@@ -8,12 +8,12 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-
-import msgspec
+from typing import Any
 
 from fxlens.errors import Unreadable
 from fxlens.model.sizes import parse_size
 from planners.analysis import all_rules
+from planners.memory.budget import Budget, Verdict
 from viewer.cli.options import add_settings, open_document, write_files
 from viewer.report.baseline import baseline_text, read_baseline
 from viewer.report.json_report import report_json
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     baseline = gate.add_mutually_exclusive_group()
     baseline.add_argument("--baseline", type=Path, metavar="FILE", help="leave out the findings recorded there")
     baseline.add_argument("--write-baseline", type=Path, metavar="FILE", help="record the findings as known")
-    gate.add_argument("--max-peak", metavar="SIZE", help="the budget for resident inputs plus peak, such as 20GiB")
+    gate.add_argument("--max-peak", metavar="SIZE", help="the budget for inputs, workspace and peak, such as 20GiB")
     add_settings(parser)
 
 
@@ -74,10 +74,22 @@ def _formatted(outcome: Outcome, arguments: argparse.Namespace) -> str:
         case _:
             data = report_json(outcome.document.bundle, outcome.analysis)
             if outcome.budget is not None:
-                data["budget"] = {"bytes": outcome.budget, "graphs": msgspec.to_builtins(outcome.verdicts)}
+                data["budget"] = _budget_json(outcome.budget)
             if outcome.ignored or outcome.known:
                 data["left_out"] = {"ignored": outcome.ignored, "baseline": outcome.known}
     return json.dumps(data, indent=2) + "\n"
+
+
+def _budget_json(budget: Budget) -> dict[str, Any]:
+    def facts(verdict: Verdict) -> dict[str, Any]:
+        return {"status": verdict.status, "needed_bytes": verdict.needed_bytes, "message": verdict.message}
+
+    return {
+        "bytes": budget.bytes,
+        "status": budget.status,
+        "graphs": [{"graph": at, **facts(verdict)} for at, verdict in budget.graphs.items()],
+        "steps": [{"graphs": list(pair), **facts(verdict)} for pair, verdict in budget.steps.items()],
+    }
 
 
 def _rule_filter(select: list[str], ignore: list[str]) -> Callable[[str], bool]:

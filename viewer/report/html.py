@@ -22,8 +22,8 @@ _STATIC = Path(__file__).with_name("static")
 _MOST_LINES = 50
 
 
-def as_html(document: Document) -> str:
-    outcome = Outcome.of(document)
+def as_html(document: Document, budget: int | None = None) -> str:
+    outcome = Outcome.of(document, budget=budget)
     exhibits = exhibits_of(outcome)
     # Packed, the data takes a sixth of the room, and holds no character that could end its element.
     data = base64.b64encode(gzip.compress(msgspec.json.encode(exhibits.data), mtime=0)).decode()

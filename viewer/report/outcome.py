@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -13,8 +13,8 @@ from fxlens.model.stages import final_stages
 from fxlens.wording import counted, listed
 from planners.analysis import PASSES, Analysis
 from planners.findings import Finding, Severity
+from planners.memory.budget import Budget, judge
 from viewer.report.baseline import Known
-from viewer.report.budget import Verdict, judge
 from viewer.service.document import Document
 from viewer.text.graph_titles import tally
 from viewer.text.phrases import graph_labels, memory_summary
@@ -42,8 +42,7 @@ class Outcome:
     """Findings that the baseline records."""
     stale: int = 0
     """Baseline entries that no finding matched."""
-    budget: int | None = None
-    verdicts: list[Verdict] = field(default_factory=list)
+    budget: Budget | None = None
 
     @classmethod
     def of(
@@ -53,7 +52,7 @@ class Outcome:
         baseline: Counter[Known] | None = None,
         budget: int | None = None,
     ) -> "Outcome":
-        outcome = cls(document, document.analysis, budget=budget)
+        outcome = cls(document, document.analysis)
         unmatched = Counter(baseline)
 
         def kept(position: int, finding: Finding) -> bool:
@@ -70,7 +69,8 @@ class Outcome:
         *graphs, spanning = (replace(part, findings=[f for f in part.findings if kept(at, f)]) for at, part in parts)
         outcome.analysis = Analysis(graphs, spanning)
         outcome.stale = sum(times for known, times in unmatched.items() if wanted(known.rule))
-        outcome.verdicts = [] if budget is None else judge(document, budget)
+        if budget is not None:
+            outcome.budget = judge(document.bundle, [part.memory for part in document.analysis.graphs], budget)
         return outcome
 
     @property
@@ -84,7 +84,7 @@ class Outcome:
     @property
     def failed(self) -> bool:
         errors = any(finding.severity is Severity.ERROR for finding in self.analysis.all_findings())
-        return errors or any(verdict.status != "within" for verdict in self.verdicts)
+        return errors or (self.budget is not None and self.budget.status != "within")
 
     def as_known(self, position: int, finding: Finding) -> Known:
         return Known.of(self.graphs[finding.graphs[0] if finding.graphs else position], finding)
@@ -166,15 +166,15 @@ class Outcome:
         )
 
     def summary(self) -> str:
-        statuses = {verdict.status for verdict in self.verdicts}
+        status = self.budget.status if self.budget else None
         nothing = "No new findings" if self.known else "No findings"
         findings = [entry.finding for entry in self.entries]
         remarks = sum(finding.severity is Severity.INFO for finding in findings)
         sentences = [
             tally(findings) or ("No errors or warnings" if remarks else f"{nothing} in what was checked"),
             remarks and counted(remarks, "remark"),
-            "over" in statuses and "Over the memory budget",
-            "unknown" in statuses and "over" not in statuses and "The memory budget could not be confirmed",
+            status == "over" and "Over the memory budget",
+            status == "unknown" and "The memory budget could not be confirmed",
             self.known and f"{self.known:,} in the baseline",
             self.stale and f"{self.stale:,} of the baseline no longer found",
             self.ignored and f"{self.ignored:,} ignored",
@@ -191,15 +191,18 @@ class Outcome:
         ]
         sections = [
             ("Memory", memory, unlisted),
-            (f"Budget of {format_bytes(self.budget or 0)}", self._budget_lines(), 0),
+            (*self.budget_section(), 0),
             ("Notes", self.notes(), 0),
             ("Not checked", self.not_checked(), 0),
         ]
         return [(title, lines, unlisted) for title, lines, unlisted in sections if lines]
 
-    def _budget_lines(self) -> list[str]:
-        """The graphs that fail the budget, or else the one that comes closest to it."""
-        failing = [verdict for verdict in self.verdicts if verdict.status != "within"]
-        shown = failing or sorted(self.verdicts, key=lambda verdict: -(verdict.needed_bytes or 0))[:1]
-        words = {"within": "within", "over": "over", "unknown": "not confirmed"}
-        return [f"{words[verdict.status]}: {self.labels[verdict.graph]}: {verdict.message}" for verdict in shown]
+    def budget_section(self) -> tuple[str, list[str]]:
+        """A title, and the graphs that fail the budget or else the one that comes closest to it."""
+        if self.budget is None:
+            return "", []
+        verdicts = self.budget.placed()
+        failing = [(at, verdict) for at, verdict in verdicts if verdict.status != "within"]
+        shown = failing or sorted(verdicts, key=lambda placed: -(placed[1].needed_bytes or 0))[:1]
+        lines = [f"{verdict.word}: {self.labels[at]}: {verdict.message}" for at, verdict in shown]
+        return f"Budget of {format_bytes(self.budget.bytes)}", lines

@@ -25,13 +25,17 @@ _BUDGET = Rule("max-peak", Severity.ERROR, "A graph needs more memory than --max
 def as_sarif(outcome: Outcome, paths: Sequence[Path]) -> dict[str, Any]:
     """`paths` are those that were checked."""
     results = [_result(outcome, at, finding, paths) for at, finding in outcome.placed_findings()]
-    for verdict in outcome.verdicts:
-        if verdict.status != "within":
-            message = f"Budget of {outcome.budget:,} bytes: {verdict.message}"
-            results.append(_result(outcome, verdict.graph, Finding(_BUDGET.name, Severity.ERROR, [], message), paths))
+    within = []
+    if budget := outcome.budget:
+        for at, verdict in budget.placed():
+            message = f"Budget of {budget.bytes:,} bytes, {verdict.word}: {verdict.message}"
+            if verdict.status == "within":
+                within.append(f"{outcome.labels[at]}: {message}")
+            else:
+                results.append(_result(outcome, at, Finding(_BUDGET.name, Severity.ERROR, [], message), paths))
     rules = all_rules() | {_BUDGET.name: _BUDGET}
     notices = [("warning", f"Not checked: {line}") for line in outcome.not_checked()]
-    notices += [("note", line) for line in outcome.notes()]
+    notices += [("note", line) for line in (*within, *outcome.notes())]
     driver = {"name": "fxlens", "version": version("fxlens"), "rules": [_rule(rule) for rule in rules.values()]}
     invocation = {
         "executionSuccessful": True,

@@ -9,6 +9,7 @@ from viewer.charts.style import PLAIN_CHART
 from viewer.charts.workspace import workspace_figure
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.options import keep_option
+from viewer.ui.panels.memory.budget import draw_budget, recorded_need
 
 _MOST_SIZES = 12
 
@@ -20,8 +21,10 @@ def applies(context: Context) -> bool:
 def draw(context: Context) -> None:
     demand: Demand = context.analysis.details["workspace"]
     held = f"{counted(demand.contexts, 'context')} × {format_bytes(demand.size)}"
+    need = recorded_need(context)
     if not demand.needs:
         st.text(f"{held} is a band in the memory plot. Under Declare, say which ops need workspace to see what waits.")
+        draw_budget(context, "workspace_budget", need)
         return
     workspace = context.outer_graph.declarations.workspace
     asked = workspace.requested_bytes if workspace else None
@@ -41,6 +44,8 @@ def draw(context: Context) -> None:
     with plot:
         figure = workspace_figure(demand, sizes, chosen, context.dark)
         st.plotly_chart(figure, key="workspace_plot", theme=None, config=PLAIN_CHART)
+    changed = need.with_workspace(chosen * demand.contexts) if need and chosen != demand.size else None
+    draw_budget(context, "workspace_budget", need, "At this size", changed)
 
 
 def _exactly(size: int) -> str:

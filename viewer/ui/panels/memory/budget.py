@@ -1,0 +1,72 @@
+"""The budget that the Memory, Workspace, Order and What if panels share, and the verdict on it."""
+
+import streamlit as st
+
+from fxlens.errors import Unreadable
+from fxlens.model.sizes import parse_size
+from planners.memory.budget import NO_PROFILE, Need, Verdict, judge
+from viewer.text import plain
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.options import keep_option
+
+_BUDGET = "memory.budget"
+_SIGNS = {"within": "✓", "over": "✗", "unknown": "?"}
+
+
+def budget_of(context: Context) -> int | None:
+    """None if none is typed in, or if the text is no size. `draw_budget_input` then says so."""
+    try:
+        return _parsed(context)
+    except Unreadable:
+        return None
+
+
+def _parsed(context: Context) -> int | None:
+    text = context.view.options.get(_BUDGET, "")
+    return parse_size(text, "Budget") if text else None
+
+
+def draw_budget_input(context: Context, key: str) -> None:
+    kept = keep_option(context, _BUDGET, key, context.view.options.get(_BUDGET, ""))
+    st.text_input("Budget", placeholder="Budget, such as 20GiB", label_visibility="collapsed", width=170, **kept)
+    try:
+        _parsed(context)
+    except Unreadable as error:
+        st.error(plain(str(error)))
+
+
+def recorded_need(context: Context) -> Need | None:
+    profile = context.analysis.memory
+    return Need.of_graph(context.outer_graph, profile) if profile else None
+
+
+def draw_verdicts(context: Context, recorded: Need | None, change: str = "", changed: Need | None = None) -> None:
+    """The verdict that `fxlens check` gives, and under it the one after `change`, such as "In the new order"."""
+    if (budget := budget_of(context)) is None:
+        return
+    own = recorded.against(budget) if recorded else NO_PROFILE
+    lines = [_line(own, "As recorded" if changed else "")]
+    document, at = context.document, context.view.graph
+    profiles = [result.memory for result in document.analysis.graphs]
+    whole = document.cached(("budget", budget), lambda: judge(document.bundle, profiles, budget))
+    # A graph that fits alone must not hide that its training step does not.
+    steps = (verdict for pair, verdict in whole.steps.items() if at in pair)
+    lines += [_line(step, "") for step in steps if own.status == "within" and step.status != "within"]
+    if changed:
+        lines.append(_line(changed.against(budget), change))
+    if at not in whole.graphs:
+        lines.append("A later stage replaces this graph. That one runs, and fxlens check judges it.")
+    st.text("\n".join(lines))
+
+
+def draw_budget(
+    context: Context, key: str, recorded: Need | None, change: str = "", changed: Need | None = None
+) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        draw_budget_input(context, key)
+        draw_verdicts(context, recorded, change, changed)
+
+
+def _line(verdict: Verdict, case: str) -> str:
+    word = f"{case}, {verdict.word}" if case else verdict.word.capitalize()
+    return f"{_SIGNS[verdict.status]} {word}: {verdict.message}"
