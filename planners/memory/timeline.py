@@ -9,7 +9,6 @@ from fxlens.model import Graph, Node, Value
 from planners.facts.aliasing import storages
 from planners.memory.profile import CATEGORIES, Block, MemoryProfile, alive_at, curve_of
 from planners.memory.training import saved_origins
-from planners.workspace.demand import demand_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +66,11 @@ class Timeline:
     def resident_bytes(self) -> int:
         return max(part.profile.resident_bytes for part in self.parts)
 
-    @cached_property
+    @property
     def workspace_bytes(self) -> int:
         """What the declared contexts reserve, outside PyTorch's tensors."""
-        demand = demand_of(self.parts[0].graph)
-        return demand.size * demand.contexts if demand else 0
+        declared = self.parts[0].graph.declarations.workspace
+        return (declared.effective_bytes or 0) * (declared.contexts or 1) if declared else 0
 
     @property
     def base_bytes(self) -> int:

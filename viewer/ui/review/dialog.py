@@ -67,7 +67,7 @@ def _draw_form(context: Context) -> None:
     with st.container(horizontal=True, gap="xsmall"):
         label = "Add revision" if earlier else "Create link"
         st.button(label, type="primary", on_click=_store, args=(context, earlier, omit_key))
-        report_button(document, "Download the report", "share_report", leave_out)
+        report_button(context, "Download the report", "share_report", leave_out)
 
 
 def _what_is_stored(document: Document) -> str:
@@ -142,7 +142,7 @@ def _draw_link(context: Context, opened: Visit) -> None:
     if share.owned:
         draw_controls(share, "share")
     with st.container(horizontal=True, gap="xsmall"):
-        report_button(context.document, "Download the report", "share_report", opened.stored is None)
+        report_button(context, "Download the report", "share_report", opened.stored is None)
         st.button("Share this view separately", on_click=_go_to, args=("form",))
 
 

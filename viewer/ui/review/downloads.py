@@ -4,19 +4,22 @@ import re
 
 import streamlit as st
 
-from viewer.service.document import Document
 from viewer.service.opening import open_bundle
 from viewer.service.sharing.packing import title_of
 from viewer.service.sharing.privacy import without_source
+from viewer.ui.kit.context import Context
+from viewer.ui.panels.memory.budget import budget_of
 
 
-def report_button(document: Document, label: str, key: str, leave_out_source: bool = False) -> None:
+def report_button(context: Context, label: str, key: str, leave_out_source: bool = False) -> None:
+    document, budget = context.document, budget_of(context)
+
     def report() -> bytes:
         from viewer.report.html import as_html
 
         # Findings may quote the source, so they are found again without it.
         shown = open_bundle(without_source(document.original), document.settings) if leave_out_source else document
-        return as_html(shown).encode(errors="replace")
+        return as_html(shown, budget).encode(errors="replace")
 
     stem = re.sub(r"[^\w-]+", "_", title_of(document.bundle).partition(".")[0])[:80] or "graph"
     hint = "One HTML file with the findings, the graph around each, and the memory plot. It works offline."

@@ -70,7 +70,7 @@ def close_link() -> None:
 
 
 def share_button(context: Context) -> None:
-    report_button(context.document, "Report", key="report_download")
+    report_button(context, "Report", key="report_download")
     st.button("Share", key="share_open", type="primary", on_click=open_share_dialog)
     draw_share_dialog(context)
     if visit.open_visit():

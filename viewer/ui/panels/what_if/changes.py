@@ -10,6 +10,7 @@ from fxlens.settings import with_dims
 from fxlens.wording import counted
 from planners.facts.placements import with_known_placements
 from planners.memory import memory_profile, reordered
+from planners.memory.budget import Need
 from planners.memory.profile import MemoryProfile
 from planners.tools.what_if import changes as what_if
 from viewer.charts.style import PLAIN_CHART
@@ -17,6 +18,7 @@ from viewer.charts.what_if import size_figure
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.options import chosen_option, keep_option, whole_number
 from viewer.ui.kit.settings_form import symbols_of
+from viewer.ui.panels.memory.budget import draw_budget, recorded_need
 from viewer.ui.panels.what_if.outcome import change_in_words, draw_curves, peak_in_words
 
 _LARGEST_SIZE = 10**12
@@ -43,6 +45,7 @@ def draw_size(context: Context, controls: DeltaGenerator) -> None:
         with right:
             draw_curves(context, before.curve, after.curve)
         st.caption("The same graph at another size. A size outside its guards would be compiled anew.")
+        _draw_budget(context, "At this size", Need.of_graph(graph, after))
 
 
 def draw_dtype(context: Context, controls: DeltaGenerator) -> None:
@@ -65,6 +68,7 @@ def draw_dtype(context: Context, controls: DeltaGenerator) -> None:
         controls.text(_summary(context, before, after))
         draw_curves(context, before.curve, after.curve)
         st.caption("The casts that this would add or spare are not counted.")
+        _draw_budget(context, f"With {new}, predicted", Need.of_graph(graph, after))
 
 
 def draw_move(context: Context, controls: DeltaGenerator) -> None:
@@ -94,6 +98,12 @@ def draw_move(context: Context, controls: DeltaGenerator) -> None:
         company = f", with {counted(carried, 'node')} tied to it" if carried else ""
         controls.text(f"{name} towards {other}{company}. {peak_in_words(context, before.curve, after.curve)}")
     draw_curves(context, before.curve, after.curve)
+    changed = None if order[at] == at else Need.of_graph(graph, after).with_curve(after.curve, order)
+    _draw_budget(context, "After the move, predicted", changed)
+
+
+def _draw_budget(context: Context, change: str, changed: Need | None) -> None:
+    draw_budget(context, "what_if_budget", recorded_need(context), change, changed)
 
 
 def _choose_target(context: Context, controls: DeltaGenerator, at: int, movable: range) -> int:
