@@ -1,22 +1,37 @@
 """Runs every pass over a bundle. The page, the terminal and the report all show this one result."""
 
-import importlib
 import logging
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from fxlens.model import Bundle, Graph
+from fxlens.plugins import described, import_modules_of, installed_plugins
+from planners import dependency, devices, memory, plugins, sharding, streams, workspace
 from planners.findings import RULES, Finding, NotChecked, PassResult, Rule
 from planners.memory.profile import MemoryProfile
 
-PASSES = ("dependency", "memory", "sharding", "streams", "devices", "workspace")
-"""Subpackages, each with `check(graph) -> PassResult`, which also covers the graph's subgraphs.
 
-One may add `check_bundle(bundle, results) -> PassResult`, where `results` are its own for each graph.
-It returns the findings that span graphs, and may add evidence to those in `results`.
-"""
+class Pass(NamedTuple):
+    name: str
+    check: Callable[[Graph], PassResult]
+    """Checks one graph and its subgraphs."""
+    check_bundle: Callable[[Bundle, list[PassResult]], PassResult] | None = None
+    """Gets the pass's results for each graph, may add to them, and returns the findings that span graphs."""
+
+
+_BUILT_IN = (
+    Pass("dependency", dependency.check, dependency.check_bundle),
+    Pass("memory", memory.check, memory.check_bundle),
+    Pass("sharding", sharding.check, sharding.check_bundle),
+    Pass("streams", streams.check),
+    Pass("devices", devices.check),
+    Pass("workspace", workspace.check),
+)
+_PLUGINS = Pass(plugins.PASS_NAME, plugins.check, plugins.check_bundle)
+PASSES = tuple(each.name for each in _BUILT_IN)
+"""The names of the built-in passes, in the order in which they run."""
 
 _log = logging.getLogger(__name__)
 
@@ -58,6 +73,8 @@ class Analysis(Struct):
     """Lines up with the bundle's graphs."""
     spanning: GraphAnalysis
     """What concerns several graphs, such as ranks that disagree."""
+    passes: list[str] = []
+    """The names of the passes that have run."""
 
     @classmethod
     def empty(cls, bundle: Bundle) -> "Analysis":
@@ -67,22 +84,33 @@ class Analysis(Struct):
         for analysis, result in zip(self.graphs, outcome.graphs, strict=True):
             analysis.add(outcome.name, result)
         self.spanning.add(outcome.name, outcome.spanning)
+        self.passes = [*self.passes, outcome.name]
 
     def all_findings(self) -> list[Finding]:
         return [finding for part in (*self.graphs, self.spanning) for finding in part.findings]
 
 
-def run_pass(name: str, bundle: Bundle) -> PassOutcome:
-    module = importlib.import_module(f"planners.{name}")
-    results = [_guarded(name, module.check, graph) for graph in bundle.graphs]
-    check_bundle = getattr(module, "check_bundle", None)
+def passes() -> Iterator[Pass]:
+    """Yields the built-in passes, then that of the plug-ins if there are any. They are imported only by then."""
+    yield from _BUILT_IN
+    if plugins.problems() or plugins.outside_rules():
+        all_rules()  # A name that a built-in rule has is only known to be taken once that is imported.
+        yield _PLUGINS
+
+
+def run_pass(which: Pass | str, bundle: Bundle) -> PassOutcome:
+    """Runs one pass, which may also be given by its name."""
+    if isinstance(which, str):
+        which = {each.name: each for each in (*_BUILT_IN, _PLUGINS)}[which]
+    name, check, check_bundle = which
+    results = [_guarded(name, check, graph) for graph in bundle.graphs]
     spanning = _guarded(name, check_bundle, bundle, results) if check_bundle else PassResult()
     return PassOutcome(name, results, spanning)
 
 
 def run_passes(bundle: Bundle) -> Iterator[PassOutcome]:
     """Yields each pass's outcome as soon as it is known."""
-    return (run_pass(name, bundle) for name in PASSES)
+    return (run_pass(each, bundle) for each in passes())
 
 
 def analyse(graphs: Bundle | Graph) -> Analysis:
@@ -94,8 +122,10 @@ def analyse(graphs: Bundle | Graph) -> Analysis:
 
 
 def all_rules() -> dict[str, Rule]:
+    """Gives the built-in rules and those of plug-ins, by name."""
     for name in PASSES:
-        importlib.import_module(f"planners.{name}")
+        import_modules_of(f"planners.{name}")
+    installed_plugins()
     return dict(RULES)
 
 
@@ -105,5 +135,5 @@ def _guarded(pass_name: str, check: Callable[..., PassResult], *arguments: Any) 
         return check(*arguments)
     except Exception as error:
         _log.debug("The %s pass failed", pass_name, exc_info=True)
-        reason = f"The pass failed, which is a bug in fxlens: {type(error).__name__}: {error}"
+        reason = f"The pass failed, which is a bug in fxlens: {described(error)}"
         return PassResult(not_checked=[NotChecked(pass_name, reason)])

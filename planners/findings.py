@@ -1,14 +1,19 @@
-"""What a pass reports."""
+"""What a pass reports, and the rules that find it."""
 
-from collections.abc import Callable, Iterable
+import logging
+from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum
-from inspect import cleandoc
-from typing import Any, TypeVar
+from functools import wraps
+from inspect import cleandoc, signature
+from typing import Any, ParamSpec, Self, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from fxlens.model import SourceLine
+from fxlens.plugins import described, import_modules_of
+
+_log = logging.getLogger(__name__)
 
 
 class Severity(StrEnum):
@@ -48,6 +53,11 @@ class Finding(Struct, omit_defaults=True):
     sources: list[SourceLine] = []
     """Lines of the user's code that no node stands for, such as where a stalled rank is."""
 
+    @classmethod
+    def at(cls, nodes: list[str], message: str, *more: Any, **fields: Any) -> Self:
+        """Makes a finding from the fields that follow `severity`. The `rule` decorator fills in the first two."""
+        return cls("", Severity.ERROR, nodes, message, *more, **fields)
+
 
 def in_subgraph(path: tuple[str, ...], findings: Iterable[Finding]) -> list[Finding]:
     """A rule sees one body, and does not know where that lies in the graph."""
@@ -69,22 +79,82 @@ class PassResult(Struct):
     details: Any = None
     """The pass's own tables, as picklable data free of torch objects."""
 
+    def add(self, other: "PassResult") -> None:
+        """Takes over the findings of `other`, and what it could not check unless that is already said."""
+        self.findings += other.findings
+        self.not_checked += [gap for gap in other.not_checked if gap not in self.not_checked]
+
 
 class Rule(Struct, frozen=True):
     name: str
     severity: Severity
     help: str
+    function: Callable[..., Iterable[Any]] = tuple
+    module: str = ""
+    needs: tuple[str, ...] = ()
+    """The names of the function's parameters, which say what a pass must hand it."""
+    order: int = 0
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.module.startswith("planners.")
 
 
 RULES: dict[str, Rule] = {}
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+NAME_CLASHES: list[str] = []
+"""One sentence for each rule that was dropped because another has its name."""
+_Facts = ParamSpec("_Facts")
+_Yielded = TypeVar("_Yielded")
 
 
-def rule(name: str, severity: Severity) -> Callable[[_Function], _Function]:
-    """Registers a rule. The function's docstring is the help that users see."""
+def rule(
+    name: str, severity: Severity, *, order: int = 0
+) -> Callable[[Callable[_Facts, Iterable[_Yielded]]], Callable[_Facts, Iterator[_Yielded]]]:
+    """Registers a rule, and gives its name and severity to each finding that it makes with `Finding.at`.
 
-    def register(function: _Function) -> _Function:
-        RULES[name] = Rule(name, severity, cleandoc(function.__doc__ or ""))
-        return function
+    The function's docstring is the help that users see. Among the findings of one pass and severity, those of the
+    rule with the lower `order` are listed first, so that a cause can stand before its consequences.
+    """
+    severity = Severity(severity)
+
+    def register(function: Callable[_Facts, Iterable[_Yielded]]) -> Callable[_Facts, Iterator[_Yielded]]:
+        @wraps(function)
+        def stamping(*args: _Facts.args, **kwargs: _Facts.kwargs) -> Iterator[_Yielded]:
+            for found in function(*args, **kwargs) or ():
+                if isinstance(found, Finding) and not found.rule:
+                    found.rule, found.severity = name, severity
+                yield found
+
+        needs = tuple(each.name for each in signature(function).parameters.values() if each.default is each.empty)
+        new = Rule(name, severity, cleandoc(function.__doc__ or ""), stamping, function.__module__ or "", needs, order)
+        old = RULES.get(name)
+        if old and old.module != new.module:
+            # Which of the two is imported first depends on the upload, so a built-in rule wins either way.
+            kept, dropped = (new, old) if new.is_built_in else (old, new)
+            NAME_CLASHES.append(f"The rule {name} of {dropped.module} did not run: {kept.module} has one of that name.")
+            new = kept
+        RULES[name] = new
+        return stamping
 
     return register
+
+
+def run_rules(package: str, path: tuple[str, ...] = (), /, **facts: Any) -> PassResult:
+    """Runs each rule of a pass's package whose parameters are all among `facts`, on the body at `path`.
+
+    A rule that raises is reported as not checked, and the others still run.
+    """
+    import_modules_of(package)
+    own = [each for each in RULES.values() if each.module.startswith(f"{package}.")]
+    result = PassResult()
+    for each in sorted(own, key=lambda each: (each.order, each.name)):
+        if facts.keys() >= set(each.needs):
+            try:
+                for finding in each.function(*(facts[need] for need in each.needs)):
+                    finding.subgraph = path
+                    result.findings.append(finding)
+            except Exception as error:
+                _log.debug("The rule %s failed", each.name, exc_info=True)
+                reason = f"The rule {each.name} failed, which is a bug in fxlens: {described(error)}"
+                result.not_checked.append(NotChecked(package.rpartition(".")[2], reason))
+    return result

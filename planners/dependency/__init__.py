@@ -5,25 +5,17 @@ from collections.abc import Sequence
 from fxlens.model import Bundle, Graph
 from fxlens.model.stages import Stages, keeps_names
 from fxlens.model.walks import with_subgraphs
-from planners.dependency.cycle import cycle
-from planners.dependency.dangling_input import dangling_input
-from planners.dependency.mutation_reordered import crossed_writes, mutation_reordered
-from planners.dependency.self_loop import self_loop
+from planners.dependency.mutation_reordered import crossed_writes
 from planners.dependency.structure import Structure
-from planners.dependency.use_before_def import use_before_def
 from planners.dependency.when import add_history
-from planners.findings import PassResult, in_subgraph
-
-_RULES = (cycle, self_loop, use_before_def, dangling_input, mutation_reordered)
+from planners.findings import PassResult, in_subgraph, run_rules
 
 
 def check(graph: Graph) -> PassResult:
-    findings = []
+    result = PassResult()
     for path, body in with_subgraphs(graph):
-        structure = Structure(body)
-        for find in _RULES:
-            findings += in_subgraph(path, find(structure))
-    return PassResult(findings)
+        result.add(run_rules(__name__, path, graph=body, structure=Structure(body)))
+    return result
 
 
 def check_bundle(bundle: Bundle, results: Sequence[PassResult]) -> PassResult:

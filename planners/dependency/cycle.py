@@ -8,7 +8,7 @@ from planners.dependency.why import MOST_STEPS, Why, explain_cycles
 from planners.findings import Finding, MarkedEdge, Severity, rule
 
 
-@rule("cycle", Severity.ERROR)
+@rule("cycle", Severity.ERROR, order=1)
 def cycle(structure: Structure) -> Iterator[Finding]:
     """Two or more nodes wait for each other, directly or through other nodes.
 
@@ -27,7 +27,7 @@ def cycle(structure: Structure) -> Iterator[Finding]:
             fused = listed(why.fusion.closed_by, 3)
             message = f"{listed(names, 4)} wait for each other: the fusion into {fused} closed the loop."
         edges = _edges(structure, component, why)
-        yield Finding("cycle", Severity.ERROR, names, message, why.evidence(), _fix(why), edges)
+        yield Finding.at(names, message, why.evidence(), _fix(why), edges)
 
 
 def _edges(structure: Structure, component: list[int], why: Why) -> list[MarkedEdge]:

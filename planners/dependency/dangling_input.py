@@ -5,7 +5,7 @@ from planners.dependency.structure import Structure
 from planners.findings import Finding, Severity, rule
 
 
-@rule("dangling-input", Severity.ERROR)
+@rule("dangling-input", Severity.ERROR, order=4)
 def dangling_input(structure: Structure) -> Iterator[Finding]:
     """A node reads a value that no node produces and that is no input of the graph.
 
@@ -19,4 +19,4 @@ def dangling_input(structure: Structure) -> Iterator[Finding]:
         message = f"{node.name} reads {missing}, which nothing in the graph produces."
         evidence = [f"{node.name} comes from {node.source}."] if node.source else []
         fix = f"Restore what produced {missing}, or point {node.name} at the value that replaced it."
-        yield Finding("dangling-input", Severity.ERROR, [node.name], message, evidence, fix)
+        yield Finding.at([node.name], message, evidence, fix)

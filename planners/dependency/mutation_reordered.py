@@ -27,7 +27,7 @@ class _Access(NamedTuple):
     """The values through which it reaches the storage. Empty if unknown."""
 
 
-@rule(RULE, Severity.ERROR)
+@rule(RULE, Severity.ERROR, order=5)
 def mutation_reordered(structure: Structure) -> Iterator[Finding]:
     """A read has moved across an in-place write to the same storage. The intended order comes from the stage before,
     or from a weak edge inside a fused node. A broken weak edge between two nodes is reported as use-before-def.
@@ -42,7 +42,7 @@ def mutation_reordered(structure: Structure) -> Iterator[Finding]:
             writer, reader = pair
             message = f"Inside {node.name}, {writer} writes in place before {reader} has read the old contents."
             evidence = [f"{writer} has a weak dependency on {reader}, which stands after it among the members."]
-            yield Finding(RULE, Severity.ERROR, [node.name], message, evidence, f"Put {reader} before {writer}.")
+            yield Finding.at([node.name], message, evidence, f"Put {reader} before {writer}.")
 
 
 def crossed_writes(before: Graph, after: Graph, same: Mapping[str, str] | None = None) -> list[Finding]:

@@ -7,7 +7,7 @@ from planners.dependency.why import explain_self_loop
 from planners.findings import Finding, Severity, rule
 
 
-@rule("self-loop", Severity.ERROR)
+@rule("self-loop", Severity.ERROR, order=2)
 def self_loop(structure: Structure) -> Iterator[Finding]:
     """A node waits for a value that it produces itself.
 
@@ -33,4 +33,4 @@ def self_loop(structure: Structure) -> Iterator[Finding]:
             subject = f"The fused node {node.name} kept" if node.members else f"{node.name} has"
             message = f"{subject} {needs} on {values}, which it produces itself."
             fix = f"Drop {values} from the node's unmet_dependencies, also whenever they are rebuilt from its reads."
-        yield Finding("self-loop", Severity.ERROR, [node.name], message, why.evidence(), fix, [step.marked])
+        yield Finding.at([node.name], message, why.evidence(), fix, [step.marked])

@@ -6,7 +6,7 @@ from planners.dependency.structure import Structure
 from planners.findings import Finding, Severity, rule
 
 
-@rule("use-before-def", Severity.ERROR)
+@rule("use-before-def", Severity.ERROR, order=3)
 def use_before_def(structure: Structure) -> Iterator[Finding]:
     """A node stands before a node that it depends on. An edge on a cycle is reported with the cycle instead.
 
@@ -32,4 +32,4 @@ def use_before_def(structure: Structure) -> Iterator[Finding]:
             message = f"{user} reads {step.carries[0][1]} before {producer} produces it."
         evidence = [str(step), f"{user} is at position {link[1]:,} and {producer} at position {link[0]:,}."]
         fix = f"Move {user} after {producer}, or sort the graph topologically after the pass."
-        yield Finding("use-before-def", Severity.ERROR, [user, producer], message, evidence, fix, [step.marked])
+        yield Finding.at([user, producer], message, evidence, fix, [step.marked])

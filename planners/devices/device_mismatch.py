@@ -39,9 +39,7 @@ def _mixing(graph: Graph, position: int, devices: dict[str, str]) -> Finding:
     node, producer = graph.nodes[position], graph.index.producer
     wanted = rank_facts(graph).owns or next(device for device in devices.values() if device != HOST)
     odd = listed([name for name, device in devices.items() if device != wanted])
-    return Finding(
-        "device-mismatch",
-        Severity.ERROR,
+    return Finding.at(
         [node.name],
         f"{node.name} mixes tensors on {listed(sorted(set(devices.values())))}.",
         [f"{name} is on {device}." for name, device in devices.items()][:_MOST_EVIDENCE],
@@ -60,4 +58,4 @@ def _straying(graph: Graph, stray: Stray, together: list[Stray]) -> Finding:
     if others := [graph.nodes[other.position].name for other in together if other is not stray]:
         evidence.append(f"Also on {stray.device}: {listed(others)}.")
     message = f"{name} runs on {stray.device}, but rank {rank_of(graph)} owns {owns}."
-    return Finding("device-mismatch", Severity.ERROR, [name], message, evidence, fix)
+    return Finding.at([name], message, evidence, fix)

@@ -19,9 +19,7 @@ def workspace_overridden(graph: Graph) -> Iterator[Finding]:
     asked, given = workspace.requested_bytes, workspace.effective_bytes
     if asked != given:
         contexts = workspace.contexts or 1
-        yield Finding(
-            "workspace-overridden",
-            Severity.WARNING,
+        yield Finding.at(
             [],
             f"A workspace of {format_bytes(asked)} was asked for, but each context has {format_bytes(given)}.",
             [

@@ -20,9 +20,7 @@ def workspace_starved(demand: Demand) -> Iterator[Finding]:
         who = f"{waiting[0]} needs" if len(waiting) == 1 else f"{len(waiting):,} nodes need"
         largest = sorted(waiting, key=demand.needs.__getitem__, reverse=True)[:_NAMES_SHOWN]
         total = format_bytes(demand.enough * demand.contexts)
-        yield Finding(
-            "workspace-starved",
-            Severity.WARNING,
+        yield Finding.at(
             waiting,
             f"{who} more than the {format_bytes(demand.size)} of workspace that a context has, and must wait.",
             [f"{name} needs {format_bytes(demand.needs[name])}." for name in largest],
