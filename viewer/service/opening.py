@@ -109,12 +109,14 @@ class Opening:
                 case PassOutcome():
                     document.analysis.add(step)
                     self.document = document
-                    self._announce(PASSES.index(step.name) + 1)
+                    self._announce(len(document.analysis.passes))
 
     def _announce(self, passes_done: int) -> None:
-        self.progress = 0.5 + 0.5 * passes_done / len(PASSES)
+        self.progress = 0.5 + 0.5 * min(passes_done / len(PASSES), 1)
         if passes_done < len(PASSES):
             self.stage = f"Running the {PASSES[passes_done]} pass"
+        else:
+            self.stage = "Running the plug-ins, if there are any"
 
 
 def open_bundle(bundle: Bundle, settings: Settings | None = None) -> Document:

@@ -3,7 +3,7 @@
 import re
 
 from fxlens.model import Bundle, Graph
-from planners.analysis import PASSES, run_pass
+from planners.analysis import Pass, passes, run_pass
 from planners.findings import Finding, Severity
 
 _FIGURES = re.compile(r"\b\d[\d,.]*(?:st|nd|rd|th|\s?[KMGT]?i?B\b|%)?")
@@ -12,16 +12,16 @@ _FIGURES = re.compile(r"\b\d[\d,.]*(?:st|nd|rd|th|\s?[KMGT]?i?B\b|%)?")
 class Oracle:
     """Says whether some graphs have the wanted finding, for the same reason, and no error that the original lacks."""
 
-    def __init__(self, pass_name: str, holder: int, wanted: Finding) -> None:
-        self._pass_name = pass_name
+    def __init__(self, finder: Pass, holder: int, wanted: Finding) -> None:
+        self._finder = finder
         self._holder = holder
         self._wanted = wanted
         self._old_errors: set[tuple[str, str]] = set()
 
     @classmethod
     def of(cls, graphs: list[Graph], holder: int, wanted: Finding) -> "Oracle | None":
-        for name in PASSES:
-            oracle = cls(name, holder, wanted)
+        for finder in passes():
+            oracle = cls(finder, holder, wanted)
             findings = oracle._run(graphs)
             if same := oracle._named(findings, wanted.nodes):
                 oracle._wanted = same
@@ -53,6 +53,6 @@ class Oracle:
         return found.nodes == wanted.nodes and _FIGURES.sub("", found.message) == _FIGURES.sub("", wanted.message)
 
     def _run(self, graphs: list[Graph]) -> list[tuple[int, Finding]]:
-        outcome = run_pass(self._pass_name, Bundle(graphs))
+        outcome = run_pass(self._finder, Bundle(graphs))
         own = [(at, found) for at, result in enumerate(outcome.graphs) for found in result.findings]
         return own + [(found.graphs[0] if found.graphs else 0, found) for found in outcome.spanning.findings]

@@ -4,7 +4,6 @@ from collections import defaultdict
 
 from fxlens.readers.notes import CRASH
 from fxlens.wording import counted
-from planners.analysis import PASSES
 from planners.findings import Finding, Severity
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS, graph_titles, tally
@@ -56,7 +55,8 @@ def _coverage(context: Context, crashed: bool = False) -> list[Tree]:
     for entry in (*context.analysis.not_checked, *context.document.analysis.spanning.not_checked):
         reasons[entry.pass_name, entry.subject].append(entry.reason)
     rows: list[Tree] = []
-    if checked := [name for name in PASSES if all(name != lacking for lacking, _ in reasons)]:
+    passes = context.document.analysis.passes
+    if checked := [name for name in passes if all(name != lacking for lacking, _ in reasons)]:
         faults = crashed or any(finding.severity is not Severity.INFO for finding in context.findings.values())
         lead = "Checked" if faults else "✓ Nothing found by"
         rows.append(tag("p.soft" if faults else "p.clean", f"{lead}: {', '.join(checked)}"))
