@@ -1,6 +1,5 @@
 """Starts the server in this process."""
 
-import contextlib
 import errno
 import os
 import socket
@@ -65,13 +64,13 @@ def _listen(host: str, port: int | None) -> socket.socket:
 def _run(listener: socket.socket, deployment: Deployment, host: str, port: int) -> None:
     import streamlit as st
     import uvicorn
-    from streamlit.web.bootstrap import load_config_options
 
     from viewer.server.application import draw, middleware, report_bug, routes
+    from viewer.ui.kit import streamlit_internals
 
-    _skip_component_discovery()
+    streamlit_internals.skip_component_scan()
     # Not `App.run`, which puts the launcher's folder on sys.path and polls for configuration files.
-    load_config_options(streamlit_options(deployment, host, port))
+    streamlit_internals.set_options(streamlit_options(deployment, host, port))
     app = st.App(
         draw, routes=routes(), middleware=middleware(), on_script_error=report_bug, secrets=_secrets(deployment)
     )
@@ -88,20 +87,14 @@ def _run(listener: socket.socket, deployment: Deployment, host: str, port: int) 
     uvicorn.Server(config).run(sockets=[listener])
 
 
-def _skip_component_discovery() -> None:
-    """Streamlit reads the metadata of every installed package to find components, and the page uses none of those."""
-    with contextlib.suppress(ImportError):
-        from streamlit.components.v2.component_manager import BidiComponentManager
-
-        BidiComponentManager.discover_and_register_components = lambda *_, **__: None  # type: ignore[method-assign]
-
-
 def _secrets(deployment: Deployment) -> dict[str, Any] | None:
+    from viewer.ui.kit.streamlit_internals import SIGN_IN_CALLBACK
+
     if not (client := deployment.sign_in):
         return None
     return {
         "auth": {
-            "redirect_uri": f"{deployment.public_url}/oauth2callback",
+            "redirect_uri": f"{deployment.public_url}{SIGN_IN_CALLBACK}",
             "cookie_secret": deployment.secret,
             "client_id": client.client_id,
             "client_secret": client.client_secret,

@@ -3,8 +3,6 @@
 `st.login` does the signing in. The page itself is guarded by `viewer.ui.review.page.sign_in_gate`.
 """
 
-import json
-from typing import Any
 from urllib.parse import quote, unquote
 
 from starlette.datastructures import MutableHeaders
@@ -14,15 +12,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from viewer.server.front import cookie, editing_headers
 from viewer.service.deployment import SignIn
+from viewer.ui.kit.streamlit_internals import SIGN_IN_CALLBACK, SIGN_IN_FOLDERS, SIGN_IN_PATHS, signed_in_claims
 
 _RETURN_COOKIE = "fxlens_return"
 _RETURN_SECONDS = 1800
 _LONGEST_QUERY = 1500
-# What the sign-in page needs, and the routes that check a token themselves. None holds anyone's data.
-_OPEN_PATHS = frozenset(
-    ["/", "/favicon.png", "/health", "/oauth2callback", "/_stcore/health", "/_stcore/host-config", "/_stcore/stream"]
-)
-_OPEN_FOLDERS = ("/static/", "/auth/", "/api/")
+# Beside what signing in needs: the health check, and the routes that check a token themselves.
+_OPEN_PATHS = SIGN_IN_PATHS | {"/health"}
+_OPEN_FOLDERS = (*SIGN_IN_FOLDERS, "/api/")
 
 
 class RequireSignIn:
@@ -36,9 +33,9 @@ class RequireSignIn:
             return await self._app(scope, receive, send)
         request = HTTPConnection(scope)
         path = scope["path"].removeprefix(self._prefix)
-        if path == "/oauth2callback":
+        if path == SIGN_IN_CALLBACK:
             send = editing_headers(send, lambda headers: self._return_to_link(request, headers))
-        elif not self._sign_in.admits(_claims(request)):
+        elif not self._sign_in.admits(signed_in_claims(request.cookies)):
             if path not in _OPEN_PATHS and not path.startswith(_OPEN_FOLDERS):
                 return await JSONResponse({"error": "Sign in first."}, status_code=401)(scope, receive, send)
             if path == "/":
@@ -51,13 +48,3 @@ class RequireSignIn:
         if (wanted := request.cookies.get(_RETURN_COOKIE)) and "location" in headers:
             headers["location"] = f"{self._prefix}/?{quote(unquote(wanted), safe='=&%+')}"
             headers.append("set-cookie", cookie(_RETURN_COOKIE, "", self._prefix, 0))
-
-
-def _claims(request: HTTPConnection) -> dict[str, Any]:
-    """Those in Streamlit's signed cookie, which it offers to a page but not to a route."""
-    from streamlit.web.server.starlette.starlette_server_config import USER_COOKIE_NAME
-    from streamlit.web.server.starlette.starlette_websocket import _get_signed_cookie_with_chunks
-
-    signed = _get_signed_cookie_with_chunks(request.cookies, USER_COOKIE_NAME)
-    claims: dict[str, Any] = json.loads(signed) if signed else {}
-    return claims

@@ -33,14 +33,10 @@ def server(database):
         yield running.url
 
 
-def test_the_page_preloads_streamlit_s_own_plotly_with_two_changes(server):
-    """Fails when a release of Streamlit renames the file or drops the line, and the plot would be slow again."""
+def test_the_page_preloads_streamlit_s_own_plotly_with_a_compile_hint(server):
     address = requests.get(f"{server}/").links["modulepreload"]["url"]
     shipped = (Path(streamlit.__file__).with_name("static") / address).read_bytes()
-    hint, _, script = requests.get(f"{server}/{address}").content.partition(b"\n")
-    assert hint == b"//# allFunctionsCalledOnLoad"
-    assert shipped.count(b".prototype=Error()") == 1
-    assert script == shipped.replace(b".prototype=Error()", b".prototype=Object.create(Error.prototype)")
+    assert requests.get(f"{server}/{address}").content == b"//# allFunctionsCalledOnLoad\n" + shipped
 
 
 def test_share_uploads_and_only_its_owner_manages(server, database, tmp_path, capsys, monkeypatch):

@@ -66,8 +66,7 @@ class GraphCanvas {
     const sameSubject = previous.subject === this.subject;
     const anchor = [this.toggled, this.selectedId, previous.selectedId].find((id) => this.items.has(id) && previous.items?.has(id));
     const { view } = this.camera;
-    // The graph picker keeps the focus after a choice, and would swallow the shortcuts.
-    if (!sameSubject && document.activeElement?.matches(".st-key-header [role=combobox]")) document.activeElement.blur();
+    if (!sameSubject) window.dispatchEvent(new Event("fxlens-new-subject"));
     if (moved) this.load();
     if (!sameSubject || (moved && !anchor)) this.open(sameSubject ? view.scale : undefined);
     else if (moved) this.camera.holdStill(view, previous.items.get(anchor), this.items.get(anchor));

@@ -9,6 +9,7 @@ import msgspec
 import streamlit as st
 
 from viewer.canvas import assets
+from viewer.ui.kit.streamlit_internals import dom_script, page_style
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -37,8 +38,8 @@ def _static(name: str) -> str:
 
 @cache
 def _loader() -> Callable[..., object]:
-    script = "\n".join([assets.script(), _static("tree.js"), _static("drop.js"), _static("loaded.js")])
-    style = assets.style() + _static("page.css") + _static("tree.css")
+    script = "\n".join([dom_script(), assets.script(), _static("tree.js"), _static("drop.js"), _static("loaded.js")])
+    style = assets.style() + page_style() + _static("tree.css")
     return st.components.v2.component("fxlens.scripts", js=script, css=style, isolate_styles=False)
 
 

@@ -11,6 +11,7 @@ from viewer.text import plain
 from viewer.ui.kit import session as sessions
 from viewer.ui.kit.components import load_scripts
 from viewer.ui.kit.session import Session
+from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.kit.viewport import Viewport
 from viewer.ui.page.address import follow_url, write_url
 from viewer.ui.page.details_pane import draw_details_pane
@@ -88,7 +89,7 @@ def _draw_dashboard(session: Session) -> None:
         draw_panels(context)
 
 
-def _await_progress(session: Session, status: "st.delta_generator.DeltaGenerator") -> None:
+def _await_progress(session: Session, status: Container) -> None:
     """Shows the stage until there is something new to draw."""
     assert session.pending
     opening, shown = session.pending.opening, session.pending.shown

@@ -4,7 +4,6 @@ from contextlib import closing
 from typing import Any
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
 from fxlens import limits
 from planners.tools.ordering import DEFAULT_SECONDS, search_orders
@@ -17,6 +16,7 @@ from viewer.service import worker
 from viewer.text import plain
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.options import keep_option
+from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.kit.tree import draw_tree, table, tag
 
 _TIME_LIMITS = (2.0, DEFAULT_SECONDS, 60.0, 240.0)
@@ -68,7 +68,7 @@ def _choose_model(context: Context) -> Model:
     return model
 
 
-def _search(context: Context, model: Model, seconds: float, place: DeltaGenerator) -> Ordering:
+def _search(context: Context, model: Model, seconds: float, place: Container) -> Ordering:
     place.progress(0.0, "Scoring the known orders", width=520)
     events: Any = worker.stream(search_orders, context.graph, model, seconds)
     # A click elsewhere ends this run of the page at its next update; closing the stream then stops the child.
@@ -81,7 +81,7 @@ def _search(context: Context, model: Model, seconds: float, place: DeltaGenerato
     return event
 
 
-def _offer_export(context: Context, ordering: Ordering, place: DeltaGenerator) -> None:
+def _offer_export(context: Context, ordering: Ordering, place: Container) -> None:
     graph = context.graph
     if reason := why_not_exportable(graph):
         place.caption(plain(reason))

@@ -1,9 +1,7 @@
 // Files and folders dropped anywhere on the page go to the uploader.
 if (!globalThis.fxlensLoaded) {
-  const uploader = () => document.querySelector('.st-key-upload_files input[type="file"]');
-  const isOurs = (event) =>
-    uploader() && event.dataTransfer.types.includes("Files") &&
-    (event.target.closest?.(".st-key-upload_files") || !event.target.closest?.('[data-testid="stFileUploader"]'));
+  const { graphFileInput: uploader, isInOtherUploader } = globalThis.fxlensStreamlit;
+  const isOurs = (event) => uploader() && event.dataTransfer.types.includes("Files") && !isInOtherUploader(event.target);
   const showTarget = (shown) => document.body.classList.toggle("fx-dropping", shown);
 
   const filesIn = async (entry) => {

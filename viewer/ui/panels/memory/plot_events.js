@@ -15,7 +15,7 @@ export default function ({ data, setTriggerValue }) {
   const detach = () => Object.entries(handlers).forEach(([name, handler]) => chart?.removeListener?.(name, handler));
   // Streamlit may replace the chart at any time, so it is looked up whenever the pointer is on it.
   const attach = ({ target }) => {
-    const under = target.closest?.(`.st-key-${data.chart} .js-plotly-plot`);
+    const under = globalThis.fxlensStreamlit.plotAround(target, data.chart);
     if (!under?.on) return;
     detach();
     chart = under;

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
 from fxlens.model import Graph
 from fxlens.settings import with_dims
@@ -18,6 +17,7 @@ from viewer.charts.what_if import size_figure
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.options import chosen_option, keep_option, whole_number
 from viewer.ui.kit.settings_form import symbols_of
+from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.panels.memory.budget import draw_budget, recorded_need
 from viewer.ui.panels.what_if.outcome import change_in_words, draw_curves, peak_in_words
 
@@ -26,7 +26,7 @@ _MULTIPLES = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
 _NEW_DTYPES = ("bf16", "f16", "f32", "f64", "f8e4m3fn", "i8", "i32", "i64")
 
 
-def draw_size(context: Context, controls: DeltaGenerator) -> None:
+def draw_size(context: Context, controls: Container) -> None:
     graph = _graph(context)
     symbol = _choose(context, controls, "symbol", "Symbol", sorted(symbols_of(context)))
     now = min(graph.dims.get(symbol) or 64, _LARGEST_SIZE // 4)
@@ -48,7 +48,7 @@ def draw_size(context: Context, controls: DeltaGenerator) -> None:
         _draw_budget(context, "At this size", Need.of_graph(graph, after))
 
 
-def draw_dtype(context: Context, controls: DeltaGenerator) -> None:
+def draw_dtype(context: Context, controls: Container) -> None:
     graph = _graph(context)
     present = context.cached("dtypes", lambda: what_if.dtypes(graph))
     if not present:
@@ -71,7 +71,7 @@ def draw_dtype(context: Context, controls: DeltaGenerator) -> None:
         _draw_budget(context, f"With {new}, predicted", Need.of_graph(graph, after))
 
 
-def draw_move(context: Context, controls: DeltaGenerator) -> None:
+def draw_move(context: Context, controls: Container) -> None:
     graph = _graph(context)
     needs = context.cached("what each node needs", lambda: what_if.needs_of(graph))
     at = graph.index.position.get(context.view.node or "")
@@ -106,7 +106,7 @@ def _draw_budget(context: Context, change: str, changed: Need | None) -> None:
     draw_budget(context, "what_if_budget", recorded_need(context), change, changed)
 
 
-def _choose_target(context: Context, controls: DeltaGenerator, at: int, movable: range) -> int:
+def _choose_target(context: Context, controls: Container, at: int, movable: range) -> int:
     """Asks where the selected node should move.
 
     The link holds the position with the node's name, so that it does not carry over to the next selection.
@@ -131,9 +131,7 @@ def _choose_target(context: Context, controls: DeltaGenerator, at: int, movable:
     return target
 
 
-def _choose(
-    context: Context, controls: DeltaGenerator, name: str, label: str, offered: list[str], form: str = "{}"
-) -> str:
+def _choose(context: Context, controls: Container, name: str, label: str, offered: list[str], form: str = "{}") -> str:
     chosen = chosen_option(context, f"what_if.{name}", offered)
     kept = keep_option(context, f"what_if.{name}", f"what_if_{name}", chosen)
     controls.selectbox(label, offered, format_func=form.format, label_visibility="collapsed", width=140, **kept)

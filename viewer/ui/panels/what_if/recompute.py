@@ -1,7 +1,6 @@
 """Tensors that are computed again in place of being kept."""
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
 from fxlens.model.sizes import format_bytes
 from planners.memory.alive import describe
@@ -9,6 +8,7 @@ from planners.memory.profile import Block
 from planners.tools.what_if.recompute import Recomputation, Recomputer
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.options import whole_number
+from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.kit.tree import Tree, tag
 from viewer.ui.panels.memory.scope import Scope, current_scope, draw_step_toggle, draw_table
 from viewer.ui.panels.what_if.outcome import draw_curves, peak_in_words
@@ -17,7 +17,7 @@ _CHOSEN = "what_if.recompute"
 """The positions of the chosen tensors among the timeline's blocks, after the graphs that they belong to."""
 
 
-def draw_recompute(context: Context, controls: DeltaGenerator) -> None:
+def draw_recompute(context: Context, controls: Container) -> None:
     scope = current_scope(context, step_by_default=True)
     timeline, cached = scope.timeline, context.document.cached
     recomputer = cached(("recomputer", scope.graphs), lambda: Recomputer(timeline))

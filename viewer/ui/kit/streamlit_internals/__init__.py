@@ -1,0 +1,65 @@
+"""All that fxlens relies on in Streamlit beyond its documented interface.
+
+This module has the private modules, routes and files. page.css and dom.js have the structure of its DOM.
+Each has a test, in a file named test_streamlit_internals.py, that fails when a release of Streamlit changes it.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+from streamlit.components.v2.component_manager import BidiComponentManager
+from streamlit.delta_generator import DeltaGenerator
+
+Container = DeltaGenerator
+"""What `st.container`, `st.columns` and `st.empty` return. Streamlit has no public name for it."""
+
+STATIC_FOLDER = Path(st.__file__).with_name("static")
+"""Streamlit serves these files at the root of the page's path."""
+
+SIGN_IN_CALLBACK = "/oauth2callback"
+SIGN_IN_PATHS = frozenset(
+    ["/", "/favicon.png", SIGN_IN_CALLBACK, "/_stcore/health", "/_stcore/host-config", "/_stcore/stream"]
+)
+SIGN_IN_FOLDERS = ("/static/", "/auth/")
+"""A browser needs these paths and folders to draw the page and sign in. None of them holds anyone's data."""
+
+
+def set_options(options: dict[str, Any]) -> None:
+    """Overrides Streamlit's configuration files. The only public way to do that is `App.run`."""
+    from streamlit.web.bootstrap import load_config_options
+
+    load_config_options(options)
+
+
+def skip_component_scan() -> None:
+    """Stops Streamlit from reading every installed package's metadata to find components. The page uses none."""
+    BidiComponentManager.discover_and_register_components = lambda *_, **__: None  # type: ignore[method-assign]
+
+
+def signed_in_claims(cookies: Mapping[str, str]) -> dict[str, Any]:
+    """Returns the claims in Streamlit's signed cookie, which it offers to a page but not to a route."""
+    from streamlit.web.server.starlette.starlette_server_config import USER_COOKIE_NAME
+    from streamlit.web.server.starlette.starlette_websocket import _get_signed_cookie_with_chunks
+
+    signed = _get_signed_cookie_with_chunks(dict(cookies), USER_COOKIE_NAME)
+    claims: dict[str, Any] = json.loads(signed) if signed else {}
+    return claims
+
+
+def plotly_address() -> str:
+    """Returns the path of Streamlit's copy of plotly.js within `STATIC_FOLDER`. It holds a hash of the content."""
+    [file] = STATIC_FOLDER.glob("static/js/PlotlyChart.*.js")
+    return file.relative_to(STATIC_FOLDER).as_posix()
+
+
+def page_style() -> str:
+    """Returns the CSS that fits Streamlit's own elements to the page's frame."""
+    return Path(__file__).with_name("page.css").read_text(encoding="utf-8")
+
+
+def dom_script() -> str:
+    """Returns the JavaScript that defines `fxlensStreamlit`, through which our scripts find Streamlit's elements."""
+    return Path(__file__).with_name("dom.js").read_text(encoding="utf-8")
