@@ -2,11 +2,11 @@
 
 import argparse
 import importlib
-import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 from fxlens.errors import Unreadable
 from fxlens.limits import collect_rarely
@@ -24,23 +24,33 @@ COMMANDS = {
 }
 """Modules of this package, each with `add_arguments(parser)` and `run(arguments) -> int`."""
 
+_SIGNS_OF_FULL_INSTALL = ("ortools", "pygraphviz", "pyvis", "re2", "streamlit")
+"""The light install has none of these, and a training environment is unlikely to have them all by chance."""
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     # Python's parser warns about odd text in an upload, and calls that text `<unknown>`.
     warnings.filterwarnings("ignore", module="<unknown>")
-    if argv is None:
-        collect_rarely()
+    collect_rarely()
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="fxlens", description="Debug PyTorch FX and Inductor scheduler graphs.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if words[:1] == [name]:  # Only the chosen command's imports are paid for.
+            # Asked now, because most imports come late, and some in a child process.
+            if name != "run" and not all(map(find_spec, _SIGNS_OF_FULL_INSTALL)):
+                print(
+                    f"fxlens: `fxlens {name}` needs the full install, best in an environment of its own: "
+                    "run `pip install .` in a clone of fxlens.",
+                    file=sys.stderr,
+                )
+                return 2
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
     arguments = parser.parse_args(words)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A CI log may be ASCII, and a graph's names are not.
+    # A CI log may be ASCII, and a graph's names are not.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status: int = module.run(arguments)
         sys.stdout.flush()  # A closed pipe then fails here, and not while Python exits.

@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     _check_output(arguments.output)
     mode = f"{'module' if arguments.is_module else 'script'},{'trace' if arguments.trace_passes else 'stages'}"
     # A new interpreter, so that the script's own viewer.py or planners.py is not shadowed by ours.
-    command = [sys.executable, "-P", *(["-u"] if getattr(sys.stdout, "write_through", False) else [])]
+    command = [sys.executable, "-P", *(["-u"] if sys.stdout.write_through else [])]  # type: ignore[union-attr]
     command += ["-m", "fxlens.capturing", str(arguments.output), mode, *program]
     if os.name == "posix":  # Elsewhere, exec keeps neither the process nor its exit status.
         os.execv(sys.executable, command)
