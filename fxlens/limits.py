@@ -80,5 +80,8 @@ def collector_paused() -> Iterator[None]:
 
 
 def collect_rarely() -> None:
-    """For a process of our own, never a user's: graphs are many small objects and hold few cycles."""
+    """Makes garbage collection rare, since graphs are many small objects with few cycles.
+
+    Call it only in a process of our own, never in a user's.
+    """
     gc.set_threshold(200_000)

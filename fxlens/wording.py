@@ -5,7 +5,10 @@ from itertools import islice
 
 
 def listed(words: Collection[str], limit: int = 6, total: int | None = None) -> str:
-    """`a, b and c`, or `a, b and 7 more`, in at most `limit` parts. Give `total` if `words` is only the first few."""
+    """Joins words as `a, b and c` or `a, b and 7 more`, in at most `limit` parts.
+
+    Give `total` if `words` is only the first few.
+    """
     total = len(words) if total is None else total
     parts = list(islice(words, limit if total <= limit else max(limit - 1, 1)))
     if total > len(parts):
@@ -14,7 +17,7 @@ def listed(words: Collection[str], limit: int = 6, total: int | None = None) -> 
 
 
 def counted(number: int, noun: str) -> str:
-    """`1 edge`, `1,024 edges`."""
+    """Formats a count with its noun, as in `1 edge` or `1,024 edges`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

@@ -61,7 +61,7 @@ class GraphAnalysis(Struct):
 
 
 class PassOutcome(Struct):
-    """One pass over a whole bundle."""
+    """The results of one pass over a whole bundle."""
 
     name: str
     graphs: list[PassResult]
@@ -130,7 +130,7 @@ def all_rules() -> dict[str, Rule]:
 
 
 def _guarded(pass_name: str, check: Callable[..., PassResult], *arguments: Any) -> PassResult:
-    """A fault in one pass must not cost the user the findings of the others."""
+    """Runs a check so that a fault in one pass does not cost the user the findings of the others."""
     try:
         return check(*arguments)
     except Exception as error:

@@ -23,7 +23,7 @@ class Severity(StrEnum):
 
     @property
     def order(self) -> int:
-        """The worst sorts first."""
+        """The sort key that puts the worst severity first."""
         return list(Severity).index(self)
 
 
@@ -60,7 +60,7 @@ class Finding(Struct, omit_defaults=True):
 
 
 def in_subgraph(path: tuple[str, ...], findings: Iterable[Finding]) -> list[Finding]:
-    """A rule sees one body, and does not know where that lies in the graph."""
+    """Marks findings as lying in the subgraph at `path`, which a rule that sees one body does not know."""
     return [replace(finding, subgraph=path) for finding in findings]
 
 

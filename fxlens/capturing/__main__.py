@@ -35,7 +35,10 @@ def main(out: str, mode: str, script: str, arguments: list[str]) -> None:
 
 
 def _run_script(script: str) -> None:
-    """Dynamo's guards and multiprocessing look for the script in `sys.modules`, so it stays there to the end."""
+    """Runs a script as `__main__`.
+
+    Dynamo's guards and multiprocessing look for the script in `sys.modules`, so it stays there to the end.
+    """
     path = os.path.abspath(script)
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     module = ModuleType("__main__")

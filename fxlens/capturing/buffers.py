@@ -11,7 +11,7 @@ from fxlens.model.scheduler import BufferFacts
 
 
 def buffers_of(node: Any) -> list[Any]:
-    """In PyTorch 2.4 a scheduler node is its own, only buffer."""
+    """Returns a scheduler node's buffers. In PyTorch 2.4 a node is its own, only buffer."""
     return list(node.get_outputs()) if hasattr(node, "get_outputs") else [node]
 
 
@@ -31,7 +31,7 @@ class BufferReader:
         return value
 
     def inputs(self, read: set[str]) -> list[Value]:
-        """All tensor inputs, and the other inputs and the constants that some node reads."""
+        """Returns all tensor inputs, and the other inputs and the constants that some node reads."""
         lowering, inputs = self._lowering, []
         for name in lowering.graph_inputs:
             box = lowering.graph_inputs_original.get(name)
@@ -61,7 +61,7 @@ class BufferReader:
         return Value(name, ValueKind.TENSOR, dtype_name(layout.dtype), shape, stride, str(layout.device), buffer=facts)
 
     def _results(self, name: str, kernel: Any) -> list[Value]:
-        """Every result of a kernel. One that nothing reads is allocated too, but has no buffer in the scheduler."""
+        """Returns every result of a kernel. One that nothing reads is allocated too, but has no scheduler buffer."""
         results = getattr(kernel, "outputs", None)
         if not results:
             return []

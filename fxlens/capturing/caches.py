@@ -14,7 +14,7 @@ _SWITCHES = {
 
 
 class CacheBypass(threading.local):
-    """Look-ups made for a compile miss. Entries are still written, because a program may go on to save them."""
+    """Makes a compile's cache look-ups miss. Entries are still written, because a program may go on to save them."""
 
     def __init__(self) -> None:
         self._depth = 0
@@ -40,7 +40,7 @@ class CacheBypass(threading.local):
 
 
 def _switched_off(call: Call) -> Steps:
-    """Older releases have no one place where look-ups can miss, so there the caches are off during a compile."""
+    """Turns the caches off during a compile in older releases, which have no one place where look-ups can miss."""
     if _release() >= (2, 8):
         return
     configs = [(importlib.import_module(module), name) for module, names in _SWITCHES.items() for name in names]

@@ -11,7 +11,7 @@ _LONGEST_MESSAGE = 300
 
 
 def causes(error: BaseException | None) -> list[BaseException]:
-    """The exception, then what it was raised from."""
+    """Returns the exception, followed by those that it was raised from."""
     chain: list[BaseException] = []
     while error is not None and not any(error is seen for seen in chain):
         chain.append(error)
@@ -26,12 +26,12 @@ def describe(error: BaseException) -> str:
 
 
 def is_restart(error: BaseException) -> bool:
-    """Dynamo raises these at itself, to trace the frame again."""
+    """Whether this is an exception that Dynamo raises to itself, to trace the frame again."""
     return any(base.__name__ == "RestartAnalysis" for base in type(error).__mro__)
 
 
 def broken_graphs(error: BaseException) -> Iterator[Any]:
-    """The FX graphs with a structural fault that the frames of a traceback hold, innermost first."""
+    """Yields the FX graphs with a structural fault that the frames of a traceback hold, innermost first."""
     fx = sys.modules.get("torch.fx")
     if fx is None:
         return

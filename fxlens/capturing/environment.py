@@ -29,7 +29,7 @@ def _distributed() -> Any:
 
 
 def rank_among_peers() -> int | None:
-    """This process's rank, if other processes run the same program and so would write the same file."""
+    """Returns this process's rank, if other processes run the same program and so would write the same file."""
     for rank, size in _LAUNCHERS:
         if _number(rank) is not None and ((_number(size) or 1) > 1 or "TORCHELASTIC_RUN_ID" in os.environ):
             return _number(rank)
@@ -38,12 +38,12 @@ def rank_among_peers() -> int | None:
 
 
 def launched_ranks() -> int | None:
-    """How many processes the launcher started."""
+    """Returns how many processes the launcher started."""
     return next((_number(size) for rank, size in _LAUNCHERS if _number(rank) is not None), None)
 
 
 def workspace_settings() -> dict[str, int]:
-    """Bytes, by environment variable."""
+    """Returns the workspace size, in bytes, that each environment variable sets."""
     sizes = {}
     for variable, unit in _WORKSPACE_UNITS.items():
         pools = _POOLS.findall(os.environ.get(variable, ""))

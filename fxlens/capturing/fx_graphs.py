@@ -27,7 +27,7 @@ _EXPORT_ROLES: dict[str, Any] = {
 
 
 def fx_graph(live: Any, name: str = "forward") -> Graph:
-    """`live` is a GraphModule or a torch.fx.Graph."""
+    """Copies a live GraphModule or torch.fx.Graph into the model."""
     graph, owner = (live, live.owning_module) if isinstance(live, torch.fx.Graph) else (live.graph, live)
     with torch._C.DisableTorchFunction():  # A mode that is tracing must not see these reads.
         return _Copier(graph, owner, name).copy()
@@ -135,7 +135,7 @@ def _is_plain(setting: object) -> bool:
 
 
 def _describe_input(node: Node, live: torch.fx.Node, example: Any) -> None:
-    """Dynamo knows the expression that each input came from."""
+    """Describes an input from the source expression that Dynamo keeps for it."""
     source = getattr(live.meta.get("grapharg"), "source", None) or getattr(live, "_dynamo_source", None)
     node.module = None  # Dynamo notes the module that first used the input, which need not own it.
     if source is None or not isinstance(example, torch.Tensor):

@@ -16,14 +16,17 @@ _OBSERVER = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
 
 @dataclass
 class _Pass:
-    """Kept on Inductor's observer, which in older releases keeps neither."""
+    """A pass and its module. We keep this on Inductor's observer, which in older releases keeps neither."""
 
     module: Any
     name: str
 
 
 class FxPasses(threading.local):
-    """Inductor runs its passes under an observer. A user's own backend shows a pass only by recompiling or linting."""
+    """Traces FX passes.
+
+    Inductor runs its passes under an observer. A user's own backend shows a pass only by recompiling or linting.
+    """
 
     def __init__(self, scopes: Scopes) -> None:
         self._scopes = scopes
@@ -92,7 +95,7 @@ def _input_names(module: Any) -> list[str]:
 
 
 def _calling_pass() -> str | None:
-    """The name of the user's function that is running, or of the pass that a PassManager has just run."""
+    """Returns the name of the user's function that is running, or of the pass that a PassManager has just run."""
     frame: Any = sys._getframe()
     while frame is not None:
         module = frame.f_globals.get("__name__", "")

@@ -76,7 +76,7 @@ class FxStages:
                 self._scopes.record_if_changed(scope)
 
     def _aot_log(self, phase: Phase | None, call: Call) -> Steps:
-        """AOTAutograd hands each of its graphs to a lazy formatter, whether or not anything is logged."""
+        """Records AOTAutograd's graphs, which it hands to a lazy formatter whether or not anything is logged."""
         yield
         if len(call.args) > 2 and call.args[0] in _AOT_PHASES:
             title, module, aot_id = call.args[:3]
@@ -141,7 +141,7 @@ class FxStages:
 
 
 def _aot_context() -> tuple[int | None, Any]:
-    """The id and the phase of the graph that AOTAutograd is having compiled."""
+    """Returns the id and the phase of the graph that AOTAutograd is having compiled."""
     logging_utils = sys.modules.get(f"{_AOT}.logging_utils")
     names = logging_utils.get_aot_compilation_context()[0] if logging_utils else []
     number, _, phase = names[0].partition("_") if names else ("", "", "")

@@ -19,7 +19,7 @@ def save(graphs: Any, path: str | os.PathLike[str]) -> None:
 
 
 def bundle_of(live: Any) -> Bundle:
-    """`live` is a GraphModule, an fx.Graph, an ExportedProgram, a networkx graph or a list of scheduler nodes."""
+    """Makes a bundle of a GraphModule, fx.Graph, ExportedProgram, networkx graph or list of scheduler nodes."""
     if isinstance(live, Bundle):
         return live
     if isinstance(live, Graph):
@@ -53,7 +53,7 @@ def _of_scheduler_nodes(nodes: list[Any]) -> Bundle:
 
 
 def _of_networkx(graph: Any) -> Bundle:
-    """By way of the pickle reader, so that attributes mean the same in a file and in memory."""
+    """Converts a networkx graph through the pickle reader, so that attributes mean the same as in a file."""
     from fxlens.readers import read_sources
     from fxlens.readers.source import Source
 

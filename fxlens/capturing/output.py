@@ -20,7 +20,7 @@ def say(message: str) -> None:
 
 
 def destination(out: Path) -> Path:
-    """The file that this process writes: `out`, or one inside it if it is a folder or there are other ranks."""
+    """Returns the file that this process writes: `out`, or one inside it if it is a folder or there are other ranks."""
     out = out.absolute()  # The program may change its working folder.
     if (rank := rank_among_peers()) is not None:
         return out / f"rank{rank}.fxl"
@@ -28,7 +28,7 @@ def destination(out: Path) -> Path:
 
 
 def left_by_a_larger_run(path: Path) -> list[str]:
-    """The files beside rank 0's that this run will not replace, and that would be opened as ranks of it."""
+    """Lists the files beside rank 0's that this run will not replace, and that would be opened as ranks of it."""
     if path.name != "rank0.fxl" or not (ranks := launched_ranks()):
         return []
     with contextlib.suppress(OSError):

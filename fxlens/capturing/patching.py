@@ -66,7 +66,7 @@ class Patcher(MetaPathFinder):
                 setattr(owner, name, original)
 
     def lacking(self) -> list[str]:
-        """What this PyTorch has no hook for, as far as the modules that the program imported can tell."""
+        """Lists what this PyTorch has no hook for, as far as the modules that the program imported can tell."""
         if "torch._dynamo" not in sys.modules:
             return []
         return [

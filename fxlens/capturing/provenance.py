@@ -30,7 +30,7 @@ def module_of(node: Any) -> str | None:
 
 @lru_cache(maxsize=4096)
 def module_path(expression: str) -> str | None:
-    """`layers.0.attn` for `L['self']._modules['layers'][0].attn`."""
+    """Returns the module in a source expression: `layers.0.attn` for `L['self']._modules['layers'][0].attn`."""
     words = [word for word in _PATH_WORD.findall(_PATH_SYNTAX.sub("", expression)) if word not in _PLUMBING]
     if "L[" in expression:
         words = next((words[len(root) :] for root in _ROOTS if words[: len(root)] == root), words)

@@ -18,7 +18,7 @@ _SCHEDULER = "torch._inductor.scheduler:Scheduler"
 
 @dataclass
 class _Run:
-    """One scheduler at work."""
+    """The state of one Inductor scheduler while it runs."""
 
     scheduler: Any
     lowering: Any
@@ -48,7 +48,7 @@ class SchedulerStages(threading.local):
         return hooks
 
     def _scope_of(self, lowering: Any) -> Scope | None:
-        """None for a graph that Inductor made for itself, such as a choice that it benchmarks."""
+        """Returns a lowering's scope, or None for a graph that Inductor made for itself, as when it benchmarks."""
         scope = self._scopes.innermost
         return scope if scope and scope.module is lowering.module else None
 
@@ -83,7 +83,7 @@ class SchedulerStages(threading.local):
             self._scopes.blame(graph, error)
 
     def _attach_body(self, nodes: list[Any], lowering: Any) -> None:
-        """The body of a higher-order op is scheduled while the code for the graph that holds it is generated."""
+        """Attaches a higher-order op's body, which is scheduled while the code for its outer graph is generated."""
         from fxlens.capturing.scheduler_graphs import scheduler_graph
 
         if holder := self._latest_post_fusion():

@@ -41,7 +41,7 @@ class Scopes:
 
     @property
     def open(self) -> list[Scope]:
-        """This thread's, outermost first."""
+        """The scopes that are open in this thread, outermost first."""
         return self._stack.scopes
 
     @property
@@ -82,7 +82,7 @@ class Scopes:
         return any(id(self) in vars(cause).get("_fxlens_explained", ()) for cause in crashes.causes(error))
 
     def _stray(self, live: Any, scope: Scope | None) -> Scope:
-        """A graph that the user's own code was working on."""
+        """Returns a scope for a graph that the user's own code was working on."""
         if live in self._copies:
             earlier = self._copies[live][1]
             return Scope(live, earlier.name, earlier.stage, earlier.phase, earlier.compile_id)
@@ -97,7 +97,7 @@ class Scopes:
         return self.add(graph)
 
     def remember(self, scope: Scope, wiring: Wiring, graph: Graph) -> None:
-        """`graph` stands for the scope's live graph for as long as that keeps this wiring."""
+        """Keeps `graph` as the copy of the scope's live graph, for as long as that keeps this wiring."""
         self._copies[graph_of(scope.module)] = wiring, graph
 
     def record_if_changed(self, scope: Scope) -> Graph:

@@ -45,7 +45,7 @@ def capture(path: str | os.PathLike[str], *, trace_passes: bool = False) -> Iter
 
 
 class Session:
-    """No method raises: a fault in capture becomes a note in the file and a line on stderr."""
+    """Captures one process. No method raises: a fault in capture becomes a note in the file and a line on stderr."""
 
     def __init__(self, path: Path, trace_passes: bool, name: str | None = None) -> None:
         self._trace_passes = trace_passes

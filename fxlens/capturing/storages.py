@@ -54,7 +54,7 @@ class StorageNamer:
                 held[storage._cdata] = part.storage
 
     def _base(self, node: torch.fx.Node) -> tuple[Value | None, bool]:
-        """The value that the node's results alias by its op alone, and whether the op may copy instead."""
+        """Returns the value that a node's results alias by its op alone, and whether the op may copy instead."""
         first = node.args[0] if node.args else None
         source = self._values.get(first) if isinstance(first, torch.fx.Node) else None
         if source is None:

@@ -35,12 +35,12 @@ class NodeNames:
 
 
 def graph_of(live: Any) -> Any:
-    """`live` is a GraphModule or a torch.fx.Graph."""
+    """Returns the torch.fx.Graph of a GraphModule, or `live` itself if it is such a graph."""
     return getattr(live, "graph", live)
 
 
 def fx_wiring(live: Any) -> Wiring:
-    """`live` is a GraphModule or a torch.fx.Graph."""
+    """Returns the nodes and edges of a GraphModule or a torch.fx.Graph, to tell later whether they changed."""
     from torch.fx import Graph, GraphModule
 
     graphs = [live] if isinstance(live, Graph) else [m.graph for m in live.modules() if isinstance(m, GraphModule)]
@@ -65,7 +65,7 @@ def _buffer_names(node: Any) -> Any:
 
 
 def faults(wiring: Wiring) -> set[str]:
-    """The kinds of structural fault that are present, by the names of their rules."""
+    """Returns the kinds of structural fault that are present, by the names of their rules."""
     found = set()
     for wires in wiring:
         position = {wire.name: at for at, wire in enumerate(wires)}

@@ -8,7 +8,7 @@ from fxlens.model import Graph
 
 
 def pass_label(place: str, function: object) -> str:
-    """`post_grad_custom_post_pass (quantise)`: where a user's pass is installed, and what it is called."""
+    """Names a user's pass by its hook and its function, as in `post_grad_custom_post_pass (quantise)`."""
     return f"{place} ({getattr(function, '__name__', type(function).__name__)})"
 
 
@@ -46,6 +46,6 @@ class PassTrace:
         self._wiring, self.latest, self._faults = wiring, graph, present
 
     def culprits(self) -> list[Graph]:
-        """For each fault that is still there: the last graph without it and the first with it, in compile order."""
+        """Returns the last graph without and the first graph with each remaining fault, in compile order."""
         onsets = sorted(self._onsets.values(), key=lambda onset: onset.turn)
         return list({id(graph): graph for onset in onsets for graph in (onset.before, onset.after)}.values())

@@ -21,7 +21,9 @@ class Symbols:
         return tuple([size if type(size) is int else self.dim(size) for size in sizes])
 
     def dim(self, size: Any) -> Dim:
-        """`size` is an int, a SymInt or a sympy expression. Comparing a SymInt, or `int` of it, would add a guard."""
+        """Spells an int, a SymInt or a sympy expression. Comparing a SymInt, or taking `int` of it, would add a
+        guard.
+        """
         if isinstance(size, int):
             return size
         if getattr(size, "is_Integer", False):

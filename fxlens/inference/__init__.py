@@ -17,7 +17,7 @@ def can_infer_without_inputs(graph: Graph) -> bool:
 
 
 def with_input_shapes(bundle: Bundle, text: str) -> Bundle:
-    """A copy in which the graphs that `text`, such as `f32[8,32],i64[8]`, fits have shapes. Recorded ones stay."""
+    """Returns a copy with shapes for each graph that `text`, such as `f32[8,32],i64[8]`, fits. Recorded ones stay."""
     entries = [] if text.strip() == RECORDED else parse_inputs(text)
     wanting = [graph for graph in bundle.graphs if entries and missing_inputs(graph)]
     notes = list(bundle.notes)

@@ -13,7 +13,7 @@ Function = Callable[..., Any]
 
 
 class NotInferred(Exception):
-    """Why a node's result stays unknown."""
+    """A node's result stays unknown, and the message says why."""
 
 
 _OP_NAMESPACES = ("aten", "prims")
@@ -67,7 +67,7 @@ _CONSTANT_TYPES = (torch.dtype, torch.layout, torch.memory_format)
 
 
 def register_inductor_prims(targets: Iterable[str]) -> None:
-    """Inductor adds ops to `prims` when it is imported. That is slow, so it is done only when needed."""
+    """Imports Inductor for the ops that it adds to `prims`. That is slow, so it is done only when needed."""
     names = {target.split(".")[1] for target in targets if target.startswith("prims.")}
     if any(f"prims::{name}" not in _dispatched() for name in names):
         importlib.import_module("torch._inductor.inductor_prims")
@@ -130,7 +130,7 @@ def _dispatched() -> frozenset[str]:
 
 
 def _operator(namespace: str, name: str, overload: str | None = None) -> Function | None:
-    """An op of the dispatcher that takes or gives tensors, and no file name. TorchScript's builtins are not."""
+    """Looks up a dispatcher op that takes or gives tensors and no file name. TorchScript's builtins are refused."""
     if namespace not in _OP_NAMESPACES or not name.isidentifier() or not name.isascii():
         return None
     schemas = torch._C._jit_get_schemas_for_operator(f"{namespace}::{name}")
@@ -162,7 +162,7 @@ def _operate(name: str, *operands: Any) -> Any:
 
 
 def _may_explode(name: str, left: Any, right: Any) -> bool:
-    """Python's own operators can build a huge number, list or string from small ones."""
+    """Whether one of Python's own operators could build a huge number, list or string from these small ones."""
     if name in ("pow", "lshift") and isinstance(right, int) and abs(right) > 1024:
         return True
     largest = 256 if isinstance(left, list | tuple) or isinstance(right, list | tuple) else 2**63

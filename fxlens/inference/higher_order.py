@@ -62,7 +62,10 @@ def _rng_state() -> torch.Tensor:
 
 
 def _autograd_function(forward: Function, _: Any, *args: Any, **settings: Any) -> Any:
-    """Older releases pass a context first, and say so by naming `args_tensor_mask`."""
+    """Runs the forward of an autograd function.
+
+    Older releases pass a context first, and say so by naming `args_tensor_mask`.
+    """
     return (forward(None, *args) if "args_tensor_mask" in settings else forward(*args))[0]
 
 

@@ -27,7 +27,7 @@ class Mismatch(Exception):
 
 
 def missing_inputs(graph: Graph) -> list[str]:
-    """The inputs that `--inputs` must describe, in order. Empty where the file has every shape that matters."""
+    """Lists the inputs that `--inputs` must describe, in order; none if the file has every shape that matters."""
     if graph.kind != "fx":
         return []
     unknown = [node.name for node in graph.nodes if node.op == "placeholder" and not _is_known(node, graph)]
@@ -36,7 +36,7 @@ def missing_inputs(graph: Graph) -> list[str]:
 
 
 def is_bare(graph: Graph) -> bool:
-    """Whether the file has the shape of no call's result."""
+    """Whether the file lacks the shapes of all call results."""
     return all(value.shape is None for node in graph.nodes if node.op.startswith("call_") for value in node.outputs)
 
 
@@ -79,7 +79,7 @@ def _given(text: str, depth: int) -> Given:
 
 
 def bind(graph: Graph, entries: list[Entry]) -> dict[str, Given]:
-    """By node name. A named entry may also describe a parameter that the graph fetches with get_attr."""
+    """Maps node names to their entries. A named entry may also describe a parameter that get_attr fetches."""
     bound: dict[str, Given] = {}
     for name, given in entries:
         _check_sizes(given, graph)

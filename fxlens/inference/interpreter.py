@@ -72,7 +72,7 @@ class Run:
         self._autocasts = ExitStack()
 
     def through(self, inputs: dict[str, Any], make: Callable[[Any], Any] = lambda ready: ready) -> None:
-        """`make` turns an input into its result. If it raises, that is a failure of the input's node."""
+        """Runs the graph. `make` turns an input into its result; if it raises, the input's node has failed."""
         with self._autocasts:
             for node in _runnable_order(self._graph):
                 try:
@@ -86,7 +86,7 @@ class Run:
                     self._take_recorded(node)
 
     def __call__(self, *args: Any) -> Any:
-        """As a subgraph."""
+        """Runs the graph as the body of a higher-order op."""
         names = [node.name for node in self._graph.nodes if node.op == "placeholder"]
         if len(names) != len(args):
             raise NotInferred(f"{self._graph.name} takes {len(names)} inputs, but is given {len(args)}")
@@ -193,7 +193,10 @@ class Run:
 
 
 def _with_any_float(function: allowed.Function, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """Dynamo passes `eps` or `scale` in a tensor, whose value is unknown. Two trials show whether it matters."""
+    """Calls a function with two trial values for each unknown float, to see whether the value matters.
+
+    Dynamo passes `eps` or `scale` in a tensor, whose value is unknown.
+    """
 
     def trial(number: float) -> Any:
         filled, named = tree_map_only(torch.SymFloat, lambda _: number, (args, kwargs))
@@ -218,7 +221,7 @@ def _without_storage(value: Value) -> Value:
 
 
 def _runnable_order(graph: Graph) -> Iterator[Node]:
-    """The recorded order, except that a node waits for its inputs. Nodes on or behind a cycle come last."""
+    """Yields the nodes in recorded order, but each after its inputs. Nodes on or behind a cycle come last."""
     waiting = [len(needed) for needed in graph.index.predecessors]
     ready = [at for at, count in enumerate(waiting) if not count]
     while ready:

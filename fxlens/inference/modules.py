@@ -18,7 +18,7 @@ _CLASSES = {
 
 
 def rebuild(record: ModuleRecord) -> torch.nn.Module:
-    """Call this inside a FakeTensorMode."""
+    """Builds a torch.nn module from its record. Call this inside a FakeTensorMode."""
     kind = _CLASSES.get(record.type)
     if kind is None:
         raise NotInferred(f"{record.type} is not a module of torch.nn, and the file does not say what it returns")

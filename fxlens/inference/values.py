@@ -15,7 +15,7 @@ _MOST_ITEMS = 100_000
 
 
 def fake(value: Value, dims: Mapping[str, int]) -> Any:
-    """Call this inside a FakeTensorMode."""
+    """Builds a fake tensor, or a number or tuple, for `value`. Call this inside a FakeTensorMode."""
     if value.kind is ValueKind.TUPLE:
         return tuple(fake(item, dims) for item in value.items)
     if value.kind is ValueKind.OTHER:
@@ -57,7 +57,7 @@ def _built(function: str, args: list[Any]) -> Any:
 
 
 def shapes(results: Any) -> list[str]:
-    """For comparing two results. As text, a symbolic size needs no guard."""
+    """Returns the results' shapes as text, so that comparing a symbolic size needs no guard."""
     return [str(each.shape) for each in tree_leaves(results) if isinstance(each, torch.Tensor)]
 
 

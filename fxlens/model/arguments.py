@@ -8,7 +8,7 @@ from msgspec import Struct
 
 
 class Ref(Struct, tag="ref", array_like=True, frozen=True, gc=False):
-    """Another node's value."""
+    """An argument that refers to another node's value."""
 
     name: str
 
@@ -41,7 +41,7 @@ Arg = None | bool | int | float | str | Ref | Name | Seq | Call
 
 
 def references(args: Iterable[Arg]) -> Iterator[str]:
-    """The names of the values that `args` mention, in order and with repeats."""
+    """Yields the names of the values that `args` mention, in order and with repeats."""
     for arg in args:
         if isinstance(arg, Ref):
             yield arg.name
@@ -53,7 +53,7 @@ def references(args: Iterable[Arg]) -> Iterator[str]:
 
 
 def spell(arg: Arg) -> str:
-    """An argument as FX prints it, for people to read. It is not safe to run."""
+    """Returns an argument as FX prints it, for people to read. It is not safe to run."""
     match arg:
         case Ref(name):
             return name

@@ -45,7 +45,7 @@ class Placement(NamedTuple):
         return self.reduction is not None
 
     def __str__(self) -> str:
-        """The short spelling, without the turn and without a mask's details."""
+        """Returns the short spelling, without the shard order and without a mask's details."""
         return {
             "replicate": "R",
             "shard": f"S({self.dim})",
@@ -58,7 +58,7 @@ class Placement(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def parse_placement(word: str) -> Placement | None:
-    """None for a placement that is not one of PyTorch's, such as a user's own subclass."""
+    """Parses one placement, or returns None if it is not one of PyTorch's, such as a user's own subclass."""
     if (found := _PLACEMENT.fullmatch(word)) is None:
         return None
     order = int(found["order"]) if found["order"] else None
@@ -77,7 +77,7 @@ def parse_placement(word: str) -> Placement | None:
 
 @lru_cache(maxsize=4096)
 def split_placements(text: str) -> Placements | None:
-    """`S(0)P(sum)` or `[Shard(0), Partial()]` as one word for each mesh dimension; None if it is neither."""
+    """Splits `S(0)P(sum)` or `[Shard(0), Partial()]` into one word for each mesh dimension, or returns None."""
     text = text.strip()
     if text[:1] + text[-1:] in ("()", "[]"):
         text = text[1:-1].strip()
@@ -94,7 +94,7 @@ def split_placements(text: str) -> Placements | None:
 
 @lru_cache(maxsize=4096)
 def normalised(placements: Placements, ndim: int | None = None) -> Placements:
-    """A spelling in which equal placements are equal: no negative dimension, turn or mask details."""
+    """Spells placements so that equal ones compare equal: without negative dimensions, shard order or mask details."""
     words = []
     for word in placements:
         placement = parse_placement(word)
@@ -116,7 +116,7 @@ def mesh_fault(mesh: Mesh) -> str | None:
 
 @lru_cache(maxsize=4096)
 def placement_fault(placements: Placements, ndim: int | None, mesh_ndim: int | None) -> str | None:
-    """Why these placements cannot be those of a tensor with `ndim` dimensions; None if they can."""
+    """Says why these placements cannot be those of a tensor with `ndim` dimensions, or returns None if they can."""
     if mesh_ndim is not None and len(placements) != mesh_ndim:
         return f"it takes one placement for each mesh dimension, {mesh_ndim} in all, and has {len(placements)}"
     for placement in filter(None, map(parse_placement, placements)):
@@ -130,7 +130,7 @@ def placement_fault(placements: Placements, ndim: int | None, mesh_ndim: int | N
 
 
 def largest_shard(shape: Sequence[int], placements: Placements, mesh_shape: Sequence[int]) -> tuple[int, ...] | None:
-    """Shards are cut as `torch.chunk` cuts, so the first rank's is the largest."""
+    """Returns the shape of the first rank's shard, which is the largest because shards are cut as by `torch.chunk`."""
     if placement_fault(placements, len(shape), len(mesh_shape)):
         return None
     local = list(shape)
@@ -154,7 +154,7 @@ def concrete_shape(value: Value, dims: Mapping[str, int]) -> tuple[int, ...] | N
 
 
 def local_shape(value: Value, mesh: Mesh | None, dims: Mapping[str, int]) -> tuple[int, ...] | None:
-    """The largest shard of `value`, on its own mesh or else on `mesh`; None where that is unknown."""
+    """Returns the shape of `value`'s largest shard, on its own mesh or else on `mesh`, or None if it is unknown."""
     shape = concrete_shape(value, dims)
     if shape is None or not value.placements:
         return shape

@@ -33,7 +33,7 @@ class BufferFacts(Struct, omit_defaults=True, gc=False):
 
 
 def first_names(values: Iterable[Value]) -> dict[str, str]:
-    """For each buffer that overwrites another: the name that the storage had first."""
+    """Maps each buffer that overwrites another to the name that the storage had first."""
     earlier = {value.name: value.buffer.mutates[0] for value in values if value.buffer and value.buffer.mutates}
     first: dict[str, str] = {}
     for start in earlier:
@@ -47,7 +47,7 @@ def first_names(values: Iterable[Value]) -> dict[str, str]:
 
 
 def is_simulated(graph: Graph) -> bool:
-    """Whether it comes from the memory simulator's JSON, which holds Inductor's own sizes and no layouts."""
+    """Whether a graph comes from the memory simulator's JSON, which holds Inductor's own sizes and no layouts."""
     return any(
         value.buffer and value.buffer.alloc_bytes is not None for node in graph.nodes[:8] for value in node.outputs
     )

@@ -25,7 +25,7 @@ class Mesh(Struct, omit_defaults=True, frozen=True):
         return self.dim_names[dim] if self.dim_names and dim < len(self.dim_names) else f"dim{dim}"
 
     def __str__(self) -> str:
-        """As `--mesh` spells it."""
+        """Returns the mesh as `--mesh` spells it."""
         return ",".join(f"{self.dim_name(dim)}={size}" for dim, size in enumerate(self.shape))
 
 

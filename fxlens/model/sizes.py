@@ -112,7 +112,7 @@ def _compute(tree: ast.expr, dims: Mapping[str, int]) -> Any:
 
 
 def evaluate(size: Dim | None, dims: Mapping[str, int]) -> int | None:
-    """The number that `size` stands for, or None if a symbol has no value or the text is no arithmetic."""
+    """Returns the number that `size` stands for, or None if a symbol has no value or the text is not arithmetic."""
     if not isinstance(size, str):
         return size
     if size in dims:
@@ -130,7 +130,7 @@ def symbols(size: Dim | None) -> set[str]:
 
 
 def dtype_abbreviation(name: str) -> str | None:
-    """`f32` for `torch.float32`, `float32` or `f32`."""
+    """Returns a dtype's short name, such as `f32` for `torch.float32`, `float32` or `f32`."""
     return _ABBREVIATIONS.get(name.removeprefix("torch."))
 
 
@@ -147,14 +147,14 @@ def element_count(shape: tuple[Dim, ...] | None, dims: Mapping[str, int]) -> int
 
 
 def value_bytes(value: Value, dims: Mapping[str, int]) -> int | None:
-    """Elements times item size, whatever the strides, the storage and the placements."""
+    """Returns a value's elements times its item size, whatever its strides, storage and placements."""
     count = element_count(value.shape, dims)
     item = ITEM_BYTES.get(value.dtype or "")
     return None if count is None or item is None else count * item
 
 
 def storage_bytes(dtype: str | None, shape: tuple[Dim, ...] | None, stride: tuple[Dim, ...] | None) -> Dim | None:
-    """The least storage that holds such a tensor, as a number or an expression. Without strides, it is dense."""
+    """Returns the least storage that holds such a tensor, as a number or an expression. No strides means dense."""
     if shape is None or dtype not in ITEM_BYTES:
         return None
     if 0 in shape:
@@ -168,7 +168,7 @@ def storage_bytes(dtype: str | None, shape: tuple[Dim, ...] | None, stride: tupl
 
 
 def format_type(value: Value) -> str:
-    """`f32[8, 16]`, or as much of it as is known."""
+    """Formats a value's type as `f32[8, 16]`, or as much of it as is known."""
     shape = "" if value.shape is None else f"[{', '.join(map(str, value.shape))}]"
     return f"{value.dtype or ''}{shape}"
 
@@ -182,7 +182,7 @@ def format_bytes(count: float) -> str:
 
 
 def parse_size(text: str, flag: str) -> int:
-    """GB is 10**9; GiB and a bare G are 2**30."""
+    """Parses a number of bytes. GB is 10**9; GiB and a bare G are 2**30."""
     if not (found := _BYTE_COUNT.fullmatch(text.strip())):
         raise Unreadable(flag, f"{text!r} is not a size such as 20GiB, 500MB or 1048576.")
     number, prefix, binary, bytes_sign = found.groups()

@@ -46,7 +46,7 @@ def _check_names(graph: Graph, source: str) -> None:
 
 
 def _settle_results(graph: Graph, source: str) -> None:
-    """An FX node for which a file lists no result gets an unknown one."""
+    """Gives an unknown result to each FX node for which the file lists none."""
     for node in graph.nodes if graph.kind == "fx" else ():
         if not node.outputs and node.op != "output":
             node.outputs = [Value(node.name)]

@@ -8,7 +8,7 @@ from fxlens.model.graph import Graph, Node
 
 
 def with_subgraphs(graph: Graph) -> Iterator[tuple[tuple[str, ...], Graph]]:
-    """The graph and every body inside it, each with the keys that lead to it."""
+    """Yields the graph and every body inside it, each with the keys that lead to it."""
     waiting: list[tuple[tuple[str, ...], Graph]] = [((), graph)]
     while waiting:
         path, body = waiting.pop()
@@ -23,7 +23,7 @@ def subgraph_at(graph: Graph, path: Iterable[str]) -> Graph:
 
 
 def deepest_subgraph(graph: Graph, keys: Iterable[str]) -> tuple[Graph, tuple[str, ...]]:
-    """For a path that may be out of date: the graph before the first missing key, and the keys that led there."""
+    """Follows a path that may be out of date as far as it goes, and returns the graph and the keys that led there."""
     path = []
     for key in keys:
         if key not in graph.subgraphs:
@@ -34,14 +34,14 @@ def deepest_subgraph(graph: Graph, keys: Iterable[str]) -> tuple[Graph, tuple[st
 
 
 def bodies_with_facts(graph: Graph) -> Iterator[tuple[tuple[str, ...], Graph]]:
-    """Like `with_subgraphs`, but each body carries what only the outer graph records."""
+    """Yields what `with_subgraphs` does, but each body carries what only the outer graph records."""
     for path, body in with_subgraphs(graph):
         facts = {name: getattr(graph, name) for name in ("rank", "declarations", "from_inductor")}
         yield path, replace(body, **facts) if path else body
 
 
 def members_of(node: Node) -> Iterator[Node]:
-    """The unfused nodes inside a fused one, however deeply they are grouped."""
+    """Yields the unfused nodes inside a fused one, however deeply they are grouped."""
     waiting = node.members[::-1]
     while waiting:
         member = waiting.pop()
@@ -52,7 +52,7 @@ def members_of(node: Node) -> Iterator[Node]:
 
 
 def unfused(node: Node) -> list[Node]:
-    """Its members, or itself if it has none."""
+    """Returns a node's members, or the node itself if it has none."""
     return list(members_of(node)) if node.members else [node]
 
 

@@ -23,7 +23,7 @@ def load(*paths: str | os.PathLike[str]) -> Bundle:
 
 
 def read_paths(paths: Sequence[Path]) -> Bundle:
-    """Files, folders and archives, as one upload. Bad input raises `Unreadable`."""
+    """Reads files, folders and archives as one upload. Bad input raises `Unreadable`."""
     return _read([(str(path), Path(path)) for path in paths])
 
 

@@ -15,5 +15,5 @@ def not_understood(noun: str, lines: list[int]) -> str:
 
 
 def renumbered(note: str, line_in_file: Callable[[int], int]) -> str:
-    """A reader counts lines from the start of its piece of a log. This finds those written as `line 7`."""
+    """Turns each `line 7` in a note, which counts from the start of a piece of a log, into a line of the file."""
     return _LINE_MENTION.sub(lambda found: str(line_in_file(int(found[0]))), note)

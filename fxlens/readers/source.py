@@ -29,7 +29,7 @@ class Source:
 
     @classmethod
     def from_clean_text(cls, name: str, text: str) -> "Source":
-        """For a piece of a file that was already decoded and cleaned."""
+        """Makes a source from a piece of a file that was already decoded and cleaned."""
         source = cls(name, lambda: io.BytesIO(text.encode(errors="replace")))
         vars(source).update(head=text[:4096].encode(errors="replace"), decoded=text, text=text)
         return source
@@ -46,7 +46,9 @@ class Source:
 
     @cached_property
     def decoded(self) -> str:
-        """With plain newlines and no colour codes, but with its log prefixes. Empty for a binary file."""
+        """The text with plain newlines and no colour codes, but with its log prefixes. It is empty for a binary
+        file.
+        """
         encoding = decoding.encoding_of(self.head)
         if encoding is None:
             return ""
@@ -62,10 +64,10 @@ class Source:
 
     @cached_property
     def text(self) -> str:
-        """Decoded, with plain newlines and no colour codes or log prefixes. Empty for a binary file."""
+        """The text with plain newlines and no colour codes or log prefixes. It is empty for a binary file."""
         return "".join(passage.text for passage in self.passages)
 
     @property
     def is_json_object(self) -> bool:
-        """It starts like one, at least."""
+        """Whether the text starts like a JSON object."""
         return re.match(r"\s*\{", self.text) is not None

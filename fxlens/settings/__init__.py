@@ -7,7 +7,7 @@ from fxlens.model import Bundle, Graph
 
 
 class Settings(Struct, omit_defaults=True, frozen=True):
-    """Kept as typed, so that a share link can carry it."""
+    """The facts that a user adds to an upload. They are kept as typed, so that a share link can carry them."""
 
     inputs: str | None = None
     dims: dict[str, int] = {}
@@ -21,7 +21,7 @@ class Settings(Struct, omit_defaults=True, frozen=True):
 
 
 def apply_settings(bundle: Bundle, settings: Settings) -> Bundle:
-    """A copy of `bundle` that holds the settings' facts. A mistake in them raises `Unreadable`."""
+    """Returns a copy of `bundle` that holds the settings' facts. A mistake in them raises `Unreadable`."""
     # Each step is imported only when it is asked for: shape inference brings in torch.
     if settings.dims:
         bundle = replace(bundle, graphs=[with_dims(graph, settings.dims) for graph in bundle.graphs])
@@ -41,6 +41,6 @@ def apply_settings(bundle: Bundle, settings: Settings) -> Bundle:
 
 
 def with_dims(graph: Graph, dims: dict[str, int]) -> Graph:
-    """The wrapper stays: code that was compiled for a symbolic size runs for every value of it."""
+    """Gives symbolic sizes their values. The wrapper stays, since code compiled for a symbol runs for every value."""
     subgraphs = {name: with_dims(body, dims) for name, body in graph.subgraphs.items()}
     return replace(graph, dims=graph.dims | dims, subgraphs=subgraphs)

@@ -58,7 +58,7 @@ def with_declarations(bundle: Bundle, text: str, name: str) -> Bundle:
 
 
 def _joined(tables: dict[str, Any], key_of: Callable[[str], object]) -> dict[object, Any]:
-    """Several spellings, such as two overloads of an op, may have one key."""
+    """Merges the tables whose spellings have one key, such as two overloads of an op."""
     joined: dict[object, Any] = {}
     for spelling, table in tables.items():
         facts = joined.setdefault(key_of(spelling), {})
@@ -112,7 +112,10 @@ def _over(recorded: _Table | None, declared: _Table) -> _Table:
 
 
 def _idle_facts(graphs: list[Graph], declared: Declarations, name: str) -> Iterator[str]:
-    """A misspelled op or a miscounted argument would otherwise look like a clean result."""
+    """Reports declarations that match nothing.
+
+    A misspelled op or a miscounted argument would otherwise look like a clean result.
+    """
     called = _tensor_positions(graphs, declared) if declared.ops else {}
     for op, facts in declared.ops.items():
         if (positions := called.get(op)) and (wrong := set(facts.writes or ()) - positions):
@@ -124,7 +127,7 @@ def _idle_facts(graphs: list[Graph], declared: Declarations, name: str) -> Itera
 
 
 def _tensor_positions(graphs: list[Graph], declared: Declarations) -> dict[str, set[int] | None]:
-    """Every op that is called. A declared one has the positions of its tensors, or None if a call hides them."""
+    """Maps every op that is called to the positions of its tensors, if it is declared, or None if a call hides them."""
     called: dict[str, set[int] | None] = {}
     for graph in (body for outer in graphs for _, body in with_subgraphs(outer)):
         for node in graph.nodes:

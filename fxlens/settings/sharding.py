@@ -75,7 +75,7 @@ def with_sharding(bundle: Bundle, mesh_text: str | None, placements: Mapping[str
 
 
 def parse_mesh(text: str) -> Mesh:
-    """`dp=2,tp=4`, or without names `2,4` or `2x4`."""
+    """Parses a mesh such as `dp=2,tp=4`, or without names `2,4` or `2x4`."""
     entries = [entry.strip() for entry in re.split(r",|(?<=[0-9])\s*[x×]\s*(?=[0-9])", text.strip().strip("()[],"))]
     names, sizes = [], []
     for entry in entries:

@@ -31,7 +31,7 @@ def cycle(structure: Structure) -> Iterator[Finding]:
 
 
 def _edges(structure: Structure, component: list[int], why: Why) -> list[MarkedEdge]:
-    """The shortest loop first, then as many of the component's other edges as a drawing can hold."""
+    """Lists the shortest loop's edges, then as many of the component's other edges as a drawing can hold."""
     nodes = structure.graph.nodes
     drawn = {(step.producer, step.user) for step in why.loop}
     links = ((at, user) for user in component for at in structure.digraph.predecessors(user))

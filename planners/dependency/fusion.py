@@ -19,7 +19,7 @@ class FusionVerdict(Struct):
 
 
 def judge_cycle(graph: Graph, component: list[int], loop: list[Link]) -> FusionVerdict | None:
-    """None where no node of the component lists members."""
+    """Judges whether fusion caused a cycle, or returns None if no node of the component lists members."""
     nodes = [graph.nodes[at] for at in component]
     fused = {node.name for node in nodes if node.members}
     if not fused:
@@ -71,7 +71,7 @@ def _squeezed(graph: Graph, loop: list[Link], fused: Node) -> str:
 
 
 def _loop_when_opened(nodes: list[Node], opened: Collection[str]) -> list[str]:
-    """The nodes that still lie on a cycle once the `opened` ones are replaced by their members."""
+    """Returns the nodes that still lie on a cycle once the `opened` ones are replaced by their members."""
     import networkx as nx
 
     parts = {node.name: list(members_of(node)) if node.name in opened else [node] for node in nodes}

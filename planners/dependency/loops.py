@@ -24,7 +24,7 @@ class _OutOfEffort(Exception):
 
 
 class LoopSearch:
-    """`digraph` holds the component, and no link that leaves or enters it."""
+    """Searches the loops of one component. `digraph` holds it, and no link that leaves or enters it."""
 
     def __init__(self, digraph: nx.DiGraph, size: int, backward: Iterable[Link], share: float = 1.0) -> None:
         self._digraph = digraph
@@ -33,7 +33,7 @@ class LoopSearch:
         self._allowance = self._effort = max(int(_EFFORT * share), _LEAST_EFFORT)
 
     def shortest(self) -> tuple[list[Link], bool]:
-        """The loop, ending on a backward link, and whether it is proven the shortest."""
+        """Returns the shortest loop found, ending on a backward link, and whether it is proven the shortest."""
         tried = self._backward[: max(1, self._allowance // self._size)]
         best: list[Link] = []
         for link in tried:
@@ -45,7 +45,7 @@ class LoopSearch:
         return best, len(tried) == len(self._backward)
 
     def fewest_links(self, loop: list[Link]) -> tuple[list[Link], int]:
-        """Links that break every loop, and a number that no such set is smaller than.
+        """Returns links that break every loop, and a lower bound on the size of any such set.
 
         This is the minimum feedback arc set, by implicit hitting sets: cut the loops known so far with as few
         links as possible, and learn the loops that survive. The backward links are the answer to beat.
@@ -93,7 +93,7 @@ class LoopSearch:
         return loops
 
     def _hitting_set(self, loops: list[list[Link]], size: int) -> list[Link] | None:
-        """At most `size` links that touch every loop. Sets of loops are bit masks."""
+        """Finds at most `size` links among which every loop has one. Sets of loops are bit masks."""
         self._spend(sum(map(len, loops)) + self._size)
         hits: dict[Link, int] = {}
         for number, loop in enumerate(loops):

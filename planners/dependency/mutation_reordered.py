@@ -46,7 +46,10 @@ def mutation_reordered(structure: Structure) -> Iterator[Finding]:
 
 
 def crossed_writes(before: Graph, after: Graph, same: Mapping[str, str] | None = None) -> list[Finding]:
-    """The reads that `after` has moved. `same` maps the names of unfused nodes and inputs, where they differ."""
+    """Finds the reads that `after` has moved across a write.
+
+    `same` maps the names of unfused nodes and inputs, where they differ.
+    """
     old, new = _without_fusion(before), _without_fusion(after)
     pairs = _unchanged_nodes(old, new, same)
     if all(first[1] < second[1] for first, second in pairwise(pairs)):
@@ -68,7 +71,7 @@ def crossed_writes(before: Graph, after: Graph, same: Mapping[str, str] | None =
 
 
 def _finding(graph: Graph, storage: str, first: _Access, second: _Access, names: list[str]) -> Finding:
-    """`first` used to run before `second`."""
+    """Reports two swapped accesses, of which `first` used to run before `second`."""
     early, late = graph.nodes[first.now], graph.nodes[second.now]
     if first.writes and second.writes:
         message = f"{early.name} now writes {storage} after {late.name} has written to it; it used to run first."
@@ -103,7 +106,7 @@ def _without_fusion(graph: Graph) -> Graph:
 
 
 def _unchanged_nodes(old: Graph, new: Graph, same: Mapping[str, str] | None) -> list[tuple[int, int]]:
-    """The positions of the nodes that do the same thing to the same inputs in both graphs."""
+    """Pairs the positions of the nodes that do the same thing to the same inputs in both graphs."""
 
     def renamed(name: str) -> str:
         return name if same is None else same.get(name, "")
@@ -126,7 +129,7 @@ def _unchanged_nodes(old: Graph, new: Graph, same: Mapping[str, str] | None) -> 
 
 
 def _accesses(old: Graph, new: Graph, pairs: list[tuple[int, int]], overlaps: Overlaps) -> dict[str, list[_Access]]:
-    """For each storage that is written in place, its accesses in their earlier order."""
+    """Maps each storage that is written in place to its accesses, in their earlier order."""
     earlier, found = storages(old), storages(new)
     # A write that the later stage introduced, as Inductor's reinplacing does, had no order to keep.
     writes = {now: found.writes[now] for was, now in pairs if earlier.writes.get(was) and found.writes.get(now)}
@@ -151,7 +154,7 @@ def _values_touched(graph: Graph, node: Node) -> list[str]:
 
 
 def _swaps(accesses: list[_Access], overlaps: Overlaps) -> Iterator[tuple[_Access, _Access]]:
-    """Pairs that hold a write, have changed places, and may share an element."""
+    """Yields the pairs of accesses that include a write, have changed places, and may share an element."""
 
     def may_meet(one: _Access, other: _Access) -> bool:
         pairs = product(one.views, other.views)

@@ -15,7 +15,10 @@ Link = tuple[int, int]
 
 
 class Structure:
-    """Every fault is a read of a value that no earlier node produced, so a healthy graph costs one linear scan."""
+    """The structural faults of a graph.
+
+    Every fault is a read of a value that no earlier node produced, so a healthy graph costs one linear scan.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -85,7 +88,7 @@ def _early_reads(graph: Graph) -> dict[int, list[str]]:
 
 
 def _stretches(backward: list[Link]) -> list[list[int]]:
-    """`backward` is sorted by user."""
+    """Merges the stretches of the order that backward links span. `backward` is sorted by user."""
     merged: list[list[int]] = []
     for producer, user in backward:
         if merged and user <= merged[-1][1]:

@@ -13,7 +13,7 @@ _LOOPS = ("cycle", "self-loop")
 
 
 class Onset(Struct):
-    """Graphs are known by their place in the bundle."""
+    """The stage in which a fault first appears. Graphs are known by their position in the bundle."""
 
     first: int
     finding: Finding
@@ -33,7 +33,7 @@ class History:
         self.stages = Stages(bundle)
 
     def onset(self, position: int, finding: Finding) -> Onset | None:
-        """None where the bundle has no earlier stage to compare with."""
+        """Finds where a fault began, or returns None if the bundle has no earlier stage to compare with."""
         first, before = position, None
         for at in self.stages.earlier(position):
             if (same := self._same_fault(first, finding, at)) is None:
@@ -55,7 +55,7 @@ class History:
         return Onset(first, finding, before, f"{seen}: {states}.")
 
     def repaired_in(self, position: int, finding: Finding) -> int | None:
-        """The first later stage that is free of a fault, unless a stage proper, between passes, still has it."""
+        """Returns the first later stage that is free of a fault, unless a full stage between passes still has it."""
         for at in self.stages.later(position):
             if (same := self._same_fault(position, finding, at)) is None:
                 return at
@@ -101,7 +101,7 @@ def add_history(bundle: Bundle, findings: Sequence[Sequence[Finding]]) -> None:
 
 
 def _traces(graph: Graph, finding: Finding) -> list[tuple[str, str]]:
-    """What a fault can be known by in a neighbouring stage: its rule with a node, a member or an origin."""
+    """Returns the keys that identify a fault in a neighbouring stage: its rule with a node, a member or an origin."""
     body = subgraph_at(graph, finding.subgraph)
     # A fusion can turn a cycle into a self-loop, and a later round can grow either.
     rule = "loop" if finding.rule in _LOOPS and graph.kind == "scheduler" else finding.rule

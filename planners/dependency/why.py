@@ -76,7 +76,7 @@ def explain_self_loop(graph: Graph, position: int) -> Why:
 
 
 def explain(graph: Graph, finding: Finding) -> Why | None:
-    """For a cycle or a self-loop of the outer `graph`; None for any other finding."""
+    """Explains a cycle or a self-loop of the outer `graph`. Returns None for any other finding."""
     if finding.rule not in ("cycle", "self-loop"):
         return None
     body = subgraph_at(graph, finding.subgraph)

@@ -20,7 +20,7 @@ _TAKE_ANY_DEVICE = ("_fused_", "_amp_", "set_", "diagonal_scatter", "as_strided_
 
 
 def mixed_operands(graph: Graph) -> Iterator[tuple[int, dict[str, str]]]:
-    """The position of each such op, with the device of each tensor that counts."""
+    """Yields the position of each op that mixes devices, with the device of each tensor that counts."""
     use = device_use(graph)
     if graph.kind != "fx" or len(use.recorded) < 2:
         return
@@ -57,7 +57,7 @@ def _may_be_on_the_host(graph: Graph, node: Node) -> set[str]:
 
 
 def _used_together(node: Node) -> list[list[str]]:
-    """A foreach op works on each place of its lists alone. Empty for any other op."""
+    """Groups the tensors that a foreach op uses together, one from each list. Any other op has no groups."""
     if not op_name(node).startswith("_foreach_"):
         return []
     lists = [arg.items for arg in node.args if isinstance(arg, Seq)]
@@ -65,6 +65,6 @@ def _used_together(node: Node) -> list[list[str]]:
 
 
 def _assigns_by_tensor(graph: Graph, node: Node) -> bool:
-    """`x[a:b] = y` copies, but `x[indices] = y` is an index_put."""
+    """Whether an assignment is an index_put, as `x[indices] = y` is, and not a copy like `x[a:b] = y`."""
     indices = (graph.index.values.get(name) for name in references(node.args[1:2]))
     return op_name(node) == "setitem" and any(index and index.shape for index in indices)

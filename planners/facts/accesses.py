@@ -11,7 +11,7 @@ _READ_A_VALUE |= {"_assert_async", "_assert", "_functional_assert_async"}
 
 
 def accessed_values(graph: Graph, node: Node, effect: Effects | None) -> list[str] | None:
-    """The tensors whose contents the node reads; None for a node that runs nothing, such as a view or a size."""
+    """Returns the tensors whose contents a node reads, or None if it runs nothing, like a view or a size."""
     if node.op in ("placeholder", "get_attr", "output"):
         return None
     found = storages(graph)

@@ -35,7 +35,7 @@ class Storages:
 
 @once_per_graph
 def storages(graph: Graph) -> Storages:
-    """It works without shapes too; an op that copies only sometimes then counts as a view."""
+    """Finds the storage of each value. Without shapes, an op that copies only sometimes counts as a view."""
     return _FxTracer(graph).trace() if graph.kind == "fx" else _of_buffers(graph)
 
 
@@ -67,7 +67,10 @@ def _of_buffers(graph: Graph) -> Storages:
 
 
 def _really_aliases(graph: Graph, value: Value, base: str) -> bool:
-    """Inductor lists what a kernel writes among the aliases of its results, even of new ones."""
+    """Whether a listed alias is real.
+
+    Inductor lists what a kernel writes among the aliases of its results, even of new ones.
+    """
     if value.buffer and value.buffer.layout == "NonOwningLayout":
         return True
     is_part = value.buffer is not None and value.buffer.type == "MultiOutput"
@@ -80,7 +83,7 @@ def _really_aliases(graph: Graph, value: Value, base: str) -> bool:
 
 
 def picked_item(node: Node) -> int | None:
-    """Which item `node` takes, if its first argument should be a tuple."""
+    """Returns which item `node` takes, if its first argument should be a tuple."""
     if node.target in _PICKERS and len(node.args) == 2 and type(node.args[0]) is Ref:
         key = node.args[1]
         if node.target in _GETITEM and type(key) is int:
@@ -201,7 +204,7 @@ class _FxTracer:
                 parts[item] = found.of[f"{value.name}[{item}]"] = self._own(at, node, name, part, effect, item)
 
     def _leaves(self, name: str, part: Value) -> dict[int, tuple[str, Value]]:
-        """The tensors of a tuple inside a tuple, such as an LSTM's state. Text annotates them only when taken."""
+        """Returns the tensors of a nested tuple, such as an LSTM's state. Text annotates them only where taken."""
         if part.shape is not None:
             return {}
         picks = self._picks.get(name, {})
@@ -212,7 +215,7 @@ class _FxTracer:
         }
 
     def _own(self, at: int, node: Node, name: str, part: Value, effect: Effects | None, item: int) -> str:
-        """The storage of one tensor in a tuple, which is new unless the tensor is a view."""
+        """Returns the storage of one tensor in a tuple, which is new unless the tensor is a view."""
         if (base := self._base(node, part, effect, item)) is not None:
             return self._found.of.get(base, base)
         self._found.owners[name] = at, part

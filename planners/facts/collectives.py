@@ -78,7 +78,7 @@ def _spelling(target: str) -> tuple[str, tuple[str, ...]] | None:
 
 
 def collectives_of(graph: Graph, path: tuple[str, ...] = ()) -> list[Collective]:
-    """Those of a subgraph count at each call of it."""
+    """Lists a graph's collectives. Those of a subgraph count at each call of it."""
     found: list[Collective] = []
     if graph.kind == "fx" and not graph.subgraphs and not any(map(_spelling, {node.target for node in graph.nodes})):
         return found

@@ -13,7 +13,7 @@ _CALLS = ("call_function", "call_method", "call_module")
 
 
 def edges_of(graph: Graph) -> list[list[int]]:
-    """The graph's own edges of every kind, without self-loops."""
+    """Returns the graph's own edges of every kind, without self-loops."""
     return [
         [other for other in needed if other != at] if at in needed else needed
         for at, needed in enumerate(graph.index.predecessors)
@@ -21,7 +21,10 @@ def edges_of(graph: Graph) -> list[list[int]]:
 
 
 def constraints(graph: Graph, order: Order) -> list[list[int]]:
-    """The edges, and what `order`, which must respect them, says about side effects and writes in place."""
+    """Returns what each node must follow: its edges, and the side effects and in-place writes as `order` has them.
+
+    `order` must respect the edges.
+    """
     before = [list(needed) for needed in edges_of(graph)]
     if graph.kind == "scheduler":
         ties, pairs = [scheduler_ties(node) for node in graph.nodes], []
@@ -40,7 +43,7 @@ def constraints(graph: Graph, order: Order) -> list[list[int]]:
 
 
 def _fixed(node: Node) -> Tie:
-    """The placeholders are the function's signature, and the output ends it."""
+    """Pins the placeholders, which are the function's signature, and the output, which ends it."""
     return Tie.BARRIER if node.op in ("placeholder", "output") else Tie.NONE
 
 
@@ -69,7 +72,7 @@ def _around_barriers(order: Order, ties: list[Tie], edges: list[list[int]]) -> I
 
 
 def _around_writes(graph: Graph, order: Order, known: list[Effects | None], ties: list[Tie]) -> Iterator[_Pair]:
-    """Each access to a storage stays between the two writes that it was between."""
+    """Yields the pairs that keep each access to a storage between the two writes that it was between."""
     written = [_written(graph, node, found, tie) for node, found, tie in zip(graph.nodes, known, ties, strict=True)]
     if not any(written):
         return

@@ -22,12 +22,12 @@ def is_accelerator(device: str | None) -> bool:
 
 
 def same_device(one: str, other: str) -> bool:
-    """A bare `cuda` may be any of them."""
+    """Whether two devices may be the same. A bare `cuda` may be any GPU."""
     return one == other or one == other.partition(":")[0] or other == one.partition(":")[0]
 
 
 def spelled_device(arg: Arg) -> str | None:
-    """`cuda:0` for `'cuda:0'` and for `device(type='cuda', index=0)`."""
+    """Returns the device that an argument spells: `cuda:0` for `'cuda:0'` and for `device(type='cuda', index=0)`."""
     if isinstance(arg, Call) and arg.function.rpartition(".")[2] == "device":
         kind = arg.kwargs.get("type", arg.args[0] if arg.args else None)
         index = arg.kwargs.get("index", arg.args[1] if len(arg.args) > 1 else None)
@@ -36,7 +36,7 @@ def spelled_device(arg: Arg) -> str | None:
 
 
 def asked_device(node: Node) -> str | None:
-    """The device that the node's own arguments name."""
+    """Returns the device that a node's own arguments name."""
     if "device" in node.kwargs:
         return spelled_device(node.kwargs["device"])
     if node.op == "call_method" and node.target in _DEVICE_TYPES:
@@ -61,7 +61,9 @@ class DeviceUse:
 
     @cached_property
     def of(self) -> Mapping[str, str]:
-        """By value name: as recorded, or else as the node asked, or as its tensors have it."""
+        """The device of each value, by name: as recorded, or else as its node asked, or as that node's tensors have
+        it.
+        """
         values = self._values
         found = {name: value.device for name, value in values.items() if value.device}
         for node in self._nodes:
@@ -76,7 +78,7 @@ class DeviceUse:
         return effects(node, self._modules)
 
     def copy_ends(self, node: Node) -> tuple[str, str | None, str | None] | None:
-        """For a node that may copy between devices: the value that it reads, that value's device, and the target's."""
+        """Returns the value that a node may copy between devices, that value's device, and the target device."""
         name = op_name(node)
         if node.outputs and (facts := node.outputs[0].buffer) and facts.type == "DeviceCopy":
             sources, target = [edge.value for edge in node.reads if edge.keeps_alive], node.outputs[0].name

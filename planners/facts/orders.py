@@ -7,7 +7,7 @@ Order = list[int]
 
 
 def steps_in(order: Sequence[int]) -> list[int]:
-    """For each node, its place in `order`."""
+    """Returns each node's position in `order`."""
     steps = [0] * len(order)
     for step, node in enumerate(order):
         steps[node] = step
@@ -28,7 +28,7 @@ def reverse(edges: list[list[int]]) -> list[list[int]]:
 
 
 def reachable(start: int, edges: list[list[int]]) -> set[int]:
-    """Without `start` itself."""
+    """Returns the nodes that can be reached from `start`, without `start` itself."""
     found: set[int] = set()
     stack = [start]
     while stack:
@@ -40,7 +40,7 @@ def reachable(start: int, edges: list[list[int]]) -> set[int]:
 
 
 def nearest_valid(before: list[list[int]], wanted: Sequence[int]) -> Order | None:
-    """Kahn's algorithm, taking the ready node that comes first in `wanted`. None if there is a cycle."""
+    """Sorts by Kahn's algorithm, taking the ready node that comes first in `wanted`. A cycle gives None."""
     rank = steps_in(wanted)
     after = reverse(before)
     waiting = [len(needed) for needed in before]
@@ -57,7 +57,7 @@ def nearest_valid(before: list[list[int]], wanted: Sequence[int]) -> Order | Non
 
 
 def post_order(starts: list[int], needs: list[list[int]]) -> Order:
-    """Depth first from each start in turn: a node comes once all that it needs has come."""
+    """Orders depth first from each start in turn, so that a node comes after all that it needs."""
     order = []
     seen = [False] * len(needs)
     stack = [(-1, iter(starts))]

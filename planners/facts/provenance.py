@@ -8,7 +8,7 @@ from fxlens.model.walks import members_of, with_members
 
 
 def counterparts(bundle: Bundle, position: int, name: str) -> list[tuple[int, list[str]]]:
-    """The graphs of the same compile, in compile order, each with the nodes that stand for the node `name`."""
+    """Returns the graphs of the same compile, in compile order, each with the nodes that stand for the node `name`."""
     graph, stages = bundle.graphs[position], Stages(bundle)
     if name not in graph.index.position:
         return []
@@ -27,7 +27,7 @@ def counterparts(bundle: Bundle, position: int, name: str) -> list[tuple[int, li
 
 
 def source_lines(bundle: Bundle, position: int, name: str) -> list[SourceLine]:
-    """The node's own lines and its members', or else those of the nearest earlier FX nodes that it came from."""
+    """Returns the source lines of a node and its members, or else of the nearest earlier FX nodes that it came from."""
     graph = bundle.graphs[position]
     if name not in graph.index.position:
         return []
@@ -41,7 +41,7 @@ def source_lines(bundle: Bundle, position: int, name: str) -> list[SourceLine]:
 
 
 def nodes_at_line(bundle: Bundle, file: str, line: int | None) -> list[tuple[int, list[str]]]:
-    """The nodes of every graph that came from one line of the user's code."""
+    """Returns the nodes of every graph that came from one line of the user's code."""
     stages = Stages(bundle)
 
     def on_line(node: Node) -> bool:
@@ -56,7 +56,7 @@ def nodes_at_line(bundle: Bundle, file: str, line: int | None) -> list[tuple[int
 
 
 def across(graph: Graph, nodes: list[Node], other: Graph) -> list[Node]:
-    """What `nodes` of `graph` are in the neighbouring stage `other`."""
+    """Returns what `nodes` of `graph` are in the neighbouring stage `other`."""
     if not nodes:
         return []
     names = {part.name for node in nodes for part in with_members(node)}
@@ -74,7 +74,10 @@ def across(graph: Graph, nodes: list[Node], other: Graph) -> list[Node]:
 
 
 def _is_lowered(graph: Graph) -> bool:
-    """Origins name nodes of the post-grad graph, most of which have had their names since AOTAutograd."""
+    """Whether origins can name this graph's nodes.
+
+    Origins name nodes of the post-grad graph, most of which have had their names since AOTAutograd.
+    """
     return graph.stage in AFTER_AOT
 
 
@@ -83,7 +86,7 @@ def _may_be_one(node: Node, other: Node) -> bool:
 
 
 def _same_line(graph: Graph, nodes: list[Node], other: Graph) -> list[Node]:
-    """The nodes of `other` from the same line and module; of those, the ones with the same op if there are any."""
+    """Returns the nodes of `other` from the same line and module; of those, the ones with the same op if any."""
     if other.kind != "fx" and graph.kind != "fx":
         return []
     parts = [part for node in nodes for part in with_members(node) if part.source]

@@ -36,12 +36,12 @@ class Run(NamedTuple):
 
     @property
     def frame(self) -> str:
-        """What a graph and its recompiles share."""
+        """The part of the compile id that a graph and its recompiles share."""
         return (self.compile_id or "").rpartition("/")[0]
 
     @property
     def is_recompile(self) -> bool:
-        """It runs in place of an earlier graph, not after it: `0/1` does, `0/0 part 2` and `aot 1` do not."""
+        """Whether the graph runs in place of an earlier one: `0/1` does, but `0/0 part 2` and `aot 1` do not."""
         return bool(re.search(r"/[1-9][^/]*$", self.compile_id or ""))
 
 
@@ -58,7 +58,7 @@ def program_of(runs: list[Run]) -> list[Call]:
 
 
 def stages_of(bundle: Bundle) -> list[Stage]:
-    """In compile order, forward before backward; only those that two ranks or more have, and that communicate."""
+    """Lists the stages that communicate and that two ranks or more have, in compile order, forward before backward."""
     found: dict[tuple[int, str, str, bool], dict[int, list[Run]]] = {}
     for at, graph in enumerate(bundle.graphs):
         if (rank := graph.rank) is None:
@@ -76,7 +76,7 @@ def stages_of(bundle: Bundle) -> list[Stage]:
 
 
 def members_by_group(stages: list[Stage]) -> dict[str, set[int]]:
-    """No dump lists a group's members. They are the ranks that name it anywhere."""
+    """Takes a group's members to be the ranks that name it anywhere, since no dump lists them."""
     members: dict[str, set[int]] = {}
     for stage in stages:
         for rank, runs in stage.runs.items():
@@ -89,7 +89,7 @@ def members_by_group(stages: list[Stage]) -> dict[str, set[int]]:
 
 
 def ranks_in_words(ranks: list[int]) -> str:
-    """`rank 3`, `ranks 0–2, 5`."""
+    """Formats ranks as `rank 3` or `ranks 0–2, 5`."""
     spans: list[list[int]] = []
     for rank in sorted(ranks):
         if spans and spans[-1][-1] == rank - 1:
@@ -102,13 +102,13 @@ def ranks_in_words(ranks: list[int]) -> str:
 
 
 def are_unrelated(one: Graph, other: Graph) -> bool:
-    """Whether their source lines show that they have no function in common."""
+    """Whether the source lines of two graphs show that they have no function in common."""
     own, theirs = _functions(one), _functions(other)
     return bool(own and theirs) and own.isdisjoint(theirs)
 
 
 def place_in_words(graph: Graph, name: str) -> str | None:
-    """`at train.py:8`, or `near train.py:7` if only an earlier node has a line of the user's."""
+    """Says where a node is: `at train.py:8`, or `near train.py:7` if only an earlier node has a line of the user's."""
     for node in graph.nodes[graph.index.position[name] :: -1]:
         if line := _users_line(node):
             return f"{'at' if node.name == name else 'near'} {PurePath(str(line)).name}"
@@ -120,6 +120,6 @@ def _users_line(node: Node) -> SourceLine | None:
 
 
 def _functions(graph: Graph) -> set[tuple[str, str | None]]:
-    """Without folders, which may differ between machines."""
+    """Returns the files and functions of a graph's source lines, without folders, which may differ between machines."""
     found = {(line.file, line.function) for line in map(_users_line, graph.nodes) if line}
     return {(PurePath(file).name, function) for file, function in found}

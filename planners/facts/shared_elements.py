@@ -30,7 +30,7 @@ class Overlaps:
         """By `setitem` node: the layout of the elements that it assigns."""
 
     def part_touched(self, node: Node, value: str) -> str:
-        """The name to give `between`. Dynamo prints `x[2:4] = y` without a view, so the node stands for one."""
+        """Returns the name to give `between`. Dynamo prints `x[2:4] = y` without a view, so the node stands for one."""
         if node.target != "operator.setitem" or node.args[:1] != [Ref(value)]:
             return value
         start, _ = self._offset(value)
@@ -41,7 +41,7 @@ class Overlaps:
         return node.name
 
     def between(self, one: str, other: str) -> bool | None:
-        """None if both are slices and the graph does not say where they lie."""
+        """Whether two views share an element, or None if both are slices and the graph does not say where they lie."""
         (start, is_part), (other_start, other_is_part) = self._offset(one), self._offset(other)
         if one == other or not (is_part and other_is_part):
             return True
@@ -52,7 +52,10 @@ class Overlaps:
 
     @cached_property
     def _layouts(self) -> Layouts:
-        """A symbol without a value is taken to lie beyond every slice along it, which keeps slices apart."""
+        """The graph's layouts.
+
+        A symbol without a value is taken to lie beyond every slice along it, which keeps slices apart.
+        """
         reach: dict[str, int] = defaultdict(lambda: _SPARE)
         for node in self._graph.nodes:
             if (
@@ -102,7 +105,7 @@ class Overlaps:
         return (node, base) if effect and (base := effect.alias_of(0)) else None
 
     def _shift(self, node: Node, base: str) -> int | None:
-        """How many bytes after `base` the node's result starts."""
+        """Returns how many bytes after `base` the node's result starts."""
         name, item = op_name(node), picked_item(node)
         if name in _SPLITS:
             return 0
@@ -142,7 +145,7 @@ class Overlaps:
 
 
 def _indexed(layout: _Layout, index: Arg) -> tuple[int, _Layout] | None:
-    """The first byte and the layout of `x[index]`, for an index of plain numbers and slices."""
+    """Returns the first byte and the layout of `x[index]`, for an index of plain numbers and slices."""
     (shape, stride, size), lengths = layout, list(layout[0])
     steps, start = list(stride), 0
     if (parts := _index_parts(index, len(shape))) is None or (isinstance(index, Seq) and not index.is_tuple):
@@ -177,7 +180,7 @@ def _index_parts(index: Arg, rank: int) -> dict[int, Arg] | None:
 
 
 def _bounds_by_size(node: Node, shape: tuple[Dim, ...]) -> list[tuple[Dim, list[Arg]]]:
-    """Each size that the node may cut, with the arguments that say where."""
+    """Returns each size that a node may slice, with the arguments that say where."""
     name, given = op_name(node), [*node.args, *node.kwargs.values()]
     if name in ("getitem", "setitem") and (parts := _index_parts(argument(node, 1, "index"), len(shape))):
         return [(shape[dim], [part]) for dim, part in parts.items()]

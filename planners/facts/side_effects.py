@@ -79,7 +79,10 @@ def fx_ties(graph: Graph, at: int, is_known: bool, asynchronous: bool) -> Tie:
 
 
 def scheduler_ties(node: Node) -> Tie:
-    """Inductor's own edges cover writes in place. Its generated loops take their random seeds as data."""
+    """Returns a scheduler node's side effects.
+
+    Inductor's own edges cover writes in place. Its generated loops take their random seeds as data.
+    """
     ties = Tie.NONE
     for part in node.members or [node]:
         types = " ".join(value.buffer.type or "" for value in part.outputs if value.buffer)
@@ -103,7 +106,7 @@ def _has_dropout(node: Node) -> bool:
 
 
 def _gives_tensors(graph: Graph, at: int) -> bool:
-    """An unknown call that gives nothing, or nothing that is used, is there for its effect."""
+    """Whether an unknown call gives tensors that are used. If it does not, it is there for its side effect."""
     users = [graph.nodes[user] for user in graph.index.successors[at]]
     if any(value.kind in (ValueKind.TENSOR, ValueKind.TUPLE) for value in graph.nodes[at].outputs):
         return bool(users)

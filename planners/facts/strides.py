@@ -16,7 +16,7 @@ _KEEP_ORDER |= {"conv2d", "conv3d", "convolution", "max_pool2d", "avg_pool2d", "
 
 
 def contiguous(shape: Sizes, order: Sequence[int] | None = None) -> Sizes:
-    """The strides of a dense tensor whose dimensions lie in `order`, the outermost first."""
+    """Returns the strides of a dense tensor whose dimensions lie in `order`, the outermost first."""
     stride, step = [0] * len(shape), 1
     for dim in reversed(order or range(len(shape))):
         stride[dim], step = step, step * max(shape[dim], 1)
@@ -32,7 +32,7 @@ def same_layout(shape: Sizes, stride: Sizes, other: Sizes) -> bool:
 
 
 def viewed(shape: Sizes, stride: Sizes, new_shape: Sizes) -> Sizes | None:
-    """The strides of a view with `new_shape`, or None if it takes a copy."""
+    """Returns the strides of a view with `new_shape`, or None if that takes a copy."""
     runs: list[list[int]] = []  # Stretches of dimensions that are evenly spaced: [elements, step], innermost first.
     for size, step in zip(reversed(shape), reversed(stride), strict=False):
         if size != 1 and runs and runs[-1][0] * runs[-1][1] == step:
@@ -66,7 +66,7 @@ class Layouts:
         return self._numbers(value.shape)
 
     def stride(self, value: Value) -> Sizes:
-        """A tensor of which nothing else is known is contiguous."""
+        """Returns a value's strides. A tensor of which nothing else is known is contiguous."""
         return self._numbers(value.stride) or self._followed.get(value.name) or contiguous(self.shape(value) or ())
 
     def follow(self, node: Node, effect: Effects | None, base: str | None) -> None:

@@ -42,7 +42,7 @@ def describe(timeline: Timeline, block: Block) -> Tensor:
 
 
 def bytes_by_module(tensors: Iterable[Tensor]) -> Counter[tuple[str, ...]]:
-    """By module path; a module holds its children. The empty path holds everything."""
+    """Sums bytes by module path. A module includes its children, and the empty path includes everything."""
     totals: Counter[tuple[str, ...]] = Counter()
     for tensor in tensors:
         path = tuple(tensor.module.split(".")) if tensor.module else ()

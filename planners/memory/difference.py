@@ -17,7 +17,7 @@ class Difference(Struct):
 
 
 def differences(graph: Graph, profile: MemoryProfile, at: int) -> list[Difference]:
-    """At one node, the largest first. Together they make up the whole gap between the two curves there."""
+    """Explains the gap between our curve and Inductor's at one node. The parts add up to it, the largest first."""
     real = {block.name: block for block in alive_at(profile.blocks, at)}
     estimated = {block.name: block for block in alive_at(inductor_estimate(graph).blocks, at)}
     allocated = {block.name: block for block in profile.blocks}

@@ -16,7 +16,7 @@ _INPUTS = ("placeholder", "get_attr")
 
 
 def eager_ledger(graph: Graph, is_body: bool = False) -> Ledger:
-    """The inputs of a higher-order op's body are the outer graph's to count."""
+    """Lists the storages of an eager run. The inputs of a higher-order op's body are the outer graph's to count."""
     targets = {node.target for node in graph.nodes}
     graph, held_until = _with_holds(graph, targets)
     found, ledger = storages(graph), Ledger(Sizer(graph))
@@ -70,12 +70,12 @@ def _add_storages(
 
 
 def first_computed(graph: Graph) -> int:
-    """The position at which the inputs end."""
+    """Returns the position at which the inputs end."""
     return next((at for at, node in enumerate(graph.nodes) if node.op != "placeholder"), 0)
 
 
 def _with_holds(graph: Graph, targets: set[str]) -> tuple[Graph, dict[str, int]]:
-    """The graph with its ordering wrappers opened, and the wait until which each lent storage cannot be reused."""
+    """Returns the graph with its ordering wrappers opened, and the wait until which each lent storage is held."""
     has_waits = any(is_sync(target) or is_collective(target) or target == CONTROL_DEPS for target in targets)
     ordering = ordering_of(graph) if has_waits or any(node.stream for node in graph.nodes) else None
     return (ordering.graph, ordering.held_until) if ordering else (graph, {})
@@ -88,7 +88,7 @@ def _stays(node: Node, frees_inputs: bool) -> bool:
 
 
 def _users(graph: Graph, found: Storages) -> dict[str, list[int]]:
-    """By storage, in ascending order. A tuple keeps all of its parts alive."""
+    """Returns the users of each storage, in ascending order. A tuple keeps all of its parts alive."""
     users: dict[str, list[int]] = {}
     of, parts = found.of, found.parts
     distinct = {name: set(held.values()) for name, held in parts.items()}
@@ -124,7 +124,7 @@ def _add_module_tensors(graph: Graph, ledger: Ledger) -> None:
 
 
 def _add_bodies(graph: Graph, ledger: Ledger) -> None:
-    """What the body of a higher-order op needs beyond its results is alive during that one node."""
+    """Adds what the body of a higher-order op needs beyond its results, which is alive during that one node."""
     named = {node.name: node.target for node in graph.nodes if node.op == "get_attr" and node.target in graph.subgraphs}
     needs: dict[str, int] = {}
     for target in dict.fromkeys(named.values()):

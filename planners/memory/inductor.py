@@ -40,7 +40,7 @@ class InductorEstimate:
 
     @cached_property
     def blocks(self) -> list[Block]:
-        """The charges as storages: a part of a kernel's results is alive from that kernel on."""
+        """Returns the charges as storages. A part of a kernel's results is alive from that kernel on."""
         end = len(self.curve) - 1
         blocks = []
         unclaimed: dict[str, int] = {}
@@ -71,7 +71,7 @@ class InductorEstimate:
 
 
 def inductor_estimate(graph: Graph) -> InductorEstimate:
-    """What `torch._inductor.memory.estimate_peak_memory` gives for the graph's order."""
+    """Computes what `torch._inductor.memory.estimate_peak_memory` gives for the graph's order."""
     users, accesses = _uses(graph)
     results = set(graph.outputs)
     sizes = _Sizes(graph)
@@ -98,7 +98,7 @@ def inductor_estimate(graph: Graph) -> InductorEstimate:
 
 
 def _uses(graph: Graph) -> tuple[dict[str, list[int]], dict[str, list[tuple[int, Edge]]]]:
-    """The nodes that keep each buffer alive, and every access to each input that can be freed."""
+    """Returns the nodes that keep each buffer alive, and every access to each input that can be freed."""
     users: dict[str, list[int]] = {}
     accesses: dict[str, list[tuple[int, Edge]]] = {value.name: [] for value in _freeable_inputs(graph)}
     for at, node in enumerate(graph.nodes):
@@ -127,7 +127,7 @@ def _curve(charges: list[Charge], steps: int) -> list[int]:
 
 
 def _freeable_inputs(graph: Graph) -> list[Value]:
-    """Inductor tells saved activations from parameters by name alone."""
+    """Returns the inputs that Inductor can free. It tells saved activations from parameters by name alone."""
     numbered = OPERATION.search(graph.nodes[0].name) if graph.nodes else None
     subgraph_prefix = numbered.string[: numbered.start()] if numbered else ""
     return [
@@ -139,7 +139,7 @@ def _freeable_inputs(graph: Graph) -> list[Value]:
 
 
 def _settle_unusual(graph: Graph, unusual: list[tuple[Value, Charge]], by_name: dict[str, Charge]) -> None:
-    """Recorded sizes, writes in place, and kernels with several results."""
+    """Corrects the charges for recorded sizes, writes in place, and kernels with several results."""
     inherited: dict[str, set[int]] = {}
     for name, first in first_names(value for value, _ in unusual).items():
         if first in by_name:
@@ -174,7 +174,7 @@ def _taken_parts(node: Node) -> list[Value]:
 
 
 class _Sizes:
-    """Bytes, with 0 for a size that is unknown, and a count of those."""
+    """Sizes buffers in bytes. An unknown size is taken as 0, and is counted."""
 
     def __init__(self, graph: Graph) -> None:
         self.unknown = 0
@@ -190,7 +190,9 @@ class _Sizes:
         return size or 0
 
     def of_input(self, value: Value, accesses: list[tuple[int, Edge]]) -> int:
-        """As much as its last reader reads, in the order that the nodes had before Inductor reordered them."""
+        """Sizes an input by what its last reader reads, in the order that the nodes had before Inductor reordered
+        them.
+        """
         if value.buffer and value.buffer.free_bytes is not None:
             return value.buffer.free_bytes
         edge = accesses[-1][1]
@@ -215,7 +217,7 @@ OPERATION = re.compile(r"op(\d{1,18})")
 
 
 def order_after_fusion(graph: Graph) -> list[int]:
-    """The order in which fusion leaves the nodes: by their lowest number, each preceded by what it still needs."""
+    """Returns the order in which fusion leaves nodes: by lowest number, each preceded by what it still needs."""
     producer = graph.index.producer
     lowest = [min(map(int, OPERATION.findall(node.name)), default=at) for at, node in enumerate(graph.nodes)]
     needs = [

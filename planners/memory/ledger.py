@@ -41,7 +41,7 @@ def is_backward(graph: Graph) -> bool:
 
 
 def is_resident_name(name: str) -> bool:
-    """Of a backward graph's inputs, those that the forward graph was handed too."""
+    """Whether a backward graph's input is one that the forward graph was handed too."""
     return name.startswith(("primals_", "fwd_rng_state", "bwd_rng_state"))
 
 
@@ -53,7 +53,7 @@ Shape = tuple[Dim, ...] | None
 
 
 def _storage_elements(shape: Shape, stride: Shape, dims: Mapping[str, int]) -> int | None:
-    """From the first element to the last, so padding counts and a broadcast dimension does not."""
+    """Counts a storage's elements from first to last, so padding counts and a broadcast dimension does not."""
     count = element_count(shape, dims)
     if not count or shape is None or stride is None or len(stride) != len(shape):
         return count

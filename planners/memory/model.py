@@ -20,18 +20,18 @@ _FLAGS_SHOWN = 4
 
 
 def memory_profile(graph: Graph) -> MemoryProfile | None:
-    """None if the graph has no sizes."""
+    """Returns the graph's memory profile, or None if it has no sizes."""
     return profile_or_reason(graph)[0]
 
 
 def reordered(graph: Graph, positions: Sequence[int]) -> Graph:
-    """The graph with its nodes in a new order. No code was generated for that, so its profile is a prediction."""
+    """Returns the graph in a new order. No code was generated for that order, so its profile is a prediction."""
     return replace(graph, nodes=[graph.nodes[at] for at in positions], wrapper=[])
 
 
 @collector_paused()
 def profile_or_reason(graph: Graph) -> tuple[MemoryProfile | None, str]:
-    """The profile, or else what to type in or upload to get one."""
+    """Returns the profile, or else what to type in or upload to get one."""
     if not graph.nodes:
         return None, "The graph has no nodes."
     estimate = inductor_estimate(graph) if graph.kind == "scheduler" else None

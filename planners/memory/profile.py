@@ -53,7 +53,7 @@ class MemoryProfile(Struct):
     """How many resident inputs have no known size, and so are missing from `resident_bytes`."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle would take several times as long over 100,000 blocks."""
+        """Pickles by way of msgpack, since pickle itself takes several times as long over 100,000 blocks."""
         try:
             return _unpacked, (msgspec.msgpack.encode(self),)
         except (OverflowError, UnicodeError):

@@ -9,7 +9,7 @@ from planners.memory.profile import MemoryProfile
 
 
 def saved_origins(forward: Graph, backward: Graph) -> dict[str, str]:
-    """For each input of the backward graph, its storage in the forward graph, where the two graphs tell."""
+    """Maps each input of the backward graph to its storage in the forward graph, where the two graphs tell."""
     if forward.kind == "scheduler":
         linked = (value for value in backward.inputs if value.storage and value.storage.startswith(FROM_FORWARD))
         return {value.name: (value.storage or "").removeprefix(FROM_FORWARD) for value in linked}
@@ -23,7 +23,7 @@ def saved_origins(forward: Graph, backward: Graph) -> dict[str, str]:
 
 
 def mark_saved(graphs: Sequence[Graph], profiles: Sequence[MemoryProfile | None]) -> None:
-    """Only the backward graph tells which results of a forward graph are saved activations."""
+    """Marks which results of a forward graph are saved activations, which only its backward graph tells."""
     for forward, backward in training_pairs(graphs):
         if profile := profiles[forward]:
             saved = set(saved_origins(graphs[forward], graphs[backward]).values())

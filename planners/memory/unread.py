@@ -17,7 +17,7 @@ _NOTHING = Value("", ValueKind.OTHER)
 
 
 def unread_result(node: Node, item: int, siblings: Mapping[int, Value], source: Value | None) -> Value | None:
-    """The type of result number `item`, from those of the others and that of the first input, `source`.
+    """Infers the type of result number `item` from the other results and from the first input, `source`.
 
     It is of kind OTHER if it takes next to nothing.
     """

@@ -80,7 +80,10 @@ def _by_group(stage: Stage, members: dict[str, set[int]]) -> dict[str | None, di
 
 
 def _without_groups(stage: Stage, runs: dict[int, list[Run]], members: dict[str, set[int]]) -> Iterator[Fault | Doubt]:
-    """Inductor's IR dumps name no groups, and ranks of different groups may differ. A reordering is still telling."""
+    """Compares ranks whose groups are unknown.
+
+    Inductor's IR dumps name no groups, and ranks of different groups may differ. A reordering is still suspect.
+    """
     for ranks in dict.fromkeys(map(frozenset, members.values())) or [frozenset(runs)]:
         peers = {rank: runs[rank] for rank in sorted(ranks) if rank in runs}
         if len(peers) < 2:
@@ -114,7 +117,10 @@ def _marks(stage: Stage, runs: dict[int, list[Run]], one: Side, other: Side) -> 
 
 
 def _marks_of(stage: Stage, runs: dict[int, list[Run]], side: Side) -> dict[int, int]:
-    """A side's ranks are alike in `runs`, which are of one group. Their calls in other groups may differ."""
+    """Locates a side's call on each of its ranks.
+
+    A side's ranks are alike in `runs`, which are of one group. Their calls in other groups may differ.
+    """
     nth, first = next((nth, run) for nth, run in enumerate(runs[side.ranks[0]]) if run.graph == side.graph)
     at = first.calls.index(side.call) if side.call else None
     own = {rank: runs[rank][nth] for rank in side.ranks}
@@ -134,7 +140,7 @@ def _line(stage: Stage, call: Call | None) -> str:
 
 
 def _numbered(group: str | None, marks: dict[int, int]) -> str:
-    """As the lanes number it: across graphs and groups, on the rank that has issued most by then."""
+    """Numbers a collective as the lanes do: across graphs and groups, on the rank that has issued most by then."""
     return f"Collective {max(marks.values()) + 1}" + ("" if group is None else f" (group {group})")
 
 

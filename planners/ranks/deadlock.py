@@ -39,7 +39,7 @@ class _Player:
 
 
 def find_deadlock(stage: Stage, blocking: bool) -> list[Stuck]:
-    """The circle, or nothing. With `blocking`, each collective is taken to finish before the next starts."""
+    """Returns the circle of waiting ranks, if any. With `blocking`, each collective finishes before the next starts."""
     players = {rank: _Player(program_of(runs), blocking) for rank, runs in stage.runs.items()}
     absent: dict[_Meeting, set[int]] = {}
     for rank, player in players.items():

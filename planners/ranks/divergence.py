@@ -24,7 +24,7 @@ class Divergence(NamedTuple):
 
 
 def odd_and_usual(members: dict[int, list[Run]]) -> list[tuple[list[int], list[int]]]:
-    """Each distinct program is compared with the commonest, so the time is linear in the ranks."""
+    """Pairs the ranks of each distinct program with those of the commonest, so the time is linear in the ranks."""
     folded: dict[Hashable, list[int]] = {}
     for rank, runs in members.items():
         key = tuple([(run.compile_id, *[call.collective.signature for call in run.calls]) for run in runs])
@@ -34,7 +34,7 @@ def odd_and_usual(members: dict[int, list[Run]]) -> list[tuple[list[int], list[i
 
 
 def first_divergence(members: dict[int, list[Run]]) -> Divergence | None:
-    """Among the graphs that both sides have."""
+    """Finds the first collective at which ranks differ, among the graphs that both sides have."""
     found = []
     for odd, usual in odd_and_usual(members):
         for order, (own, theirs) in enumerate(counterparts(members[odd[0]], members[usual[0]])):
@@ -69,7 +69,10 @@ def first_difference(own: list[Call], theirs: list[Call]) -> tuple[int, str] | N
 
 
 def counterparts(own: list[Run], theirs: list[Run]) -> Iterator[tuple[Run, Run]]:
-    """Ranks may break the graph in other places, number their compiles differently, or recompile on their own."""
+    """Pairs the graphs of two ranks.
+
+    Ranks may break the graph in other places, number their compiles differently, or recompile on their own.
+    """
     firsts = [[run for run in runs if run.calls and not run.is_recompile] for runs in (own, theirs)]
     if first_difference(*([call for run in runs for call in run.calls] for runs in firsts)):
         if len(firsts[0]) == len(firsts[1]):
@@ -82,7 +85,10 @@ def counterparts(own: list[Run], theirs: list[Run]) -> Iterator[tuple[Run, Run]]
 
 
 def _by_compile_id(own: list[Run], theirs: list[Run]) -> Iterator[tuple[Run, Run]]:
-    """A function that only one rank compiles shifts its ids, so the same id need not be the same code."""
+    """Pairs graphs by compile id.
+
+    A function that only one rank compiles shifts its ids, so the same id need not be the same code.
+    """
     waiting: dict[str | None, list[Run]] = {}
     for run in reversed(theirs):
         waiting.setdefault(run.compile_id, []).append(run)
@@ -92,7 +98,7 @@ def _by_compile_id(own: list[Run], theirs: list[Run]) -> Iterator[tuple[Run, Run
 
 
 def _unmatched_splits(members: dict[int, list[Run]]) -> Divergence | None:
-    """In an all-to-all, what one rank sends to another must be what that one expects."""
+    """Finds an all-to-all in which what one rank sends to another is not what that one expects."""
     for calls in zip(*map(program_of, members.values()), strict=False):
         splits = [call.collective.splits for call in calls if call.collective.splits]
         # A rank's place in the group is known only if every member is here.

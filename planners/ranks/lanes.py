@@ -34,7 +34,7 @@ class RankResults(Struct):
 
 
 def lanes_of(stage: Stage, marks: dict[int, int]) -> list[Lane]:
-    """`marks` says, by rank, where in all its calls the first fault is."""
+    """Builds the lanes of a stage. `marks` says, by rank, where in all its calls the first fault is."""
     folded: dict[Hashable, Lane] = {}
     for rank, runs in stage.runs.items():
         calls = [call for run in runs for call in run.calls]

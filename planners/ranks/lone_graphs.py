@@ -23,7 +23,7 @@ def first_lone(members: dict[int, list[Run]]) -> Lone | None:
 
 
 def was_never_compiled(stage: Stage, lone: Lone) -> bool:
-    """Whether the other side's file tells more than that it lacks the graph.
+    """Whether the other side's file shows that it never compiled the graph, and does not merely lack it.
 
     A capture is whole up to the moment that its process stopped. A log can be cut anywhere, and leaves out what came
     from a cache, so it tells only by giving the graph's compile id to other code.
@@ -78,7 +78,10 @@ def _side(ranks: list[int], members: dict[int, list[Run]], call: Call | None) ->
 
 
 def _extra_recompile(members: dict[int, list[Run]], odd: list[int], usual: list[int]) -> Iterator[Lone]:
-    """One that issues what some graph of the others does is in order: ranks recompile for reasons of their own."""
+    """Yields the recompiles whose collectives no graph of the other ranks issues.
+
+    Any other recompile is harmless, since ranks recompile for reasons of their own.
+    """
     for ranks, others in ((odd, usual), (usual, odd)):
         theirs = members[others[0]]
         for run in (run for run in members[ranks[0]] if run.is_recompile):

@@ -23,7 +23,7 @@ class Comparison(NamedTuple):
 
 
 def links(graph: Graph) -> list[tuple[Node, Node]]:
-    """(node, root)"""
+    """Pairs each node that is linked to a cluster with that cluster's root."""
     return [
         (node, graph.index.node(root))
         for node in graph.nodes

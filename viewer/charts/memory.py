@@ -34,7 +34,7 @@ def timeline_figure(
     span: tuple[int, int] | None = None,
     budget: int | None = None,
 ) -> Figure:
-    """`findings` has those of each part. Every x is a position on the timeline."""
+    """Draws the memory timeline. `findings` holds a list for each part, and every x is a position on the timeline."""
     plot = _Plot(timeline, dark, span)
     over = None if budget is None else Need.of(timeline).against(budget).first_over
     plot.add_stack([timeline.peak_position, selected, over])

@@ -98,7 +98,7 @@ def _rule_filter(select: list[str], ignore: list[str]) -> Callable[[str], bool]:
 
 
 def _rule_names(flag: str, words: list[str]) -> set[str]:
-    """A misspelt name is an error: under --select it would pass every graph."""
+    """Parses a list of rule names. A misspelt name is an error: under --select it would pass every graph."""
     names = {name.strip() for word in words for name in word.split(",")} - {""}
     rules = sorted(all_rules()) if names else []
     for name in sorted(names.difference(rules)):

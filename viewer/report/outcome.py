@@ -90,14 +90,14 @@ class Outcome:
         return Known.of(self.graphs[finding.graphs[0] if finding.graphs else position], finding)
 
     def placed_findings(self) -> Iterator[tuple[int, Finding]]:
-        """Each with the place of the graph that holds its nodes."""
+        """Yields each finding with the position of the graph that holds its nodes."""
         for at, part in [*enumerate(self.analysis.graphs), (0, self.analysis.spanning)]:
             for finding in part.findings:
                 yield finding.graphs[0] if finding.graphs else at, finding
 
     @cached_property
     def entries(self) -> list[Entry]:
-        """The worst first."""
+        """Returns the distinct findings, the worst first."""
         alike: dict[tuple[object, ...], Entry] = {}
         for at, finding in self.placed_findings():
             key = (finding.rule, tuple(finding.nodes), finding.subgraph, finding.message, tuple(finding.graphs))
@@ -105,7 +105,7 @@ class Outcome:
         return sorted(alike.values(), key=lambda entry: entry.finding.severity.order)
 
     def leading_entries(self, per_rule: int | None) -> tuple[list[Entry], Counter[str]]:
-        """The first entries of each rule, and how many more each rule has."""
+        """Returns the first entries of each rule, and how many more each rule has."""
         seen: Counter[str] = Counter()
         shown = []
         for entry in self.entries:
@@ -121,7 +121,7 @@ class Outcome:
         return listed([self.labels[at] for at in distinct], 3)
 
     def checked(self) -> str:
-        """The passes that ran in full on some graph, such as `memory (3 of 5 graphs)`."""
+        """Names the passes that ran in full on some graph, such as `memory (3 of 5 graphs)`."""
         names = []
         for name in PASSES:
             ran = sum(all(gap.pass_name != name for gap in part.not_checked) for part in self.analysis.graphs)
@@ -148,7 +148,7 @@ class Outcome:
         return "" if len(set(positions)) == len(self.graphs) else f" [{self.where(positions)}]"
 
     def memory_graphs(self, limit: int | None) -> tuple[list[int], int]:
-        """The graphs whose memory is worth showing, and how many more have a profile.
+        """Returns the graphs whose memory is worth showing, and how many more have a profile.
 
         Past `limit`, those are the final stages with the highest peaks.
         """
@@ -182,7 +182,7 @@ class Outcome:
         return " ".join(f"{sentence}." for sentence in sentences if sentence)
 
     def sections(self, limit: int | None) -> list[tuple[str, list[str], int]]:
-        """The lists after the findings: a title, the lines, and how many more lines there would be without `limit`."""
+        """Returns the lists that follow the findings, each as a title, its lines and the number cut by `limit`."""
         positions, unlisted = self.memory_graphs(limit)
         memory = [
             (f"{self.labels[at]}: " if len(self.graphs) > 1 else "") + memory_summary(self.graphs[at], profile)

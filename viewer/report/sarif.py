@@ -23,7 +23,7 @@ _BUDGET = Rule("max-peak", Severity.ERROR, "A graph needs more memory than --max
 
 
 def as_sarif(outcome: Outcome, paths: Sequence[Path]) -> dict[str, Any]:
-    """`paths` are those that were checked."""
+    """Formats the outcome of checking `paths` as SARIF."""
     results = [_result(outcome, at, finding, paths) for at, finding in outcome.placed_findings()]
     within = []
     if budget := outcome.budget:
@@ -85,14 +85,14 @@ def _physical_location(graph: Graph, finding: Finding, paths: Sequence[Path]) ->
 
 
 def _file_of(graph: Graph, paths: Sequence[Path]) -> str:
-    """One that exists: for a member of an archive, the archive."""
+    """Returns the graph's file as a path that exists: for a member of an archive, that is the archive."""
     own = Path(graph.file or "")
     holder = next((path for path in paths if own.is_relative_to(path)), paths[0])
     return str(own if own.is_relative_to(holder) and os.path.isfile(own) else holder)
 
 
 def _uri(file: str) -> str:
-    """Relative to the working folder where it lies inside it, which lets a forge annotate the line."""
+    """Returns a file's URI, relative to the working folder if it lies inside, so that GitHub can annotate it."""
     path = Path(printable(file))
     if path.is_relative_to(Path.cwd()):
         path = path.relative_to(Path.cwd())
@@ -100,6 +100,9 @@ def _uri(file: str) -> str:
 
 
 def _message(lines: list[str]) -> dict[str, str]:
-    """SARIF reads `[a](b)` as a link even in plain text, and some services read tags. A word joiner stops both."""
+    """Builds a SARIF message in which nothing is markup.
+
+    SARIF reads `[a](b)` as a link even in plain text, and some services read tags. A word joiner stops both.
+    """
     text = "\n".join(printable(line) for line in lines if line)
     return {"text": text.replace("](", "]\u2060(").replace("<", "<\u2060")}

@@ -19,7 +19,7 @@ class Spool:
         self.size += self._file.write(data)
 
     def source(self, name: str, start: int) -> Source:
-        """All that was appended since the size was `start`."""
+        """Returns a source for all that was appended since the size was `start`."""
         length = self.size - start
 
         def open_window() -> BinaryIO:

@@ -24,7 +24,7 @@ def opened(source: Source) -> Iterator[zipfile.ZipFile]:
 
 
 def member_names(source: Source) -> list[str] | None:
-    """None for a zip whose directory is lost, and no names for what is no zip."""
+    """Lists a zip's members. The result is None if its directory is lost, and empty if the file is not a zip."""
     if not source.head.startswith(b"PK\x03\x04"):
         return []
     try:
@@ -35,6 +35,6 @@ def member_names(source: Source) -> list[str] | None:
 
 
 def first_member(source: Source) -> str:
-    """The name in the first local header, which survives when the end of the file is cut off."""
+    """Returns the name in a zip's first local header, which survives when the end of the file is cut off."""
     length = int.from_bytes(source.head[26:28], "little")
     return source.head[30 : 30 + length].decode(errors="replace")

@@ -41,7 +41,7 @@ class File:
 
     @cached_property
     def place(self) -> tuple[str, str]:
-        """Its folder and its name, which is without the suffix that compressing the file added."""
+        """The file's folder and its name, without the suffix that compressing it added."""
         folder, _, name = _COMPRESSED_SUFFIX.sub("", self.source.name.replace("\\", "/")).rpartition("/")
         return folder or ".", name
 
@@ -80,7 +80,7 @@ class Unpacker:
         return self._outer(File(source, named=True))
 
     def files_among(self, folder: str, sources: list[Source]) -> list[File]:
-        """For a folder that arrives as its files."""
+        """Unpacks a folder that arrives as a list of its files."""
         self._outermost = folder
         self._count(len(sources))
         wanted = (source for source in sources if not _LITTER.search(source.name))
@@ -94,7 +94,10 @@ class Unpacker:
         return self._spool.source(name, start)
 
     def _walk(self, root: Path) -> Iterator[File]:
-        """Links are followed to files, as caches hold them, but not to folders, which could loop."""
+        """Yields a folder's files.
+
+        Links are followed to files, as caches hold them, but not to folders, which can loop.
+        """
         pending = [root]
         while pending:
             folder = pending.pop()
@@ -140,7 +143,7 @@ class Unpacker:
         return [leaf for member in inside for leaf in self._unpacked(member, depth + 1)]
 
     def _contents(self, file: File) -> list[File] | None:
-        """None for a file that is no archive."""
+        """Returns the files in an archive, or None if `file` is not an archive."""
         head = file.source.head
         for magic, module in _COMPRESSORS.items():
             if re.match(magic, head):
@@ -201,7 +204,10 @@ class Unpacker:
             return files
 
     def _check_zip_directory(self, stream: IO[bytes]) -> None:
-        """zipfile loads the whole directory before it can be counted. Only one this long has a ZIP64 record."""
+        """Refuses a zip with too many members before zipfile loads its whole directory.
+
+        Only a zip with so long a directory has a ZIP64 record.
+        """
         stream.seek(max(0, stream.seek(0, io.SEEK_END) - 98))
         record = stream.read()
         if record.startswith(b"PK\x06\x06"):

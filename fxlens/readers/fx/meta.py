@@ -15,7 +15,7 @@ _INFIX = {"Add": " + ", "Mul": "*", "Pow": "**", "FloorDiv": "//", "Rational": "
 
 @lru_cache(maxsize=4096)
 def source_line(stack_trace: str) -> SourceLine | None:
-    """The innermost frame of the user's own code, or else the innermost of all."""
+    """Returns the innermost frame of the user's own code, or else the innermost of all."""
     frames = _FRAME.findall(stack_trace)
     if not frames:
         return None
@@ -24,7 +24,7 @@ def source_line(stack_trace: str) -> SourceLine | None:
 
 
 def symbolic_size(expression: Arg) -> Dim:
-    """`2*s0` for SymPy's `Mul(Integer(2), Symbol('s0'))`."""
+    """Spells a SymPy repr as a size: `2*s0` for `Mul(Integer(2), Symbol('s0'))`."""
     return size(_spell(expression))
 
 

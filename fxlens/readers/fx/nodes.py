@@ -13,14 +13,17 @@ _HOLDS_NODES = ("slice", "dict", "operator.")
 
 
 def normal_target(function: str) -> str:
-    """A function's qualified name as `Node.target` spells it."""
+    """Returns a function's qualified name as `Node.target` spells it."""
     if function.startswith("_operator."):
         return function[1:]
     return sys.intern(function.removeprefix("torch.ops.").removeprefix("torch._ops."))
 
 
 def edges(args: list[Arg], kwargs: dict[str, Arg]) -> list[Edge]:
-    """One for each distinct value in the arguments. It runs for every node, so plain references skip the walk."""
+    """Returns an edge for each distinct value in the arguments.
+
+    It runs for every node, so plain references skip the walk.
+    """
     names = []
     for arg in (*args, *kwargs.values()) if kwargs else args:
         if type(arg) is Ref:
@@ -31,7 +34,7 @@ def edges(args: list[Arg], kwargs: dict[str, Arg]) -> list[Edge]:
 
 
 def fx_graph(name: str, nodes: list[Node]) -> Graph:
-    """Settles, in place, what is known only with all the nodes: names that repeat, and words that name no node."""
+    """Builds a graph, and resolves in place the names that repeat and the words that name no node."""
     defined = {node.name for node in nodes}
     notes = []
     if len(defined) < len(nodes):
@@ -46,7 +49,7 @@ def fx_graph(name: str, nodes: list[Node]) -> Graph:
 
 
 def _number_repeated_names(nodes: list[Node]) -> str:
-    """As in Python, a name that is assigned again means the new value from there on."""
+    """Numbers repeated names. As in Python, a name that is assigned again means the new value from there on."""
     times: dict[str, int] = {}
 
     def latest(ref: Ref, _: str) -> Ref:
@@ -63,7 +66,10 @@ def _number_repeated_names(nodes: list[Node]) -> str:
 
 
 def _settle_undefined_names(node: Node, defined: set[str]) -> None:
-    """Not every bare word is a lost node: `s0` is a size, and the `sum` of `Partial(sum)` is a word."""
+    """Turns undefined names that are not lost nodes into constants.
+
+    For example, `s0` is a size, and the `sum` of `Partial(sum)` is a word.
+    """
 
     def settled(ref: Ref, within: str) -> Arg:
         is_word = node.target == UNKNOWN_TARGET or (within and not within.startswith(_HOLDS_NODES))
@@ -93,6 +99,6 @@ def _rewrite(node: Node, change: Callable[[Ref, str], Arg]) -> None:
 
 
 def shared_module(paths: Iterable[str]) -> str | None:
-    """The innermost module that holds all these."""
+    """Returns the innermost module that holds all of `paths`."""
     levels = zip(*(path.split(".") for path in paths), strict=False)
     return ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)) or None

@@ -19,7 +19,10 @@ _WRAPPER = re.compile(r"def (?:call|partition_\d+)\(")
 
 
 def set_origins(graph: Graph, code: str, nodes_by_kernel: Mapping[str, list[str]]) -> None:
-    """Nodes that share a kernel, as neighbours on a CPU do, each get all of that kernel's FX nodes."""
+    """Sets the FX nodes that each scheduler node came from.
+
+    Nodes that share a kernel, as neighbours on a CPU do, each get all of that kernel's FX nodes.
+    """
     known = {**_graph_fragments(code), **nodes_by_kernel}
     if not known:
         return

@@ -10,7 +10,7 @@ _REACH = 1000
 
 
 def crash_notes(source: Source) -> list[str]:
-    """About the last crash. Its message comes last, where a share without source cuts it off."""
+    """Returns notes about a log's last crash. Its message comes last, where a share without source cuts it off."""
     text = source.decoded
     ends = [at + len(wrapper) for wrapper in _WRAPPERS if (at := text.rfind(wrapper)) >= 0]
     if not ends:

@@ -29,7 +29,9 @@ def decode(source: Source, schema: type[_File], what: str) -> _File:
 
 
 def placements_of(text: str | None) -> Placements | None:
-    """A spelling that is not PyTorch's stays one word, so that it can still be shown and compared."""
+    """Parses placements. A spelling that is not PyTorch's stays one word, so that it can still be shown and
+    compared.
+    """
     if text is None or text in ("None", ""):
         return None
     return split_placements(text) or (text,)
@@ -38,7 +40,7 @@ def placements_of(text: str | None) -> Placements | None:
 def planned_node(
     name: str, op: str, facts: ShardingFacts, shape: list[Dim] | None, dtype: str | None, results: Results, many: bool
 ) -> Node:
-    """`many` says that the op returns a tuple, whose parts have no known shapes."""
+    """Builds a node of a plan. `many` says that the op returns a tuple, whose parts have no known shapes."""
     inputs = [planned.name for planned in facts.inputs or ()]
     args: list[Arg] = [Ref(used) for used in inputs]
     reads = [Edge(used) for used in dict.fromkeys(inputs)]

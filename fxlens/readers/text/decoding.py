@@ -23,7 +23,7 @@ _LOOKALIKES = {"\ufeff": "", "\u200b": "", "\xa0": " ", "\u202f": " ", "\u2028":
 
 
 def encoding_of(head: bytes) -> str | None:
-    """The encoding of a file that starts with `head`, or None if it is no text."""
+    """Returns the encoding of a file that starts with `head`, or None if it is not text."""
     for mark, encoding in _MARKS:
         if head.startswith(mark):
             return encoding
@@ -48,7 +48,9 @@ def decode(data: bytes, encoding: str) -> str:
 
 
 def plain(text: str) -> str:
-    """`text` with newlines of one kind and no terminal codes. Each step scans quickly if it has nothing to do."""
+    """Returns `text` with newlines of one kind and no terminal codes. A step with nothing to do costs one quick
+    scan.
+    """
     if "\r" in text:
         text = _LINE_END.sub("\n", text)
     if "\x1b" in text:
@@ -62,7 +64,7 @@ def plain(text: str) -> str:
 
 
 def first_long_line(text: str, longest: int) -> int | None:
-    """The number of the first line with more than `longest` characters."""
+    """Returns the number of the first line with more than `longest` characters."""
     start = 0
     while len(text) - start > longest:
         end = text.rfind("\n", start, start + longest + 1)

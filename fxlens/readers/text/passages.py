@@ -39,7 +39,7 @@ class _Draft:
 
 
 def passages_of(text: str) -> list[Passage]:
-    """In the order of their first lines, without prefixes, Markdown fences or a common margin."""
+    """Splits text into passages, ordered by first line, without prefixes, Markdown fences or a common margin."""
     carrier = prefixes.carrier_pattern(text)
     if carrier is None:
         return [Passage(tidied(text))]
@@ -163,7 +163,7 @@ def _lines(text: str) -> Iterator[str]:
 
 
 def tidied(text: str) -> str:
-    """Without Markdown fences, and without the indentation that all lines share."""
+    """Returns `text` without Markdown fences, and without the indentation that all lines share."""
     if "```" in text or "~~~" in text:
         text = _FENCE.sub("", text)
     margin = None  # Unlike textwrap.dedent, this stops at the first line without a margin, which is usually the first.

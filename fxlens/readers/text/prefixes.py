@@ -45,7 +45,7 @@ _LONGEST_PREFIX = 300
 
 
 def carrier_pattern(text: str) -> re.Pattern[str] | None:
-    """Matches all the prefixes of a line of `text` that are not PyTorch's own. None if its lines have none."""
+    """Returns a pattern for the line prefixes of `text` that are not PyTorch's own, or None if there are none."""
     learned = _learned(text)
     start = rf"(?:{_KNOWN}|[VDIWEC]\d{{4}} \d\d:|\[{_TIME}\] |(?:\[{_COMPILE_ID}\] )?\[__\w+\] )"
     if not (learned or re.match(start, text) or re.search(rf"\n(?![ \n]){start}", text) or "] [__" in text):
@@ -55,19 +55,22 @@ def carrier_pattern(text: str) -> re.Pattern[str] | None:
 
 
 def speaker(prefix: str) -> str:
-    """The part of a prefix that tells one process from another."""
+    """Returns the part of a prefix that tells one process from another."""
     return _TIMES.sub("", prefix).strip()
 
 
 def rank_in(prefix: str) -> int | None:
-    """The rank that a prefix states. A launcher's own numbers (`[default0]`, `0:`) may count nodes or local ranks."""
+    """Returns the rank that a prefix states.
+
+    A launcher's own numbers (`[default0]`, `0:`) do not count, since they may be nodes or local ranks.
+    """
     found = _RANK.findall(prefix)
     stated = [rank or mpi for rank, mpi in found]
     return int(stated[-1]) if stated else None
 
 
 def _learned(text: str) -> list[str]:
-    """Patterns for prefixes that could be content too: `0: `, `node3: `, `E   `, `> `, `trainer-1 | `."""
+    """Learns patterns for prefixes that could be content too: `0: `, `node3: `, `E `, `> `, `trainer-1 `."""
     known = re.compile(rf"(?:{_KNOWN})*\s*")
     patterns: dict[str, None] = {}
     for landmark in _LANDMARKS:
@@ -97,6 +100,6 @@ def _has_torch_prefix(lead: str) -> bool:
 
 
 def _generalised(lead: str) -> str:
-    """A pattern for `lead` with any other numbers in it, however they are padded."""
+    """Returns a pattern for `lead` with any other numbers in it, however they are padded."""
     pieces = re.split(r" *\d+", lead)
     return r" *+\d++".join(map(re.escape, pieces)) + r"(?:[ \t]|$|(?<=\W))"

@@ -18,12 +18,12 @@ def size(text: str) -> Dim:
 
 
 def sizes(text: str) -> tuple[Dim, ...]:
-    """Of a list without its brackets. `Max(1, s0), 8` holds two."""
+    """Parses a list of sizes without its brackets. `Max(1, s0), 8` holds two."""
     return tuple(map(size, split_top_level(text)))
 
 
 def device_in(text: str) -> str | None:
-    """`cuda:1` for a text that holds `device(type='cuda', index=1)`."""
+    """Finds a device in text: `cuda:1` for `device(type='cuda', index=1)`."""
     return ":".join(filter(None, found.groups())) if (found := _DEVICE.search(text)) else None
 
 
@@ -57,7 +57,7 @@ def annotated_value(name: str, annotation: str | None) -> Value:
 
 @lru_cache(maxsize=4096)
 def _facts(annotation: str) -> tuple[Any, ...]:
-    """The fields of a Value that follow its name. Values of one type share them."""
+    """Parses an annotation into the fields of a Value that follow its name. Values of one type share them."""
     text = annotation.strip().removeprefix("Tensor ").strip("\"'")
     wrapper, inside = found.groups() if (found := _WRAPPED.fullmatch(text)) else ("", text)
     if wrapper == "Sym":

@@ -31,7 +31,7 @@ def companion_in(source: Source) -> GeneratedCode | Provenance | None:
 
 
 def hints_in(text: str) -> Hints | None:
-    """From TORCH_LOGS=dynamic, and from the example inputs of fx_graph_runnable.py."""
+    """Finds the values of symbolic sizes in TORCH_LOGS=dynamic, and in the example inputs of fx_graph_runnable.py."""
     values = {symbol: int(value) for symbol, value in _CREATED_SYMBOL.findall(text)}
     for value, expression, name in _SYMBOLIC_INPUT.findall(text):
         if expression or name:

@@ -13,7 +13,7 @@ class Foreign(Unreadable):
 
 
 def as_refusal(error: Exception, name: str) -> Unreadable:
-    """For whatever a reader raises. Running out of memory ends the whole upload."""
+    """Turns whatever a reader raised into an `Unreadable`. Running out of memory ends the whole upload."""
     if isinstance(error, Unreadable):
         return error
     if isinstance(error, MemoryError):

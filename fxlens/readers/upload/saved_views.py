@@ -11,7 +11,7 @@ from fxlens.ops import effects
 
 
 def with_saved_views(graphs: Sequence[Graph]) -> list[Graph]:
-    """A transposed weight then costs nothing, and a slice as much as its base."""
+    """Links saved views to their bases, so that a transposed weight costs nothing and a slice as much as its base."""
     linked = list(graphs)
     for forward, backward in training_pairs(graphs):
         if graphs[forward].kind == "fx":
@@ -20,7 +20,7 @@ def with_saved_views(graphs: Sequence[Graph]) -> list[Graph]:
 
 
 def _linked(forward: Graph, backward: Graph) -> Graph:
-    """A saved input has the name that it had in the forward graph."""
+    """Links saved inputs to the forward graph, in which they have the same names."""
     saved = [
         node for node in backward.nodes if node.role == "saved" and node.outputs and node.outputs[0].shape is not None
     ]
@@ -37,7 +37,7 @@ def _linked(forward: Graph, backward: Graph) -> Graph:
 
 
 def _same_type(first: Value, second: Value) -> bool:
-    """Symbolic sizes are not compared, since the two graphs may spell them differently."""
+    """Whether two values have one type, apart from symbolic sizes, which the two graphs may spell differently."""
     if first.shape is None or second.shape is None or len(first.shape) != len(second.shape):
         return False
     sizes = zip(first.shape, second.shape, strict=True)
@@ -45,7 +45,7 @@ def _same_type(first: Value, second: Value) -> bool:
 
 
 def _bases(forward: Graph) -> dict[str, Node]:
-    """For each value, the node that owns its storage."""
+    """Maps each value to the node that owns its storage."""
     bases: dict[str, Node] = {}
     for node in forward.nodes:
         bases[node.name] = bases.get(_viewed(node, forward) or "", node)

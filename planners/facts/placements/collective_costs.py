@@ -20,7 +20,7 @@ def step_between(mesh_dim: int, source: str, target: str, ranks: int) -> Step:
 
 
 def bytes_sent(collective: str, input_bytes: int, ranks: int) -> int | None:
-    """By each rank: around a ring, or directly for an all-to-all."""
+    """Returns the bytes that each rank sends: around a ring, or directly for an all-to-all."""
     return {
         "all-gather": input_bytes * (ranks - 1),
         "all-reduce": 2 * input_bytes * (ranks - 1) // ranks,
@@ -30,7 +30,7 @@ def bytes_sent(collective: str, input_bytes: int, ranks: int) -> int | None:
 
 
 def collective_inputs(move: Move, mesh: tuple[int, ...]) -> Iterator[tuple[Step, int | None]]:
-    """Each collective of a move, with the bytes that the first rank hands to it, padding included."""
+    """Yields each collective of a move, with the bytes that the first rank hands to it, padding included."""
     current = list(move.tensor.placements or ())
     for step in move.steps:
         shard = largest_shard(move.tensor.shape, tuple(current), mesh)

@@ -41,11 +41,14 @@ class _Run:
 
 
 class _OutOfPatience(BaseException):
-    """No `Exception`, which DTensor would swallow before it tries the next candidate."""
+    """Ends a search. It is not an `Exception`, which DTensor would swallow before it tries the next candidate."""
 
 
 class _Patience(TorchDispatchMode):
-    """For an op without a strategy DTensor tries every placement on its decomposition, which can take minutes."""
+    """Limits how many ops DTensor may try.
+
+    For an op without a strategy DTensor tries every placement on its decomposition, which can take minutes.
+    """
 
     left = 5000
 
@@ -162,7 +165,7 @@ def _mesh(shape: tuple[int, ...]) -> DeviceMesh:
 
 @lru_cache(maxsize=1)
 def _fake_mode() -> FakeTensorMode:
-    """So that a mask which an op builds for itself takes no memory."""
+    """Returns a fake mode, so that a mask which an op builds for itself takes no memory."""
     return FakeTensorMode(allow_fallback_kernels=False, allow_non_fake_inputs=True)
 
 
@@ -178,7 +181,7 @@ def _quiet() -> Iterator[None]:
 
 
 def planned_steps(tensor: Operand, target: Placements, mesh: tuple[int, ...]) -> tuple[Step, ...] | None:
-    """None if DTensor knows no way."""
+    """Returns the steps in which DTensor would redistribute a tensor, or None if it knows no way."""
     try:
         with _quiet():
             return _steps(spec_of(tensor, _mesh(mesh)), spec_of(tensor._replace(placements=target), _mesh(mesh)))

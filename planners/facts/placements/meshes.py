@@ -9,7 +9,10 @@ from planners.facts.placements.written import subject, written_kind
 
 
 class Meshes:
-    """A dump gives no mesh, and may mix tensors on a mesh with tensors on one of its slices."""
+    """Finds the mesh of each value.
+
+    A dump gives no mesh, and may mix tensors on a mesh with tensors on one of its slices.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -23,7 +26,7 @@ class Meshes:
         self._widths = Counter(len(value.placements or ()) for _, value in self.placed)
 
     def of(self, value: Value | None, width: int) -> Mesh | None:
-        """The mesh of a value with `width` placements; None if its sizes are unknown."""
+        """Returns the mesh of a value with `width` placements, or None if its sizes are unknown."""
         mesh = (value and value.mesh) or self._graph.mesh
         return mesh if mesh and len(mesh.shape) == width else self._implied.get(width)
 

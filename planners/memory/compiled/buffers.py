@@ -46,7 +46,7 @@ class BufferPlan:
 
 
 def buffer_plan(graph: Graph, ledger: Ledger) -> BufferPlan:
-    """It also enters the resident inputs in `ledger`."""
+    """Lists the buffers of a scheduler graph, and enters its resident inputs in `ledger`."""
     plan = BufferPlan(storages(graph).of)
     _add_inputs(graph, plan, ledger)
     users = _add_produced(graph, plan, ledger)
@@ -63,7 +63,7 @@ def buffer_plan(graph: Graph, ledger: Ledger) -> BufferPlan:
 
 
 def _add_produced(graph: Graph, plan: BufferPlan, ledger: Ledger) -> dict[str, list[int]]:
-    """Returns the users of every storage."""
+    """Adds the buffers that nodes produce, and returns the users of every storage."""
     of, buffers, size_of = plan.of, plan.buffers, ledger.sizer.of
     users: dict[str, list[int]] = {name: buffer.users for name, buffer in buffers.items()}
     earliest: dict[str, int] = {}
@@ -119,7 +119,7 @@ def _add_inputs(graph: Graph, plan: BufferPlan, ledger: Ledger) -> None:
 
 
 def _add_results(graph: Graph, plan: BufferPlan, ledger: Ledger, at: int, whole: Value, takers: list[int]) -> None:
-    """A kernel allocates all of its results at once, and its tuple holds them until the last is taken out."""
+    """Adds a kernel's results, which it allocates at once and its tuple holds until the last is taken out."""
     picked = [graph.nodes[taker].outputs[0] for taker in takers if is_pick(graph.nodes[taker])]
     names = [name for part in picked for name in plan.results.get(part.name, [part.name]) if name in plan.buffers]
     for item, part in _unread(graph, graph.nodes[at], whole, picked):

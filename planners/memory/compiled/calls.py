@@ -14,13 +14,13 @@ def is_extern(node: Node) -> bool:
 
 
 def is_pick(node: Node) -> bool:
-    """It takes one result out of a kernel's tuple."""
+    """Whether a node takes one result out of a kernel's tuple."""
     facts = node.outputs[0].buffer if node.outputs else None
     return facts is not None and facts.type == "MultiOutput"
 
 
 def call_spans(graph: Graph) -> tuple[list[int], list[int]]:
-    """For each node, the first and the last node of its call. Neighbouring CPU loops share one C++ function."""
+    """Returns the first and the last node of each node's call. Neighbouring CPU loops share one C++ function."""
     nodes = graph.nodes
     starts, ends = list(range(len(nodes))), list(range(len(nodes)))
     start, arguments = 0, set[str]()

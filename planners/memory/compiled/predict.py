@@ -16,7 +16,7 @@ _SMALLEST_SHARE = 0.95
 
 
 def predict(graph: Graph, plan: BufferPlan, ledger: Ledger, estimate: list[int]) -> None:
-    """`estimate` is Inductor's own curve, by which it decides what to reuse."""
+    """Predicts the wrapper's allocations. `estimate` is Inductor's own curve, by which it decides what to reuse."""
     nodes, buffers, of = graph.nodes, plan.buffers, plan.of
     starts, ends = call_spans(graph)
     headroom = Headroom(estimate)
@@ -69,7 +69,7 @@ def predict(graph: Graph, plan: BufferPlan, ledger: Ledger, estimate: list[int])
 
 
 def _unaligned(graph: Graph) -> set[str]:
-    """The buffers that Inductor does not assume to be aligned, and so never hands on to a new one.
+    """Returns the buffers that Inductor does not assume to be aligned, and so never reuses.
 
     They are the inputs on a CPU, and the results of a fallback kernel that reads such a buffer.
     """
@@ -84,7 +84,10 @@ def _unaligned(graph: Graph) -> set[str]:
 
 
 def _is_local(node: Node, internal: Buffer) -> bool:
-    """Loops that share only their outer loop pass a row on in a local array, which overwrites nothing."""
+    """Whether a buffer is a local array.
+
+    Loops that share only their outer loop pass a row on in a local array, which overwrites nothing.
+    """
     if node.op != "OuterLoopFusedSchedulerNode":
         return False
     return not any(
@@ -98,7 +101,10 @@ def _reuse_key(buffer: Buffer) -> Hashable:
 
 
 def _symbolic_part(value: Value) -> Hashable:
-    """Two sizes that are equal only for today's values of the symbols are not the same size."""
+    """Returns the symbolic factors of a size.
+
+    Two sizes that are equal only for the present values of the symbols are not the same size.
+    """
     if value.shape is None or str not in map(type, value.shape):
         return None
     factors = (factor for size in value.shape if isinstance(size, str) for factor in size.split("*"))
@@ -108,7 +114,7 @@ def _symbolic_part(value: Value) -> Hashable:
 def _overwritten(
     graph: Graph, plan: BufferPlan, at: int, result: Buffer, candidates: list[str], alive: dict[str, Block]
 ) -> Block | None:
-    """The input that dies as `result` is written, and whose storage it takes."""
+    """Returns the input that dies as `result` is written, and whose storage it takes."""
     new = result.value
     for name in candidates:
         old = plan.buffers.get(name)

@@ -17,7 +17,7 @@ Event = dict[str, Any]
 
 
 def load_scripts() -> None:
-    """Call once in every run of the page, before any `mount`."""
+    """Loads the page's scripts. Call it once in every run of the page, before any `mount`."""
     _loader()(key="scripts")
 
 

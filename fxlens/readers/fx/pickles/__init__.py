@@ -40,7 +40,7 @@ def read(source: Source) -> Iterator[Graph]:
 
 
 def _pickle_member(names: list[str]) -> str | None:
-    """`torch.save` writes one folder, with a version record beside the pickle."""
+    """Finds the pickle in a `torch.save` zip, which is one folder with a version record beside the pickle."""
     root = names[0].partition("/")[0] if names else ""
     has_version = f"{root}/version" in names or f"{root}/.data/version" in names
     is_one_folder = all(name.startswith(f"{root}/") for name in names)
@@ -60,7 +60,7 @@ def _load(source: Source) -> tuple[Any, int]:
 
 
 def _unpickle(stream: IO[bytes]) -> tuple[Any, int]:
-    """The pickled object, and how many objects it took to build."""
+    """Returns the pickled object, and how many objects it took to build."""
     machine = Machine(stream)
     root = machine.load()
     if type(root) is int and root == _LEGACY_SAVE:
@@ -87,7 +87,7 @@ def _graphs(root: Any, object_count: int, name: str) -> list[Graph]:
 
 
 def _search(root: Any, name: str) -> tuple[list[tuple[Record, str]], bool]:
-    """The outermost graphs, each with the last dict key on the way to it; and whether there are tensors."""
+    """Returns the outermost graphs, each with the last dict key on the way to it, and whether there are tensors."""
     found = []
     has_tensors = False
     seen = set()

@@ -129,7 +129,7 @@ class Digraph:
 
 
 def _topological_order(count: int, edges: list[tuple[int, int]]) -> list[int]:
-    """The nodes of a cycle stay together, and ties keep their order."""
+    """Sorts topologically. The nodes of a cycle stay together, and ties keep their order."""
     import networkx as nx
 
     plain = nx.DiGraph()

@@ -44,7 +44,7 @@ class Machine:
         return len(self._memo)
 
     def load(self) -> Any:
-        """The next pickle of the stream."""
+        """Reads the next pickle of the stream."""
         read, stack, memo = self._stream.read, self._stack, self._memo
         pushes, actions = self._pushes(), self._actions()
         memo.clear()
@@ -68,7 +68,7 @@ class Machine:
         raise Refused(limits.PICKLE_STEPS.refusal("").cause)
 
     def _pushes(self) -> dict[bytes, Callable[[], Any]]:
-        """The opcodes that leave one new value on the stack."""
+        """Returns the handlers of the opcodes that leave one new value on the stack."""
         memo, number, line, pop = self._memo, self._number, self._line, self._stack.pop
         return {
             pickle.BINGET: lambda: memo[number(1)],
@@ -153,7 +153,10 @@ class Machine:
         return line[:-1]
 
     def _text(self, length: int) -> str | Blob:
-        """Protocol 2 writes weights as text. The only long text that a graph needs is its code."""
+        """Reads a string, or skips it if it holds weights.
+
+        Protocol 2 writes weights as text. The only long text that a graph needs is its code.
+        """
         head = self._exactly(min(length, _PEEK))
         if head.startswith(_SAVED_STORAGE_AS_TEXT) or (length > _PEEK and b"def forward(" not in head):
             return self._skip(head, length)
@@ -207,7 +210,7 @@ class Machine:
             self._stack[-1].state = state
 
     def _call(self, function: Any, args: Any) -> Any:
-        """Only the standard containers become what they were."""
+        """Records a call without making it. Only the standard containers are rebuilt."""
         if not isinstance(args, tuple):
             raise TypeError
         name = function.name if isinstance(function, Global) else ""

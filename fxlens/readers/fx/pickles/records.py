@@ -10,7 +10,7 @@ from fxlens.readers.fx.text.expressions import DEEPEST, whole_number
 
 
 class Refused(Exception):
-    """The reason why a pickle cannot be read, as the end of a sentence."""
+    """A pickle cannot be read. The message gives the reason as the end of a sentence."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,7 @@ class Global:
 
 @dataclass(frozen=True, slots=True)
 class Blob:
-    """Bytes that were skipped. Where they are a saved storage, its header told this much."""
+    """Bytes that were skipped, with the type and the device from their header if they are a saved storage."""
 
     storage_type: str | None = None
     device: str | None = None
@@ -39,7 +39,7 @@ class Record:
 
 
 def fields(owner: Any) -> dict[Any, Any]:
-    """An object's attributes, or a dict's own entries. Empty for anything else."""
+    """Returns an object's attributes or a dict's own entries, and an empty dict for anything else."""
     state = owner.state if isinstance(owner, Record) else owner
     if isinstance(state, tuple) and len(state) == 2:
         state = state[0] or state[1]
@@ -79,7 +79,7 @@ class Budget:
 
 
 def to_arg(thing: Any, budget: Budget, special: Callable[[Record], Arg] = lambda _: None, depth: int = 0) -> Arg:
-    """`special` may claim a record; one that it leaves becomes a call of its maker."""
+    """Converts a pickled object to an argument. A record that `special` leaves becomes a call of its maker."""
     budget.spend(1 + (len(thing) >> 4 if isinstance(thing, str) else 0), depth)
     if thing is None or isinstance(thing, bool | str):
         return thing

@@ -24,7 +24,7 @@ _MOST_DIMENSIONS = 64
 
 
 def tensor_value(name: str, thing: Any) -> Value | None:
-    """None for what is no tensor."""
+    """Describes a pickled tensor, or returns None if `thing` is not a tensor."""
     for _ in range(4):
         if made_by(thing, "._rebuild_parameter", "._rebuild_parameter_with_state") and thing.args:
             thing = thing.args[0]

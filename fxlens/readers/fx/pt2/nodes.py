@@ -37,7 +37,7 @@ class Rebuilder:
         self._hinted: set[str] = set()
 
     def graph(self, name: str, constant_names: dict[int, str]) -> Graph:
-        """`constant_names` has, by position, the inputs that the file lists by value."""
+        """Builds the graph. `constant_names` has, by position, the inputs that the file lists by value."""
         for at, argument in enumerate(self._saved.inputs):
             arg = to_arg(argument)
             own = arg.name if isinstance(arg, Ref) else constant_names.get(at) or self._fresh_name("arg")

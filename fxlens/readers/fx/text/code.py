@@ -24,7 +24,7 @@ _STREAM = re.compile(r"Annotation: \{.{0,2000}?'stream': (\d{1,18})[,}]")
 
 
 class Function(Draft):
-    """Reads from the `def` line to the `return`, and leaves `lines` after it."""
+    """Reads a function from its `def` line to its `return`, and leaves `lines` after it."""
 
     def __init__(self, lines: Lines, imports: Mapping[str, str]) -> None:
         super().__init__()
@@ -145,7 +145,7 @@ class Function(Draft):
         self.nodes.append(node)
 
     def _declarations(self, text: str) -> None:
-        """Nested inputs have their annotations in statements of their own, before they are unpacked."""
+        """Reads the annotations of nested inputs, which have statements of their own before they are unpacked."""
         found = [_PARAMETER.fullmatch(piece.strip()) for piece in text.partition("  #")[0].split(";") if piece.strip()]
         if len(self.nodes) > len(self.parameters) or not all(each and each[2] for each in found):
             raise NotUnderstood
@@ -173,7 +173,7 @@ class Function(Draft):
 
 @lru_cache(maxsize=4096)
 def _summary(comment: str) -> tuple[SourceLine | None, int | None] | None:
-    """The source line and stream that hold until the next such comment."""
+    """Parses a comment for the source line and the stream, which hold until the next such comment."""
     place, stream = _PLACE.search(comment), _STREAM.search(comment)
     if not place and not stream and "No stacktrace found" not in comment:
         return None

@@ -167,7 +167,7 @@ def parse(text: str) -> Arg:
 
 
 def flat_arguments(text: str) -> tuple[list[Arg], dict[str, Arg]] | None:
-    """A short cut for the usual argument list, of words and lists of words. None for any other."""
+    """Quickly parses the usual argument list, of words and lists of words. Returns None for any other."""
     if not _FLAT.fullmatch(text):
         return None
     args: list[Arg] = []
@@ -192,7 +192,7 @@ def _flat_list(text: str) -> Seq:
 
 
 def word(text: str) -> Arg:
-    """A number, a constant, a dotted name, or else a reference to a node."""
+    """Parses a word as a number, a constant, a dotted name, or else a reference to a node."""
     if text in CONSTANTS:
         return CONSTANTS[text]
     return Ref(text) if text.isidentifier() else _literal(text)
@@ -211,7 +211,7 @@ def _literal(text: str) -> Arg:
 
 
 def whole_number(number: int) -> Arg:
-    """Stored formats hold 64 bits; a larger number is kept as its digits."""
+    """Keeps a number that is too large for the stored formats' 64 bits as its digits."""
     return number if -(2**63) <= number < 2**64 else Name(str(number) if number.bit_length() < 4096 else "inf")
 
 

@@ -15,7 +15,7 @@ _REPR = re.compile(r"[\w.]++\(.*\)|<.*>")
 
 
 class Listing(Draft):
-    """Reads from the line after `graph():` to the `return`."""
+    """Reads a node listing, from the line after `graph():` to the `return`."""
 
     def read(self, lines: Lines, header: str) -> None:
         for parameter in split_top_level(header[header.rindex("graph(") + 6 :].rpartition(")")[0]):
@@ -77,7 +77,7 @@ def _is_device(key: str, text: str) -> bool:
 
 
 def _argument(text: str, depth: int = 0) -> Arg:
-    """Strings have no quotes here, so whatever is nothing else is a string."""
+    """Parses an argument. Strings have no quotes in a listing, so whatever is nothing else is a string."""
     if depth > DEEPEST:
         raise NotUnderstood
     if text[:1] == "%" and text[1:].isidentifier():

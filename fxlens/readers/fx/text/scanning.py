@@ -55,7 +55,10 @@ class Scan:
                 self._listing(line)
 
     def _close_classes(self, margin: str, name: str) -> None:
-        """A nested class follows its owner directly. After other text, it must be one that the owner names."""
+        """Closes the classes that end before this one.
+
+        A nested class follows its owner directly. After other text, it must be one that the owner names.
+        """
         while self._open and (margin.strip() or self._open[-1][0] > len(margin)):
             self._open.pop()
         if self._open and self._around[-1] and all(node.target != name for node in self._open[-1][1].nodes):

@@ -34,7 +34,7 @@ def apply_setup(graph: Graph, before: list[str], after: list[str]) -> None:
 
 
 def _loaded_inputs(lines: list[str], dims: dict[str, int]) -> dict[str, Value]:
-    """The script leaves out what is the default: float32, the CPU, contiguous strides."""
+    """Describes a script's inputs. It leaves out the defaults: float32, the CPU and contiguous strides."""
     devices: dict[str, str] = {}
     inputs = {}
     for line in lines:
@@ -62,7 +62,7 @@ def _loaded_inputs(lines: list[str], dims: dict[str, int]) -> dict[str, Value]:
 
 
 def _constant(name: str, code: str) -> Value:
-    """A large constant is written as random numbers of its shape, a small one as its contents."""
+    """Describes a constant. A large one is written as random numbers of its shape, and a small one as its contents."""
     if found := _RANDOM.match(code):
         return Value(name, ValueKind.TENSOR, _dtype(code), sizes(found[1]))
     try:
@@ -84,7 +84,7 @@ def _dtype(code: str, default: str = "f32") -> str | None:
 
 
 def _printed_modules(lines: list[str]) -> dict[str, ModuleRecord]:
-    """Those that print on one line, such as `(0): ReLU(inplace=True)`."""
+    """Reads the modules that print on one line, such as `(0): ReLU(inplace=True)`."""
     records = {}
     owners: list[str] = []
     for line in lines:
@@ -112,5 +112,5 @@ def _record(text: str) -> ModuleRecord | None:
 
 
 def _setting(arg: Arg) -> Arg:
-    """Modules print some strings without quotes: `padding=same`."""
+    """Reads a module's setting, which may be a string printed without quotes, as in `padding=same`."""
     return arg.name if isinstance(arg, Ref) else arg

@@ -20,7 +20,7 @@ _IN_PLACE = {f"{sign}=": f"operator.i{name.rstrip('_')}" for sign, name in OPERA
 
 
 def assigned(text: str, imports: Mapping[str, str]) -> Operation:
-    """The right-hand side of an assignment."""
+    """Parses the right-hand side of an assignment."""
     if (call := _CALL.fullmatch(text)) and (arguments := flat_arguments(call[2])):
         return _call(call[1], *arguments, imports)
     if item := _ITEM.fullmatch(text):
@@ -41,7 +41,7 @@ def assigned(text: str, imports: Mapping[str, str]) -> Operation:
 
 
 def in_place(text: str) -> Operation:
-    """`y += x` or `y[i] = x`."""
+    """Parses an in-place statement, such as `y += x` or `y[i] = x`."""
     parser = Parser(text)
     left, sign, right = parser.expression(), parser.take(), parser.expression()
     parser.finish()
@@ -53,7 +53,7 @@ def in_place(text: str) -> Operation:
 
 
 def returned(text: str) -> Arg:
-    """What the output node holds, without the calls that rebuild the caller's containers."""
+    """Returns what the output node holds, without the calls that rebuild the caller's containers."""
     value = parse(text)
     if isinstance(value, Call) and value.function == "pytree.tree_unflatten" and value.args:
         value = value.args[0]
@@ -79,7 +79,7 @@ def _call(function: str, args: list[Arg], kwargs: dict[str, Arg], imports: Mappi
 
 @lru_cache(maxsize=256)
 def _global_function(name: str) -> str:
-    """Code spells a function from outside torch with underscores for dots: `math_sqrt`."""
+    """Restores the name of a function from outside torch, which code spells with underscores, as in `math_sqrt`."""
     for prefix in ("_operator_", "math_"):
         if name.startswith(prefix):
             return f"{prefix.strip('_')}.{name.removeprefix(prefix)}"
@@ -91,7 +91,7 @@ _WORD = re.compile(r"(?<![\w.])[^\W\d]\w*+(?! ?=[^=])")
 
 
 def mentioned(text: str) -> list[Arg]:
-    """Every word of a line that is not understood. Those that name no node are dropped later."""
+    """Returns every word of a line that is not understood. Those that name no node are dropped later."""
     return [Ref(word) for word in _WORD.findall(_STRING.sub("", text))]
 
 

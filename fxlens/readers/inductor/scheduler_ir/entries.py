@@ -55,13 +55,13 @@ class Dump:
 
 
 def dumps(text: str) -> Iterator[Dump]:
-    """One for each graph: a log, or a paste, may hold several in a row."""
+    """Yields a dump for each graph, since a log or a paste may hold several in a row."""
     for dump in _Scanner().scan(text):
         yield from _split_at_repeats(dump)
 
 
 def _split_at_repeats(dump: Dump) -> Iterator[Dump]:
-    """Every graph counts from op0, so a name that comes again starts the next one."""
+    """Splits a dump where a name comes again, since every graph counts from op0."""
     starts, seen = [0], set[str]()
     for at, entry in enumerate(dump.entries):
         names = [part.name for part in entry.members or [entry]]
@@ -81,7 +81,7 @@ def _split_at_repeats(dump: Dump) -> Iterator[Dump]:
 
 
 class _Scanner:
-    """One pass over the lines. Indentation is ignored: it differs between releases, and pasting loses it."""
+    """Scans the lines once. Indentation is ignored: it differs between releases, and pasting loses it."""
 
     def __init__(self) -> None:
         self.dump = Dump()

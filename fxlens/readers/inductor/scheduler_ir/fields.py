@@ -37,7 +37,10 @@ def parse_layout(text: str) -> Layout | None:
 
 
 def parse_dependencies(text: str, met: bool, overwritten: bool) -> list[Edge]:
-    """With `overwritten`, whole-buffer dependencies come back as MUTATION, for the caller to confirm."""
+    """Parses dependencies.
+
+    With `overwritten`, whole-buffer dependencies come back as MUTATION, for the caller to confirm.
+    """
     parts = _DEPENDENCY.split(text)
     edges = []
     for at in range(1, len(parts), 3):
@@ -52,7 +55,7 @@ def parse_dependencies(text: str, met: bool, overwritten: bool) -> list[Edge]:
 
 
 def parse_accesses(text: str) -> list[tuple[str, str]]:
-    """Each dependency's buffer, with its index and ranges as text; empty text if it has none."""
+    """Returns each dependency's buffer, with its index and ranges as text, which is empty if it has none."""
     parts = _DEPENDENCY.split(text)
     return [
         (parts[at + 1], parts[at + 2].partition("}")[0] if parts[at] == "Memory" else "")
@@ -62,7 +65,7 @@ def parse_accesses(text: str) -> list[tuple[str, str]]:
 
 
 def last_loads(loop: list[str]) -> dict[str, Dim | None]:
-    """For each buffer that a loop body loads, the elements touched by the last index that it is newly loaded at."""
+    """Maps each buffer that a loop body loads to the elements read by the last index that it is newly loaded at."""
     assigned: dict[str, str] = {}
     loads: dict[tuple[str, str], None] = {}
     for line in loop:
@@ -79,7 +82,7 @@ def last_loads(loop: list[str]) -> dict[str, Dim | None]:
 
 @lru_cache(maxsize=4096)
 def _elements(access: str) -> Dim | None:
-    """The product of the ranges that the index uses, from `, 64*c0 + c1, {c0: 8, c1: 64})`."""
+    """Multiplies the ranges that an index uses, given text such as `, 64*c0 + c1, {c0: 8, c1: 64})`."""
     index, brace, rest = access.partition("{")
     if not brace or "tmp" in index or "indirect" in index:
         return None

@@ -84,7 +84,10 @@ def _output(entry: Entry, name: str, ir_class: str, layouts: dict[str, str]) -> 
 
 
 def _take_last_accesses(reads: list[Edge], members: list[Node]) -> None:
-    """The dump sorts a fused node's accesses, but Inductor sizes an input by the last one, in its members' order."""
+    """Puts a fused node's accesses in its members' order.
+
+    The dump sorts them, but Inductor sizes an input by the last access in that order.
+    """
     turn: dict[tuple[str, object], int] = {}
     for member in members:
         own = dict.fromkeys((edge.value, edge.elements) for edge in reversed(member.reads))
@@ -94,7 +97,7 @@ def _take_last_accesses(reads: list[Edge], members: list[Node]) -> None:
 
 
 def label(operators: Iterable[str]) -> str | None:
-    """The few operators that say most about a loop. None if it only moves data."""
+    """Names the few operators that say most about a loop, or returns None if it only moves data."""
     telling = sorted(dict.fromkeys(name for name in operators if name not in _PLUMBING), key=_MINOR.__contains__)
     return ", ".join(telling[:_NAMED_OPERATIONS]) + (", …" if len(telling) > _NAMED_OPERATIONS else "") or None
 
