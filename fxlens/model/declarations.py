@@ -20,6 +20,11 @@ class WorkspaceDeclaration(Struct, omit_defaults=True, forbid_unknown_fields=Tru
     effective_bytes: int | None = None
     contexts: int | None = None
 
+    @property
+    def context_bytes(self) -> int | None:
+        """What each context has, which is what was asked for unless the declaration says otherwise."""
+        return self.requested_bytes if self.effective_bytes is None else self.effective_bytes
+
 
 class Declarations(Struct, omit_defaults=True, forbid_unknown_fields=True):
     rank: int | None = None

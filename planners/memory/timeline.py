@@ -70,7 +70,7 @@ class Timeline:
     def workspace_bytes(self) -> int:
         """What the declared contexts reserve, outside PyTorch's tensors."""
         declared = self.parts[0].graph.declarations.workspace
-        return (declared.effective_bytes or 0) * (declared.contexts or 1) if declared else 0
+        return (declared.context_bytes or 0) * (declared.contexts or 1) if declared else 0
 
     @property
     def base_bytes(self) -> int:

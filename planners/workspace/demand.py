@@ -27,7 +27,7 @@ def demand_of(graph: Graph) -> Demand | None:
     """Returns a graph's demand for workspace, or None if no workspace size is known."""
     if (workspace := graph.declarations.workspace) is None:
         return None
-    size = workspace.requested_bytes if workspace.effective_bytes is None else workspace.effective_bytes
+    size = workspace.context_bytes
     return None if size is None else Demand(size, workspace.contexts or 1, needs_of(graph))
 
 
