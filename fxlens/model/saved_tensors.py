@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from fxlens.model import Dim, Graph, Value
 from fxlens.model.scheduler import is_simulated
 from fxlens.model.sizes import storage_bytes
-from fxlens.model.wrapper import WrapperStep
+from fxlens.model.wrapper import Storage, WrapperInterpreter, WrapperStep, arguments
 
 FROM_FORWARD = "forward."
 """A saved tensor's storage is this and the forward graph's buffer, or else the name of one of its inputs."""
@@ -46,7 +46,7 @@ def with_saved_storage(graphs: Sequence[Graph]) -> list[Graph]:
 
 def _linked(forward: Graph, backward: Graph) -> Graph:
     returned = _returned_storages(forward)
-    saved = [step.name for step in backward.wrapper if step.action == "input" and not step.name.startswith(_NOT_SAVED)]
+    saved = [name for name in arguments(backward.wrapper) if not name.startswith(_NOT_SAVED)]
     # The forward graph returns the user's results first, and then what the backward graph takes, in its order.
     sources = dict(zip(reversed(saved), reversed(returned), strict=False))
     if len(sources) < len(saved) or not all(_may_be(name, storage) for name, (storage, _) in sources.items()):
@@ -65,22 +65,27 @@ def _may_be(name: str, storage: str) -> bool:
 
 def _returned_storages(forward: Graph) -> list[tuple[str, Dim | None]]:
     """The name and the bytes of the storage behind each tensor that the wrapper returns."""
-    values = forward.index.values
-    storages: dict[str, tuple[str, Dim | None]] = {}
-    for step in forward.wrapper:
-        name, value = step.name, values.get(step.name)
-        aliases = value.buffer.aliases if value and value.buffer else []
+    values, interpreter = forward.index.values, WrapperInterpreter()
+
+    def owners(step: WrapperStep) -> list[str]:
         if step.action == "input":
-            storages[name] = name, None
-        elif step.action == "view" and step.uses[0] in storages:
-            storages[name] = storages[step.uses[0]]
-        elif step.action == "reuse" and step.uses[0] in storages:
-            storages[name] = FROM_FORWARD + name, storages[step.uses[0]][1]
-        elif step.action == "allocate":
-            storages[name] = FROM_FORWARD + name, _bytes(step)
-        elif step.action in ("call", "pick") and value and name not in step.uses:
-            storages[name] = storages.get(aliases[0] if aliases else "") or (FROM_FORWARD + name, _bytes(value))
-    return [storages[name] for name in forward.wrapper[-1].uses if name in storages]
+            return [step.name]
+        if (value := values.get(step.name)) is None:
+            return []
+        alias = value.buffer.aliases[0] if value.buffer and value.buffer.aliases else ""
+        if alias in interpreter.buffers:
+            return [alias]
+        return [storage.name for storage in interpreter.variables.get(alias, [])] or [step.name]
+
+    def described(storage: Storage) -> tuple[str, Dim | None]:
+        origin = storage.origin
+        if origin.action == "input":
+            return storage.name if storage.name == origin.name else FROM_FORWARD + storage.name, None
+        return FROM_FORWARD + storage.name, _bytes(origin if origin.action == "allocate" else values[origin.name])
+
+    for step in forward.wrapper:
+        effect = interpreter.run(step, owners(step))
+    return [described(storage) for storage in effect.held]
 
 
 def _bytes(made: WrapperStep | Value) -> Dim | None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fxlens.errors import Unreadable
 from fxlens.model import Graph, Value, ValueKind
 from fxlens.model.sizes import Dim, dtype_abbreviation, evaluate, symbols
-from fxlens.model.wrapper import WrapperStep
+from fxlens.model.wrapper import WrapperStep, arguments
 from fxlens.readers.source import Source
 
 _CALL = re.compile(r"^[ \t]*def call\((?:self, )?args\):", re.MULTILINE)
@@ -44,7 +44,7 @@ def read_wrapper(text: str, name: str) -> Wrapper:
 def with_wrapper(graph: Graph, text: str, name: str) -> Graph:
     """A post-fusion graph with its wrapper's steps, and the input types and sizes that only the wrapper has."""
     steps, dims = read_wrapper(text, name)
-    described = {step.name: step for step in steps if step.action == "input"}
+    described = arguments(steps)
     inputs = [with_type(value, described.get(value.name)) for value in graph.inputs]
     return replace(graph, wrapper=steps, inputs=inputs, dims=dims | graph.dims)
 

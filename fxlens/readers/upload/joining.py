@@ -10,7 +10,7 @@ from fxlens.errors import Unreadable
 from fxlens.model import Graph, Value
 from fxlens.model.scheduler import BufferFacts, is_simulated
 from fxlens.model.sizes import element_count
-from fxlens.model.wrapper import WrapperStep
+from fxlens.model.wrapper import WrapperStep, arguments
 from fxlens.readers.inductor import origins, wrapper
 from fxlens.readers.pieces import Compile, GeneratedCode, Hints, Part, Provenance
 
@@ -185,9 +185,7 @@ def _allocates_for(steps: list[WrapperStep], graph: Graph) -> bool:
     given = {value.name: value for value in graph.inputs}
     # Padding in place, for one, makes an allocation larger than its buffer, so a few may differ.
     misfits = sum(step.name not in values or not _agree(step, values[step.name]) for step in made)
-    inputs_agree = all(
-        _agree(step, given[step.name]) for step in steps if step.action == "input" and step.name in given
-    )
+    inputs_agree = all(_agree(step, given[name]) for name, step in arguments(steps).items() if name in given)
     return inputs_agree and misfits <= len(made) // 10
 
 
@@ -202,7 +200,7 @@ def _take_inputs(graph: Graph, fx: Graph) -> None:
 
 def _take_wrapper_inputs(graph: Graph, steps: list[WrapperStep]) -> None:
     """A dump names only the inputs that are read. A saved tensor that is not still takes memory."""
-    named = {step.name: step for step in steps if step.action == "input"}
+    named = arguments(steps)
     read = {value.name for value in graph.inputs}
     unread = (
         []

@@ -1,9 +1,7 @@
 """Follows the generated wrapper line by line: a storage is alive while a variable holds it."""
 
-from dataclasses import dataclass
-
 from fxlens.model import Graph
-from fxlens.model.wrapper import WrapperStep
+from fxlens.model.wrapper import Storage, WrapperInterpreter, WrapperStep
 from planners.memory.compiled.buffers import BufferPlan
 from planners.memory.compiled.calls import call_spans, is_nop, is_pick
 from planners.memory.ledger import Ledger
@@ -18,12 +16,6 @@ def fits(graph: Graph) -> bool:
     return bool(graph.wrapper) and strangers * 10 <= len(made)
 
 
-@dataclass(slots=True)
-class _Storage:
-    block: Block
-    holders: int = 0
-
-
 def replay(graph: Graph, plan: BufferPlan, ledger: Ledger) -> None:
     _Replay(graph, plan, ledger).run()
 
@@ -32,55 +24,50 @@ class _Replay:
     def __init__(self, graph: Graph, plan: BufferPlan, ledger: Ledger) -> None:
         self._graph, self._plan, self._ledger = graph, plan, ledger
         self._starts, self._ends = call_spans(graph)
-        self._held: dict[str, list[_Storage]] = {}
-        """By variable."""
-        self._storages: dict[str, _Storage] = {}
-        """By the name of each buffer that has lived in it."""
+        self._interpreter = WrapperInterpreter()
+        self._blocks: dict[Storage, Block] = {}
+        """The block of the buffer that lives in each storage now."""
         self._done = 0
         """The last node that has run."""
 
     def run(self) -> None:
-        graph, plan = self._graph, self._plan
+        graph, blocks = self._graph, self._blocks
         for step, at in zip(graph.wrapper, _positions(graph, self._starts, self._ends), strict=True):
-            name, first = step.name, self._starts[at]
-            match step.action:
-                case "input":
-                    owner = plan.of.get(name, name)
-                    self._bind(name, self._of_buffer(owner, -1) if owner in plan.buffers else [])
-                case "allocate":
-                    size = self._ledger.sizer.of_layout(step.dtype, step.shape, step.stride)
-                    self._bind(name, [self._open(name, size, first, step.device)])
-                case "view":
-                    self._bind(name, self._held.get(step.uses[0], []))
-                case "reuse":
-                    self._bind(name, self._held.get(step.uses[0], []))
-                    for storage in self._held[name]:
-                        self._hand_over(storage, name, first)
-                case "call" | "pick":
-                    self._done = max(self._done, self._ends[at])
-                    if name and name not in step.uses:
-                        self._bind(name, self._returned(name, first))
-                case "free":
-                    self._bind(name, [])
-                case "return":
-                    for storage in (storage for result in step.uses for storage in self._held.get(result, [])):
-                        storage.block.kept, storage.block.category = True, "output"
+            first = -1 if step.action == "input" else self._starts[at]
+            if _is_call(step):
+                self._done = max(self._done, self._ends[at])
+            effect = self._interpreter.run(step, self._owners(step))
+            for storage in effect.opened:
+                blocks[storage] = self._open(storage, first)
+            for storage in effect.released:
+                blocks[storage].last = max(self._done, blocks[storage].first)
+            for storage in effect.held:
+                if step.action == "return":
+                    blocks[storage].kept, blocks[storage].category = True, "output"
+                elif step.action == "reuse":
+                    blocks[storage] = self._hand_over(blocks[storage], step.name, first)
+                else:
+                    blocks[storage].last = len(graph.nodes) - 1
         self._ledger.blocks = [block for block in self._ledger.blocks if block.last >= max(block.first, 0)]
 
-    def _returned(self, name: str, first: int) -> list[_Storage]:
-        owners = self._plan.results.get(name, [self._plan.of.get(name, name)])
-        return [storage for owner in owners for storage in self._of_buffer(owner, first)]
+    def _owners(self, step: WrapperStep) -> list[str]:
+        """Returns the buffers that an input or a call's result lives in. A resident input lives in none that counts."""
+        if step.action != "input" and not _is_call(step):
+            return []
+        plan = self._plan
+        own = [plan.of.get(step.name, step.name)]
+        owners = plan.results.get(step.name, own) if _is_call(step) else own
+        return [owner for owner in owners if owner in plan.buffers or owner in self._interpreter.buffers]
 
-    def _of_buffer(self, name: str, first: int) -> list[_Storage]:
-        if name not in self._storages and (buffer := self._plan.buffers.get(name)):
-            self._open(name, buffer.size, first, buffer.value.device)
-        return [self._storages[name]] if name in self._storages else []
-
-    def _open(self, name: str, size: int | None, first: int, device: str | None) -> _Storage:
+    def _open(self, storage: Storage, first: int) -> Block:
+        if (step := storage.origin).action == "allocate":
+            size, device = self._ledger.sizer.of_layout(step.dtype, step.shape, step.stride), step.device
+        else:
+            buffer = self._plan.buffers[storage.name]
+            size, device = buffer.size, buffer.value.device
         if size is None:
-            self._ledger.unknown.append(name)
-        storage = self._storages[name] = _Storage(self._block(name, size or 0, first, device))
-        return storage
+            self._ledger.unknown.append(storage.name)
+        return self._block(storage.name, size or 0, first, device)
 
     def _block(self, name: str, size: int, first: int, device: str | None) -> Block:
         block = Block(name, size, first, len(self._graph.nodes) - 1, device=device)
@@ -89,22 +76,11 @@ class _Replay:
         self._ledger.blocks.append(block)
         return block
 
-    def _hand_over(self, storage: _Storage, name: str, first: int) -> None:
-        old = storage.block
+    def _hand_over(self, old: Block, name: str, first: int) -> Block:
         old.last = max(first, old.first) - 1
-        storage.block = self._block(name, old.size, old.last + 1, old.device)
-        storage.block.reuses = old.reuses if old.first >= first else old.name
-        self._storages[name] = storage
-
-    def _bind(self, variable: str, held: list[_Storage]) -> None:
-        for storage in held:
-            storage.holders += 1
-            storage.block.last = len(self._graph.nodes) - 1
-        for storage in self._held.get(variable, []):
-            storage.holders -= 1
-            if not storage.holders:
-                storage.block.last = max(self._done, storage.block.first)
-        self._held[variable] = held
+        block = self._block(name, old.size, old.last + 1, old.device)
+        block.reuses = old.reuses if old.first >= first else old.name
+        return block
 
 
 def _positions(graph: Graph, starts: list[int], ends: list[int]) -> list[int]:
