@@ -6,29 +6,13 @@ from fxlens.wording import listed
 from planners.facts.placements import derived_placements, propagation_of
 from planners.facts.placements.verdicts import Propagation
 from planners.facts.placements.walk import NO_SHAPES
-from planners.findings import NotChecked, PassResult
+from planners.findings import NotChecked, PassResult, run_rules
 from planners.ranks import compare_ranks
-from planners.sharding.cluster_mismatch import cluster_mismatch
-from planners.sharding.implicit_redistribution import implicit_redistribution
-from planners.sharding.invalid_placement import invalid_placement
-from planners.sharding.mesh_mismatch import mesh_mismatch
 from planners.sharding.phases import relate_phases
-from planners.sharding.placement_mismatch import placement_mismatch
 from planners.sharding.results import ShardingResults, Unchecked
 from planners.sharding.transfers import plain_transfers, transfers_of
-from planners.sharding.undone_redistribution import undone_redistribution
-from planners.sharding.unlike_twins import find_twins, unlike_twins
-from planners.sharding.unreduced_partial import unreduced_partial
+from planners.sharding.unlike_twins import find_twins
 
-_RULES = (
-    invalid_placement,
-    mesh_mismatch,
-    placement_mismatch,
-    unreduced_partial,
-    cluster_mismatch,
-    implicit_redistribution,
-    undone_redistribution,
-)
 _PLACEMENTS = "sharding placements"
 _NO_PLACEMENTS = "The graph has no placements. Upload the Dynamo graph of a model that uses DTensor"
 _PLACED_EARLIER = "The graph has no placements. They were checked in the Dynamo graph of the same compile."
@@ -47,15 +31,11 @@ def check(graph: Graph) -> PassResult:
         if (found := propagation_of(body)) is None:
             continue
         propagations.append(found)
-        findings = [finding for find in _RULES for finding in find(found)]
         twins = find_twins(found)
-        findings += unlike_twins(found, twins)
+        result.add(run_rules(__name__, path, graph=body, propagation=found, twins=twins))
         transfers = [transfer for verdict in found.verdicts.values() for transfer in transfers_of(found, verdict)]
-        for finding in findings:
-            finding.subgraph = path
         for transfer in transfers:
             transfer.subgraph = path
-        result.findings += findings
         details.transfers += transfers
         details.checked_ops += len(found.checked)
         details.mesh = details.mesh or found.meshes.main
@@ -64,7 +44,7 @@ def check(graph: Graph) -> PassResult:
             details.placements = derived_placements(body)
     details.transfers += plain_transfers(graph)
     details.unchecked = _unchecked(propagations)
-    result.not_checked = _gaps(propagations, details) if propagations else [_without_placements(graph)]
+    result.not_checked += _gaps(propagations, details) if propagations else [_without_placements(graph)]
     return result
 
 

@@ -8,7 +8,7 @@ from planners.sharding.clusters import Comparison, compare, links
 _MOST_LISTED = 6
 
 
-@rule("cluster-mismatch", Severity.ERROR)
+@rule("cluster-mismatch", Severity.ERROR, order=5)
 def cluster_mismatch(propagation: Propagation) -> Iterator[Finding]:
     """A node shares its sharding decision with a cluster root that is not its like: their strategies differ, or the
     placements that their producers offer, or the order of either.
@@ -29,9 +29,7 @@ def cluster_mismatch(propagation: Propagation) -> Iterator[Finding]:
             if one.producers:
                 edges.append(propagation.edge(holders[0], node.name, _joined(one.own)))
                 edges.append(propagation.edge(holders[1], root.name, _joined(one.roots)))
-        yield Finding(
-            "cluster-mismatch",
-            Severity.ERROR,
+        yield Finding.at(
             [node.name, root.name],
             f"{node.name} is linked to {root.name}, but they differ in {_first_difference(differences[0])}.",
             evidence,

@@ -6,7 +6,7 @@ from planners.findings import Finding, Severity, rule
 from planners.sharding.transfers import described, transfers_of
 
 
-@rule("implicit-redistribution", Severity.WARNING)
+@rule("implicit-redistribution", Severity.WARNING, order=6)
 def implicit_redistribution(propagation: Propagation) -> Iterator[Finding]:
     """An op's inputs fit none of its strategies, so DTensor runs a collective that nobody wrote: a softmax over a
     sharded dimension, a relu of a partial sum, S(0) + S(1).
@@ -27,9 +27,7 @@ def implicit_redistribution(propagation: Propagation) -> Iterator[Finding]:
         sent = [one.sent_bytes for one in transfers if one.sent_bytes is not None]
         cost = f": {format_bytes(sum(sent))} sent by each rank" if len(sent) == len(transfers) else ""
         tensors = " and ".join(moved) or "an intermediate result"
-        yield Finding(
-            "implicit-redistribution",
-            Severity.WARNING,
+        yield Finding.at(
             [name],
             f"{name} forces {kinds} of {tensors} that nobody wrote{cost}.",
             [f"{move.op} takes {spelled(move.tensor.placements)} only as {spelled(move.target)}." for move in moves]

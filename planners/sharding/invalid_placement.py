@@ -8,7 +8,7 @@ from planners.findings import Finding, MarkedEdge, Severity, rule
 _FIX = "Give it one placement for each mesh dimension, and shard only dimensions that it has."
 
 
-@rule("invalid-placement", Severity.ERROR)
+@rule("invalid-placement", Severity.ERROR, order=1)
 def invalid_placement(propagation: Propagation) -> Iterator[Finding]:
     """A placement does not fit its tensor or its mesh: it shards a dimension that the tensor lacks, or there are
     more or fewer placements than mesh dimensions.
@@ -27,9 +27,7 @@ def invalid_placement(propagation: Propagation) -> Iterator[Finding]:
         reported.add(node.name)
         inputs = [edge.value for edge in node.reads if edge.value in placements]
         mesh = value.mesh or graph.mesh
-        yield Finding(
-            "invalid-placement",
-            Severity.ERROR,
+        yield Finding.at(
             [node.name],
             f"{value.name} is recorded as {spelled(value.placements)}, but {faults[value.name]}.",
             [f"{value.name} is {format_type(value)}" + (f", on the mesh {mesh}." if mesh else ".")]
@@ -54,4 +52,4 @@ def _wanted_by_plan(propagation: Propagation, reported: set[str]) -> Iterator[Fi
                 reported.add(node.name)
                 message = f"{node.name} takes {edge.name} as {spelled(edge.wanted)}, but {fault}."
                 edges = [propagation.edge(edge.name, node.name, spelled(edge.wanted))]
-                yield Finding("invalid-placement", Severity.ERROR, [node.name], message, fix=_FIX, edges=edges)
+                yield Finding.at([node.name], message, fix=_FIX, edges=edges)

@@ -7,7 +7,7 @@ from planners.facts.placements.verdicts import Propagation
 from planners.findings import Finding, Severity, rule
 
 
-@rule("mesh-mismatch", Severity.ERROR)
+@rule("mesh-mismatch", Severity.ERROR, order=2)
 def mesh_mismatch(propagation: Propagation) -> Iterator[Finding]:
     """An op takes DTensors that lie on different meshes. Only a file that records each tensor's mesh can show it.
 
@@ -24,9 +24,7 @@ def mesh_mismatch(propagation: Propagation) -> Iterator[Finding]:
         odd = next((name for name in names[1:] if not same_mesh(operands[name], operands[names[0]])), None)
         # Optimizers' list ops take each parameter on its own mesh.
         if odd and effects(node) and not op_name(node).startswith(("_foreach", "_fused", "_amp_foreach")):
-            yield Finding(
-                "mesh-mismatch",
-                Severity.ERROR,
+            yield Finding.at(
                 [node.name],
                 f"{node.name} takes {names[0]} and {odd}, which lie on different meshes.",
                 [f"{name} lies on {_described(mesh)}." for name, mesh in operands.items()],

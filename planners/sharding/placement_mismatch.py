@@ -6,7 +6,7 @@ from planners.facts.placements.verdicts import Contradiction, Propagation, Verdi
 from planners.findings import Finding, MarkedEdge, Severity, rule
 
 
-@rule("placement-mismatch", Severity.ERROR)
+@rule("placement-mismatch", Severity.ERROR, order=3)
 def placement_mismatch(propagation: Propagation) -> Iterator[Finding]:
     """A node's recorded placements cannot follow from those of its inputs, by DTensor's own strategies. With input
     placements that you set, it is an op that DTensor refuses to run.
@@ -27,14 +27,10 @@ def placement_mismatch(propagation: Propagation) -> Iterator[Finding]:
         if verdict.refusal:
             message = f"DTensor cannot run {_call(verdict)}."
             fix = f"Redistribute before {name}, or give the inputs other placements."
-            yield Finding(
-                "placement-mismatch", Severity.ERROR, [name], message, [*evidence, verdict.refusal], fix, edges
-            )
+            yield Finding.at([name], message, [*evidence, verdict.refusal], fix, edges)
         for wrong in verdict.contradictions:
             label = f"{spelled(wrong.recorded)}, not {spelled(wrong.expected)}"
-            yield Finding(
-                "placement-mismatch",
-                Severity.ERROR,
+            yield Finding.at(
                 [wrong.node],
                 f"{wrong.node} is recorded as {spelled(wrong.recorded)}, but {_expectation(verdict, wrong)}.",
                 evidence,

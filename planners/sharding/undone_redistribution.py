@@ -50,7 +50,7 @@ class _WayBack(NamedTuple):
     move: Move
 
 
-@rule("undone-redistribution", Severity.WARNING)
+@rule("undone-redistribution", Severity.WARNING, order=7)
 def undone_redistribution(propagation: Propagation) -> Iterator[Finding]:
     """A tensor is redistributed and then put back as it was, and nothing needs it in between: sliced and gathered
     again, or gathered and sliced again, with at most elementwise ops between that would run as well on the shards.
@@ -173,9 +173,7 @@ def _finding(propagation: Propagation, first: Verdict, ways: dict[str, _WayBack]
     evidence = [f"Wasted: the {described(transfer)}." for transfer in wasted]
     if ops := dict.fromkeys(op_name(node) for node in between if not _hands_on(node)):
         evidence.append(f"In between, {listed(ops)} would run as well on the shards.")
-    return Finding(
-        "undone-redistribution",
-        Severity.WARNING,
+    return Finding.at(
         [name, last.node.name],
         f"{name} takes {value} from {start} to {middle}, and {last.node.name} takes it back.",
         evidence,

@@ -12,7 +12,7 @@ from planners.sharding.results import Twins
 _MOST_EVIDENCE = 8
 
 
-@rule("unlike-twins", Severity.WARNING)
+@rule("unlike-twins", Severity.WARNING, order=8)
 def unlike_twins(propagation: Propagation, twins: list[Twins]) -> Iterator[Finding]:
     """One of several repeated layers is sharded unlike the others, although it is built the same and gets the same
     input. Layers are matched by their module paths, or else by their ops and shapes.
@@ -32,9 +32,7 @@ def unlike_twins(propagation: Propagation, twins: list[Twins]) -> Iterator[Findi
         name, group = entries[0]
         twin = layer_of(index.node(group.usual[0])) or group.usual[0]
         others = f"its twin {twin}" if len(group.usual) == 1 else f"its {len(group.usual)} twins"
-        yield Finding(
-            "unlike-twins",
-            Severity.WARNING,
+        yield Finding.at(
             [name, group.usual[0]],
             f"{layer} is sharded unlike {others}: "
             f"{_word(propagation, name)} in place of {_word(propagation, group.usual[0])}.",

@@ -54,7 +54,7 @@ class _Fate(Enum):
     MISUSED = auto()
 
 
-@rule("unreduced-partial", Severity.ERROR)
+@rule("unreduced-partial", Severity.ERROR, order=4)
 def unreduced_partial(propagation: Propagation) -> Iterator[Finding]:
     """One rank's term of a partial sum is taken out with to_local(), and reaches a nonlinear op, or is wrapped as a
     whole value, before any reduction over that mesh dimension.
@@ -198,9 +198,7 @@ def _finding(propagation: Propagation, node: Node, held: str, shares: dict[str, 
         for name in trail
         if name in shares and op_name(propagation.graph.index.node(name)) in _REDUCTIONS
     ]
-    return Finding(
-        "unreduced-partial",
-        Severity.ERROR,
+    return Finding.at(
         [node.name],
         f"{node.name} {use} one rank's term of {share.whole}, which was never summed over {over}.",
         evidence,

@@ -11,32 +11,25 @@ from planners.facts.devices import HOST, NO_DEVICES, device_use, is_accelerator
 from planners.facts.happens_before.steps import HOST_LANE, Work
 from planners.facts.happens_before.unwrapping import opened_bodies
 from planners.facts.happens_before.walk import Ordering, ordering_of
-from planners.findings import NotChecked, PassResult, in_subgraph
-from planners.streams.host_read_before_sync import host_read_before_sync
+from planners.findings import NotChecked, PassResult, run_rules
 from planners.streams.lanes import lanes_of
-from planners.streams.missing_wait import missing_wait
-from planners.streams.redundant_sync import redundant_sync
-from planners.streams.stream_race import stream_race
-
-_RULES = (missing_wait, host_read_before_sync, stream_race, redundant_sync)
 
 
 def check(graph: Graph) -> PassResult:
-    findings = []
+    result = PassResult()
     reasons: list[str] = []
     wrapped: set[tuple[str, ...]] = set()
     for path, body in bodies_with_facts(graph):
         if path not in wrapped and (ordering := ordering_of(body)):
             wrapped.update((*path, key) for key in opened_bodies(body, ordering.graph))
-            # A scheduler graph keeps its syncs, but not their arguments or the streams of its kernels.
-            for check_rule in _RULES if body.kind == "fx" else (missing_wait,):
-                findings += in_subgraph(path, check_rule(ordering))
+            result.add(run_rules(__name__, path, graph=body, ordering=ordering))
             reasons += _gaps(ordering)
     outer = ordering_of(graph)
     if not device_use(graph).recorded:
         reasons.insert(0, f"Host reads were not checked. {NO_DEVICES}" if outer else NO_DEVICES)
-    not_checked = [NotChecked("streams", reason) for reason in dict.fromkeys(reasons)]
-    return PassResult(findings, not_checked, lanes_of(outer) if outer else None)
+    result.not_checked += [NotChecked("streams", reason) for reason in dict.fromkeys(reasons)]
+    result.details = lanes_of(outer) if outer else None
+    return result
 
 
 def _gaps(ordering: Ordering) -> Iterator[str]:

@@ -4,7 +4,12 @@ from fxlens.model import Graph
 from fxlens.model.sizes import format_type
 from planners.facts.happens_before.steps import HOST_LANE
 from planners.facts.happens_before.walk import Access, Clash
-from planners.findings import Finding, MarkedEdge, Severity
+from planners.findings import Finding, MarkedEdge
+
+
+def knows_streams(graph: Graph) -> bool:
+    """A scheduler graph keeps its syncs, but not their arguments or the streams of its kernels."""
+    return graph.kind == "fx"
 
 
 def names(graph: Graph, clash: Clash) -> tuple[str, str]:
@@ -15,10 +20,10 @@ def verb(access: Access) -> str:
     return "writes" if access.writes else "reads"
 
 
-def clash_finding(rule: str, graph: Graph, clash: Clash, message: str, missing: str, fix: str) -> Finding:
+def clash_finding(graph: Graph, clash: Clash, message: str, missing: str, fix: str) -> Finding:
     first, second = names(graph, clash)
     evidence = [_described(graph, access, clash.storage) for access in (clash.first, clash.second)]
-    return Finding(rule, Severity.ERROR, [first, second], message, evidence, fix, [MarkedEdge(first, second, missing)])
+    return Finding.at([first, second], message, evidence, fix, [MarkedEdge(first, second, missing)])
 
 
 def _described(graph: Graph, access: Access, storage: str) -> str:

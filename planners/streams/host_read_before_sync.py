@@ -2,10 +2,10 @@ from collections.abc import Iterator
 
 from planners.facts.happens_before.walk import Ordering
 from planners.findings import Finding, Severity, rule
-from planners.streams.clashes import clash_finding, names
+from planners.streams.clashes import clash_finding, knows_streams, names
 
 
-@rule("host-read-before-sync", Severity.ERROR)
+@rule("host-read-before-sync", Severity.ERROR, order=2)
 def host_read_before_sync(ordering: Ordering) -> Iterator[Finding]:
     """A stream writes host memory, by a non-blocking copy or a custom op, and the host reads it without having waited
     for that stream. A result in device memory needs no such wait.
@@ -14,6 +14,8 @@ def host_read_before_sync(ordering: Ordering) -> Iterator[Finding]:
 
     Fix: synchronise the stream or an event before the read, or inside the op before it returns.
     """
+    if not knows_streams(ordering.graph):
+        return
     for clash in ordering.early_host_reads:
         first, second = names(ordering.graph, clash)
         lane = clash.first.lane
@@ -21,4 +23,4 @@ def host_read_before_sync(ordering: Ordering) -> Iterator[Finding]:
         fix = f"Synchronise {lane} between {first} and {second}."
         if "copy" not in ordering.graph.nodes[clash.first.position].target and first != clash.storage:
             fix += " If the op does so itself, declare syncs = true for it."
-        yield clash_finding("host-read-before-sync", ordering.graph, clash, message, "no host sync", fix)
+        yield clash_finding(ordering.graph, clash, message, "no host sync", fix)

@@ -5,7 +5,7 @@ from planners.findings import Finding, Severity, rule
 from planners.streams.clashes import clash_finding, names, verb
 
 
-@rule("missing-wait", Severity.ERROR)
+@rule("missing-wait", Severity.ERROR, order=1)
 def missing_wait(ordering: Ordering) -> Iterator[Finding]:
     """A node uses the result of an asynchronous collective before any wait_tensor on that storage. Taking a view of it
     is no use, and neither is returning it.
@@ -18,4 +18,4 @@ def missing_wait(ordering: Ordering) -> Iterator[Finding]:
         collective, user = names(ordering.graph, clash)
         message = f"{user} {verb(clash.second)} the result of {collective} before any wait for it."
         fix = f"Call wait_tensor on the result of {collective} before {user}."
-        yield clash_finding("missing-wait", ordering.graph, clash, message, "no wait_tensor", fix)
+        yield clash_finding(ordering.graph, clash, message, "no wait_tensor", fix)

@@ -3,9 +3,10 @@ from collections.abc import Iterator
 from planners.facts.happens_before.steps import HOST_LANE
 from planners.facts.happens_before.walk import Ordering
 from planners.findings import Finding, Severity, rule
+from planners.streams.clashes import knows_streams
 
 
-@rule("redundant-sync", Severity.WARNING)
+@rule("redundant-sync", Severity.WARNING, order=4)
 def redundant_sync(ordering: Ordering) -> Iterator[Finding]:
     """An explicit sync or wait whose waiter already comes after all that it waits for. One that orders anything new is
     never reported, even if no access needs it: it may serve a timer or the caller.
@@ -14,8 +15,10 @@ def redundant_sync(ordering: Ordering) -> Iterator[Finding]:
 
     Fix: remove it, or move it after the work that it should wait for.
     """
+    if not knows_streams(ordering.graph):
+        return
     for sync in ordering.idle_syncs:
         name = ordering.graph.nodes[sync.position].name
         waiter = "the host" if sync.waiter == HOST_LANE else sync.waiter
         message = f"{name} orders nothing: {waiter} already comes after all of {sync.awaited or 'the device'}."
-        yield Finding("redundant-sync", Severity.WARNING, [name], message, fix=f"Remove {name}, or move it later.")
+        yield Finding.at([name], message, fix=f"Remove {name}, or move it later.")

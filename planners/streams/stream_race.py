@@ -2,10 +2,10 @@ from collections.abc import Iterator
 
 from planners.facts.happens_before.walk import Ordering
 from planners.findings import Finding, Severity, rule
-from planners.streams.clashes import clash_finding, names, verb
+from planners.streams.clashes import clash_finding, knows_streams, names, verb
 
 
-@rule("stream-race", Severity.ERROR)
+@rule("stream-race", Severity.ERROR, order=3)
 def stream_race(ordering: Ordering) -> Iterator[Finding]:
     """Two streams access one storage, at least one writes, and nothing orders them. Views count; slices that share no
     element do not.
@@ -15,6 +15,8 @@ def stream_race(ordering: Ordering) -> Iterator[Finding]:
 
     Fix: record an event after the first access and have the second stream wait for it, or use wait_stream.
     """
+    if not knows_streams(ordering.graph):
+        return
     for clash in ordering.races:
         first, second = names(ordering.graph, clash)
         earlier, later = clash.first, clash.second
@@ -25,4 +27,4 @@ def stream_race(ordering: Ordering) -> Iterator[Finding]:
         fix = f"Record an event on {earlier.lane} after {first}, and make {later.lane} wait for it before {second}."
         if not earlier.lane.startswith("stream"):
             fix = f"Make {later.lane} wait for the stream that waited for {first}, or wait for {first} on {later.lane}."
-        yield clash_finding("stream-race", ordering.graph, clash, message, "no wait between streams", fix)
+        yield clash_finding(ordering.graph, clash, message, "no wait between streams", fix)
