@@ -49,10 +49,10 @@ _RULES: dict[str, Function] = {
     "all_gather_into_tensor_coalesced": _for_each(_gathered),
     "reduce_scatter_tensor_coalesced": _for_each(_scattered),
 }
-NAMESPACES = ("_c10d_functional.", "_c10d_functional_autograd.")
 
 
 def collective(target: str) -> Function:
-    if (rule := _RULES.get(target.split(".")[1])) is None:
+    # The deprecated `c10d_functional` ops share these names, but take a tag and ranks before the group's size.
+    if not target.startswith("_c10d_functional") or (rule := _RULES.get(target.split(".")[1])) is None:
         raise NotInferred(f"{target} is not among the collectives whose results fxlens knows")
     return rule

@@ -23,6 +23,7 @@ from fxlens.inference.modules import rebuild
 from fxlens.inference.values import Describer, fake, live, shapes
 from fxlens.model import Graph, Node, Value, ValueKind
 from fxlens.model.walks import with_subgraphs
+from fxlens.ops.kinds import is_distributed
 
 _DEVICE = re.compile(r"(?:cuda|xpu|mps|hpu|mtia|meta|cpu)(?::\d+)?")
 _AUTOCAST = "torch.amp.autocast_mode."
@@ -145,7 +146,7 @@ class Run:
         if node.target == "aten.view.default" and self._graph.from_inductor:
             # Inductor may hand a graph its inputs in another layout, and so runs every view as a reshape.
             return allowed.function("aten.reshape.default")
-        if node.target.startswith(collectives.NAMESPACES):
+        if is_distributed(node.target):
             return collectives.collective(node.target)
         return allowed.function(node.target)
 

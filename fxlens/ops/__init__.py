@@ -1,16 +1,22 @@
-"""Which ops alias or write their arguments. It needs no torch."""
+"""The one place that says what an op is. It needs no torch.
+
+`effects` says what a node views and writes, `kinds` whether its op communicates, waits, synchronises or is random,
+and `groups` holds the other named sets of ops. `declaration_of` finds what a user has declared about a custom op.
+"""
 
 from collections.abc import Mapping
 from functools import lru_cache
 
 from msgspec import Struct
 
-from fxlens.model import Arg, Node, Ref, Seq, references
+from fxlens.model import Arg, Name, Node, Ref, Seq, references
+from fxlens.model.declarations import Declarations, OpDeclaration
 from fxlens.model.modules import ModuleRecord
 from fxlens.ops import spellings
 from fxlens.ops.table import Place, Signature
 
-__all__ = ["Effects", "argument", "effects", "op_name"]
+FUNCTIONALISED = ("higher_order.auto_functionalized", "higher_order.auto_functionalized_v2")
+_WITH_EFFECTS = "higher_order.with_effects"
 
 
 class Effects(Struct, frozen=True, gc=False):
@@ -69,6 +75,41 @@ def op_name(node: Node) -> str:
 
 def argument(node: Node, position: int, name: str, default: Arg = None) -> Arg:
     return node.args[position] if position < len(node.args) else node.kwargs.get(name, default)
+
+
+def op_key(target: str) -> str:
+    """`table.scatter` for `torch.ops.table.scatter.default` and for `table::scatter`."""
+    steps = target.removeprefix("torch.ops.").replace("::", ".").split(".")
+    return ".".join(steps[:2] if len(steps) == 3 and steps[0] != "torch" else steps)
+
+
+def op_keys(node: Node) -> tuple[str, ...]:
+    """The names under which the node's op may be declared."""
+    if node.op in ("placeholder", "get_attr", "output"):
+        return ()
+    wrapped = node.args[0] if node.args and node.target in FUNCTIONALISED else None
+    if node.target == _WITH_EFFECTS and len(node.args) > 1:
+        wrapped = node.args[1]
+    return _keys(wrapped.text if isinstance(wrapped, Name) else node.target, node.op == "call_method")
+
+
+def op_arguments(node: Node) -> list[Arg]:
+    """The arguments that a declaration's `writes` counts."""
+    return [*node.args[2 if node.target == _WITH_EFFECTS else 0 :], *node.kwargs.values()]
+
+
+def declaration_of(node: Node, declarations: Declarations) -> OpDeclaration | None:
+    if not declarations.ops:
+        return None
+    return next((declarations.ops[key] for key in op_keys(node) if key in declarations.ops), None)
+
+
+@lru_cache(maxsize=8192)
+def _keys(target: str, is_method: bool) -> tuple[str, ...]:
+    """`torch.mm`, the method and Inductor's `extern_kernels.mm` all answer to `aten.mm`."""
+    spells_aten = is_method or target.startswith("extern_kernels.")
+    spells_aten |= target.startswith(("torch.", "operator.")) and spellings.of_function(target) is not None
+    return op_key(target), *([f"aten.{target.rpartition('.')[2]}"] if spells_aten else [])
 
 
 @lru_cache(maxsize=8192)

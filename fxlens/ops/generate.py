@@ -1,16 +1,17 @@
-"""Writes schemas.json from the installed torch: `python -m fxlens.ops.generate`.
+"""Writes schemas.json and distributed.json from the installed torch: `python -m fxlens.ops.generate`.
 
-An overload's entry is its results, then `!` and the arguments that it writes. A result is `T` (a tensor),
-`L` (a list of tensors) or `-` (neither), with `=POSITION:NAME` if it shares that argument's memory.
-A leading `~` marks a pointwise op. A keyword-only argument has no position.
+In schemas.json, an overload's entry is its results, then `!` and the arguments that it writes. A result is
+`T` (a tensor), `L` (a list of tensors) or `-` (neither), with `=POSITION:NAME` if it shares that argument's
+memory. A leading `~` marks a pointwise op. A keyword-only argument has no position.
 """
 
 import json
 from typing import Any
 
-from fxlens.ops.table import TABLE_PATH
+from fxlens.ops.table import PARAMETERS_PATH, TABLE_PATH
 
 NAMESPACES = ("aten", "prims", "c10d", "_c10d_functional", "_c10d_functional_autograd", "_dtensor", "inductor")
+DISTRIBUTED = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor", "symm_mem")
 
 
 def describe(overload: Any) -> str:
@@ -53,9 +54,22 @@ def build_table() -> dict[str, dict[str, str]]:
     return table
 
 
+def build_parameters() -> dict[str, list[str]]:
+    import torch
+    import torch.distributed._symmetric_memory
+    import torch.distributed.tensor
+
+    return {
+        schema.name.replace("::", "."): [arg.name for arg in schema.arguments]
+        for schema in torch._C._jit_get_all_schemas()
+        if schema.name.partition("::")[0] in DISTRIBUTED
+    }
+
+
 def main() -> None:
-    lines = [f"{json.dumps(op)}: {json.dumps(overloads)}" for op, overloads in sorted(build_table().items())]
-    TABLE_PATH.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    for path, table in ((TABLE_PATH, build_table()), (PARAMETERS_PATH, build_parameters())):
+        lines = [f"{json.dumps(op)}: {json.dumps(table[op])}" for op in sorted(table)]
+        path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":

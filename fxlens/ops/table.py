@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 TABLE_PATH = Path(__file__).with_name("schemas.json")
+PARAMETERS_PATH = TABLE_PATH.with_name("distributed.json")
 
 Place = tuple[int | None, str]
 """An argument's position, unless it is keyword-only, and its name."""
@@ -52,8 +53,14 @@ def schemas() -> dict[str, dict[str, str]]:
     return msgspec.json.decode(TABLE_PATH.read_bytes(), type=dict[str, dict[str, str]])
 
 
+@cache
+def distributed_parameters() -> dict[str, tuple[str, ...]]:
+    """The names of the parameters of each op in the namespaces of torch.distributed."""
+    return msgspec.json.decode(PARAMETERS_PATH.read_bytes(), type=dict[str, tuple[str, ...]])
+
+
 def signature(op: str, overload: str | None = None) -> Signature | None:
-    """That of `aten.add` and `Tensor`. Without an overload, what its overloads agree on."""
+    """The signature of an op such as `aten.add`. Without an overload, it is what all overloads agree on."""
     overloads = schemas().get(op)
     if not overloads:
         return None

@@ -13,7 +13,7 @@ from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph, references
 from fxlens.model.declarations import Declarations, OpDeclaration, RankDeclaration, WorkspaceDeclaration
 from fxlens.model.walks import with_subgraphs
-from fxlens.ops.declared import FUNCTIONALISED, op_arguments, op_key, op_keys
+from fxlens.ops import FUNCTIONALISED, op_arguments, op_key, op_keys
 from fxlens.readers.text.decoding import plain
 
 _Table = TypeVar("_Table", bound=msgspec.Struct)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from fxlens.model import EdgeKind, Graph, Node
 from fxlens.model.walks import unfused, with_members
 from fxlens.ops import effects
-from fxlens.ops.waiting import CONTROL_DEPS
+from fxlens.ops.kinds import CONTROL_DEPS
 from planners.dependency.structure import Structure
 from planners.facts.accesses import accessed_values
 from planners.facts.aliasing import storages

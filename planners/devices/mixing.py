@@ -4,19 +4,10 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from fxlens.model import Graph, Node, Seq, references
-from fxlens.ops import op_name
-from fxlens.ops.waiting import is_collective
+from fxlens.ops import groups, op_name
+from fxlens.ops.kinds import is_distributed
 from planners.facts.accesses import accessed_values
 from planners.facts.devices import HOST, device_use, same_device
-
-_TAKE_HOST_INDICES = {"index", "_unsafe_index", "index_put", "index_put_", "_index_put_impl_", "getitem", "setitem"}
-# Both by prefix. The first take lengths, offsets or seeds on the host by design.
-_TAKE_HOST_INTEGERS = (
-    *("_nested_", "_cudnn_", "miopen_", "_scaled_dot_product_", "_flash_attention_", "_efficient_attention_"),
-    *("_pack_padded", "_pad_packed", "pack_padded", "pad_packed", "lstm", "gru", "rnn_", "ctc_loss", "_ctc_loss"),
-    "tensor_split",
-)
-_TAKE_ANY_DEVICE = ("_fused_", "_amp_", "set_", "diagonal_scatter", "as_strided_scatter", "_assert")
 
 
 def mixed_operands(graph: Graph) -> Iterator[tuple[int, dict[str, str]]]:
@@ -30,7 +21,11 @@ def mixed_operands(graph: Graph) -> Iterator[tuple[int, dict[str, str]]]:
         placed = {edge.value: values[edge.value].device for edge in node.reads if edge.value in values}
         if len(set(placed.values()) - {None}) < 2 or (effect := use.effect(node)) is None:
             continue
-        if is_collective(node.target) or op_name(node).startswith(_TAKE_ANY_DEVICE) or node.op == "call_module":
+        if (
+            is_distributed(node.target)
+            or op_name(node).startswith(groups.ANY_DEVICE_PREFIXES)
+            or node.op == "call_module"
+        ):
             continue
         if use.copy_ends(node) and not _assigns_by_tensor(graph, node):
             continue
@@ -50,10 +45,10 @@ def mixed_operands(graph: Graph) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _may_be_on_the_host(graph: Graph, node: Node) -> set[str]:
-    if op_name(node).startswith(_TAKE_HOST_INTEGERS):
+    if op_name(node).startswith(groups.HOST_INTEGER_PREFIXES):
         values = (graph.index.values.get(edge.value) for edge in node.reads)
         return {value.name for value in values if value and (value.dtype or "i").startswith(("i", "u"))}
-    return set(references(node.args[1:2])) if op_name(node) in _TAKE_HOST_INDICES else set()
+    return set(references(node.args[1:2])) if op_name(node) in groups.INDEXING else set()
 
 
 def _used_together(node: Node) -> list[list[str]]:

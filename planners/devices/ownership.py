@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from fxlens.model import Graph, Node, Ref
 from fxlens.model.declarations import RankDeclaration
-from fxlens.ops.declared import declaration_of
-from fxlens.ops.waiting import CONTROL_DEPS, is_sync
+from fxlens.ops import declaration_of
+from fxlens.ops.kinds import CONTROL_DEPS, is_sync, is_wait
 from planners.facts.accesses import accessed_values
 from planners.facts.devices import asked_device, device_use, is_accelerator, same_device, spelled_device
 
@@ -38,7 +38,7 @@ def strays(graph: Graph) -> Iterator[Stray]:
         if node.op == "call_function" and node.target.startswith("torch.") and node.target.endswith(_SET_THE_DEVICE):
             before[node.name], current = current, _device_after(node, current, before, owns)
             continue
-        if is_sync(node.target) or node.target == CONTROL_DEPS or ".wait_tensor" in node.target:
+        if is_sync(node.target) or is_wait(node.target) or node.target == CONTROL_DEPS:
             continue
         touched = accessed_values(graph, node, use.effect(node))
         if touched is None or use.copy_ends(node):

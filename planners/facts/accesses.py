@@ -1,13 +1,8 @@
 """Which tensors a node reads the contents of, and not only the shape."""
 
 from fxlens.model import Graph, Node, references
-from fxlens.ops import Effects, op_name
+from fxlens.ops import Effects, groups, op_name
 from planners.facts.aliasing import storages
-
-_TAKE_A_SHAPE_FIRST = ("sym_", "new_", "_assert_tensor_metadata", "record_stream")
-_TAKE_A_SHAPE_SECOND = {"view_as", "expand_as", "reshape_as", "resize_as", "resize_as_", "type_as", "to"}
-_READ_A_VALUE = {"item", "tolist", "_local_scalar_dense", "equal", "allclose", "is_nonzero", "bool", "int", "float"}
-_READ_A_VALUE |= {"_assert_async", "_assert", "_functional_assert_async"}
 
 
 def accessed_values(graph: Graph, node: Node, effect: Effects | None) -> list[str] | None:
@@ -23,11 +18,11 @@ def accessed_values(graph: Graph, node: Node, effect: Effects | None) -> list[st
         result = node.name
         is_view = found.of.get(result, result) != result or (result in found.parts and effect.aliases)
         takes_a_part = names and names[0] in found.parts and name in ("getitem", "getattr")
-        if takes_a_part or is_view or (not effect.results.strip("-") and name not in _READ_A_VALUE):
+        if takes_a_part or is_view or (not effect.results.strip("-") and name not in groups.READ_VALUES):
             return None
-    if effect is not None and (name.startswith(_TAKE_A_SHAPE_FIRST) or name.endswith("_like")):
+    if effect is not None and (name.startswith(groups.SHAPE_FIRST_PREFIXES) or name.endswith("_like")):
         others = set(references([*node.args[1:], *node.kwargs.values()]))
         names = [name for at, name in enumerate(names) if at or name in others]
-    elif effect is not None and name in _TAKE_A_SHAPE_SECOND:
+    elif effect is not None and name in groups.SHAPE_SECOND:
         names = names[:1]
     return [name for name in names if name in found.parts or found.of.get(name) in found.owners]

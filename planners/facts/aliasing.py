@@ -5,20 +5,19 @@ from dataclasses import dataclass, field
 from fxlens.model import Arg, Graph, Name, Node, Ref, Seq, Value, ValueKind
 from fxlens.model.sizes import dtype_abbreviation
 from fxlens.ops import Effects, argument, effects, op_name
+from fxlens.ops.groups import COPY_BY_LAYOUT, GETATTR, GETITEM
 from fxlens.ops.spellings import CAST_METHODS, of_function
 from planners.facts.caching import once_per_graph
 from planners.facts.devices import asked_device, same_device
 from planners.facts.strides import Layouts, channels_last, contiguous, same_layout, viewed
 
-_GETITEM = ("operator.getitem", "_operator.getitem")
-_PICKERS = {*_GETITEM, "getattr", "builtins.getattr"}
+_PICKERS = {*GETITEM, *GETATTR}
 _RESULT_FIELDS = {"values": 0, "indices": 1}
 _PAIR_WITH_DIM = ("max", "min", "median", "nanmedian")
 _DEVICE_CONTROL = ("streams.", "torch.cuda.", "torch.accelerator.", "torch._dynamo.graph_bytecode_inputs.")
 _NO_TENSOR = (ValueKind.SCALAR, ValueKind.OTHER)
 _INNER_ITEMS = 1_000_000
 """The tensors of an inner tuple are numbered from a multiple of this, clear of the outer tuple's own."""
-_LAYOUT_DECIDES = {"reshape", "reshape_as", "flatten", "contiguous", "ravel"}
 
 
 @dataclass
@@ -86,9 +85,9 @@ def picked_item(node: Node) -> int | None:
     """Returns which item `node` takes, if its first argument should be a tuple."""
     if node.target in _PICKERS and len(node.args) == 2 and type(node.args[0]) is Ref:
         key = node.args[1]
-        if node.target in _GETITEM and type(key) is int:
+        if node.target in GETITEM and type(key) is int:
             return key
-        if node.target not in _GETITEM and isinstance(key, str):
+        if node.target not in GETITEM and isinstance(key, str):
             return _RESULT_FIELDS.get(key)
     return None
 
@@ -111,7 +110,7 @@ class _FxTracer:
             if node.outputs and (item := picked_item(node)) is not None:
                 self._picks.setdefault(node.args[0].name, {}).setdefault(item, node.outputs[0])  # type: ignore[union-attr]
         targets = {node.target for node in graph.nodes if node.outputs and node.outputs[0].stride is None}
-        follow = any(not _LAYOUT_DECIDES.isdisjoint(target.split(".")) for target in targets)
+        follow = any(not COPY_BY_LAYOUT.isdisjoint(target.split(".")) for target in targets)
         for at, node in enumerate(graph.nodes):
             if not node.outputs:
                 continue

@@ -1,30 +1,18 @@
 """The collectives that a graph issues, in order."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 from fxlens.model import Arg, Dim, EdgeKind, Graph, Node, Seq, Value, references
 from fxlens.model.sizes import element_count, format_type
 from fxlens.model.walks import members_of
 from fxlens.ops import argument
+from fxlens.ops.kinds import Kind, OpKind, is_distributed, kind_of
+from planners.facts.caching import once_per_graph
 
 _MOST_INLINED = 200_000
 """Subgraphs that each call the next twice would otherwise double the list at every level."""
-
-_NAMESPACES = ("_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor", "symm_mem")
-_REDUCES, _GATHERS = ("reduce_op", "group_size", "group_name"), ("group_size", "group_name")
-# By op: what we call it, and the arguments that follow its input. Sends and receives are no collectives.
-_OPS = {
-    "all_reduce": ("all-reduce", ("reduce_op", "group_name")),
-    "all_gather_into_tensor": ("all-gather", _GATHERS),
-    "reduce_scatter_tensor": ("reduce-scatter", _REDUCES),
-    "all_to_all_single": ("all-to-all", ("output_split_sizes", "input_split_sizes", "group_name")),
-    "shard_dim_alltoall": ("all-to-all", ("gather_dim", "shard_dim", "group_name")),
-    "broadcast": ("broadcast", ("src", "group_name")),
-    "fused_all_gather_matmul": ("all-gather", ("Bs", "gather_dim", "group_name")),
-    "fused_matmul_reduce_scatter": ("reduce-scatter", ("B", "reduce_op", "scatter_dim", "group_name")),
-    "wait_tensor": ("wait", ()),
-}
+_SYNONYMS = {"reduceOp": "reduce_op", "red_op": "reduce_op", "tag": "group_name", "root": "src", "root_rank": "src"}
+"""Other namespaces' names for the parameters of `_c10d_functional`."""
 
 
 class Signature(NamedTuple):
@@ -58,7 +46,8 @@ class Collective(NamedTuple):
     @property
     def title(self) -> str:
         source = self.signature.source
-        detail = self.signature.reduction if source is None else f"from rank {source}"
+        direction = "to" if self.signature.op in ("reduce", "gather") else "from"
+        detail = self.signature.reduction if source is None else f"{direction} rank {source}"
         return f"{self.signature.op} ({detail})" if detail else self.signature.op
 
     @property
@@ -70,28 +59,27 @@ class Collective(NamedTuple):
         return f"{self.title} of {self.payload}"
 
 
-@lru_cache(maxsize=4096)
-def _spelling(target: str) -> tuple[str, tuple[str, ...]] | None:
-    namespace, _, rest = target.partition(".")
-    name = rest.partition(".")[0].rstrip("_").removesuffix("_out").removesuffix("_coalesced")
-    return _OPS.get(name) if namespace in _NAMESPACES else None
+@once_per_graph
+def collectives_of(graph: Graph) -> list[Collective]:
+    """The graph's collectives. Those of a subgraph count at each call of it. Sends and receives are no collectives."""
+    return _collectives_of(graph, ())
 
 
-def collectives_of(graph: Graph, path: tuple[str, ...] = ()) -> list[Collective]:
-    """Lists a graph's collectives. Those of a subgraph count at each call of it."""
+def _collectives_of(graph: Graph, path: tuple[str, ...]) -> list[Collective]:
     found: list[Collective] = []
-    if graph.kind == "fx" and not graph.subgraphs and not any(map(_spelling, {node.target for node in graph.nodes})):
+    targets = {node.target for node in graph.nodes}
+    if graph.kind == "fx" and not graph.subgraphs and not any(map(is_distributed, targets)):
         return found
     pending: dict[str, int] = {}
-    bodies = {key: collectives_of(body, (*path, key)) for key, body in graph.subgraphs.items()}
+    bodies = {key: _collectives_of(body, (*path, key)) for key, body in graph.subgraphs.items()}
     named = {node.name: bodies[node.target] for node in graph.nodes if bodies.get(node.target)} if bodies else {}
     for outer in graph.nodes:
         for node in members_of(outer) if outer.members else (outer,):
-            if spelling := _spelling(node.target):
-                if spelling[0] != "wait":
-                    pending.update(dict.fromkeys((value.name for value in node.outputs), len(found)))
-                    found.append(_collective(graph, node, *spelling)._replace(node=outer.name, subgraph=path))
-                    continue
+            op = kind_of(node.target)
+            if op.kind is Kind.COLLECTIVE:
+                pending.update(dict.fromkeys((value.name for value in node.outputs), len(found)))
+                found.append(_collective(graph, node, op)._replace(node=outer.name, subgraph=path))
+            elif op.kind is Kind.WAIT:
                 for at in (pending[edge.value] for edge in node.reads if edge.value in pending and edge.keeps_alive):
                     found[at] = found[at]._replace(waited_after=found[at].waited_after or len(found))
             elif pending and node.target == "operator.getitem" and node.reads and node.reads[0].value in pending:
@@ -110,21 +98,23 @@ def _is_attribute(graph: Graph, name: str) -> bool:
     return name in graph.index.position and graph.index.node(name).op == "get_attr"
 
 
-def _collective(graph: Graph, node: Node, op: str, parameters: tuple[str, ...]) -> Collective:
-    given = {name: argument(node, at, name) for at, name in enumerate(parameters, 1)}
-    inputs = _inputs(graph, node)
+def _collective(graph: Graph, node: Node, op: OpKind) -> Collective:
+    assert op.collective is not None
+    given = {_SYNONYMS.get(name, name): argument(node, at, name) for at, name in enumerate(op.parameters)}
+    inputs = [] if op.payload is None else _inputs(graph, node, argument(node, op.payload, op.parameters[op.payload]))
     shapes = [value.shape for value in inputs]
     expects, sends = _numbers(given.get("output_split_sizes")), _numbers(given.get("input_split_sizes"))
-    is_uneven = op == "all-to-all" and (not node.args or given.get("input_split_sizes") not in (None, Seq([])))
+    has_splits = given.get("input_split_sizes") not in (None, Seq([]))
+    is_uneven = op.collective == "all-to-all" and (not node.args or has_splits)
     # A symbol's recorded value is that of one call, and ranks need not have compiled at the same call.
     counts = [element_count(_row(shape) if is_uneven else shape, {}) for shape in shapes]
     dtypes = tuple(value.dtype for value in inputs if value.dtype)
     group, reduction, size, source = map(given.get, ("group_name", "reduce_op", "group_size", "src"))
     signature = Signature(
-        op,
+        op.collective,
         reduction.lower() if isinstance(reduction, str) else None,
         dtypes if inputs and len(dtypes) == len(inputs) else None,
-        tuple(count or 0 for count in counts) if inputs and None not in counts else None,
+        tuple(count or 0 for count in counts) if inputs and None not in counts and not op.is_uneven else None,
         size if isinstance(size, int) else None,
         source if isinstance(source, int) else None,
     )
@@ -142,9 +132,9 @@ def _numbers(arg: Arg) -> tuple[int, ...] | None:
     return numbers if len(numbers) == len(items) else None
 
 
-def _inputs(graph: Graph, node: Node) -> list[Value]:
+def _inputs(graph: Graph, node: Node, payload: Arg) -> list[Value]:
     values = graph.index.values
-    names = list(references(node.args[:1]))
+    names = list(references([payload]))
     if not names:
         names = list(dict.fromkeys(edge.value for edge in node.reads if edge.kind is not EdgeKind.WEAK))
         names = names if "coalesced" in node.target or len(names) == 1 else []

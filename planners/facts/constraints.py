@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fxlens.model import Graph, Node
 from fxlens.ops import Effects, effects, op_name
+from fxlens.ops.kinds import Kind, kind_of
 from planners.facts.orders import Order
 from planners.facts.side_effects import SEQUENCES, Tie, fx_ties, is_asynchronous, scheduler_ties
 
@@ -93,7 +94,7 @@ def _around_writes(graph: Graph, order: Order, known: list[Effects | None], ties
 
 
 def _written(graph: Graph, node: Node, found: Effects | None, tie: Tie) -> list[str]:
-    if found is None or (tie is Tie.COLLECTIVE and "wait" in node.target):
+    if found is None or (tie is Tie.COLLECTIVE and (kind_of(node.target).kind is Kind.WAIT or op_name(node) == "wait")):
         return [edge.value for edge in node.reads]
     if node.op == "call_module":  # Two calls of one module may both update its buffers.
         return [*found.writes, f"self.{node.target}"] if "Norm" in graph.modules[node.target].type else [*found.writes]

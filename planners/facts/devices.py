@@ -5,6 +5,7 @@ from functools import cached_property
 
 from fxlens.model import Arg, Call, Graph, Node, ValueKind, references
 from fxlens.ops import Effects, argument, effects, op_name
+from fxlens.ops.groups import COPIES_INTO, DEVICE_TYPES, MOVES
 from planners.facts.caching import once_per_graph
 
 HOST = "cpu"
@@ -12,9 +13,6 @@ NO_DEVICES = (
     "The file names no devices. Capture with fxlens run, or print with print_readable(include_device=True) "
     "or FX_GRAPH_SHOW_DEVICE=1."
 )
-_DEVICE_TYPES = ("cpu", "cuda", "xpu", "mps", "mtia", "hpu", "npu", "xla")
-_MOVES = {"to", "_to_copy", "device_put", "type_as", "as_tensor", "asarray", *_DEVICE_TYPES}
-_COPIES_INTO = {"copy", "copy_", "setitem", "_foreach_copy", "_foreach_copy_", "slice_scatter", "select_scatter"}
 
 
 def is_accelerator(device: str | None) -> bool:
@@ -32,17 +30,17 @@ def spelled_device(arg: Arg) -> str | None:
         kind = arg.kwargs.get("type", arg.args[0] if arg.args else None)
         index = arg.kwargs.get("index", arg.args[1] if len(arg.args) > 1 else None)
         return f"{kind}:{index}" if type(index) is int else kind if isinstance(kind, str) else None
-    return arg if isinstance(arg, str) and arg.partition(":")[0] in _DEVICE_TYPES else None
+    return arg if isinstance(arg, str) and arg.partition(":")[0] in DEVICE_TYPES else None
 
 
 def asked_device(node: Node) -> str | None:
     """Returns the device that a node's own arguments name."""
     if "device" in node.kwargs:
         return spelled_device(node.kwargs["device"])
-    if node.op == "call_method" and node.target in _DEVICE_TYPES:
+    if node.op == "call_method" and node.target in DEVICE_TYPES:
         index = argument(node, 1, "device")
         return f"{node.target}:{index}" if type(index) is int else spelled_device(index) or node.target
-    return next(filter(None, map(spelled_device, node.args[1:])), None) if op_name(node) in _MOVES else None
+    return next(filter(None, map(spelled_device, node.args[1:])), None) if op_name(node) in MOVES else None
 
 
 def is_non_blocking(node: Node) -> bool:
@@ -82,9 +80,9 @@ class DeviceUse:
         name = op_name(node)
         if node.outputs and (facts := node.outputs[0].buffer) and facts.type == "DeviceCopy":
             sources, target = [edge.value for edge in node.reads if edge.keeps_alive], node.outputs[0].name
-        elif (name not in _MOVES and name not in _COPIES_INTO) or self.effect(node) is None or not node.outputs:
+        elif (name not in MOVES and name not in COPIES_INTO) or self.effect(node) is None or not node.outputs:
             return None
-        elif name in _MOVES:
+        elif name in MOVES:
             sources, target = list(references(node.args[:1])), node.outputs[0].name
         else:
             source = argument(node, 2 if name == "setitem" else 1, "src")
@@ -98,7 +96,7 @@ class DeviceUse:
         names = [edge.value for edge in node.reads]
         if op_name(node) in ("to", "type_as") and len(names) > 1:
             return found.get(names[1])
-        if effect.aliases or op_name(node) in _COPIES_INTO:
+        if effect.aliases or op_name(node) in COPIES_INTO:
             return found.get(names[0])
         tensors = (name for name in names if (value := self._values.get(name)) and value.kind != ValueKind.SCALAR)
         devices = [found.get(name) for name in tensors]

@@ -8,12 +8,10 @@ from typing import Any
 from fxlens.model import Arg, Call, Dim, Graph, Node, Ref, Seq
 from fxlens.model.sizes import ITEM_BYTES, symbols
 from fxlens.ops import argument, effects, op_name
+from fxlens.ops.groups import NARROWING, SPLITS
 from planners.facts.aliasing import picked_item, storages
 from planners.facts.strides import Layouts, Sizes
 
-_SPLITS = {"split", "split_with_sizes", "chunk", "unsafe_split", "unsafe_chunk", "tensor_split", "unbind"}
-_NARROWING = {"slice", "select", "narrow", "getitem", "as_strided", "diagonal", *_SPLITS}
-_INDEXING = {*_NARROWING, "setitem"}
 _TO_THE_END = 2**62  # An open slice is traced as ending at the largest int64.
 _SPARE = 8
 _MOST_WORK: Any = 100_000  # NumPy's stubs know only its two special values.
@@ -59,7 +57,7 @@ class Overlaps:
         reach: dict[str, int] = defaultdict(lambda: _SPARE)
         for node in self._graph.nodes:
             if (
-                op_name(node) in _INDEXING
+                (op_name(node) in NARROWING or op_name(node) == "setitem")
                 and node.reads
                 and (whole := self._graph.index.values.get(node.reads[0].value))
             ):
@@ -88,7 +86,7 @@ class Overlaps:
         start, is_part = self._offsets.get(at, (0, False))
         for view, (node, base) in reversed(chain.items()):
             self._layouts.follow(node, effects(node, self._graph.modules), base)
-            if op_name(node) in _NARROWING:
+            if op_name(node) in NARROWING:
                 shift = self._shift(node, base)
                 start, is_part = None if start is None or shift is None else start + shift, True
             self._offsets[view] = start, is_part
@@ -99,7 +97,7 @@ class Overlaps:
         if graph.kind != "fx" or name not in graph.index.producer:
             return None
         node = graph.nodes[graph.index.producer[name]]
-        if found.of.get(name) == name and (name not in found.parts or op_name(node) not in _SPLITS):
+        if found.of.get(name) == name and (name not in found.parts or op_name(node) not in SPLITS):
             return None
         effect = effects(node, graph.modules)
         return (node, base) if effect and (base := effect.alias_of(0)) else None
@@ -107,7 +105,7 @@ class Overlaps:
     def _shift(self, node: Node, base: str) -> int | None:
         """Returns how many bytes after `base` the node's result starts."""
         name, item = op_name(node), picked_item(node)
-        if name in _SPLITS:
+        if name in SPLITS:
             return 0
         if base in storages(self._graph).parts:
             return self._part_shift(self._graph.index.node(base), item)
@@ -126,7 +124,7 @@ class Overlaps:
         return size * sum(slice(start, None).indices(shape[dim])[0] * stride[dim] for dim, start in starts.items())
 
     def _part_shift(self, split: Node, item: int | None) -> int | None:
-        layout = self._layout(split.reads[0].value) if split.reads and op_name(split) in _SPLITS else None
+        layout = self._layout(split.reads[0].value) if split.reads and op_name(split) in SPLITS else None
         name = op_name(split)
         dim, sizes = argument(split, 1 if name == "unbind" else 2, "dim", 0), argument(split, 1, "split_size")
         if not layout or not layout[0] or item is None or item < 0 or type(dim) is not int or name == "tensor_split":
@@ -184,8 +182,8 @@ def _bounds_by_size(node: Node, shape: tuple[Dim, ...]) -> list[tuple[Dim, list[
     name, given = op_name(node), [*node.args, *node.kwargs.values()]
     if name in ("getitem", "setitem") and (parts := _index_parts(argument(node, 1, "index"), len(shape))):
         return [(shape[dim], [part]) for dim, part in parts.items()]
-    dim = argument(node, 2 if name in _SPLITS - {"unbind"} else 1, "dim", 0)
-    if shape and type(dim) is int and name in ("slice", "select", "narrow", *_SPLITS):
+    dim = argument(node, 2 if name in SPLITS - {"unbind"} else 1, "dim", 0)
+    if shape and type(dim) is int and name in ("slice", "select", "narrow", *SPLITS):
         return [(shape[dim % len(shape)], given)]
     return [(size, given) for size in shape]
 

@@ -4,9 +4,8 @@ import re
 from enum import Flag, auto
 
 from fxlens.model import Graph, Node, ValueKind
-from fxlens.ops import op_name
-from fxlens.ops.declared import op_key
-from fxlens.ops.waiting import is_stream_op
+from fxlens.ops import groups, op_key, op_name
+from fxlens.ops.kinds import is_attention, is_distributed, is_random, is_random_module, is_stream_op, is_wait
 
 
 class Tie(Flag):
@@ -24,23 +23,10 @@ SEQUENCES = (Tie.RANDOM, Tie.COLLECTIVE, Tie.VISIBLE)
 """The nodes with one of these ties keep their order among themselves."""
 UNKNOWN_OP = Tie.RANDOM | Tie.COLLECTIVE | Tie.VISIBLE
 
-_RANDOM = re.compile(
-    r"dropout(?!_backward)|^(rand|bernoulli|binomial|multinomial|poisson|rrelu(?!.*backward)|gumbel|fractional_max)"
-    r"|^(log_|trunc_|kaiming_|xavier_)?(normal|uniform)(_|_functional)?$|^(cauchy|exponential|geometric)_?$"
-    r"|^_(standard_gamma|sample_dirichlet|cudnn_rnn|lstm_mps)$|^(lstm|gru|rnn_relu|rnn_tanh|miopen_rnn)$"
-    r"|^inductor_(seeds?|rand_eager_offsets?)$"
-)
-_ATTENTION = re.compile(r"scaled_dot|attention_forward|attention_backward|_fused_sdp|nested_tensor_softmax")
-_RANDOM_MODULE = re.compile(r"Dropout|RReLU|Transformer|Attention|LSTM|GRU|RNN|Fractional")
-_COLLECTIVE = re.compile(r"c10d|^_dtensor\.|^symm_mem\.|^torch\.distributed\.|\.(redistribute|full_tensor)$")
 _VISIBLE = re.compile(r"^_?(assert(?!_tensor_metadata)|print|check|functional_assert|sink_tokens)|check_errors$")
 _BARRIER = re.compile(
     r"^streams\.|^profiler\.|control_deps|synchronize|^torch\.(cuda|xpu|accelerator)\.|_autocast$|grad_enabled$"
     r"|manual_seed|rng_state$|^(backward|record_stream|wait_stream|wait_event|record_event)$"
-)
-_WAITS_FOR_DEVICE = re.compile(
-    r"^(item|tolist|numpy|cpu|cuda|to|_to_copy|copy_?|device_put|_local_scalar_dense|nonzero|masked_select|index"
-    r"|index_put_?|repeat_interleave|_?unique\w*)$"
 )
 
 
@@ -57,9 +43,9 @@ def is_asynchronous(graph: Graph) -> bool:
 
 def may_be_random(graph: Graph, node: Node) -> bool:
     if node.op == "call_module" and (record := graph.modules.get(node.target)):
-        return bool(_RANDOM_MODULE.search(record.type))
+        return is_random_module(record.type)
     name = op_key(node.target).rpartition(".")[2]
-    return bool(_RANDOM.search(name) or (_ATTENTION.search(name) and _has_dropout(node)))
+    return is_random(name) or (is_attention(name) and _has_dropout(node))
 
 
 def fx_ties(graph: Graph, at: int, is_known: bool, asynchronous: bool) -> Tie:
@@ -67,11 +53,11 @@ def fx_ties(graph: Graph, at: int, is_known: bool, asynchronous: bool) -> Tie:
     if node.op == "call_module" and is_known:
         return Tie.RANDOM if may_be_random(graph, node) else Tie.NONE
     name = op_name(node)
-    if _BARRIER.search(node.target) or (asynchronous and _WAITS_FOR_DEVICE.match(name)):
+    if _BARRIER.search(node.target) or (asynchronous and name in groups.FETCH_OR_TRANSFER):
         return Tie.BARRIER
     if not is_known:
         return UNKNOWN_OP if _gives_tensors(graph, at) else Tie.BARRIER
-    if _COLLECTIVE.search(node.target) or name == "wait":
+    if is_distributed(node.target) or name == "wait":
         return Tie.COLLECTIVE
     if may_be_random(graph, node):
         return Tie.RANDOM
@@ -90,11 +76,11 @@ def scheduler_ties(node: Node) -> Tie:
         name = words[1] if len(words) > 1 else ""
         if name and _BARRIER.search(part.target):
             ties |= Tie.BARRIER
-        elif "Collective" in types or (_COLLECTIVE.search(part.target) and name != "wait_tensor"):
+        elif "Collective" in types or (is_distributed(part.target) and not is_wait(part.target)):
             ties |= Tie.COLLECTIVE
-        elif _RANDOM.search(name) or "RandomSeeds" in types or "Bernoulli" in types:
+        elif is_random(name) or "RandomSeeds" in types or "Bernoulli" in types:
             ties |= Tie.RANDOM
-        elif _ATTENTION.search(name) and "for_cpu" not in name and "backward" not in name:
+        elif is_attention(name) and "for_cpu" not in name and "backward" not in name:
             ties |= Tie.RANDOM  # A scheduler node does not show the dropout rate. The CPU kernel has none.
         elif _VISIBLE.search(name) or "Effectful" in types:
             ties |= Tie.VISIBLE

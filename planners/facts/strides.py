@@ -6,13 +6,11 @@ from collections.abc import Mapping, Sequence
 from fxlens.model import Graph, Node, Ref, Seq, Value
 from fxlens.model.sizes import evaluate
 from fxlens.ops import Effects, argument, op_name
+from fxlens.ops.groups import KEEP_LAYOUT, RESHAPES
 
 Sizes = tuple[int, ...]
 
 _ANY_SIZE = 7  # Whether a tensor can be viewed is the same for every size above 1.
-_RESHAPES = {"view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "_unsafe_view", "squeeze", "unsqueeze"}
-_KEEP_ORDER = {"clone", "to", "_to_copy", "type_as", "scaled_dot_product_attention", "masked_fill", "batch_norm"}
-_KEEP_ORDER |= {"conv2d", "conv3d", "convolution", "max_pool2d", "avg_pool2d", "gelu", "silu", "group_norm"}
 
 
 def contiguous(shape: Sizes, order: Sequence[int] | None = None) -> Sizes:
@@ -86,7 +84,7 @@ class Layouts:
             stride = self._of_view(node, name, source, shape)
         elif "channels_last" in str(wanted := node.kwargs.get("memory_format", "preserve")):
             stride = channels_last(shape)
-        elif (effect.pointwise or name in _KEEP_ORDER or effect.condition == "same type") and "preserve" in str(wanted):
+        elif (effect.pointwise or name in KEEP_LAYOUT or effect.condition == "same type") and "preserve" in str(wanted):
             stride = self._like_inputs(node, shape)
         else:
             return
@@ -116,7 +114,7 @@ class Layouts:
         rank = len(stride)
         if name == "getattr":
             name = str(argument(node, 1, "name"))
-        if name in _RESHAPES or node.op == "call_module":
+        if name in RESHAPES or node.op == "call_module":
             return viewed(old_shape, stride, shape)
         if name in ("t", "T", "H"):
             return stride[::-1]

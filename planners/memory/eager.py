@@ -4,10 +4,10 @@ import re
 from collections import Counter
 
 from fxlens.model import Graph, Node, Value, ValueKind
-from fxlens.ops.waiting import CONTROL_DEPS, is_collective, is_sync
+from fxlens.ops.kinds import CONTROL_DEPS, may_communicate, starts_or_awaits_work
 from planners.facts.aliasing import Storages, storages
 from planners.facts.happens_before.walk import ordering_of
-from planners.memory.ledger import Ledger, Sizer, communicating_targets, is_backward, is_resident_name
+from planners.memory.ledger import Ledger, Sizer, is_backward, is_resident_name
 from planners.memory.profile import Block, curve_of
 from planners.memory.unread import unread_result
 
@@ -24,7 +24,7 @@ def eager_ledger(graph: Graph, is_body: bool = False) -> Ledger:
     for storage, wait in held_until.items():
         users[storage] = sorted({*users.get(storage, ()), wait})
     frees_inputs = not is_body and is_backward(graph)
-    _add_storages(graph, ledger, users, frees_inputs, communicating_targets(targets))
+    _add_storages(graph, ledger, users, frees_inputs, set(filter(may_communicate, targets)))
     if frees_inputs and any(b.category == "saved" and found.owners[b.name][1].storage is None for b in ledger.blocks):
         ledger.notes.append(
             "Each saved tensor counts with a storage of its own, though it may be a view of a weight or of another. "
@@ -76,7 +76,7 @@ def first_computed(graph: Graph) -> int:
 
 def _with_holds(graph: Graph, targets: set[str]) -> tuple[Graph, dict[str, int]]:
     """Returns the graph with its ordering wrappers opened, and the wait until which each lent storage is held."""
-    has_waits = any(is_sync(target) or is_collective(target) or target == CONTROL_DEPS for target in targets)
+    has_waits = any(starts_or_awaits_work(target) or target == CONTROL_DEPS for target in targets)
     ordering = ordering_of(graph) if has_waits or any(node.stream for node in graph.nodes) else None
     return (ordering.graph, ordering.held_until) if ordering else (graph, {})
 

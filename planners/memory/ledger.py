@@ -10,8 +10,6 @@ from fxlens.model import Dim, Graph, Value
 from fxlens.model.sizes import ITEM_BYTES, element_count, evaluate, symbols
 from planners.memory.profile import Block
 
-_COMMUNICATION = ("c10d", "_dtensor.", "symm_mem.", "_functional_collectives.", "redistribute")
-
 
 @dataclass
 class Ledger:
@@ -43,10 +41,6 @@ def is_backward(graph: Graph) -> bool:
 def is_resident_name(name: str) -> bool:
     """Whether a backward graph's input is one that the forward graph was handed too."""
     return name.startswith(("primals_", "fwd_rng_state", "bwd_rng_state"))
-
-
-def communicating_targets(targets: set[str]) -> set[str]:
-    return {target for target in targets if any(word in target for word in _COMMUNICATION)}
 
 
 Shape = tuple[Dim, ...] | None

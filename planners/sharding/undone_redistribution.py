@@ -8,6 +8,8 @@ from fxlens.model import Node, ValueKind
 from fxlens.model.placements import normalised, parse_placement
 from fxlens.model.sharding import Placements
 from fxlens.ops import effects, op_name
+from fxlens.ops.groups import IDENTITIES
+from fxlens.ops.kinds import is_random
 from fxlens.wording import listed
 from planners.facts.placements.meshes import same_mesh
 from planners.facts.placements.questions import Move
@@ -16,8 +18,6 @@ from planners.facts.placements.written import written_kind
 from planners.findings import Finding, MarkedEdge, Severity, rule
 from planners.sharding.transfers import described, transfers_of
 
-_RANDOM_STEMS = ("dropout", "rrelu")
-"""PyTorch counts these as pointwise, but what they draw turns on the tensor's shape."""
 _AUGMENTED = {f"operator.i{name}": f"operator.{name}" for name in ("add", "sub", "mul", "truediv", "pow")}
 
 
@@ -25,7 +25,7 @@ def is_elementwise(node: Node) -> bool:
     """Whether an op works element by element. Casts and in-place ops count, and random ops do not."""
     if "out" in node.kwargs or (found := effects(node)) is None:
         return False
-    if any(stem in op_name(node) for stem in _RANDOM_STEMS):
+    if is_random(op_name(node)):  # PyTorch counts some as pointwise, but what they draw turns on the tensor's shape.
         return any(found.aliases) and op_name(node).endswith("dropout") and not found.writes  # Not training.
     if found.writes:
         target = _AUGMENTED.get(node.target) or node.target.replace("_.", ".").removesuffix("_")
@@ -33,7 +33,6 @@ def is_elementwise(node: Node) -> bool:
     return found is not None and (found.pointwise or found.condition == "same type")
 
 
-_HANDS_ON = {"alias", "clone", "contiguous", "detach"}
 _LONGEST_TRAIL = 32
 
 
@@ -87,7 +86,7 @@ def _moved_values(propagation: Propagation) -> dict[str, Verdict]:
 
 
 def _hands_on(node: Node) -> bool:
-    return written_kind(node) is not None or op_name(node) in _HANDS_ON
+    return written_kind(node) is not None or op_name(node) in IDENTITIES
 
 
 def _carries(propagation: Propagation, node: Node, held: list[str], course: _Course) -> bool:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from fxlens.model import Node, ValueKind
 from fxlens.model.placements import parse_placement
 from fxlens.model.sharding import Placements
-from fxlens.ops import op_name
+from fxlens.ops import op_key, op_name
+from fxlens.ops.kinds import is_wait, kind_of, needs_wait
 from planners.facts.placements import oracle
 from planners.facts.placements.questions import Answer, Question
 from planners.facts.placements.verdicts import Propagation, spelled
@@ -28,7 +29,7 @@ _NONLINEAR_NAMES = re.compile(
     r"(?<!nll)_loss$|entropy|softmax|^(arg(max|min|sort)|glu|prelu|hardswish|log_?sigmoid|(cum)?prod|median|kl_div)$"
 )
 """Ops for which DTensor's answer does not show it."""
-_REDUCTIONS = ("all_reduce", "reduce_scatter_tensor")
+_REDUCTIONS = ("all-reduce", "reduce-scatter")
 _LONGEST_TRAIL = 12
 
 
@@ -100,13 +101,18 @@ def _unreduced_dims(propagation: Propagation, name: str) -> tuple[int, ...]:
     return tuple(dim for dim in _summed_dims(placements) if mesh is None or mesh.shape[dim] > 1)
 
 
+def _is_functional(node: Node) -> bool:
+    """Whether the node communicates and leaves its input as it was."""
+    return needs_wait(node.target) and not op_key(node.target).endswith("_")
+
+
 def _left_by_reduction(propagation: Propagation, node: Node, share: _Share) -> tuple[int, ...]:
     """Returns the mesh dimensions that a reduction leaves unsummed, if its group is known to span another.
 
     `init_device_mesh` numbers its groups from 1, dimension by dimension. Only rank 0's numbers are trusted: those of
     other ranks also occur, with another meaning, where this mesh is a slice of a larger one.
     """
-    if not node.target.startswith("_c10d_functional") or op_name(node) not in _REDUCTIONS or propagation.graph.rank:
+    if kind_of(node.target).collective not in _REDUCTIONS or not _is_functional(node) or propagation.graph.rank:
         return ()
     mesh = propagation.meshes.of(propagation.known.value(share.whole), len(propagation.known.placements[share.whole]))
     if mesh is None or len(mesh.shape) < 2 or min(mesh.shape) < 2:
@@ -133,9 +139,9 @@ def _fate(propagation: Propagation, node: Node, held: list[str]) -> _Fate:
         return _Fate.CARRIED
     if name == "copy_":
         return _Fate.SETTLED if subject(node) in held else _Fate.DROPPED
-    if name == "wait_tensor":
+    if is_wait(node.target):
         return _Fate.CARRIED
-    if "out" in node.kwargs or (node.target.startswith("_c10d_functional") and name == name.strip("_")):
+    if "out" in node.kwargs or _is_functional(node):
         return _Fate.DROPPED
     return _fate_by_dtensor(propagation, node, held)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from fxlens.model import Graph
 from fxlens.model.walks import bodies_with_facts
-from fxlens.ops.declared import FUNCTIONALISED, declaration_of, op_keys
-from fxlens.ops.waiting import is_collective, is_sync
+from fxlens.ops import FUNCTIONALISED, declaration_of, op_keys
+from fxlens.ops.kinds import is_distributed, is_sync
 from fxlens.wording import listed
 from planners.facts.devices import HOST, NO_DEVICES, device_use, is_accelerator
 from planners.facts.happens_before.steps import HOST_LANE, Work
@@ -49,7 +49,7 @@ def _gaps(ordering: Ordering) -> Iterator[str]:
         for node in launches
         if graph.kind == "fx"
         and any(use.of.get(name) == HOST for name in (node.name, *(edge.value for edge in node.reads)))
-        and not (use.effect(node) or is_collective(node.target) or declaration_of(node, graph.declarations))
+        and not (use.effect(node) or is_distributed(node.target) or declaration_of(node, graph.declarations))
         and node.target not in FUNCTIONALISED
     }
     if undeclared:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from fxlens.model import Graph
-from fxlens.ops.declared import declaration_of
+from fxlens.ops import declaration_of
 
 
 class Demand(Struct):

@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import cycle
 
 from fxlens.model import Graph, Node
+from fxlens.ops.kinds import is_sync, may_communicate
 from viewer.text.node_facts import kernel_ops, names_no_kernel, node_bytes, op_title, placement_text
 
 COLOURINGS = {"kind": "Op kind", "bytes": "Bytes", "device": "Device", "stream": "Stream", "placement": "Placement"}
@@ -15,8 +16,10 @@ _GREY = "#52525b"
 _CATEGORIES = ("#2f5f9e", "#2c7a57", "#9a5b13", "#7048a8", "#0e7490", "#9d3f78", "#5f6f1d", "#5b5fd6", "#86605a")
 _HOST_COLOURS = {"cpu": "#9a5b13", "meta": "#7d8ba1"}
 _ACCELERATOR_COLOURS = tuple(colour for colour in _CATEGORIES if colour not in _HOST_COLOURS.values())
+_WAITING_KIND = "collective, sync"
 _KINDS = {
-    "collective, sync": ("#9d3f78", r"c10d|all_?(reduce|gather|to_all)|reduce_scatter|wait|stream|sync|redistrib"),
+    # PyTorch's own ops are looked up in fxlens.ops. This pattern is for custom ops, modules and origins.
+    _WAITING_KIND: ("#9d3f78", r"all_?(reduce|gather|to_all)|reduce_scatter|wait|stream|(?<!a)sync|redistrib"),
     "attention": ("#7048a8", r"attention|attn"),
     "matmul, conv": ("#2f5f9e", r"mm$|mm_|matmul|linear(?!\dd)|conv(olution|\d|_)|einsum|embedding|lstm|gru|rnn"),
     "norm, reduction": (
@@ -67,7 +70,9 @@ def colour_label(colouring: str, graph: Graph, node: Node, propagated: Mapping[s
         # Neighbours that share a C++ kernel each get all its origins, so a mix of kinds says nothing of one node.
         kinds = set(map(_kind, telling_ops(node)))
         return kinds.pop() if len(kinds) == 1 else UNKNOWN
-    op = node.target if "c10d" in node.target else op_title(graph, node).rpartition(".")[2]
+    if may_communicate(node.target) or is_sync(node.target):
+        return _WAITING_KIND
+    op = op_title(graph, node).rpartition(".")[2]
     return _kind(op) if op else UNKNOWN
 
 

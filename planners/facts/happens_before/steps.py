@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from fxlens.model import Graph, Node, references
 from fxlens.model.declarations import OpDeclaration
-from fxlens.ops import Effects, argument, op_name
-from fxlens.ops.declared import FUNCTIONALISED, declaration_of, op_arguments
-from fxlens.ops.waiting import DEVICE_SYNCS, is_collective, is_sync
+from fxlens.ops import FUNCTIONALISED, Effects, argument, declaration_of, op_arguments, op_name
+from fxlens.ops.groups import FETCH, INDEXING, MAY_FETCH
+from fxlens.ops.kinds import DEVICE_SYNCS, is_sync, is_wait, needs_wait, starts_or_awaits_work
 from planners.facts.accesses import accessed_values
 from planners.facts.aliasing import storages
 from planners.facts.devices import HOST, device_use, is_accelerator, is_non_blocking
@@ -28,14 +28,7 @@ _SYNC_ARGUMENTS = {
     "synchronize_event": ("event",),
     "synchronize_stream": ("stream",),
 }
-_FETCH_A_RESULT = {
-    *("item", "tolist", "_local_scalar_dense", "equal", "allclose", "is_nonzero", "nonzero", "argwhere"),
-    *("masked_select", "unique", "_unique", "_unique2", "unique_consecutive", "unique_dim", "bincount"),
-    *("nonzero_numpy", "unique_dim_consecutive"),
-}
 _UNTABLED = {"torch.unique", "torch.functional.unique"}
-_MAY_FETCH = {"tensor", "as_tensor", "new_tensor", "_linalg_check_errors", "bool", "int", "float", "one_hot"}
-_INDEXING = {"index", "_unsafe_index", "getitem", "index_put", "index_put_", "_index_put_impl_", "setitem"}
 
 
 class Blocks(Enum):
@@ -110,7 +103,7 @@ class _Reader:
                 continue
             effect = self._use.effect(node)
             stream = _stream_lane(node.stream or 0)
-            if is_collective(node.target) and ("wait" in node.target or "_wrap_" in node.target):
+            if is_wait(node.target):
                 values = [edge.value for edge in node.reads if edge.keeps_alive]
                 yield Wait(position, HOST_LANE if self._on_host(values) else stream, values)
             elif (reads := accessed_values(graph, node, effect)) is None:
@@ -129,7 +122,7 @@ class _Reader:
         results, overwritten = self._written(position, node, effect)
         overwritten += _written_by_custom_op(node, declared)
         work = Work(position, stream, reads, [*overwritten, *results])
-        if is_collective(node.target):
+        if needs_wait(node.target):
             work.group = _group_lane(node)
         if self._on_host([*reads, *work.writes]):
             work.lane = HOST_LANE
@@ -183,13 +176,13 @@ class _Reader:
     def _op_blocks(self, node: Node, work: Work) -> Blocks:
         name = op_name(node)
         values = self._graph.index.values
-        fetches = name in _FETCH_A_RESULT or (name == "where" and len(node.args) + len(node.kwargs) == 1)
+        fetches = name in FETCH or (name == "where" and len(node.args) + len(node.kwargs) == 1)
         if name == "repeat_interleave" and node.kwargs.get("output_size") is None:
             counts = (
                 node.args[0] if len(node.args) == 1 and "repeats" not in node.kwargs else argument(node, 1, "repeats")
             )
             fetches = not set(work.reads).isdisjoint(references([counts]))
-        elif name in _INDEXING:
+        elif name in INDEXING:
             indices = [values[index] for index in references(node.args[1:2]) if index in values]
             fetches = any(
                 index.dtype in ("b8", "u8") or (index.name in work.host_reads and index.shape) for index in indices
@@ -198,7 +191,7 @@ class _Reader:
                 return Blocks.PERHAPS
         if fetches:
             return Blocks.YES if any(is_accelerator(self._devices.get(name)) for name in work.reads) else Blocks.PERHAPS
-        return Blocks.PERHAPS if name in _MAY_FETCH and node.op != "call_method" else Blocks.NO
+        return Blocks.PERHAPS if name in MAY_FETCH and node.op != "call_method" else Blocks.NO
 
     def _calls_an_ordering_body(self, node: Node) -> bool:
         index, nodes = self._graph.index, self._graph.nodes
@@ -241,6 +234,6 @@ def _sync(position: int, node: Node) -> Iterator[Step]:
 
 def _orders_work(body: Graph) -> bool:
     targets = device_use(body).targets
-    has_sync = any(is_sync(target) or is_collective(target) for target in targets)
-    fetches = any(not _FETCH_A_RESULT.isdisjoint(target.split(".")) for target in targets)
+    has_sync = any(map(starts_or_awaits_work, targets))
+    fetches = any(not FETCH.isdisjoint(target.split(".")) for target in targets)
     return has_sync or fetches or len(device_use(body).recorded) > 1 or any(map(_orders_work, body.subgraphs.values()))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from fxlens.model import Arg, Edge, Graph, Node, Ref, Seq, ValueKind, references
 from fxlens.model.arguments import map_references
-from fxlens.ops.waiting import CONTROL_DEPS, is_stream_op
+from fxlens.ops.kinds import CONTROL_DEPS, is_stream_op
 from planners.facts.aliasing import picked_item
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from fxlens.limits import collector_paused
 from fxlens.model import Graph
-from fxlens.ops.declared import declaration_of
-from fxlens.ops.waiting import CONTROL_DEPS, is_collective, is_sync
+from fxlens.ops import declaration_of
+from fxlens.ops.kinds import CONTROL_DEPS, kind_of, starts_or_awaits_work
 from planners.facts.aliasing import picked_item, storages
 from planners.facts.caching import once_per_graph
 from planners.facts.devices import HOST, device_use, is_non_blocking
@@ -61,7 +61,7 @@ def ordering_of(graph: Graph) -> Ordering | None:
 def _is_concurrent(graph: Graph) -> bool:
     use = device_use(graph)
     return (
-        any(is_sync(target) or is_collective(target) or target == CONTROL_DEPS for target in use.targets)
+        any(starts_or_awaits_work(target) or target == CONTROL_DEPS for target in use.targets)
         or any(node.stream for node in graph.nodes)
         or (len(use.recorded) > 1 and any(_may_write_the_host_late(graph)))
     )
@@ -170,7 +170,7 @@ class _Walk:
         _join(clock, launching)
         clock[group] += 1
         # These two work on a copy of their input, which is then free at once.
-        copies = self._graph.nodes[work.position].target.split(".")[1].startswith(("all_reduce", "broadcast"))
+        copies = kind_of(self._graph.nodes[work.position].target).collective in ("all-reduce", "broadcast")
         inputs = [] if copies else [storage for value in work.reads for storage in self._held(value)]
         writes = [Access(work.position, group, clock[group], value, True) for value in work.writes]
         for access in writes:

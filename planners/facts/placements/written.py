@@ -5,19 +5,13 @@ from fxlens.model.arguments import spell_call
 from fxlens.model.placements import split_placements
 from fxlens.model.sharding import Placements
 from fxlens.ops import argument
-
-# Older versions of Dynamo wrap these calls in closures, which hide the placements asked for.
-_KINDS = {
-    **dict.fromkeys(["redistribute", "prim_redistribute", "redistribute_fn_with_prim_types"], "redistribute"),
-    **dict.fromkeys(["from_local", "prim_from_local", "fn_with_prim_types"], "from_local"),
-    **dict.fromkeys(["to_local", "prim_to_local", "to_local_fn_with_prim_types"], "to_local"),
-    "full_tensor": "full_tensor",
-}
+from fxlens.ops.groups import GETATTR
+from fxlens.ops.kinds import DTENSOR_CALLS
 
 
 def attribute_read(node: Node) -> str | None:
     """Returns the attribute that a node reads, such as `shape` for `x.shape`."""
-    if node.target in ("getattr", "builtins.getattr") and len(node.args) > 1 and isinstance(node.args[1], str):
+    if node.target in GETATTR and len(node.args) > 1 and isinstance(node.args[1], str):
         return node.args[1]
     return None
 
@@ -33,7 +27,7 @@ def written_kind(node: Node) -> str | None:
     """Returns which DTensor call a node is, if any: redistribute, from_local, to_local or full_tensor."""
     if node.op not in ("call_function", "call_method"):
         return None
-    return "to_local" if attribute_read(node) == "_local_tensor" else _KINDS.get(node.target.rpartition(".")[2])
+    return "to_local" if attribute_read(node) == "_local_tensor" else DTENSOR_CALLS.get(node.target.rpartition(".")[2])
 
 
 def subject(node: Node) -> str | None:

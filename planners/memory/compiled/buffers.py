@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from fxlens.model import Graph, Node, Value, ValueKind
+from fxlens.ops.kinds import may_communicate
 from fxlens.ops.spellings import of_function
 from planners.facts.aliasing import storages
 from planners.memory.compiled.calls import is_extern, is_pick
-from planners.memory.ledger import Ledger, communicating_targets, is_backward, is_resident_name
+from planners.memory.ledger import Ledger, is_backward, is_resident_name
 from planners.memory.profile import Block
 from planners.memory.unread import unread_result
 
@@ -53,7 +54,7 @@ def buffer_plan(graph: Graph, ledger: Ledger) -> BufferPlan:
     for name in graph.outputs:
         if buffer := plan.buffers.get(plan.of.get(name, "")):
             buffer.kept, buffer.category = True, "output"
-    communicating = communicating_targets({node.target for node in graph.nodes})
+    communicating = set(filter(may_communicate, {node.target for node in graph.nodes}))
     for at, node in enumerate(graph.nodes):
         if node.members or (node.outputs and not users.get(node.outputs[0].name, True)):
             _mark_internal(node, at, plan.buffers)

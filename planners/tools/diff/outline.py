@@ -8,7 +8,7 @@ from fxlens.model import Arg, Call, EdgeKind, Graph, Node, Ref, Seq, Value, refe
 from fxlens.model.arguments import spell
 from fxlens.model.sizes import format_type
 from fxlens.model.walks import unfused
-from fxlens.ops.declared import op_key
+from fxlens.ops import op_key
 
 INPUT = "input"
 MISSING = -1

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 from msgspec.structs import replace
 
 from fxlens.model import Graph
+from fxlens.ops.kinds import is_distributed
 from planners.facts.constraints import constraints, edges_of
 from planners.facts.orders import Order, nearest_valid, post_order, respects
 from planners.facts.placements import with_propagated_placements
@@ -189,5 +190,5 @@ class _Planner:
             )
         elif self._estimate and order != self._recorded:
             yield "Real memory in a new order is a prediction of the code that Inductor would generate."
-        if order != self._recorded and any("c10d" in node.target for node in self._graph.nodes):
+        if order != self._recorded and any(is_distributed(node.target) for node in self._graph.nodes):
             yield "Collectives keep their order, but how much computation overlaps them may change."

@@ -14,7 +14,7 @@ import msgspec
 from fxlens.model import Arg, Call, Graph, Name, Node, Ref, Seq, references
 from fxlens.model.sizes import TORCH_DTYPES, evaluate, symbols
 from fxlens.model.walks import members_of
-from fxlens.ops.declared import op_keys
+from fxlens.ops import op_keys
 from planners.devices.ownership import rank_of
 from planners.tools.repro.reduce import Repro
 

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from fxlens.model import Graph, Node, references
 from fxlens.model.declarations import Declarations, OpDeclaration, RankDeclaration, WorkspaceDeclaration
-from fxlens.ops import effects
-from fxlens.ops.declared import FUNCTIONALISED, op_arguments, op_keys
-from fxlens.ops.waiting import is_sync
+from fxlens.ops import FUNCTIONALISED, effects, op_arguments, op_keys
+from fxlens.ops.kinds import is_sync
 from fxlens.settings import Settings
 from fxlens.settings.declare import parse_declarations
 from viewer.ui.kit.context import Context
