@@ -4,7 +4,7 @@ from fxlens.model import Bundle, Graph
 from planners.facts.placements import with_propagated_placements
 from planners.findings import NotChecked, PassResult
 from planners.memory.model import memory_profile, profile_or_reason, reordered
-from planners.memory.training import mark_saved
+from planners.memory.timeline import mark_saved
 
 __all__ = ["check", "check_bundle", "memory_profile", "reordered"]
 

@@ -8,8 +8,7 @@ from fxlens.model.sizes import format_bytes, format_type
 from fxlens.wording import counted
 from viewer.canvas.colours import UNKNOWN, telling_ops
 from viewer.canvas.folding import Group
-from viewer.canvas.overlay import Overlay
-from viewer.canvas.scene import Box
+from viewer.canvas.scene import Box, Overlay
 from viewer.text import shorten
 from viewer.text.node_facts import names_no_kernel, node_bytes, op_title, placement_text, short_op
 

@@ -5,13 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from fxlens.model import EdgeKind, Graph, Node
+from planners.findings import Finding
+from viewer.canvas import scope
 from viewer.canvas.boxes import carried_label, fit, group_box, group_title, hub_row, left_out_rows, node_box, node_id
 from viewer.canvas.colours import colour_label, palette
 from viewer.canvas.folding import Folding, Group, Part, first_slot
-from viewer.canvas.hubs import Ends, hide_hub_links
 from viewer.canvas.layout import lay_out
-from viewer.canvas.overlay import Overlay
-from viewer.canvas.scene import Badge, Box, Frame, Link, Scene
+from viewer.canvas.scene import Badge, Box, Frame, Link, Mark, Overlay, Scene
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS
 
@@ -21,6 +21,12 @@ _Need = tuple[int, str, EdgeKind]
 """The producer's slot, the value, and the edge's kind."""
 _Carried = dict[str, EdgeKind]
 """The values that pass from one box to another."""
+_HUB_DEGREE = 8
+_MOST_LINKS = 600
+
+_Ends = tuple[int, int]
+"""The numbers of a link's source and target among the boxes."""
+_MOST_UNFOLDED = 30
 
 
 class Picture:
@@ -40,7 +46,7 @@ class Picture:
         locate = _Locator(self.folding, parts)
         carried = self._carried(parts, locate)
         links = self._links(parts, carried, locate, overlay)
-        hubs = hide_hub_links(links)
+        hubs = _hide_hub_links(links)
         hidden_inputs: dict[int, _Carried] = defaultdict(dict)
         for (source, target), hub in hubs.items():
             if hub == source:
@@ -95,8 +101,8 @@ class Picture:
             boxes.append(box)
         return boxes, [(colour, shorten(label, 24)) for label, colour in colours.items()]
 
-    def _carried(self, parts: list[Part], locate: "_Locator") -> dict[Ends, _Carried]:
-        carried: dict[Ends, _Carried] = defaultdict(dict)
+    def _carried(self, parts: list[Part], locate: "_Locator") -> dict[_Ends, _Carried]:
+        carried: dict[_Ends, _Carried] = defaultdict(dict)
         for target, part in enumerate(parts):
             for slot, value, kind in self._needs_of(part):
                 values = carried[locate.slot(slot), target]
@@ -105,8 +111,8 @@ class Picture:
         return carried
 
     def _links(
-        self, parts: list[Part], carried: Mapping[Ends, _Carried], locate: "_Locator", overlay: Overlay
-    ) -> dict[Ends, Link]:
+        self, parts: list[Part], carried: Mapping[_Ends, _Carried], locate: "_Locator", overlay: Overlay
+    ) -> dict[_Ends, Link]:
         ids = [part.id if isinstance(part, Group) else node_id(self.folding.positions[part]) for part in parts]
         links = {ends: self._link(ids[ends[0]], ids[ends[1]], values, overlay) for ends, values in carried.items()}
         finding = overlay.highlighted
@@ -223,3 +229,43 @@ def folded_inputs(graph: Graph) -> frozenset[int]:
 
 def _is_constant(node: Node) -> bool:
     return node.op == "get_attr" or node.role in ("parameter", "buffer", "constant")
+
+
+def _hide_hub_links(links: Mapping[_Ends, Link]) -> dict[_Ends, int]:
+    """Hides the far edges of hubs, and returns the hidden links, each with the end that is the hub.
+
+    A mask that every layer reads, or the output of a training graph, would bury the picture in lines.
+    """
+    leaving: Counter[int] = Counter()
+    entering: Counter[int] = Counter()
+    fan_out, fan_in = Counter(source for source, _ in links), Counter(target for _, target in links)
+    hubs = {}
+    for rank, (source, target) in enumerate(sorted(links, key=lambda ends: abs(ends[0] - ends[1]))):
+        leaving[source] += 1
+        entering[target] += 1
+        if links[source, target].mark:
+            continue
+        # The nearest links stay, and so does each box's first, to keep the hub in its place.
+        if fan_out[source] > _HUB_DEGREE and leaving[source] > 2 and entering[target] > 1:
+            hubs[source, target] = source
+        elif (fan_in[target] > _HUB_DEGREE and entering[target] > 2) or rank >= _MOST_LINKS:
+            hubs[source, target] = target
+    for ends in hubs:
+        links[ends].hidden = True
+    return hubs
+
+
+def focus_scene(
+    graph: Graph,
+    names: Iterable[str],
+    depth: int = 1,
+    finding: Finding | None = None,
+    marks: Mapping[str, Mark] | None = None,
+) -> Scene:
+    """Lays out the named nodes and their neighbours. However many there are, the scene stays small."""
+    position = graph.index.position
+    centre = [position[name] for name in names if name in position]
+    folding = scope.around(graph, centre, depth, folded_inputs(graph), finding, _MOST_UNFOLDED)
+    overlay = Overlay(highlighted=finding, marks=marks or {}, fade_others=bool(finding or marks))
+    stretches = {part.id for part in folding.root.parts if not isinstance(part, int) and part.kind == "stretch"}
+    return Picture(folding).scene(stretches, overlay)

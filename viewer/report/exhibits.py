@@ -15,7 +15,7 @@ from fxlens.model.walks import subgraph_at
 from fxlens.wording import listed
 from planners.findings import Finding
 from planners.memory.profile import MemoryProfile
-from viewer.canvas.focus import focus_scene
+from viewer.canvas.picture import focus_scene
 from viewer.canvas.scene import Scene
 from viewer.charts.style import thinned
 from viewer.report.outcome import Entry, Outcome

@@ -2,13 +2,18 @@
 
 import streamlit as st
 from starlette.middleware import Middleware
+from starlette.responses import Response
 from starlette.routing import BaseRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from viewer.server.api import api_routes
-from viewer.server.front import Front
-from viewer.server.plot_library import PlotLibrary
+from viewer.server.front import Front, editing_headers
 from viewer.server.sign_in import RequireSignIn
 from viewer.service.deployment import current
+from viewer.ui.kit.streamlit_internals import STATIC_FOLDER, plotly_address
+
+_COMPILE_HINT = b"//# allFunctionsCalledOnLoad\n"
+"""Has Chromium compile all of it on another thread while it downloads. To other browsers it is a comment."""
 
 
 def draw() -> None:
@@ -40,3 +45,33 @@ def middleware() -> list[Middleware]:
 
 def _prefix() -> str:
     return f"/{st.get_option('server.baseUrlPath').strip('/')}".rstrip("/")
+
+
+class PlotLibrary:
+    """Puts the compile hint in front of Streamlit's copy of plotly.js, and has the page preload it.
+
+    The script has 4.7 MB in a few nested functions. Without the hint, the browser parses those again on the page's
+    own thread, which freezes the page.
+    """
+
+    def __init__(self, app: ASGIApp, prefix: str) -> None:
+        self._app = app
+        self._prefix = prefix
+        self._address = plotly_address()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and scope["method"] == "GET":
+            if scope["path"] == f"{self._prefix}/{self._address}":
+                return await _with_hint(self._address)(scope, receive, send)
+            if scope["path"] == f"{self._prefix}/":  # So that it is compiled while the page starts.
+                preload = f"<./{self._address}>; rel=modulepreload"
+                send = editing_headers(send, lambda headers: headers.append("link", preload))
+        return await self._app(scope, receive, send)
+
+
+def _with_hint(address: str) -> Response:
+    script = _COMPILE_HINT + (STATIC_FOLDER / address).read_bytes()
+    # The name holds a hash of the content.
+    return Response(
+        script, media_type="text/javascript", headers={"cache-control": "public, immutable, max-age=31536000"}
+    )

@@ -7,13 +7,36 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
 
+from fxlens import limits
 from fxlens.errors import Unreadable
-from viewer.server.options import streamlit_options
-from viewer.service.deployment import DEFAULT_PORT, Deployment, checked_url, deploy, http_url, is_every_interface
+from viewer.service.deployment import (
+    DEFAULT_PORT,
+    Deployment,
+    checked_url,
+    deploy,
+    http_url,
+    is_every_interface,
+    is_loopback,
+)
 from viewer.service.store.folder import remember_address
 
 _PORTS_TO_TRY = 100
+FIXED_OPTIONS: dict[str, Any] = {
+    "server.fileWatcherType": "none",
+    "server.showEmailPrompt": False,
+    "browser.gatherUsageStats": False,
+    "client.showErrorDetails": "none",
+    "client.showErrorLinks": False,
+    "client.toolbarMode": "minimal",
+    "runner.magicEnabled": False,
+    # A full collection after every click would walk the whole graph.
+    "runner.postScriptGC": False,
+    "theme.baseFontSize": 14,
+    "theme.light.primaryColor": "#2563eb",
+    "theme.dark.primaryColor": "#2563eb",
+}
 
 
 def serve(
@@ -101,3 +124,28 @@ def _secrets(deployment: Deployment) -> dict[str, Any] | None:
             "server_metadata_url": client.metadata_url,
         }
     }
+
+
+def streamlit_options(deployment: Deployment, host: str, port: int) -> dict[str, Any]:
+    """Returns Streamlit's options. They are set in code, so they hold in whatever folder fxlens is started."""
+    options = FIXED_OPTIONS | {
+        "server.address": host,
+        "server.port": port,
+        "server.headless": True,
+        "server.baseUrlPath": deployment.prefix.strip("/"),
+        "server.maxUploadSize": limits.UPLOAD.value // limits.MIB,
+        "server.enableCORS": True,
+        "server.enableXsrfProtection": True,
+        "server.enableStaticServing": False,
+        "server.enableAgentApi": False,
+        "logger.level": "warning",
+        "logger.enableRich": False,  # It would print to stdout.
+    }
+    public = urlsplit(deployment.public_url or "")
+    if public.hostname:
+        options["server.corsAllowedOrigins"] = [f"{public.scheme}://{public.netloc}"]
+    if is_loopback(host):
+        # Another site could otherwise point a name of its own at 127.0.0.1 and read the page.
+        names = ["localhost", "*.localhost", "127.0.0.1", "[::1]", host, public.hostname]
+        options["server.allowedHosts"] = [name for name in dict.fromkeys(names) if name]
+    return options

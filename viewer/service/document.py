@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -57,3 +57,27 @@ def finding_key(finding: Finding) -> str:
     """Returns a key that is unique within one graph: the finding's rule and a digest of where it fired."""
     place = "\n".join([*finding.subgraph, "", *sorted(finding.nodes), "", *map(str, finding.graphs)])
     return f"{finding.rule}-{hashlib.sha256(place.encode(errors='replace')).hexdigest()[:10]}"
+
+
+def graph_keys(document: Document) -> list[str]:
+    """Returns a key for each graph that holds from one revision to the next, as positions and file names do not.
+
+    Shares store these keys, so their form must not change.
+    """
+
+    def keys() -> list[str]:
+        seen: Counter[str] = Counter()
+        found = []
+        for graph in document.bundle.graphs:
+            facts = (graph.kind, graph.stage, graph.phase, graph.rank, graph.compile_id, graph.after_pass)
+            key = "|".join("" if fact is None else ascii(str(fact))[1:-1][:100] for fact in facts)
+            found.append(f"{key}|{seen[key]}")
+            seen[key] += 1
+        return found
+
+    return document.cached("graph keys", keys)
+
+
+def position_of(document: Document, key: str) -> int | None:
+    positions = document.cached("graph positions", lambda: {key: at for at, key in enumerate(graph_keys(document))})
+    return positions.get(key)

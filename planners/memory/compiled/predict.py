@@ -5,7 +5,6 @@ from collections.abc import Hashable
 from fxlens.model import Graph, Node, Value
 from planners.memory.compiled.buffers import Buffer, BufferPlan
 from planners.memory.compiled.calls import call_spans, is_extern, is_nop
-from planners.memory.compiled.headroom import Headroom
 from planners.memory.ledger import Ledger
 from planners.memory.profile import Block
 
@@ -13,6 +12,7 @@ _FILLS_A_BUFFER = {"ExternKernelOut", "RandomSeeds", "DeviceCopy", "ConcatKernel
 """The extern kernels that the wrapper allocates for. The others allocate for themselves."""
 _SMALLEST_SHARE = 0.95
 """A result may overwrite an input that is a little larger."""
+_CHUNK = 128
 
 
 def predict(graph: Graph, plan: BufferPlan, ledger: Ledger, estimate: list[int]) -> None:
@@ -143,3 +143,40 @@ def _reads_last(node: Node, result: str, name: str) -> bool:
         elif any(edge.value == name for edge in member.reads):
             return False
     return True
+
+
+class Headroom:
+    """Inductor's test for whether a dead buffer may be held for a later one.
+
+    Its estimate by node is raised wherever a buffer is held, and may never pass its first peak.
+    """
+
+    def __init__(self, curve: list[int]) -> None:
+        self._peak = max(curve, default=0)
+        self._chunks = [curve[at : at + _CHUNK] for at in range(0, len(curve), _CHUNK)]
+        self._added = [0] * len(self._chunks)
+        """Bytes held throughout a chunk, which its entries leave out."""
+        self._highest = [max(chunk) for chunk in self._chunks]
+
+    def hold(self, size: int, first: int, last: int) -> bool:
+        """Holds `size` bytes over the nodes from `first` to `last`, if they fit."""
+        if first > last:
+            return True
+        room = self._peak - size
+        left, right = first // _CHUNK, last // _CHUNK
+        if left == right:
+            rims = [(left, first % _CHUNK, last % _CHUNK + 1)]
+        elif max(self._highest[left + 1 : right], default=0) > room:
+            return False
+        else:
+            rims = [(left, first % _CHUNK, _CHUNK), (right, 0, last % _CHUNK + 1)]
+        for index, start, stop in rims:
+            if self._highest[index] > room and max(self._chunks[index][start:stop]) + self._added[index] > room:
+                return False
+        for index, start, stop in rims:
+            raised = self._chunks[index][start:stop] = [held + size for held in self._chunks[index][start:stop]]
+            self._highest[index] = max(self._highest[index], max(raised) + self._added[index])
+        if right > left + 1:
+            for totals in (self._added, self._highest):
+                totals[left + 1 : right] = [held + size for held in totals[left + 1 : right]]
+        return True

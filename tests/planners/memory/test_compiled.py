@@ -12,7 +12,7 @@ from fxlens.settings import with_dims
 from planners.analysis import analyse
 from planners.memory import check, memory_profile, reordered
 from planners.memory.alive import describe
-from planners.memory.compiled.headroom import Headroom
+from planners.memory.compiled.predict import Headroom
 from planners.memory.difference import differences
 from planners.memory.timeline import Part, Timeline
 from tests.planners.memory.compiled_cases import DATA, MEASURED, graphs_of

@@ -7,8 +7,8 @@ from tests.viewer.canvas.test_folding import fold
 from tests.viewer.graphs import chain
 from viewer.canvas import scope
 from viewer.canvas.colours import device_colour
-from viewer.canvas.overlay import Overlay
 from viewer.canvas.picture import Picture
+from viewer.canvas.scene import Overlay
 from viewer.charts.devices import device_figure
 
 DEVICES = ["cpu", "cuda:0", "cuda:1", "cuda:6", "meta"]

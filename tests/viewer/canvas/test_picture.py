@@ -11,10 +11,9 @@ from tests.viewer.canvas.test_folding import fold, groups
 from tests.viewer.graphs import chain, decoder, exported
 from viewer.canvas import layout, scope
 from viewer.canvas.boxes import SMALL_FONT, text_width
-from viewer.canvas.focus import focus_scene
 from viewer.canvas.labels import separate_labels
-from viewer.canvas.overlay import Overlay
-from viewer.canvas.picture import Picture
+from viewer.canvas.picture import Picture, focus_scene
+from viewer.canvas.scene import Overlay
 
 
 def overlap(one, other):

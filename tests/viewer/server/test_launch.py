@@ -11,8 +11,7 @@ from starlette.requests import Request
 from fxlens.errors import Unreadable
 from viewer.cli import main
 from viewer.server.admission import RateLimit, admitted
-from viewer.server.launch import serve
-from viewer.server.options import FIXED_OPTIONS, streamlit_options
+from viewer.server.launch import FIXED_OPTIONS, serve, streamlit_options
 from viewer.service.deployment import Deployment, SignIn
 
 OIDC = {"FXLENS_OIDC_ISSUER": "http://127.0.0.1:1", "FXLENS_OIDC_CLIENT_ID": "id", "FXLENS_OIDC_CLIENT_SECRET": "s"}

@@ -7,7 +7,7 @@ from fxlens.model import Bundle, Edge, Node, Value
 from planners.findings import NotChecked
 from tests.viewer.graphs import LAYERS, chain, decoder
 from viewer.canvas.colours import colour_label
-from viewer.canvas.overlay import Peak
+from viewer.canvas.scene import Peak
 from viewer.service.document import Document
 from viewer.service.view_state import ViewState
 from viewer.ui.kit.context import Context

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from planners.devices.transfers import DeviceResults, Transfer
+from planners.devices import DeviceResults, Transfer
 from tests.viewer.graphs import chain
 from tests.viewer.ui.test_events import opened
 from viewer.ui.kit.events import handle

@@ -49,7 +49,7 @@ def test_containers_have_the_type_that_we_name():
 def test_options_are_set_and_streamlit_knows_each_of_them():
     program = """
 import streamlit as st
-from viewer.server.options import streamlit_options
+from viewer.server.launch import streamlit_options
 from viewer.service.deployment import Deployment
 from viewer.ui.kit.streamlit_internals import set_options
 options = streamlit_options(Deployment(public_url="https://team.test/fx"), "127.0.0.1", 1234)

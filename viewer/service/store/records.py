@@ -64,7 +64,7 @@ class Target(Struct, frozen=True, omit_defaults=True):
     """What a comment is about: a finding, a node or, with neither, the whole graph."""
 
     graph: str
-    """A key from `viewer.service.sharing.places`, which holds from one revision to the next."""
+    """A key from `viewer.service.document.graph_keys`, which holds from one revision to the next."""
     subgraph: tuple[str, ...] = ()
     node: str | None = None
     finding: str | None = None

@@ -7,9 +7,8 @@ from typing import TypeVar
 from fxlens.wording import counted
 from viewer.canvas import scope
 from viewer.canvas.folding import Group
-from viewer.canvas.overlay import Overlay, Peak
 from viewer.canvas.picture import Picture, folded_inputs
-from viewer.canvas.scene import Scene
+from viewer.canvas.scene import Overlay, Peak, Scene
 from viewer.canvas.search import NodeSearch
 from viewer.ui.kit.components import Event, mount
 from viewer.ui.kit.context import Context

@@ -10,7 +10,7 @@ from viewer.ui.kit.context import Context
 from viewer.ui.kit.session import Session
 from viewer.ui.kit.settings_form import draw_settings_form
 from viewer.ui.kit.tree import draw_tree, tag
-from viewer.ui.page.uploads import draw_other_ways, draw_uploader
+from viewer.ui.page.start import draw_other_ways, draw_uploader
 from viewer.ui.review.page import share_button
 
 

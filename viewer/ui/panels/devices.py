@@ -6,7 +6,7 @@ import streamlit as st
 
 from fxlens.model.sizes import format_bytes
 from fxlens.wording import counted
-from planners.devices.transfers import DeviceResults, Transfer
+from planners.devices import DeviceResults, Transfer
 from viewer.charts.devices import device_figure
 from viewer.charts.style import PLAIN_CHART
 from viewer.ui.kit.context import Context

@@ -14,8 +14,7 @@ from viewer.charts.style import PLAIN_CHART
 from viewer.report.order import MODEL_NAMES, method_rows, progress_line, summary
 from viewer.service import worker
 from viewer.text import plain
-from viewer.ui.kit.context import Context
-from viewer.ui.kit.options import keep_option
+from viewer.ui.kit.context import Context, keep_option
 from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.kit.tree import draw_tree, table, tag
 

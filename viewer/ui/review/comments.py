@@ -6,10 +6,9 @@ import streamlit as st
 
 from fxlens.wording import counted
 from planners.findings import Finding
-from viewer.service.document import finding_key
+from viewer.service.document import finding_key, graph_keys
 from viewer.service.sharing import library
 from viewer.service.sharing.links import moment
-from viewer.service.sharing.places import graph_keys
 from viewer.service.store.records import LONGEST_COMMENT, Target, Thread
 from viewer.text import plain
 from viewer.ui.kit.context import Context

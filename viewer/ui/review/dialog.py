@@ -1,4 +1,6 @@
-"""The share dialog."""
+"""The share dialog, and the button that saves the HTML report."""
+
+import re
 
 import streamlit as st
 
@@ -6,15 +8,16 @@ from fxlens.errors import Unreadable
 from fxlens.wording import counted, listed
 from viewer.service.deployment import current
 from viewer.service.document import Document
+from viewer.service.opening import open_bundle
 from viewer.service.sharing import library
 from viewer.service.sharing.links import expiry_time, link, link_status
 from viewer.service.sharing.packing import pack, title_of
-from viewer.service.sharing.privacy import settings_without_source, view_without_source
+from viewer.service.sharing.privacy import settings_without_source, view_without_source, without_source
 from viewer.service.store.records import LONGEST_LABEL, Revision, Share, Snapshot
 from viewer.text import plain
 from viewer.ui.kit.context import Context
+from viewer.ui.panels.memory.budget import budget_of
 from viewer.ui.review import visit, visitor
-from viewer.ui.review.downloads import report_button
 from viewer.ui.review.owner import EXPIRIES, draw_controls
 from viewer.ui.review.visit import Visit, action, draw_failure
 
@@ -163,3 +166,18 @@ def _draw_reach() -> None:
         )
     elif reach.caveat:
         st.info(plain(reach.caveat))
+
+
+def report_button(context: Context, label: str, key: str, leave_out_source: bool = False) -> None:
+    document, budget = context.document, budget_of(context)
+
+    def report() -> bytes:
+        from viewer.report.html import as_html
+
+        # Findings may quote the source, so they are found again without it.
+        shown = open_bundle(without_source(document.original), document.settings) if leave_out_source else document
+        return as_html(shown, budget).encode(errors="replace")
+
+    stem = re.sub(r"[^\w-]+", "_", title_of(document.bundle).partition(".")[0])[:80] or "graph"
+    hint = "One HTML file with the findings, the graph around each, and the memory plot. It works offline."
+    st.download_button(label, report, f"{stem}-report.html", "text/html", key=key, on_click="ignore", help=hint)

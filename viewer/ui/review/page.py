@@ -6,9 +6,8 @@ from collections import Counter
 import streamlit as st
 
 from fxlens.errors import Unreadable
-from viewer.service.document import Document
+from viewer.service.document import Document, graph_keys
 from viewer.service.sharing import library
-from viewer.service.sharing.places import graph_keys
 from viewer.service.store.keys import Identity
 from viewer.service.store.records import NoAccess, StoreUnavailable
 from viewer.service.view_state import ViewState
@@ -17,8 +16,7 @@ from viewer.ui.kit import session as sessions
 from viewer.ui.kit.context import Context
 from viewer.ui.review import visit, visitor
 from viewer.ui.review.comments import draw_comments, finding_target
-from viewer.ui.review.dialog import draw_share_dialog, open_share_dialog
-from viewer.ui.review.downloads import report_button
+from viewer.ui.review.dialog import draw_share_dialog, open_share_dialog, report_button
 from viewer.ui.review.owner import draw_my_shares
 
 __all__ = [

@@ -7,9 +7,8 @@ import streamlit as st
 from fxlens.model.walks import deepest_subgraph
 from fxlens.wording import counted
 from planners.findings import Finding
-from viewer.service.document import finding_key
+from viewer.service.document import finding_key, position_of
 from viewer.service.sharing.links import moment
-from viewer.service.sharing.places import position_of
 from viewer.service.store.records import Target, Thread
 from viewer.text import plain, to_csv
 from viewer.text.graph_titles import graph_title

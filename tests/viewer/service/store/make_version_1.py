@@ -18,8 +18,7 @@ from fxlens import fxl
 from fxlens.model import Bundle
 from fxlens.settings import Settings, apply_settings
 from tests.viewer.service.store.examples import ADA
-from viewer.service.document import Document, finding_key
-from viewer.service.sharing.places import graph_keys
+from viewer.service.document import Document, finding_key, graph_keys
 from viewer.service.store.keys import share_id_of
 from viewer.service.store.records import Snapshot, Target
 from viewer.service.store.store import Store

@@ -10,8 +10,7 @@ import msgspec
 import fxlens
 from fxlens import fxl
 from tests.viewer.service.store.examples import ADA
-from viewer.service.document import Document, finding_key
-from viewer.service.sharing.places import position_of
+from viewer.service.document import Document, finding_key, position_of
 from viewer.service.store.store import Store
 
 FOLDER = Path(__file__).with_name("data") / "version_1"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import streamlit as st
 
 from planners.tools.diff import Change, compare
-from viewer.charts.diff import curves_figure
+from viewer.charts.comparisons import curves_figure
 from viewer.charts.style import PLAIN_CHART
 from viewer.report.diff import change_names, peak_change, side_of
 from viewer.service import worker

@@ -6,7 +6,7 @@ import streamlit as st
 
 from fxlens.model import Graph
 from planners.tools.diff import Diff
-from viewer.canvas.focus import focus_scene
+from viewer.canvas.picture import focus_scene
 from viewer.canvas.scene import Mark
 from viewer.service.document import Document
 from viewer.ui.kit.components import Event

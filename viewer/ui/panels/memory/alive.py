@@ -11,7 +11,7 @@ from planners.memory.difference import differences
 from viewer.charts.alive import lifetimes_figure, treemap_figure
 from viewer.charts.style import LABELS, PLAIN_CHART
 from viewer.text import to_csv
-from viewer.ui.kit.options import chosen_option, keep_option
+from viewer.ui.kit.context import chosen_option, keep_option
 from viewer.ui.kit.tree import Tree, node_link
 from viewer.ui.panels.memory.scope import Scope, draw_table, forward_position
 

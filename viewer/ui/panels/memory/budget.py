@@ -6,8 +6,7 @@ from fxlens.errors import Unreadable
 from fxlens.model.sizes import parse_size
 from planners.memory.budget import NO_PROFILE, Need, Verdict, judge
 from viewer.text import plain
-from viewer.ui.kit.context import Context
-from viewer.ui.kit.options import keep_option
+from viewer.ui.kit.context import Context, keep_option
 
 _BUDGET = "memory.budget"
 _SIGNS = {"within": "✓", "over": "✗", "unknown": "?"}

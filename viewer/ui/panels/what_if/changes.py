@@ -1,10 +1,11 @@
 """Another size, another dtype, or a node in another place."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 import streamlit as st
 
 from fxlens.model import Graph
+from fxlens.model.sizes import format_bytes
 from fxlens.settings import with_dims
 from fxlens.wording import counted
 from planners.facts.placements import with_known_placements
@@ -12,14 +13,12 @@ from planners.memory import memory_profile, reordered
 from planners.memory.budget import Need
 from planners.memory.profile import MemoryProfile
 from planners.tools.what_if import changes as what_if
+from viewer.charts.comparisons import comparison_figure, size_figure
 from viewer.charts.style import PLAIN_CHART
-from viewer.charts.what_if import size_figure
-from viewer.ui.kit.context import Context
-from viewer.ui.kit.options import chosen_option, keep_option, whole_number
+from viewer.ui.kit.context import Context, chosen_option, keep_option, whole_number
 from viewer.ui.kit.settings_form import symbols_of
 from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.panels.memory.budget import draw_budget, recorded_need
-from viewer.ui.panels.what_if.outcome import change_in_words, draw_curves, peak_in_words
 
 _LARGEST_SIZE = 10**12
 _MULTIPLES = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
@@ -169,3 +168,22 @@ def _summary(context: Context, before: MemoryProfile, after: MemoryProfile) -> s
     if before.resident_bytes != after.resident_bytes:
         text += " " + change_in_words("What is resident", before.resident_bytes, after.resident_bytes)
     return text
+
+
+def change_in_words(subject: str, before: int, after: int) -> str:
+    if after == before:
+        return f"{subject} stays at {format_bytes(before)}."
+    share = f" ({(after - before) / before:+.1%})" if before else ""
+    direction = "falls" if after < before else "rises"
+    return f"{subject} {direction} from {format_bytes(before)} to {format_bytes(after)}{share}."
+
+
+def peak_in_words(context: Context, before: Sequence[int], after: Sequence[int]) -> str:
+    is_floor = context.analysis.memory and context.analysis.memory.unknown_sizes
+    return change_in_words("The floor of the peak" if is_floor else "The peak", max(before), max(after))
+
+
+def draw_curves(context: Context, before: Sequence[int], after: Sequence[int]) -> None:
+    st.plotly_chart(
+        comparison_figure(before, after, context.dark), key="what_if_curves", theme=None, config=PLAIN_CHART
+    )

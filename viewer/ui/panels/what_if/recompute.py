@@ -6,12 +6,11 @@ from fxlens.model.sizes import format_bytes
 from planners.memory.alive import describe
 from planners.memory.profile import Block
 from planners.tools.what_if.recompute import Recomputation, Recomputer
-from viewer.ui.kit.context import Context
-from viewer.ui.kit.options import whole_number
+from viewer.ui.kit.context import Context, whole_number
 from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.kit.tree import Tree, tag
 from viewer.ui.panels.memory.scope import Scope, current_scope, draw_step_toggle, draw_table
-from viewer.ui.panels.what_if.outcome import draw_curves, peak_in_words
+from viewer.ui.panels.what_if.changes import draw_curves, peak_in_words
 
 _CHOSEN = "what_if.recompute"
 """The positions of the chosen tensors among the timeline's blocks, after the graphs that they belong to."""

@@ -1,14 +1,19 @@
 """Why the selected finding is there, when it began, and a repro of it."""
 
+from functools import partial
+
 import streamlit as st
 
+from fxlens.errors import Unreadable
 from planners.dependency.when import History
 from planners.dependency.why import explain
-from viewer.report.bug_report import as_markdown
+from planners.findings import Finding
+from viewer.report.bug_report import ReproFiles, as_markdown, make_repro
+from viewer.service import worker
+from viewer.text import plain
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.tree import draw_tree, tag
 from viewer.ui.panels.why.explanation import explanation_rows
-from viewer.ui.panels.why.repro import draw_repro
 from viewer.ui.panels.why.stages import draw_stage
 
 
@@ -31,7 +36,7 @@ def draw(context: Context) -> None:
         with st.container(horizontal=True, gap="xsmall"):
             if finding.nodes:
                 with st.popover("Repro", key="why_repro"):
-                    draw_repro(context, position, finding)
+                    _draw_repro(context, position, finding)
             with st.popover("Copy as Markdown", key="why_markdown"):
                 st.caption("A bug report with a Mermaid drawing. The icon at its top right copies it.")
                 st.code(context.cached(("report", key), lambda: as_markdown(graph, finding)), language=None, height=260)
@@ -46,3 +51,26 @@ def draw(context: Context) -> None:
 def _history(context: Context) -> History:
     document = context.document
     return History(document.bundle, [result.findings for result in document.analysis.graphs])
+
+
+def _draw_repro(context: Context, position: int, finding: Finding) -> None:
+    st.caption("The smallest graph that still has this finding, and a pytest file that needs only torch.")
+    anonymous = st.checkbox("Replace names and source lines", key="why_anonymous")
+    document = context.document
+    wanted = (id(document), position, context.view.finding, anonymous)
+    if st.button("Cut the graph down", key="why_cut", type="primary"):
+        st.session_state["why_wanted"] = wanted
+    if st.session_state.get("why_wanted") != wanted:
+        return
+    job = partial(worker.call, make_repro, document.bundle, document.analysis, position, finding, anonymous)
+    try:
+        with st.spinner("Cutting"):
+            files: ReproFiles = context.cached(("repro", *wanted[1:]), job)
+    except Unreadable as error:
+        del st.session_state["why_wanted"]
+        st.error(plain(str(error)))
+        return
+    st.text(files.summary)
+    with st.container(horizontal=True, gap="xsmall"):
+        for name, content in (("repro.fxl", files.graph), ("test_repro.py", files.test), ("repro.md", files.report)):
+            st.download_button(plain(name), content, name, key=f"why_download_{name}", on_click="ignore")

@@ -8,7 +8,7 @@ from fxlens.model.stages import stage_words
 from fxlens.model.walks import deepest_subgraph, subgraph_at
 from planners.dependency.when import Onset
 from planners.facts.provenance import across
-from viewer.canvas.focus import focus_scene
+from viewer.canvas.picture import focus_scene
 from viewer.text import plain, shorten
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.viewport import draw_canvas
