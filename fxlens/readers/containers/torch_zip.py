@@ -38,3 +38,11 @@ def first_member(source: Source) -> str:
     """Returns the name in a zip's first local header, which survives when the end of the file is cut off."""
     length = int.from_bytes(source.head[26:28], "little")
     return source.head[30 : 30 + length].decode(errors="replace")
+
+
+def pickle_member(names: list[str]) -> str | None:
+    """Finds the pickle in a `torch.save` zip, which is one folder with a version record beside the pickle."""
+    root = names[0].partition("/")[0] if names else ""
+    has_version = f"{root}/version" in names or f"{root}/.data/version" in names
+    is_one_folder = all(name.startswith(f"{root}/") for name in names)
+    return f"{root}/data.pkl" if has_version and is_one_folder and f"{root}/data.pkl" in names else None

@@ -9,6 +9,7 @@ import msgspec
 from fxlens.errors import Unreadable
 from fxlens.model import Edge, Graph, Node, Value, ValueKind
 from fxlens.model.scheduler import BufferFacts
+from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
 
 _Bytes = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -43,6 +44,7 @@ def recognises(source: Source) -> bool:
     return source.is_json_object and ('"buffer_names"' in source.text or '"unmet_deps"' in source.text)
 
 
+@reader(recognises, takes="text", order=10)
 def read(source: Source) -> Iterator[Graph]:
     try:
         recorded = msgspec.json.decode(source.text, type=_File)

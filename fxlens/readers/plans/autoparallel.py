@@ -9,6 +9,7 @@ from fxlens.model import Dim, Graph, Mesh, Node, SourceLine
 from fxlens.model.graph import Role
 from fxlens.model.sharding import Placements, PlannedInput, ShardingFacts
 from fxlens.readers.plans.common import decode, placements_of, planned_graph, planned_node
+from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
 from fxlens.readers.text.printed import split_top_level
 
@@ -58,6 +59,7 @@ def recognises(source: Source) -> bool:
     return source.is_json_object and all(mark.search(source.text) for mark in _MARKS)
 
 
+@reader(recognises, takes="text", order=30)
 def read(source: Source) -> Iterator[Graph]:
     solution = decode(source, _Solution, "AutoParallel solution")
     graph = planned_graph(source, "AutoParallel solution", solution.mesh, [_node(entry) for entry in solution.nodes])

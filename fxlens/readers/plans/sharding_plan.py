@@ -9,6 +9,7 @@ from fxlens.errors import Unreadable
 from fxlens.model import Dim, Graph, Mesh, Node
 from fxlens.model.sharding import PlannedInput, ShardingFacts, Strategy
 from fxlens.readers.plans.common import decode, placements_of, planned_graph, planned_node
+from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
 
 VERSION = 1
@@ -45,6 +46,7 @@ def recognises(source: Source) -> bool:
     return source.is_json_object and _MARK.search(source.text) is not None
 
 
+@reader(recognises, takes="text", order=20)
 def read(source: Source) -> Iterator[Graph]:
     if (version := decode(source, _Header, "sharding plan").version) != VERSION:
         raise Unreadable(source.name, f"this sharding plan has version {version}; fxlens reads version {VERSION}.")

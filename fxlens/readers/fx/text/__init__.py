@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from fxlens.errors import Unreadable
 from fxlens.model import Graph
 from fxlens.readers.fx.text.lines import FORWARD, LISTING
-from fxlens.readers.fx.text.listing import NODE
-from fxlens.readers.fx.text.scanning import Scan
+from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
 
 _GENERATED = re.compile(
@@ -23,11 +22,18 @@ def recognises(source: Source) -> bool:
     header = FORWARD.search(text) if "def forward(" in text else None
     if header and (_GENERATED.search(text, header.start()) or _OPENING.match(text)):
         return True
-    return "users=" in text and NODE.search(text) is not None and LISTING.search(text) is not None
+    if "users=" not in text:
+        return False
+    from fxlens.readers.fx.text.listing import NODE
+
+    return NODE.search(text) is not None and LISTING.search(text) is not None
 
 
+@reader(recognises, takes="text", order=50)
 def read(source: Source) -> Iterator[Graph]:
     """Yields every complete graph in the text, whatever stands around them."""
+    from fxlens.readers.fx.text.scanning import Scan
+
     scan = Scan(_unescaped(source.text), source.name)
     if scan.graphs:
         yield from scan.graphs

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from fxlens.errors import Unreadable
 from fxlens.model import Graph
-from fxlens.readers.inductor.scheduler_ir.assemble import assemble
 from fxlens.readers.inductor.scheduler_ir.entries import HEADER, dumps
+from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
 
 
@@ -14,7 +14,10 @@ def recognises(source: Source) -> bool:
     return ".unmet_dependencies =" in text and HEADER.search(text) is not None
 
 
+@reader(recognises, takes="text", order=40)
 def read(source: Source) -> Iterator[Graph]:
+    from fxlens.readers.inductor.scheduler_ir.assemble import assemble
+
     found = False
     for dump in dumps(source.text):
         if (graph := assemble(dump, source.name)) is not None:
