@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fxlens.errors import Unreadable
+from fxlens.moved import keep_old_paths
 
 if TYPE_CHECKING:
     from fxlens.capturing.live import save
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from fxlens.readers import load
 
 __all__ = ["Bundle", "Graph", "Unreadable", "capture", "load", "save", "save_sharding_plan", "view"]
+
+keep_old_paths()
 
 # Imported on first use, since every process of ours starts by importing this package.
 _HOMES = {

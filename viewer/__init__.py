@@ -1,1 +1,5 @@
 """The page, the command line, the share store and the report. It draws, and decides nothing about a graph."""
+
+from fxlens.moved import keep_old_paths
+
+keep_old_paths()

@@ -1,1 +1,5 @@
 """The HTTP server around the page: its routes, its guards and sign-in."""
+
+from viewer.service.deployment import is_team_server
+
+__all__ = ["is_team_server"]
