@@ -67,8 +67,8 @@ def main() -> None:
         for stage, graphs, curves in runs(model):
             errors = []
             for profile, curve in zip(map(memory_profile, graphs), curves, strict=True):
-                floor = " (floor)" if profile and profile.unknown_sizes else ""
-                errors.append(percent(profile.peak_bytes / max(curve) - 1) + floor if profile else "none")
+                mark = " (lower bound)" if profile and profile.unknown_sizes else ""
+                errors.append(percent(profile.peak_bytes / max(curve) - 1) + mark if profile else "none")
             print(f"| {model} | {stage} | {len(curves[0])} | {max(curves[0]):,} | {' | '.join(errors)} |", flush=True)
 
 

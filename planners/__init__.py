@@ -1,4 +1,4 @@
-"""The passes: a graph goes in, findings and figures come out."""
+"""The passes: a graph goes in, findings and results come out."""
 
 from fxlens.moved import keep_old_paths
 

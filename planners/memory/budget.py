@@ -81,7 +81,7 @@ class Need:
             where = "It is over before the first node." if base > budget else f"The first node over is {name}."
             return Verdict("over", needed, f"{text}, {format_bytes(needed - budget)} too much. {where}", first)
         if self.unknown_sizes:
-            text += f", which is a floor: there is no size for {counted(self.unknown_sizes, 'tensor')}."
+            text += f", which is a lower bound: there is no size for {counted(self.unknown_sizes, 'tensor')}."
             return Verdict("unknown", needed, text)
         return Verdict("within", needed, f"{text}, with {format_bytes(budget - needed)} to spare.")
 

@@ -108,7 +108,7 @@ def _notes(graph: Graph, ledger: Ledger, can_run: bool) -> list[str]:
     notes = []
     if unknown := ledger.unknown:
         has = "tensor has" if len(unknown) == 1 else "tensors have"
-        note = f"The curve is a floor: {len(unknown):,} {has} no known size ({listed(unknown)})."
+        note = f"The curve is a lower bound: {len(unknown):,} {has} no known size ({listed(unknown)})."
         can_help = ledger.sizer.missing_symbols or graph.kind == "scheduler"
         notes.append(f"{note} {_remedy(graph, ledger)}" if can_help else note)
     if ledger.unknown_resident:

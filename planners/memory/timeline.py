@@ -79,7 +79,7 @@ class Timeline:
         return self.resident_bytes + self.workspace_bytes
 
     @property
-    def is_floor(self) -> bool:
+    def is_lower_bound(self) -> bool:
         return any(part.profile.unknown_sizes for part in self.parts)
 
     @cached_property

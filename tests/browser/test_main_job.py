@@ -57,7 +57,7 @@ def test_from_upload_to_a_link_that_survives_a_restart(browser, tmp_path):
         page.get_by_label("Paste a graph").fill((tmp_path / "transformer.txt").read_text())
         page.get_by_role("button", name="Open the text").click()
         expect(page.get_by_label("Paste a graph")).to_be_hidden()
-        expect(page.locator(".fx-findings")).to_contain_text("Nothing found")
+        expect(page.locator(".fx-findings")).to_contain_text("No cycles or ordering faults")
         expect(page.get_by_test_id("node-details")).to_contain_text("the peak")
         peak = canvas.get_attribute("data-selected")
         click_plot(page, 0.5)

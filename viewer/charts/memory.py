@@ -172,7 +172,7 @@ class _Plot:
     def add_peak(self) -> None:
         timeline, at = self._timeline, self._timeline.peak_position
         if self._shows(at):
-            size = f"{'at least ' if timeline.is_floor else ''}{format_bytes(timeline.peak_bytes)}"
+            size = f"{'at least ' if timeline.is_lower_bound else ''}{format_bytes(timeline.peak_bytes)}"
             text = f"<b>peak {size}</b> at {_name(timeline, at)}"
             if self._base:
                 text += f" ({format_bytes(self._base + timeline.peak_bytes)} in all)"
@@ -185,7 +185,7 @@ class _Plot:
         low = max(0.0, self._base + self._lowest - 0.3 * reach)
         can_run = all(part.profile.can_run for part in self._timeline.parts)
         title = "node order" if can_run else "recorded order, in which the graph cannot run"
-        title += " (a floor: some sizes are unknown)" if self._timeline.is_floor else ""
+        title += " (a lower bound: some sizes are unknown)" if self._timeline.is_lower_bound else ""
         xaxis = plain_axis(self._dark, title, range=[self._first - 0.5, self._last + 0.5], tickformat=",d")
         if self._last - self._first < 12:
             xaxis["dtick"] = 1

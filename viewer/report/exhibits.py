@@ -42,7 +42,7 @@ class Plot(msgspec.Struct):
     points: list[tuple[int, int, str]]
     """Position, bytes and the node's name."""
     inductor: list[tuple[int, int]]
-    floor: bool
+    is_lower_bound: bool
     marks: list[tuple[int, str, int]]
     """Position, severity and exhibit."""
 

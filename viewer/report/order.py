@@ -36,7 +36,7 @@ def verdict(ordering: Ordering) -> str:
     if ordering.proof == "solver":
         return "This is optimal: the exact solver proved it."
     if ordering.unknown_sizes:
-        return "Some sizes are unknown, so every figure is a floor and nothing is proven."
+        return "Some sizes are unknown, so every figure is a lower bound and nothing is proven."
     bound = format_bytes(ordering.lower_bound_bytes or 0)
     return f"Not proven optimal: no order needs less than {bound}, which is {percent(ordering.gap or 0)} lower."
 

@@ -31,13 +31,13 @@ def with_code(source: SourceLine | None) -> str:
 
 
 def memory_summary(graph: Graph, profile: MemoryProfile) -> str:
-    floor = "at least " if profile.unknown_sizes else ""
-    text = f"peak {floor}{format_bytes(profile.peak_bytes)} at {graph.nodes[profile.peak_position].name}"
+    at_least = "at least " if profile.unknown_sizes else ""
+    text = f"peak {at_least}{format_bytes(profile.peak_bytes)} at {graph.nodes[profile.peak_position].name}"
     text += f", on top of {format_bytes(profile.resident_bytes)} resident"
     if profile.inductor_peak_bytes is not None:
         text += f"; Inductor estimates {format_bytes(profile.inductor_peak_bytes)}"
     if profile.unknown_sizes:
-        text += f"; a floor, with {counted(profile.unknown_sizes, 'tensor')} of unknown size"
+        text += f"; a lower bound, with {counted(profile.unknown_sizes, 'tensor')} of unknown size"
     return text
 
 

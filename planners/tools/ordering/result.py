@@ -34,7 +34,7 @@ class Method(Struct):
 class Ordering(Struct):
     model: Model
     obstacle: str | None = None
-    """Why the graph cannot be ordered or scored. There are then no figures."""
+    """Why the graph cannot be ordered or scored. There are then no peaks."""
     methods: list[Method] = []
     """The recorded order first, the chosen one last."""
     lower_bound_bytes: int | None = None

@@ -6,7 +6,7 @@ from fxlens.model import Bundle, Graph
 from planners.analysis import Pass, passes, run_pass
 from planners.findings import Finding, Severity
 
-_FIGURES = re.compile(r"\b\d[\d,.]*(?:st|nd|rd|th|\s?[KMGT]?i?B\b|%)?")
+_NUMBERS = re.compile(r"\b\d[\d,.]*(?:st|nd|rd|th|\s?[KMGT]?i?B\b|%)?")
 
 
 class Oracle:
@@ -50,7 +50,7 @@ class Oracle:
         if wanted.rule == "cycle":
             return set(found.nodes) <= set(wanted.nodes)
         # Positions, counts and sizes change with every cut. The words say whether the reason is the same.
-        return found.nodes == wanted.nodes and _FIGURES.sub("", found.message) == _FIGURES.sub("", wanted.message)
+        return found.nodes == wanted.nodes and _NUMBERS.sub("", found.message) == _NUMBERS.sub("", wanted.message)
 
     def _run(self, graphs: list[Graph]) -> list[tuple[int, Finding]]:
         outcome = run_pass(self._finder, Bundle(graphs))

@@ -42,11 +42,11 @@ def test_a_symbol_without_a_value_is_asked_for():
     assert "--dim s77=" in result.not_checked[0].reason
 
 
-def test_a_backward_dump_alone_is_a_floor():
+def test_a_backward_dump_alone_is_a_lower_bound():
     (graph,) = fxlens.load(DATA / "transformer_training" / "backward" / "ir_post_fusion.txt.gz").graphs
     profile = memory_profile(graph)
     assert profile.unknown_sizes > 0
-    assert "floor" in profile.notes[0]
+    assert "lower bound" in profile.notes[0]
 
 
 @pytest.mark.parametrize("read", [0, 1])

@@ -129,14 +129,14 @@ def test_without_shapes_memory_is_not_checked():
     assert "--inputs" in result.not_checked[0].reason
 
 
-def test_a_node_without_a_size_makes_a_floor_and_a_cycle_is_said():
+def test_a_node_without_a_size_makes_a_lower_bound_and_a_cycle_is_said():
     module = make_fx(lambda x: x.sin().cos().exp(), tracing_mode="fake")(torch.randn(4))
     x, sin, cos, exp, _ = module.graph.nodes
     del cos.meta["val"], cos.meta["tensor_meta"]
     sin.replace_input_with(x, exp)
     profile = memory_profile(printed(module))
     assert profile.unknown_sizes == 1
-    assert "floor" in profile.notes[0]
+    assert "lower bound" in profile.notes[0]
     assert "recorded order" in profile.notes[1]
 
 

@@ -45,7 +45,7 @@ def test_the_budget_counts_what_is_resident_and_the_workspace():
     assert "exceeded" not in labels(timeline_figure(timeline(declarations=declared), budget=7148))
 
 
-def test_a_floor_is_labelled_findings_are_marked_and_names_stay_text():
+def test_a_lower_bound_is_labelled_findings_are_marked_and_names_stay_text():
     (part,) = timeline(10, unknown=1, name="<b onclick=x>").parts
     figure = timeline_figure(
         Timeline.of(part.graph, part.profile), [[Finding("cycle", Severity.ERROR, ["<b onclick=x>3"], "")]], False

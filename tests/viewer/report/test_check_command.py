@@ -161,11 +161,11 @@ def test_the_budget_covers_resident_inputs_and_peak(check, tmp_path):
     assert "1 B too much. The first node over is n1." in text
 
 
-def test_an_unknown_peak_or_a_floor_does_not_pass_the_budget(check, tmp_path):
+def test_an_unknown_peak_or_a_lower_bound_does_not_pass_the_budget(check, tmp_path):
     graph = chain()
     graph.nodes[2] = node("n1", "n0", shape=("s0",))
     path = saved(tmp_path, graph)
-    assert re.search("peak at least .* a floor", check(path)[1])
+    assert re.search("peak at least .* a lower bound", check(path)[1])
     status, text = check(path, "--max-peak", "1GiB")
     assert status == 1
     assert "could not be confirmed" in text

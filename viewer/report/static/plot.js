@@ -17,8 +17,8 @@ function bytesText(bytes) {
 
 function drawPlot(figure, plot, onMark) {
   const { element } = fxlensCanvas;
-  const floor = plot.floor ? "at least " : "";
-  const title = `Bytes alive on top of the resident inputs${plot.floor ? " (a floor)" : ""}${plot.inductor.length ? "; dashed: Inductor's estimate" : ""}`;
+  const atLeast = plot.is_lower_bound ? "at least " : "";
+  const title = `Bytes alive on top of the resident inputs${plot.is_lower_bound ? " (a lower bound)" : ""}${plot.inductor.length ? "; dashed: Inductor's estimate" : ""}`;
   const readout = element("span", { class: "soft" });
   const svg = svgElement("svg", { role: "img", "aria-label": title });
   figure.replaceChildren(element("figcaption", {}, element("b", {}, title), readout), svg);
@@ -47,7 +47,7 @@ function drawPlot(figure, plot, onMark) {
   const [peakAt, peakBytes, peakName] = plot.points.reduce((best, point) => (point[1] > best[1] ? point : best));
   add("circle", { class: "peak", cx: x(peakAt), cy: y(peakBytes), r: 3.5 });
   const side = x(peakAt) > width / 2 ? "end" : "start";
-  add("text", { class: "peak", x: x(peakAt), y: y(peakBytes) - 8, "text-anchor": side }, `peak ${floor}${bytesText(peakBytes)} at ${peakName}`);
+  add("text", { class: "peak", x: x(peakAt), y: y(peakBytes) - 8, "text-anchor": side }, `peak ${atLeast}${bytesText(peakBytes)} at ${peakName}`);
   for (const [at, severity, exhibit] of plot.marks) {
     add("text", { class: `mark ${severity}`, x: x(at), y: bottom + 12, "text-anchor": "middle" }, MARK_SIGNS[severity]).onclick = () => onMark(exhibit);
   }
@@ -57,6 +57,6 @@ function drawPlot(figure, plot, onMark) {
     const distance = ([at]) => Math.abs(x(at) - event.clientX + svg.getBoundingClientRect().left);
     const [at, bytes, name] = plot.points.reduce((best, point) => (distance(point) < distance(best) ? point : best));
     for (const [key, value] of Object.entries({ x1: x(at), x2: x(at), visibility: "visible" })) cursor.setAttribute(key, value);
-    readout.textContent = `${name}, node ${at.toLocaleString("en")}: ${floor}${bytesText(bytes)}`;
+    readout.textContent = `${name}, node ${at.toLocaleString("en")}: ${atLeast}${bytesText(bytes)}`;
   };
 }

@@ -64,9 +64,9 @@ def _facts(context: Context, node: Node, position: int) -> Iterator[tuple[str, l
     needed = (graph.nodes[at].target for at in graph.index.predecessors[position])
     yield "subgraphs", [_subgraph_link(key) for key in needed if key in graph.subgraphs]
     if not context.view.subgraph and (memory := context.analysis.memory):
-        floor = "at least " if memory.unknown_sizes else ""
+        at_least = "at least " if memory.unknown_sizes else ""
         peak = ", the peak" if position == memory.peak_position else ""
-        yield "alive here", [f"{floor}{format_bytes(memory.curve[position])}{peak}"]
+        yield "alive here", [f"{at_least}{format_bytes(memory.curve[position])}{peak}"]
     yield "kind", [", ".join(filter(None, (node.op, node.role))) if node.op != "call_function" else None]
     yield "module", [node.module]
     if node.source:

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from fxlens.readers.notes import CRASH
 from fxlens.wording import counted
+from planners import plugins
 from planners.findings import Finding, Severity
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS, graph_titles, tally
@@ -12,6 +13,15 @@ from viewer.ui.kit.tree import Tree, capped, draw_tree, tag
 from viewer.ui.review.page import expected_findings
 
 _PAGE = 60
+_FAULTS = {
+    "dependency": "cycles or ordering faults",
+    "sharding": "sharding faults",
+    "streams": "stream races or missing syncs",
+    "devices": "device mismatches",
+    "workspace": "workspace faults",
+    plugins.PASS_NAME: "faults that the plug-ins look for",
+}
+"""What each pass looks for. The memory pass only measures."""
 
 
 def draw_findings_pane(context: Context, complete: bool) -> None:
@@ -58,8 +68,10 @@ def _coverage(context: Context, crashed: bool = False) -> list[Tree]:
     passes = context.document.analysis.passes
     if checked := [name for name in passes if all(name != lacking for lacking, _ in reasons)]:
         faults = crashed or any(finding.severity is not Severity.INFO for finding in context.findings.values())
-        lead = "Checked" if faults else "✓ Nothing found by"
-        rows.append(tag("p.soft" if faults else "p.clean", f"{lead}: {', '.join(checked)}"))
+        if faults or not (absent := [_FAULTS[name] for name in checked if name in _FAULTS]):
+            rows.append(tag("p.soft", f"Checked: {', '.join(checked)}"))
+        else:
+            rows.append(tag("p.clean", f"✓ No {'; no '.join(absent)}"))
     for (name, subject), texts in reasons.items():
         extent = "Partly" if not subject and _got_somewhere(context, name) else "Not"
         summary = tag("summary", f"{extent} checked: {subject or name}")

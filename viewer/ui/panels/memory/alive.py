@@ -37,7 +37,7 @@ def draw_alive(scope: Scope) -> None:
             **keep_option(context, _VIEW, "memory_view", chosen),
         )
         place = f"{scope.name(at)}{' (the peak)' if timeline.curve[at] == timeline.peak_bytes else ''}"
-        known = " of known size" if timeline.is_floor else ""
+        known = " of known size" if timeline.is_lower_bound else ""
         st.text(f"Alive at {place}: {counted(len(tensors), 'tensor')}{known}, {format_bytes(timeline.curve[at])}")
         _offer_csv("CSV of these", "alive", lambda: alive_csv(scope, tensors))
         _offer_csv("CSV of the curve", "curve", lambda: curve_csv(scope))

@@ -7,8 +7,8 @@ from viewer.text.graph_titles import graph_title
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.tree import Tree, jump, tag
 
-_HALVES = {"forward": "Forward", "backward": "Backward", "joint": "Forward and backward", "inference": "Inference"}
-_OTHER = {"forward": "Backward", "backward": "Forward"}
+_PHASES = {"forward": "Forward", "backward": "Backward", "joint": "Forward and backward", "inference": "Inference"}
+_OTHER_PHASE = {"forward": "Backward", "backward": "Forward"}
 
 
 def summary(context: Context, details: ShardingResults) -> list[Tree]:
@@ -16,9 +16,9 @@ def summary(context: Context, details: ShardingResults) -> list[Tree]:
     if total := details.checked_ops + details.unchecked_ops:
         facts.append(f"{details.checked_ops:,} of {counted(total, 'op')} checked")
     parts = [tag("span.soft", " · ".join(facts))] if facts else []
-    other = None if details.other_phase is None else _figures(context, details.other_phase)
+    other = None if details.other_phase is None else _results(context, details.other_phase)
     if total or details.transfers or (other and other.transfers):
-        parts.append(tag("span", f"{_HALVES.get(details.phase or '', 'This graph')}: {_traffic(details.transfers)}"))
+        parts.append(tag("span", f"{_PHASES.get(details.phase or '', 'This graph')}: {_traffic(details.transfers)}"))
         parts.append(_other_phase(context, details))
     if details.placed_graph is not None:
         click = {"type": "graph", "graph": details.placed_graph}
@@ -26,7 +26,7 @@ def summary(context: Context, details: ShardingResults) -> list[Tree]:
     return parts
 
 
-def _figures(context: Context, position: int) -> ShardingResults:
+def _results(context: Context, position: int) -> ShardingResults:
     details: ShardingResults = context.document.analysis.graphs[position].details["sharding"]
     return details
 
@@ -39,11 +39,11 @@ def _traffic(transfers: list[Transfer]) -> str:
 
 
 def _other_phase(context: Context, details: ShardingResults) -> Tree:
-    if (name := _OTHER.get(details.phase or "")) is None:
+    if (name := _OTHER_PHASE.get(details.phase or "")) is None:
         return None
     if (position := details.other_phase) is None:
         return tag("span.soft", f"{name}: not counted")
-    transfers = _figures(context, position).transfers
+    transfers = _results(context, position).transfers
     click = {"type": "graph", "graph": position}
     if transfers:
         click = jump(transfers[0].node, position) | {"subgraph": list(transfers[0].subgraph)}

@@ -179,8 +179,8 @@ def change_in_words(subject: str, before: int, after: int) -> str:
 
 
 def peak_in_words(context: Context, before: Sequence[int], after: Sequence[int]) -> str:
-    is_floor = context.analysis.memory and context.analysis.memory.unknown_sizes
-    return change_in_words("The floor of the peak" if is_floor else "The peak", max(before), max(after))
+    is_lower_bound = context.analysis.memory and context.analysis.memory.unknown_sizes
+    return change_in_words("The lower bound of the peak" if is_lower_bound else "The peak", max(before), max(after))
 
 
 def draw_curves(context: Context, before: Sequence[int], after: Sequence[int]) -> None:
