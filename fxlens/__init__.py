@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Bundle", "Graph", "Unreadable", "capture", "load", "save", "save_sharding_plan", "view"]
 
-keep_old_paths()
+keep_old_paths(__name__)
 
 # Imported on first use, since every process of ours starts by importing this package.
 _HOMES = {

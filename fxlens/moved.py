@@ -39,8 +39,11 @@ class _OldPaths:
     The present module itself will not do: Python would load its submodules a second time, under the old path.
     """
 
+    def __init__(self, package: str) -> None:
+        self.paths = {path for path in MOVED if path.startswith(f"{package}.")}
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return ModuleSpec(name, self, is_package=True) if name in MOVED else None  # type: ignore[arg-type]
+        return ModuleSpec(name, self, is_package=True) if name in self.paths else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -56,7 +59,7 @@ class _OldPaths:
         )
 
 
-def keep_old_paths() -> None:
+def keep_old_paths(package: str) -> None:
+    """Each of our packages asks for itself, because a training program may have a `viewer` or `planners` of its own."""
     # It goes first, or else a folder that `git pull` left behind for its __pycache__ is taken for an empty package.
-    if not any(isinstance(finder, _OldPaths) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _OldPaths())
+    sys.meta_path.insert(0, _OldPaths(package))

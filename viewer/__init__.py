@@ -2,4 +2,4 @@
 
 from fxlens.moved import keep_old_paths
 
-keep_old_paths()
+keep_old_paths(__name__)
