@@ -10,9 +10,9 @@ from fxlens.model.walks import unfused, with_members
 from fxlens.ops import effects
 from fxlens.ops.kinds import CONTROL_DEPS
 from planners.dependency.structure import Structure
-from planners.facts.accesses import accessed_values
 from planners.facts.aliasing import storages
 from planners.facts.shared_elements import Overlaps
+from planners.facts.side_effects import accessed_values
 from planners.findings import Finding, MarkedEdge, Severity, rule
 
 RULE = "mutation-reordered"

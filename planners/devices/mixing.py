@@ -6,8 +6,8 @@ from itertools import combinations
 from fxlens.model import Graph, Node, Seq, references
 from fxlens.ops import groups, op_name
 from fxlens.ops.kinds import is_distributed
-from planners.facts.accesses import accessed_values
 from planners.facts.devices import HOST, device_use, same_device
+from planners.facts.side_effects import accessed_values
 
 
 def mixed_operands(graph: Graph) -> Iterator[tuple[int, dict[str, str]]]:

@@ -7,8 +7,8 @@ from fxlens.model import Graph, Node, Ref
 from fxlens.model.declarations import RankDeclaration
 from fxlens.ops import declaration_of
 from fxlens.ops.kinds import CONTROL_DEPS, is_sync, is_wait
-from planners.facts.accesses import accessed_values
 from planners.facts.devices import asked_device, device_use, is_accelerator, same_device, spelled_device
+from planners.facts.side_effects import accessed_values
 
 _SET_THE_DEVICE = ("exchange_device", "exchangeDevice", "ExchangeDevice", "set_device", "setDevice", "set_device_index")
 

@@ -7,7 +7,7 @@ from fxlens.model.sizes import dtype_abbreviation
 from fxlens.ops import Effects, argument, effects, op_name
 from fxlens.ops.groups import COPY_BY_LAYOUT, GETATTR, GETITEM
 from fxlens.ops.spellings import CAST_METHODS, of_function
-from planners.facts.caching import once_per_graph
+from planners.facts import once_per_graph
 from planners.facts.devices import asked_device, same_device
 from planners.facts.strides import Layouts, channels_last, contiguous, same_layout, viewed
 

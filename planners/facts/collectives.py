@@ -7,7 +7,7 @@ from fxlens.model.sizes import element_count, format_type
 from fxlens.model.walks import members_of
 from fxlens.ops import argument
 from fxlens.ops.kinds import Kind, OpKind, is_distributed, kind_of
-from planners.facts.caching import once_per_graph
+from planners.facts import once_per_graph
 
 _MOST_INLINED = 200_000
 """Subgraphs that each call the next twice would otherwise double the list at every level."""

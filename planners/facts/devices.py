@@ -6,7 +6,7 @@ from functools import cached_property
 from fxlens.model import Arg, Call, Graph, Node, ValueKind, references
 from fxlens.ops import Effects, argument, effects, op_name
 from fxlens.ops.groups import COPIES_INTO, DEVICE_TYPES, MOVES
-from planners.facts.caching import once_per_graph
+from planners.facts import once_per_graph
 
 HOST = "cpu"
 NO_DEVICES = (

@@ -2,17 +2,46 @@
 
 from collections.abc import Iterator
 
+from msgspec import Struct
+
 from fxlens.model import Graph
+from fxlens.model.sizes import format_type
 from fxlens.model.walks import bodies_with_facts
 from fxlens.ops import FUNCTIONALISED, declaration_of, op_keys
 from fxlens.ops.kinds import is_distributed, is_sync
 from fxlens.wording import listed
 from planners.facts.devices import HOST, NO_DEVICES, device_use, is_accelerator
-from planners.facts.happens_before.steps import HOST_LANE, Work
+from planners.facts.happens_before.steps import HOST_LANE, Blocks, Record, Step, Sync, Wait, Work
 from planners.facts.happens_before.unwrapping import opened_bodies
-from planners.facts.happens_before.walk import Ordering, ordering_of
-from planners.findings import NotChecked, PassResult, run_rules
-from planners.streams.lanes import lanes_of
+from planners.facts.happens_before.walk import Access, Clash, Ordering, ordering_of
+from planners.findings import Finding, MarkedEdge, NotChecked, PassResult, run_rules
+
+
+class Lanes(Struct):
+    """Each step's position, lane and note, as three parallel lists in program order."""
+
+    positions: list[int]
+    lanes: list[str]
+    notes: list[str]
+    """What the step does to the order, such as `waits for event 2`; empty for plain work."""
+
+
+def lanes_of(ordering: Ordering) -> Lanes:
+    placed = [_placed(step) for step in ordering.steps]
+    return Lanes([step.position for step in ordering.steps], [lane for lane, _ in placed], [note for _, note in placed])
+
+
+def _placed(step: Step) -> tuple[str, str]:
+    match step:
+        case Sync():
+            return step.waiter, f"waits for {step.awaited or 'all streams'}"
+        case Record():
+            return step.lane, f"records {step.event}"
+        case Wait():
+            return step.lane, "waits for its collective"
+    if step.group:
+        return step.group, f"started from {'the ' * (step.lane == HOST_LANE)}{step.lane}"
+    return step.lane, "the host waits" if step.blocks is Blocks.YES else ""
 
 
 def check(graph: Graph) -> PassResult:
@@ -55,3 +84,33 @@ def _gaps(ordering: Ordering) -> Iterator[str]:
     if undeclared:
         ops = listed(sorted(undeclared))
         yield f"The graph does not say what host memory {ops} may write. Declare that with writes."
+
+
+def knows_streams(graph: Graph) -> bool:
+    """A scheduler graph keeps its syncs, but not their arguments or the streams of its kernels."""
+    return graph.kind == "fx"
+
+
+def names(graph: Graph, clash: Clash) -> tuple[str, str]:
+    return graph.nodes[clash.first.position].name, graph.nodes[clash.second.position].name
+
+
+def verb(access: Access) -> str:
+    return "writes" if access.writes else "reads"
+
+
+def clash_finding(graph: Graph, clash: Clash, message: str, missing: str, fix: str) -> Finding:
+    """Words a pair of unordered accesses as a finding."""
+    first, second = names(graph, clash)
+    evidence = [_described(graph, access, clash.storage) for access in (clash.first, clash.second)]
+    return Finding.at([first, second], message, evidence, fix, [MarkedEdge(first, second, missing)])
+
+
+def _described(graph: Graph, access: Access, storage: str) -> str:
+    node, value = graph.nodes[access.position], graph.index.values.get(access.value)
+    facts = " ".join(filter(None, (format_type(value), value.device))) if value else ""
+    what = (
+        access.value + (f" ({facts})" if facts else "") + (f", a view of {storage}" if storage != access.value else "")
+    )
+    lane = "the host" if access.lane == HOST_LANE else access.lane
+    return f"On {lane}, {node.name} {verb(access)} {what}" + (f", at {node.source}." if node.source else ".")

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from planners.facts.happens_before.walk import Ordering
 from planners.findings import Finding, Severity, rule
-from planners.streams.clashes import clash_finding, names, verb
+from planners.streams import clash_finding, names, verb
 
 
 @rule("missing-wait", Severity.ERROR, order=1)

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from planners.facts.happens_before.steps import HOST_LANE
 from planners.facts.happens_before.walk import Ordering
 from planners.findings import Finding, Severity, rule
-from planners.streams.clashes import knows_streams
+from planners.streams import knows_streams
 
 
 @rule("redundant-sync", Severity.WARNING, order=4)

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from planners.facts.happens_before.walk import Ordering
 from planners.findings import Finding, Severity, rule
-from planners.streams.clashes import clash_finding, knows_streams, names, verb
+from planners.streams import clash_finding, knows_streams, names, verb
 
 
 @rule("stream-race", Severity.ERROR, order=3)

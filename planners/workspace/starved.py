@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from fxlens.model.sizes import format_bytes
 from planners.findings import Finding, Severity, rule
-from planners.workspace.demand import Demand
+from planners.workspace import Demand
 
 _NAMES_SHOWN = 6
 

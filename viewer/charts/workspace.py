@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from fxlens.model.sizes import format_bytes
-from planners.workspace.demand import Demand
+from planners.workspace import Demand
 from viewer.charts.style import COLOURS, figure, layout, plain_axis, theme
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from fxlens.model.declarations import OpDeclaration
 from fxlens.ops import FUNCTIONALISED, Effects, argument, declaration_of, op_arguments, op_name
 from fxlens.ops.groups import FETCH, INDEXING, MAY_FETCH
 from fxlens.ops.kinds import DEVICE_SYNCS, is_sync, is_wait, needs_wait, starts_or_awaits_work
-from planners.facts.accesses import accessed_values
 from planners.facts.aliasing import storages
 from planners.facts.devices import HOST, device_use, is_accelerator, is_non_blocking
+from planners.facts.side_effects import accessed_values
 
 Lane = str
 """`host`, `stream 1`, or `group '0'` for the collectives of one process group."""

@@ -9,8 +9,8 @@ from fxlens.limits import collector_paused
 from fxlens.model import Graph
 from fxlens.ops import declaration_of
 from fxlens.ops.kinds import CONTROL_DEPS, kind_of, starts_or_awaits_work
+from planners.facts import once_per_graph
 from planners.facts.aliasing import picked_item, storages
-from planners.facts.caching import once_per_graph
 from planners.facts.devices import HOST, device_use, is_non_blocking
 from planners.facts.happens_before.steps import HOST_LANE, Blocks, Lane, Record, Step, Sync, Wait, Work, steps_of
 from planners.facts.happens_before.unwrapping import unwrapped

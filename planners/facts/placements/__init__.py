@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from fxlens.model import Graph, Node
 from fxlens.model.sharding import Placements
-from planners.facts.caching import once_per_graph
+from planners.facts import once_per_graph
 from planners.facts.placements.meshes import Meshes
 from planners.facts.placements.plan_walk import is_plan, propagate_plan
 from planners.facts.placements.verdicts import Propagation

@@ -4,7 +4,7 @@ import streamlit as st
 
 from fxlens.model.sizes import format_bytes
 from fxlens.wording import counted
-from planners.workspace.demand import Demand
+from planners.workspace import Demand
 from viewer.charts.style import PLAIN_CHART
 from viewer.charts.workspace import workspace_figure
 from viewer.ui.kit.context import Context, keep_option

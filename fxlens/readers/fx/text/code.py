@@ -8,8 +8,7 @@ from fxlens.model import Node, SourceLine
 from fxlens.readers.fx.nodes import UNKNOWN_TARGET, edges
 from fxlens.readers.fx.text import statements
 from fxlens.readers.fx.text.expressions import NotUnderstood, parse
-from fxlens.readers.fx.text.lines import Lines, starts_graph
-from fxlens.readers.fx.text.statements import Draft, mentioned
+from fxlens.readers.fx.text.statements import Draft, Lines, mentioned, starts_graph
 from fxlens.readers.text.printed import annotated_value, split_top_level
 
 _TYPE = r"""(?:\s?:\s?("[^"]*+"|(?:(?! = ).)++))?"""

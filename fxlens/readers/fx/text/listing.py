@@ -5,8 +5,7 @@ import re
 from fxlens.model import Arg, Call, Name, Node, Ref, Seq
 from fxlens.readers.fx.nodes import UNKNOWN_TARGET, edges, normal_target
 from fxlens.readers.fx.text.expressions import DEEPEST, NotUnderstood, parse, word
-from fxlens.readers.fx.text.lines import Lines, starts_graph
-from fxlens.readers.fx.text.statements import Draft
+from fxlens.readers.fx.text.statements import Draft, Lines, starts_graph
 from fxlens.readers.text.printed import annotated_value, split_top_level
 
 NODE = re.compile(r"%(\w++) : (.{0,2000}?)\[(?:num_users|#users)=\d++\] = (\w++)\[target=([^\]]*+)\](.*)")

@@ -9,9 +9,9 @@ from fxlens.model import Call, Graph
 from fxlens.readers.fx import labels
 from fxlens.readers.fx.naming import describe
 from fxlens.readers.fx.text.code import Function
-from fxlens.readers.fx.text.lines import CLASS, FORWARD, LISTING, Lines, starts_graph
 from fxlens.readers.fx.text.listing import Listing
 from fxlens.readers.fx.text.setup_code import apply_setup
+from fxlens.readers.fx.text.statements import CLASS, FORWARD, LISTING, Lines, starts_graph
 
 _DEEPEST_SUBGRAPH = 32
 _GENERIC_CLASS = re.compile(r"GraphModule|<lambda>|Repro|inner_f|joint_helper|_?[a-z_]*fn|f")

@@ -1,4 +1,4 @@
-"""One statement of generated code, as the opcode, target and arguments of its node."""
+"""A cursor over a graph's lines, and one statement of generated code as its node's opcode, target and arguments."""
 
 import builtins
 import re
@@ -17,6 +17,33 @@ Operation = tuple[str, str, list[Arg], dict[str, Arg]]
 _CALL = re.compile(r"([^\W\d][\w.]*+)\((.*)\)")
 _ITEM = re.compile(r"([^\W\d]\w*+)\[([0-9]{1,9})\]")
 _IN_PLACE = {f"{sign}=": f"operator.i{name.rstrip('_')}" for sign, name in OPERATORS.items()}
+CLASS = re.compile(r"\bclass ([^\s(]{1,300}+)\((?:torch\.)?nn\.Module\):\s*+$")
+FORWARD = re.compile(r"\bdef forward\((?:self\b|[ \t]*+$)", re.MULTILINE)
+LISTING = re.compile(r"\bgraph\([^()\n]{0,100000}+\)(?: -> [^\n:]{1,300}+)?:[ \t]*+$", re.MULTILINE)
+
+
+def starts_graph(line: str) -> bool:
+    if "def forward(" not in line and "Module):" not in line and "graph(" not in line:
+        return False
+    return not line.lstrip().startswith("#") and any(start.search(line) for start in (CLASS, FORWARD, LISTING))
+
+
+class Lines:
+    def __init__(self, text: str) -> None:
+        self._lines = text.split("\n")
+        self.number = 0
+        """Of the line that was last taken, from 1."""
+
+    def peek(self) -> str | None:
+        return self._lines[self.number] if self.number < len(self._lines) else None
+
+    def take(self) -> str:
+        self.number += 1
+        return self._lines[self.number - 1]
+
+    def skip_past(self, text: str) -> None:
+        while self.peek() is not None and self.take().strip() != text:
+            pass
 
 
 def assigned(text: str, imports: Mapping[str, str]) -> Operation:
