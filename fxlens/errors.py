@@ -1,4 +1,4 @@
-"""The error that bad input raises."""
+"""The errors that users see as one plain message, without a traceback."""
 
 
 class Unreadable(Exception):
@@ -13,3 +13,7 @@ class Unreadable(Exception):
     def __str__(self) -> str:
         place = self.source if self.line is None else f"{self.source}, line {self.line}"
         return f"{place}: {self.cause}"
+
+
+class CannotServe(Exception):
+    """The server cannot start: its port is taken, its address is not this machine's, or its setup is incomplete."""

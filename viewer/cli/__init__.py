@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from fxlens.errors import Unreadable
+from fxlens.errors import CannotServe, Unreadable
 from fxlens.limits import collect_rarely
 
 COMMANDS = {
@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = module.run(arguments)
         sys.stdout.flush()  # A closed pipe then fails here, and not while Python exits.
         return status
-    except Unreadable as error:
+    except (Unreadable, CannotServe) as error:
         print(f"fxlens: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -5,7 +5,7 @@ import os
 import sys
 from importlib.util import find_spec
 
-from fxlens.errors import Unreadable
+from fxlens.errors import CannotServe
 from fxlens.model.sizes import parse_size
 from viewer.server.launch import serve
 from viewer.service import worker
@@ -48,16 +48,16 @@ def run(arguments: argparse.Namespace) -> int:
 
 def deployment_from(arguments: argparse.Namespace) -> Deployment:
     if arguments.api_rate < 1:
-        raise Unreadable("--api-rate", "it must be at least 1.")
+        raise CannotServe("--api-rate: it must be at least 1.")
     tokens = _words("FXLENS_API_TOKENS")
     if any(len(token) < _SHORTEST_TOKEN for token in tokens):
-        raise Unreadable("FXLENS_API_TOKENS", f"each token needs at least {_SHORTEST_TOKEN} characters.")
+        raise CannotServe(f"FXLENS_API_TOKENS: each token needs at least {_SHORTEST_TOKEN} characters.")
     secret = os.environ.get("FXLENS_SECRET", "")
     if sign_in := _sign_in():
         if not arguments.public_url:
-            raise Unreadable("Sign-in", "it needs --public-url, to which the provider sends users back.")
+            raise CannotServe("Sign-in: it needs --public-url, to which the provider sends users back.")
         if len(secret) < _SHORTEST_SECRET:
-            raise Unreadable("Sign-in", f"it needs FXLENS_SECRET, of at least {_SHORTEST_SECRET} random characters.")
+            raise CannotServe(f"Sign-in: it needs FXLENS_SECRET, of at least {_SHORTEST_SECRET} random characters.")
     return Deployment(
         team=True,
         public_url=checked_url(arguments.public_url, "--public-url") if arguments.public_url else None,
@@ -76,9 +76,9 @@ def _sign_in() -> SignIn | None:
         return None
     names = ("FXLENS_OIDC_ISSUER", "FXLENS_OIDC_CLIENT_ID", "FXLENS_OIDC_CLIENT_SECRET")
     if missing := [name for name in names if not os.environ.get(name)]:
-        raise Unreadable("Sign-in", f"it also needs {' and '.join(missing)}.")
+        raise CannotServe(f"Sign-in: it also needs {' and '.join(missing)}.")
     if not find_spec("authlib"):
-        raise Unreadable("Sign-in", "it needs Authlib. Install fxlens[server].")
+        raise CannotServe("Sign-in: it needs Authlib. Install fxlens[server].")
     issuer, client_id, client_secret = (os.environ[name] for name in names)
     metadata_url = checked_url(issuer, names[0]).removesuffix(_DISCOVERY) + _DISCOVERY
     return SignIn(metadata_url, client_id, client_secret, tuple(map(str.lower, _words("FXLENS_OIDC_ALLOWED"))))

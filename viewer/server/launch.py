@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fxlens import limits
-from fxlens.errors import Unreadable
+from fxlens.errors import CannotServe
 from viewer.service.deployment import (
     DEFAULT_PORT,
     Deployment,
@@ -68,7 +68,7 @@ def serve(
 
 def _listen(host: str, port: int | None) -> socket.socket:
     if port is not None and not 0 <= port <= 65535:
-        raise Unreadable("--port", f"{port} is not between 0 and 65535.")
+        raise CannotServe(f"--port: {port} is not between 0 and 65535.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     for candidate in range(DEFAULT_PORT, DEFAULT_PORT + _PORTS_TO_TRY) if port is None else [port]:
         try:
@@ -77,11 +77,11 @@ def _listen(host: str, port: int | None) -> socket.socket:
             if error.errno == errno.EADDRINUSE:
                 continue
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "No such host"
-            raise Unreadable(f"{host}:{candidate}", f"cannot listen there. {cause}.") from error
+            raise CannotServe(f"{host}:{candidate}: cannot listen there. {cause}.") from error
         # Connections inherit this; without it a small reply can wait 40 ms.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return listener
-    raise Unreadable(f"port {candidate}", "another program is using it. Choose a different one with --port.")
+    raise CannotServe(f"port {candidate}: another program is using it. Choose a different one with --port.")
 
 
 def _run(listener: socket.socket, deployment: Deployment, host: str, port: int) -> None:

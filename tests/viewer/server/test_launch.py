@@ -8,7 +8,7 @@ import pytest
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from fxlens.errors import Unreadable
+from fxlens.errors import CannotServe
 from viewer.cli import main
 from viewer.server.admission import RateLimit, admitted
 from viewer.server.launch import FIXED_OPTIONS, serve, streamlit_options
@@ -18,7 +18,7 @@ OIDC = {"FXLENS_OIDC_ISSUER": "http://127.0.0.1:1", "FXLENS_OIDC_CLIENT_ID": "id
 
 
 def test_a_port_in_use_is_named():
-    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(Unreadable, match="another program is using"):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(CannotServe, match="another program is using"):
         serve(port=taken.getsockname()[1])
 
 
