@@ -33,7 +33,7 @@ def test_streamlit_run_gets_the_same_options():
 
 def test_the_store_is_not_imported_before_a_share_is_needed():
     code = (
-        "import sys, viewer.server.launch, viewer.sharing.page, viewer.panels.review\n"
+        "import sys, viewer.server.launch, viewer.ui.review.page, viewer.ui.review.tab\n"
         "from viewer.server.application import middleware, routes; middleware(); routes()\n"
         "print(*{'sqlalchemy', 'alembic', 'pandas', 'torch', 'jinja2'} & set(sys.modules))"
     )
