@@ -13,6 +13,7 @@ from fxlens import limits
 from fxlens.errors import Unreadable
 from fxlens.limits import collector_paused
 from fxlens.model import Bundle, Graph
+from fxlens.model.identifying import identified
 from fxlens.model.validation import validate
 
 VERSION = 1
@@ -57,7 +58,7 @@ def loads(data: bytes, name: str = "graph.fxl") -> Bundle:
         limits.NODES.check(name, sum(validate(graph, name) for graph in bundle.graphs))
         for graph in bundle.graphs:
             _share_equal_parts(graph)
-    return bundle
+        return identified(bundle)
 
 
 def is_unpacked_fxl(start: bytes) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from fxlens.model import Bundle, Graph
+from fxlens.model.identifying import identified
 from fxlens.plugins import described, import_modules_of, installed_plugins
 from planners import dependency, devices, memory, plugins, sharding, streams, workspace
 from planners.findings import RULES, Finding, NotChecked, PassResult, Rule
@@ -103,6 +104,7 @@ def run_pass(which: Pass | str, bundle: Bundle) -> PassOutcome:
     if isinstance(which, str):
         which = {each.name: each for each in (*_BUILT_IN, _PLUGINS)}[which]
     name, check, check_bundle = which
+    bundle = identified(bundle)
     results = [_guarded(name, check, graph) for graph in bundle.graphs]
     spanning = _guarded(name, check_bundle, bundle, results) if check_bundle else PassResult()
     return PassOutcome(name, results, spanning)
@@ -110,6 +112,7 @@ def run_pass(which: Pass | str, bundle: Bundle) -> PassOutcome:
 
 def run_passes(bundle: Bundle) -> Iterator[PassOutcome]:
     """Yields each pass's outcome as soon as it is known."""
+    bundle = identified(bundle)  # Once, so that the passes share what they derive from a graph.
     return (run_pass(each, bundle) for each in passes())
 
 

@@ -9,6 +9,7 @@ from fxlens.capturing.crashes import describe
 from fxlens.capturing.environment import declare_process, workspace_settings
 from fxlens.capturing.structure import graph_of
 from fxlens.model import Bundle, Graph, Node
+from fxlens.model.identifying import TANGENT, with_identity
 from fxlens.model.saved_tensors import with_saved_storage
 
 
@@ -23,12 +24,14 @@ class Recording:
         self._latest_runs: dict[str, str] = {}
         self._aot_compiles: dict[int, str] = {}
         self._aot_counts: dict[str, int] = {}
+        self._wholes: dict[str | None, str] = {}
+        """For each part of a compile, the id of the whole."""
         self._inductor_compiles: set[str | None] = set()
 
     def bundle(self) -> Bundle:
         graphs = list(self.graphs)
         try:
-            graphs = with_saved_storage(graphs)
+            graphs = with_saved_storage(with_identity(graphs))
         except Exception as fault:  # It only refines the graphs, and must not cost the user the file.
             self.note(f"Which saved tensors share storage is unknown, because capture failed with {describe(fault)}")
         return Bundle(graphs, self.name, list(self.notes))
@@ -39,7 +42,8 @@ class Recording:
 
     def add(self, graph: Graph) -> Graph:
         declare_process(graph.declarations, self._workspace_at_start)
-        graph.rank = graph.declarations.rank
+        graph.origin, graph.rank = self.name, graph.declarations.rank
+        graph.function = graph.name if graph.stage == "dynamo" else self._function(graph.compile_id)
         graph.from_inductor |= graph.compile_id in self._inductor_compiles
         if graph.compile_id is not None:
             stages = self._compiles.setdefault(graph.compile_id, [])
@@ -49,6 +53,10 @@ class Recording:
         self.graphs.append(graph)
         self.changed()
         return graph
+
+    def _function(self, compile_id: str | None) -> str | None:
+        dynamo = self.find(self._wholes.get(compile_id, compile_id), "dynamo")
+        return dynamo.function if dynamo else None
 
     def discard(self, graphs: list[Graph]) -> None:
         unwanted = set(map(id, graphs))
@@ -86,6 +94,7 @@ class Recording:
             name = dynamo_id or f"aot {aot_id}"
             count = self._aot_counts[name] = self._aot_counts.get(name, 0) + 1
             self._aot_compiles[aot_id] = name if count == 1 else f"{name} part {count}"
+            self._wholes[self._aot_compiles[aot_id]] = name
         return self._aot_compiles[aot_id]
 
 
@@ -108,7 +117,7 @@ def inherit_roles(graph: Graph, live: Any, recording: Recording) -> None:
             if at < len(originals) <= len(inputs) and originals[at].outputs[0].shape == node.outputs[0].shape:
                 node.role, node.module = originals[at].role, originals[at].module
     for node in inputs:
-        if graph.phase in ("backward", "joint") and node.name.startswith("tangents_"):
+        if graph.phase in ("backward", "joint") and TANGENT.fullmatch(node.name):
             node.role = "tangent"
 
 

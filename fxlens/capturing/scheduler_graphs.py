@@ -6,6 +6,7 @@ from typing import Any
 from fxlens.capturing.buffers import BufferReader, buffers_of
 from fxlens.capturing.provenance import module_of, source_of
 from fxlens.model import Edge, EdgeKind, Graph, Node, Ref, Value
+from fxlens.model.identifying import with_tangents
 from fxlens.model.scheduler import first_names
 from fxlens.readers.inductor.scheduler_ir.nodes import label
 
@@ -38,7 +39,7 @@ class _Copier:
         known = self._values.keys() | {value.name for value in graph.inputs}
         graph.outputs = [name for name in dict.fromkeys(self._lowering.get_output_names()) if name in known]
         graph.dims = self._buffers.symbols.hints
-        return graph
+        return with_tangents(graph)
 
     def _top_level(self, live: Any) -> Node:
         leaves = _leaves(live)

@@ -10,6 +10,8 @@ from msgspec import Struct, field
 
 from fxlens.model.arguments import Arg
 from fxlens.model.declarations import Declarations
+from fxlens.model.identity import CompileKey, Identity
+from fxlens.model.identity import Phase as Phase
 from fxlens.model.index import GraphIndex
 from fxlens.model.modules import ModuleRecord
 from fxlens.model.runs import Run
@@ -19,7 +21,6 @@ from fxlens.model.sizes import Dim
 from fxlens.model.wrapper import WrapperStep
 
 Role = Literal["parameter", "buffer", "constant", "argument", "saved", "tangent"]
-Phase = Literal["forward", "backward", "joint", "inference"]
 
 
 class EdgeKind(StrEnum):
@@ -60,6 +61,8 @@ class Value(Struct, omit_defaults=True, gc=False):
     items: list[Value] = []
     """The parts of a tuple, named `sort[0]`, `sort[1]`."""
     buffer: BufferFacts | None = None
+    role: Role | None = None
+    """What an input of a scheduler graph is. That of an FX graph has a node to say it."""
 
 
 class Edge(Struct, omit_defaults=True, gc=False):
@@ -122,7 +125,7 @@ class Graph(Struct, omit_defaults=True, dict=True):
     phase: Phase | None = None
     rank: int | None = None
     compile_id: str | None = None
-    """Dynamo's, such as 0/0. The stages of one compile share rank and compile id."""
+    """Dynamo's, such as 0/0. Each origin and each rank counts anew."""
     after_pass: str | None = None
     """The FX pass or fusion round that had just run, for a graph recorded between two stages."""
     file: str | None = None
@@ -146,6 +149,19 @@ class Graph(Struct, omit_defaults=True, dict=True):
     """What the reader must tell the user, such as lines that it did not understand."""
     run: Run | None = None
     """Set if this is no compiled graph, but the record of what a rank executed."""
+    origin: str = ""
+    """The capture, the process of a log, or the folder of dumps that it came from, spelled as a path."""
+    function: str | None = None
+    """The name of the function that was compiled."""
+
+    @property
+    def compile(self) -> CompileKey:
+        """The one answer to whether two graphs are of the same compile."""
+        return CompileKey(self.origin, self.rank, self.compile_id)
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.file, self.compile, self.kind, self.stage, self.phase, self.after_pass)
 
     @cached_property
     def index(self) -> GraphIndex:

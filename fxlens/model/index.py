@@ -34,6 +34,12 @@ class GraphIndex:
         return {value.name: value for value in self._inputs} | produced
 
     @cached_property
+    def tangents(self) -> set[str]:
+        """The names of the inputs that are gradients of the forward graph's results."""
+        inputs = {value.name for value in self._inputs if value.role == "tangent"}
+        return inputs | {node.name for node in self._nodes if node.role == "tangent"}
+
+    @cached_property
     def predecessors(self) -> list[list[int]]:
         """The distinct nodes that each node waits for, over edges of every kind; itself, on a self-loop."""
         producer = self.producer

@@ -12,16 +12,13 @@ from fxlens.model.wrapper import Storage, WrapperInterpreter, WrapperStep, argum
 FROM_FORWARD = "forward."
 """A saved tensor's storage is this and the forward graph's buffer, or else the name of one of its inputs."""
 
-_NOT_SAVED = ("tangents_", "bwd_rng_state")
+_RNG_STATE = "bwd_rng_state"
 
 
 def training_pairs(graphs: Sequence[Graph]) -> list[tuple[int, int]]:
     """The positions of each forward graph and its backward graph, at the same stage."""
     waiting: dict[object, list[int]] = {}
-    keys = [
-        (graph.kind, graph.stage, graph.rank, graph.compile_id, graph.after_pass, is_simulated(graph))
-        for graph in graphs
-    ]
+    keys = [(graph.identity._replace(file=None, phase=None), is_simulated(graph)) for graph in graphs]
     for at, graph in enumerate(graphs):
         if graph.phase == "forward":
             waiting.setdefault(keys[at], []).append(at)
@@ -46,7 +43,8 @@ def with_saved_storage(graphs: Sequence[Graph]) -> list[Graph]:
 
 def _linked(forward: Graph, backward: Graph) -> Graph:
     returned = _returned_storages(forward)
-    saved = [name for name in arguments(backward.wrapper) if not name.startswith(_NOT_SAVED)]
+    tangents = backward.index.tangents
+    saved = [name for name in arguments(backward.wrapper) if name not in tangents and not name.startswith(_RNG_STATE)]
     # The forward graph returns the user's results first, and then what the backward graph takes, in its order.
     sources = dict(zip(reversed(saved), reversed(returned), strict=False))
     if len(sources) < len(saved) or not all(_may_be(name, storage) for name, (storage, _) in sources.items()):

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import PurePath
 
 from fxlens.model import Bundle, Graph
 from fxlens.model.graph import STAGES
+from fxlens.model.identity import CompileKey
 
 AFTER_AOT = frozenset({"aot", "before_post_grad", "post_grad"})
 _EDITED_IN_PLACE = ({"dynamo", "pre_grad"}, AFTER_AOT, {"pre_fusion", "post_fusion"})
@@ -18,11 +18,11 @@ class Stages:
 
     def __init__(self, bundle: Bundle) -> None:
         self._graphs = bundle.graphs
-        self._compiles: dict[tuple[int | None, str | None], list[int]] = {}
+        self._compiles: dict[CompileKey, list[int]] = {}
         self._previous: dict[int, int | None] = {}
         for at, graph in enumerate(bundle.graphs):
             if graph.stage in _RANKS or graph.after_pass:
-                self._compiles.setdefault((graph.rank, graph.compile_id), []).append(at)
+                self._compiles.setdefault(graph.compile, []).append(at)
 
     def previous(self, position: int) -> int | None:
         if position not in self._previous:
@@ -47,8 +47,7 @@ class Stages:
         return [at for at in found if at != position]
 
     def _compile_of(self, position: int) -> list[int]:
-        graph = self._graphs[position]
-        peers = self._compiles.get((graph.rank, graph.compile_id), [])
+        peers = self._compiles.get(self._graphs[position].compile, [])
         return peers if position in peers else []
 
     def _find_previous(self, position: int) -> int | None:
@@ -59,9 +58,8 @@ class Stages:
             return max((at for at in peers if at < position), default=None)
         rank = _RANKS.get(graph.stage or "", -1)
 
-        def closeness(at: int) -> tuple[int, bool, bool, int]:
-            beside = PurePath(graphs[at].file or "").parent == PurePath(graph.file or "").parent
-            return _RANKS[graphs[at].stage or ""], beside, at < position, -abs(position - at)
+        def closeness(at: int) -> tuple[int, bool, int]:
+            return _RANKS[graphs[at].stage or ""], at < position, -abs(position - at)
 
         return max((at for at in peers if _RANKS[graphs[at].stage or ""] < rank), key=closeness, default=None)
 
@@ -80,20 +78,14 @@ def stage_words(graph: Graph) -> str:
 
 
 def _can_precede(before: Graph, after: Graph) -> bool:
-    if before.phase not in (None, "joint", after.phase) and after.phase is not None:
-        return False
-    if before.compile_id is None and before.file and after.file:
-        # Without a compile id, only their folders say that two dumps belong together.
-        one, other = PurePath(before.file).parent, PurePath(after.file).parent
-        return one.is_relative_to(other) or other.is_relative_to(one)
-    return True
+    return after.phase is None or before.phase in (None, "joint", after.phase)
 
 
 def final_stages(bundle: Bundle) -> list[int]:
     """The graphs that no later stage of the same compile replaces."""
-    compiles: dict[tuple[object, ...], list[int]] = defaultdict(list)
+    compiles: dict[CompileKey, list[int]] = defaultdict(list)
     for at, graph in enumerate(bundle.graphs):
-        compiles[graph.rank, graph.compile_id or PurePath(graph.file or "").parent].append(at)
+        compiles[graph.compile].append(at)
     graphs = bundle.graphs
     final = []
     for members in compiles.values():

@@ -26,6 +26,8 @@ class Compile(NamedTuple):
     id: str | None = None
     in_order: bool = False
     """Its parts are known to come in the order in which PyTorch wrote them."""
+    origin: str = ""
+    """What numbered it, where it has an id."""
 
 
 @dataclass
@@ -41,6 +43,8 @@ class Piece:
     """The log announces a graph here, so finding none is worth a note."""
     hints_only: bool = False
     """It repeats a graph that is read elsewhere, and adds only the values of sizes."""
+    function: str | None = None
+    """The function whose compile it is part of, where the log says."""
 
     def line_in_file(self, line: int) -> int:
         return self.line_numbers[min(max(line, 1), len(self.line_numbers)) - 1] if self.line_numbers else line

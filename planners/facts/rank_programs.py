@@ -1,6 +1,5 @@
 """Sorts the graphs of several ranks into those that can be compared: like stage with like."""
 
-import re
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
@@ -36,13 +35,11 @@ class Run(NamedTuple):
 
     @property
     def frame(self) -> str:
-        """The part of the compile id that a graph and its recompiles share."""
-        return (self.compile_id or "").rpartition("/")[0]
+        return self.body.compile.frame
 
     @property
     def is_recompile(self) -> bool:
-        """Whether the graph runs in place of an earlier one: `0/1` does, but `0/0 part 2` and `aot 1` do not."""
-        return bool(re.search(r"/[1-9][^/]*$", self.compile_id or ""))
+        return self.body.compile.is_recompile
 
 
 @dataclass

@@ -55,7 +55,7 @@ def _why_present(graph: Graph, block: Block, at: int, heir: str | None) -> str:
     producer = graph.index.producer.get(block.name)
     if block.name not in graph.index.values:
         return "A kernel allocates this result although nothing reads it."
-    if block.name.startswith("tangents_"):
+    if block.name in graph.index.tangents:
         return "Inductor counts no tangent."
     if producer is not None and at < producer:
         if is_nop(graph.nodes[producer]):

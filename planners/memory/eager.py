@@ -62,7 +62,7 @@ def _add_storages(
         block = Block(name, size, first, last, readers, device=value.device)
         if nodes[last].op == "output" and readers:
             block.kept, block.category, block.last = True, "output", end
-        elif first < 0 and not name.startswith("tangents_"):
+        elif first < 0 and node.role != "tangent":
             block.category = "saved"
         elif node.target in communicating:
             block.category = "communication"

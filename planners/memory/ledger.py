@@ -31,11 +31,7 @@ class Ledger:
 
 
 def is_backward(graph: Graph) -> bool:
-    if graph.phase is not None:
-        return graph.phase == "backward"
-    placeholders = (node.name for node in graph.nodes if node.op == "placeholder")
-    names = placeholders if graph.kind == "fx" else (value.name for value in graph.inputs)
-    return any(name.startswith("tangents_") for name in names)
+    return graph.phase == "backward" if graph.phase else bool(graph.index.tangents)
 
 
 def is_resident_name(name: str) -> bool:

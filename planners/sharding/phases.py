@@ -1,7 +1,5 @@
 """Relates the traffic of the graphs of one compile: forward to backward, and each to the graph with placements."""
 
-from collections import Counter
-
 from fxlens.model import Bundle, Graph
 from fxlens.model.graph import Phase
 from planners.facts.placements.collective_costs import bytes_sent
@@ -13,12 +11,9 @@ _Member = tuple[int, Graph, ShardingResults]
 
 def relate_phases(bundle: Bundle, results: list[PassResult]) -> None:
     compiles: dict[object, list[_Member]] = {}
-    starts: Counter[tuple[int | None, str | None]] = Counter()
     for at, (graph, result) in enumerate(zip(bundle.graphs, results, strict=False)):
-        named = (graph.rank, graph.compile_id)
-        starts[named] += graph.stage == "dynamo"  # Two captures number their compiles alike.
         if result.details:
-            key = at if graph.compile_id is None else (named, max(starts[named], 1))
+            key = at if graph.compile_id is None else graph.compile
             compiles.setdefault(key, []).append((at, graph, result.details))
     for members in compiles.values():
         placed = next((at for at, graph, details in members if details.checked_ops and not graph.phase), None)
@@ -32,7 +27,7 @@ def relate_phases(bundle: Bundle, results: list[PassResult]) -> None:
 
 
 def _phase(graph: Graph, is_inference: bool) -> Phase | None:
-    if (graph.compile_id or "").startswith("!"):  # Compiled autograd hands the backward pass to Dynamo.
+    if graph.compile.is_compiled_autograd:
         return "backward"
     if graph.phase or graph.stage not in ("dynamo", "pre_grad"):
         return graph.phase

@@ -69,8 +69,7 @@ def graph_keys(document: Document) -> list[str]:
         seen: Counter[str] = Counter()
         found = []
         for graph in document.bundle.graphs:
-            facts = (graph.kind, graph.stage, graph.phase, graph.rank, graph.compile_id, graph.after_pass)
-            key = "|".join("" if fact is None else ascii(str(fact))[1:-1][:100] for fact in facts)
+            key = "|".join("" if fact is None else ascii(str(fact))[1:-1][:100] for fact in graph.identity.slot)
             found.append(f"{key}|{seen[key]}")
             seen[key] += 1
         return found

@@ -27,9 +27,35 @@ def graph_title(bundle: Bundle, position: int) -> str:
 def graph_titles(bundle: Bundle) -> list[str]:
     """Returns each graph's title. Graphs that only their files tell apart start with the file's name."""
     several_compiles = len({graph.compile_id for graph in bundle.graphs} - {None}) > 1
-    named = [(_title(graph, several_compiles), (graph.file or "").rpartition("/")[2]) for graph in bundle.graphs]
-    files = Counter(title for title, _ in set(named))
-    return [f"{file} · {title}" if file and files[title] > 1 else title for title, file in named]
+    titles = [_title(graph, several_compiles) for graph in bundle.graphs]
+    files = [(graph.file or "").rpartition("/")[2] for graph in bundle.graphs]
+    origins = [graph.origin for graph in bundle.graphs]
+    by_file = _told_apart(titles, files)
+    clashes = Counter(title for title, _ in set(zip(by_file, origins, strict=True)))
+    if max(clashes.values(), default=1) == 1:
+        return by_file
+    names = origin_names(origins)
+    by_origin = [" · ".join(filter(None, (names[one], title))) for one, title in zip(origins, titles, strict=True)]
+    return _told_apart(by_origin, files)
+
+
+def origin_names(origins: Iterable[str]) -> dict[str, str]:
+    """For each origin, the parts of its path that tell it from the others, but no more than needed."""
+    paths = {origin: origin.split("/") for origin in origins}
+    uses = Counter(part for parts in paths.values() for part in set(parts))
+    own = {origin: [part for part in parts if uses[part] < len(paths)] or parts[-1:] for origin, parts in paths.items()}
+    for length in range(1, max(map(len, own.values()), default=0) + 1):
+        for cut in (slice(length), slice(-length, None)):
+            names = {origin: "/".join(filter(None, parts[cut])) for origin, parts in own.items()}
+            if len(set(names.values())) == len(names):
+                return names
+    return {origin: origin for origin in paths}
+
+
+def _told_apart(titles: list[str], files: list[str]) -> list[str]:
+    named = list(zip(titles, files, strict=True))
+    uses = Counter(title for title, _ in set(named))
+    return [f"{file} · {title}" if file and uses[title] > 1 else title for title, file in named]
 
 
 def _title(graph: Graph, several_compiles: bool) -> str:

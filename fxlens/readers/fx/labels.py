@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from fxlens.model import Graph
 from fxlens.model.graph import Phase
+from fxlens.model.identifying import DEBUG_FOLDER
 from fxlens.readers.pieces import Compile, Label
 
 ARTIFACTS = {
@@ -52,7 +53,6 @@ _TITLES = {
 }
 _TITLE = re.compile(r"===== (.{1,200}?) =====")
 _TITLE_NUMBER = re.compile(r"(?<=__compiled_fn)\w*$| \d*$")
-DEBUG_FOLDER = re.compile(r"\b(\w*__\d+_(forward|backward|inference)_(\d{1,9}))(?:\.\d+)?")
 _SIMULATOR = re.compile(r"_(forward|backward|inference)_\d+_fused$")
 INDUCTOR_STAGES = ("pre_grad", "before_post_grad", "post_grad", "pre_fusion", "post_fusion")
 _INFERENCE_INPUT = re.compile(r"arg\d+_1")
@@ -95,7 +95,8 @@ def artifact_label(name: str) -> Label | None:
 def apply_label(graph: Graph, label: Label, compile: Compile) -> None:
     graph.stage = label.stage or graph.stage
     graph.rank = graph.rank if compile.rank is None else compile.rank
-    graph.compile_id = compile.id or graph.compile_id
+    if compile.id:
+        graph.origin, graph.compile_id = compile.origin, compile.id
     graph.from_inductor = graph.from_inductor or graph.stage in INDUCTOR_STAGES
     phase = label.phase or graph.phase or ("inference" if _is_inference(graph) else None)
     if phase != graph.phase:

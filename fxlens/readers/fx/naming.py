@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 
 from fxlens.model import Graph, Node, Seq
+from fxlens.model.identifying import TANGENT
 from fxlens.readers.fx.nodes import shared_module
 
-_TANGENT = re.compile(r"tangents_(?:\d+|token)")
 _PRIMAL = re.compile(r"primals_\d+")
 _FORWARD_INPUT = re.compile(r"(?:primals|fwd_rng_state)_\d+")
 _DYNAMO_INPUT = re.compile(r"[LG]_\w+")
@@ -18,7 +18,7 @@ _INDEX = re.compile(r"_?(?<![^_])(\d+)(?![^_])_?")
 def describe(graph: Graph, state_paths: Mapping[str, str] | None = None) -> None:
     """Fills in what the names tell. `state_paths` has the dotted paths of inputs, where the file lists them."""
     inputs = [node for node in graph.nodes if node.op == "placeholder"]
-    if graph.phase is None and any(_TANGENT.fullmatch(node.name) for node in inputs):
+    if graph.phase is None and any(TANGENT.fullmatch(node.name) for node in inputs):
         graph.phase = None if _may_be_joint(graph, inputs) else "backward"
     elif graph.phase is None and inputs and all(_FORWARD_INPUT.fullmatch(node.name) for node in inputs):
         graph.phase = "forward"
@@ -38,7 +38,7 @@ def describe(graph: Graph, state_paths: Mapping[str, str] | None = None) -> None
 def assign_roles(graph: Graph) -> None:
     """Marks the tangents and saved activations that the graph's phase implies."""
     for node in graph.nodes:
-        if node.op == "placeholder" and _TANGENT.fullmatch(node.name):
+        if node.op == "placeholder" and TANGENT.fullmatch(node.name):
             node.role = "tangent"
         elif node.op == "placeholder" and graph.phase == "backward" and _is_saved(node):
             node.role = "saved"
@@ -47,13 +47,13 @@ def assign_roles(graph: Graph) -> None:
 
 
 def _is_saved(node: Node) -> bool:
-    return not (_PRIMAL.fullmatch(node.name) or _TANGENT.fullmatch(node.name))
+    return not (_PRIMAL.fullmatch(node.name) or TANGENT.fullmatch(node.name))
 
 
 def _may_be_joint(graph: Graph, inputs: list[Node]) -> bool:
     """A joint graph takes every primal and returns a list. So do some backward graphs of older releases."""
     result = next(iter(graph.nodes[-1].args), None)
-    others = [node.name for node in inputs if not _TANGENT.fullmatch(node.name)]
+    others = [node.name for node in inputs if not TANGENT.fullmatch(node.name)]
     has_every_primal = others == [f"primals_{at + 1}" for at in range(len(others))]
     return has_every_primal and isinstance(result, Seq) and not result.is_tuple and len(result.items) > len(others)
 

@@ -1,6 +1,7 @@
 """Cuts the output of TORCH_LOGS, or any text with prefixed lines or several kinds of dump, into pieces."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -14,6 +15,8 @@ _TABLES = re.compile(r"TRACED GRAPH\n *__compiled_fn")
 """TORCH_LOGS=graph has the same heading, but a table under it."""
 _THREAD = re.compile(r"^\d{11,}")
 """Up to 2.4 the prefix names the thread, and a backward graph may be compiled on another."""
+_PID = re.compile(r"\d+")
+_START = re.compile(r"torchdynamo start tracing (\S+) ")
 _SECTION = re.compile(
     r"\n(?:(?P<heading>TRACED GRAPH|BEFORE FUSION|AFTER FUSION|Output code:)"
     r"|(?P<fx>class \S{1,200}\(torch\.nn\.Module\):|def forward\(self|graph\(\):)"
@@ -26,10 +29,19 @@ def recognises(source: Source) -> bool:
 
 
 def pieces(source: Source) -> Iterator[Piece]:
+    functions: dict[Compile, str] = {}
+    pids: defaultdict[int | None, set[str | None]] = defaultdict(set)
     for passage in source.passages:
-        identity = passage.compile_id and passage.compile_id.partition("_")[0]
+        if passage.compile_id:
+            pids[passage.rank].add(_pid(passage.speaker))
+    for passage in source.passages:
+        compile_id = passage.compile_id and passage.compile_id.partition("_")[0]
         process = _THREAD.sub("", passage.speaker)
-        compile = Compile(f"{source.name} {process}", passage.rank, identity, in_order=True)
+        pid = _pid(passage.speaker)
+        origin = f"{source.name}/process {pid}" if pid and len(pids[passage.rank]) > 1 else source.name
+        compile = Compile(f"{source.name} {process}", passage.rank, compile_id, in_order=True, origin=origin)
+        if compile_id and (started := _START.search(passage.text, 0, 300)):
+            functions[compile] = started[1]
         numbers = passage.line_numbers or range(1, passage.text.count("\n") + 2)
         starts = [0] if passage.artifact else _section_starts(passage.text)
         line = 0
@@ -40,8 +52,13 @@ def pieces(source: Source) -> Iterator[Piece]:
             if promised or any(mark in text for mark in _MARKS):
                 label = labels.message_label(passage.artifact, text)
                 own = Source.from_clean_text(source.name, text)
-                yield Piece(own, compile, label, numbers[line : line + lines + 1], promises_graph=promised)
+                own_lines = numbers[line : line + lines + 1]
+                yield Piece(own, compile, label, own_lines, promises_graph=promised, function=functions.get(compile))
             line += lines
+
+
+def _pid(speaker: str) -> str | None:
+    return found[0] if (found := _PID.match(_THREAD.sub("", speaker))) else None
 
 
 def _section_starts(text: str) -> list[int]:

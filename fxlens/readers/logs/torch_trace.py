@@ -35,6 +35,7 @@ def pieces(source: Source, notes: list[str]) -> Iterator[Piece]:
     named_rank = int(named[1]) if (named := _RANK_IN_NAME.search(source.name)) else None
     damaged = []
     record: dict[str, Any] = {}
+    functions: dict[Compile, str | None] = {}
     line = 0
     counted = 0
     for found, end in _records(text):
@@ -47,9 +48,12 @@ def pieces(source: Source, notes: list[str]) -> Iterator[Piece]:
             continue
         name, details = _subject(record)
         rank = _number(record.get("rank"))
-        identity = labels.compile_id(*(_number(record.get(key)) for key in _COMPILE_KEYS))
-        compile = Compile(source.name, named_rank if rank is None else rank, identity, in_order=True)
-        if name == "create_symbol":
+        compile_id = labels.compile_id(*(_number(record.get(key)) for key in _COMPILE_KEYS))
+        rank = named_rank if rank is None else rank
+        compile = Compile(source.name, rank, compile_id, in_order=True, origin=source.name)
+        if name == "dynamo_start":
+            functions[compile] = _innermost_function(details.get("stack"))
+        elif name == "create_symbol":
             sentence = f"create_symbol {details.get('symbol')} = {details.get('val')} for "
             yield Piece(Source.from_clean_text(source.name, sentence), compile, line_numbers=[line], hints_only=True)
         elif (label := labels.artifact_label(name)) or name in _COMPANIONS:
@@ -61,6 +65,7 @@ def pieces(source: Source, notes: list[str]) -> Iterator[Piece]:
                 range(line + 1, line + 1 + payload.count("\n")),
                 promises_graph=label is not None,
                 hints_only=name == "fx_graph_runnable",
+                function=functions.get(compile),
             )
     if not text.endswith("\n") and (damaged[-1:] == [line] or not _is_whole(record, text[counted:])):
         notes.append(f"{source.name}: the log is cut off in the record at line {line}.")
@@ -96,6 +101,13 @@ def _subject(record: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     key = next((key for key in record if key not in _CONTEXT), "")
     details = record[key] if isinstance(record.get(key), dict) else {}
     return str(details.get("name")) if key == "artifact" else key, details
+
+
+def _innermost_function(stack: Any) -> str | None:
+    match stack:
+        case [*_, {"name": str(name)}]:
+            return name
+    return None
 
 
 def _number(value: Any) -> int | None:

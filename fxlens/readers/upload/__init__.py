@@ -1,12 +1,14 @@
 """Reads the files of one upload, and decides which faults refuse it and which become notes."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 from fxlens import fxl, limits
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
+from fxlens.model.identifying import with_identity
 from fxlens.model.saved_tensors import with_saved_storage
 from fxlens.model.validation import validate
 from fxlens.readers import formats
@@ -36,7 +38,9 @@ class Upload:
         self._saved_name = ""
         """The name that an .fxl file gives its bundle."""
         self._saved_in: list[tuple[Graph, str]] = []
-        """The graphs of .fxl files that have no rank, each with its file."""
+        """The graphs of .fxl files, each with its file."""
+        self._copies: Counter[str] = Counter()
+        """How many files had each name. A browser sends none of their folders."""
         self._nodes = 0
         self._graphs = 0
 
@@ -46,7 +50,7 @@ class Upload:
         before, foreign, faults = len(self._parts), [], []
         for file, hints_only in folders.files_to_read(files):
             try:
-                self._parts += self._read_file(file, hints_only)
+                self._parts += self._numbered(file, self._read_file(file, hints_only))
             except Exception as error:
                 refusal = as_refusal(error, file.source.name)
                 if file.named or isinstance(refusal, limits.OverLimit):
@@ -62,11 +66,9 @@ class Upload:
             self._notes.append(f"{name}: skipped {files_in_words(foreign)} with no graph.")
 
     def bundle(self) -> Bundle:
-        if len({file for _, file in self._saved_in}) > 1:  # Only the files tell such graphs apart.
-            for graph, file in self._saved_in:
-                graph.file = graph.file or file
+        self._tell_saved_files_apart()
         try:
-            graphs = with_saved_views(with_saved_storage(join(self._parts, self._notes)))
+            graphs = with_saved_views(with_saved_storage(with_identity(join(self._parts, self._notes))))
         except Exception as error:
             raise as_refusal(error, self._names[0]) from error
         if not graphs:
@@ -78,6 +80,23 @@ class Upload:
             notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more notes are left out."]
         name = self._saved_name if len(self._names) == 1 and len(self._parts) == len(graphs) else ""
         return Bundle(graphs, name or and_more(self._names[0], len(self._names)), notes)
+
+    def _numbered(self, file: File, parts: list[Part]) -> list[Part]:
+        """A second file of the same name is a second origin."""
+        name = file.source.name
+        self._copies[name] += 1
+        for part in parts if self._copies[name] > 1 else ():
+            if isinstance(graph := part.content, Graph) and graph.origin.startswith(name):
+                graph.origin = f"{name} ({self._copies[name]}){graph.origin.removeprefix(name)}"
+        return parts
+
+    def _tell_saved_files_apart(self) -> None:
+        unranked = [(graph, file) for graph, file in self._saved_in if graph.rank is None]
+        for graph, file in unranked if len({file for _, file in unranked}) > 1 else ():
+            graph.file = graph.file or file
+        if list(self._copies.values()) == [1]:  # A file that is opened alone comes back as it was saved.
+            for graph, file in self._saved_in:
+                graph.origin = graph.origin.removeprefix(file).removeprefix("/")
 
     def _read_file(self, file: File, hints_only: bool) -> list[Part]:
         if file.fault:
@@ -127,7 +146,11 @@ class Upload:
         self._count(source.name, sum(len(graph.nodes) for graph in saved.graphs), len(saved.graphs))
         self._notes += saved.notes
         self._saved_name = saved.name if file.named else ""
-        self._saved_in += [(graph, source.name) for graph in saved.graphs if graph.rank is None]
+        self._saved_in += [(graph, source.name) for graph in saved.graphs]
+        for graph in saved.graphs:
+            # A graph that was saved on its own is a loose dump, which its folder places.
+            if graph.origin or graph.compile_id:
+                graph.origin = f"{source.name}/{graph.origin}" if graph.origin else source.name
         # Each is a compile of its own: what could be joined was joined before it was saved.
         return [Part(Compile(f"{id(graph)}"), graph) for graph in saved.graphs]
 
@@ -149,6 +172,8 @@ class Upload:
         for part in parts:
             if pieces and isinstance(graph := part.content, Graph):
                 graph.rank, graph.compile_id = pieces[0].compile.rank, pieces[0].compile.id or graph.compile_id
+                graph.origin = whole.compile.origin or whole.compile.place if graph.compile_id else ""
+                graph.function = pieces[0].function
         return parts
 
     def _read_log(self, source: Source, pieces: Iterable[Piece]) -> list[Part]:
@@ -199,7 +224,7 @@ class Upload:
     def _graph_parts(self, piece: Piece, reader: ModuleType) -> Iterator[Part]:
         for graph in reader.read(piece.source):
             self._count(piece.source.name, validate(graph, piece.source.name), 1)
-            graph.file = piece.source.name
+            graph.file, graph.function = piece.source.name, piece.function
             labels.apply_label(graph, piece.label, piece.compile)
             graph.notes = [renumbered(note, piece.line_in_file) for note in graph.notes]
             yield Part(piece.compile, graph)

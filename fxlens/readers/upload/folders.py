@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from fxlens.model.graph import Phase
+from fxlens.model.identifying import DEBUG_FOLDER
 from fxlens.readers.containers.unpacking import File
 from fxlens.readers.fx import labels
 from fxlens.readers.pieces import Compile, Label
@@ -41,12 +42,13 @@ def files_to_read(files: list[File]) -> Iterator[tuple[File, bool]]:
 def compile_of(folder: str, name: str) -> Compile:
     if _TLPARSE_FILE.fullmatch(name) and (found := _TLPARSE_FOLDER.fullmatch(folder.rpartition("/")[2])):
         rank = _RANK_FOLDER.search(folder)
-        return Compile(folder, int(rank[1]) if rank else None, labels.compile_id(*found.groups()), in_order=True)
+        compile_id, report = labels.compile_id(*found.groups()), folder.rpartition("/")[0] or "."
+        return Compile(folder, int(rank[1]) if rank else None, compile_id, in_order=True, origin=report)
     return Compile(folder)
 
 
 def label_of(folder: str, name: str) -> Label:
-    if found := labels.DEBUG_FOLDER.fullmatch(folder.rpartition("/")[2]):
+    if found := DEBUG_FOLDER.fullmatch(folder.rpartition("/")[2]):
         return Label(phase=cast(Phase, found[2]), name=found[1])
     return labels.artifact_label(_artifact(name)) or Label()
 
@@ -59,7 +61,7 @@ def _artifact(name: str) -> str:
 def _order(folder: str, name: str) -> tuple[Any, ...]:
     """Sorts by name, with numbers by value, except that PyTorch's own dumps go in compile order."""
     folders = [
-        _natural(f"{found[3]} {part}" if (found := labels.DEBUG_FOLDER.fullmatch(part)) else part)
+        _natural(f"{found[3]} {part}" if (found := DEBUG_FOLDER.fullmatch(part)) else part)
         for part in folder.split("/")
     ]
     if name in _DEBUG_FILES:

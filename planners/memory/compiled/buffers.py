@@ -116,7 +116,7 @@ def _add_inputs(graph: Graph, plan: BufferPlan, ledger: Ledger) -> None:
         if value.storage is None and size:
             # Saved slices of one tensor each span all of it; by their elements they add up to it once.
             size = min(size, ledger.sizer.of_layout(value.dtype, value.shape, None) or size)
-        plan.buffers[name] = Buffer(value, size, -1, [], category="temporary" if "tangents_" in name else "saved")
+        plan.buffers[name] = Buffer(value, size, -1, [], category="temporary" if value.role == "tangent" else "saved")
 
 
 def _add_results(graph: Graph, plan: BufferPlan, ledger: Ledger, at: int, whole: Value, takers: list[int]) -> None:

@@ -82,9 +82,9 @@ def _places(finding: Finding, renames: _Renames | None = None) -> list[tuple[str
 
 
 _KEYS: tuple[Callable[[Graph], Hashable], ...] = (
-    lambda graph: (graph.kind, graph.stage, graph.after_pass, graph.phase, graph.rank, graph.compile_id),
-    lambda graph: (graph.kind, graph.stage, graph.after_pass, graph.phase, graph.rank),
-    lambda graph: (graph.kind, graph.stage, graph.after_pass, graph.phase),
+    lambda graph: graph.identity.slot,
+    lambda graph: graph.identity.slot._replace(compile_id=None),
+    lambda graph: graph.identity.slot._replace(compile_id=None, rank=None),
     lambda graph: (graph.kind, graph.stage, graph.after_pass, graph.phase == "backward"),
 )
 

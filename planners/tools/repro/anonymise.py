@@ -41,8 +41,9 @@ class Anonymiser:
                 self._numbered("name", node.name, stem if stem.isidentifier() else "node")
 
     def graph(self, graph: Graph) -> Graph:
-        renamed: Graph = self._walk(replace(graph, file=None, notes=[], wrapper=[]), self.alias)
-        return replace(renamed, name="repro", after_pass=graph.after_pass and "a pass")
+        bare = replace(graph, file=None, origin="", function=None, notes=[], wrapper=[])
+        renamed: Graph = self._walk(bare, self.alias)
+        return replace(renamed, name="repro", origin="", after_pass=graph.after_pass and "a pass")
 
     def alias(self, name: str) -> str:
         if item := _ITEM.fullmatch(name):

@@ -43,4 +43,4 @@ def read(content, name="input.txt"):
 
 def substance(bundle):
     """The graphs without what depends on where they were found."""
-    return [replace(graph, name="", file=None, rank=None, compile_id=None) for graph in bundle.graphs]
+    return [replace(graph, name="", file=None, origin="", rank=None, compile_id=None) for graph in bundle.graphs]

@@ -29,7 +29,11 @@ def without_source(bundle: Bundle) -> Bundle:
     removed: set[SourceLine] = set()
     bare: Bundle = _scrubbed(bundle, removed)
     quotes = {text for line in removed for text in (line.file, line.code) if text and len(text) >= _SHORTEST_QUOTE}
-    graphs = [_without_paths(graph, quotes) for graph in bare.graphs]
+    origins = _origins_without_folders(bundle)
+    graphs = [
+        replace(_without_paths(graph, quotes), origin=origins[whole.origin])
+        for graph, whole in zip(bare.graphs, bundle.graphs, strict=True)
+    ]
     return replace(bare, graphs=graphs, name=_file_name(bare.name), notes=_notes(bare.notes, quotes))
 
 
@@ -68,10 +72,17 @@ def _scrubbed(part: Any, removed: set[SourceLine]) -> Any:
     return part
 
 
+def _origins_without_folders(bundle: Bundle) -> dict[str, str]:
+    """An origin may be nothing but a folder. Numbers keep the compiles apart."""
+    origins = dict.fromkeys(graph.origin for graph in bundle.graphs if graph.origin)
+    return {"": ""} | {origin: f"source {number}" for number, origin in enumerate(origins, 1)}
+
+
 def _without_paths(graph: Graph, quotes: set[str]) -> Graph:
     return replace(
         graph,
         file=graph.file and _file_name(graph.file),
+        function=None,
         notes=_notes(graph.notes, quotes),
         subgraphs={key: _without_paths(body, quotes) for key, body in graph.subgraphs.items()},
     )

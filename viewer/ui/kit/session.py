@@ -156,4 +156,4 @@ def first_graph(document: Document) -> int:
 
 def _are_two_versions(one: Graph, other: Graph) -> bool:
     """Whether two graphs are versions of one, such as before and after a pass."""
-    return len({(graph.kind, graph.stage, graph.phase, graph.rank, graph.compile_id) for graph in (one, other)}) == 1
+    return one.identity.slot._replace(after_pass=None) == other.identity.slot._replace(after_pass=None)

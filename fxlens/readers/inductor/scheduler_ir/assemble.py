@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from fxlens.model import Edge, EdgeKind, Graph, Node, Value, ValueKind
+from fxlens.model.identifying import LOWERED_TANGENT
 from fxlens.model.scheduler import BufferFacts, first_names
 from fxlens.readers.inductor.scheduler_ir.entries import Dump, Entry
 from fxlens.readers.inductor.scheduler_ir.nodes import buffers_of, node_of, value_of
@@ -127,15 +128,15 @@ def _inputs(names: list[str], layouts: dict[str, str]) -> list[Value]:
     inputs = []
     for name in names:
         is_constant = _CONSTANT.search(name) or (numbered and not name.startswith(("arg", "buf")))
-        inputs.append(
-            value_of(name, layouts.get(name), BufferFacts("ConstantBuffer" if is_constant else "InputBuffer"))
-        )
+        value = value_of(name, layouts.get(name), BufferFacts("ConstantBuffer" if is_constant else "InputBuffer"))
+        value.role = "tangent" if LOWERED_TANGENT.fullmatch(name) else None
+        inputs.append(value)
     return inputs
 
 
 def _set_phase(graph: Graph) -> None:
     names = [value.name for value in graph.inputs if value.buffer and value.buffer.type == "InputBuffer"]
-    if any(name.startswith("tangents_") for name in names):
+    if any(value.role == "tangent" for value in graph.inputs):
         graph.phase = "backward"
     elif names and all(_INFERENCE_INPUT.match(name) for name in names):
         graph.phase = "inference"
