@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -49,8 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
     arguments = parser.parse_args(words)
-    # A CI log may be ASCII, and a graph's names are not.
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # In a notebook, or under `redirect_stdout`, it is not.
+        sys.stdout.reconfigure(errors="backslashreplace")  # A CI log may be ASCII, and a graph's names are not.
     try:
         status: int = module.run(arguments)
         sys.stdout.flush()  # A closed pipe then fails here, and not while Python exits.
