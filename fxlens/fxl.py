@@ -93,7 +93,7 @@ def _decoded(content: bytes | bytearray, name: str) -> Bundle:
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             _check_header(msgspec.json.decode(content, type=_Header), name)
         if not is_unpacked_fxl(bytes(content[:4096])):
-            raise Unreadable(name, "this is no .fxl file.") from error
+            raise Unreadable(name, "this is not an .fxl file.") from error
         if isinstance(error, RecursionError):
             raise limits.NESTING.refusal(name) from error
         raise Unreadable(name, f"this .fxl file is damaged: {str(error)[:200]}.") from error
@@ -103,7 +103,7 @@ def _decoded(content: bytes | bytearray, name: str) -> Bundle:
 
 def _check_header(header: _Header, name: str) -> None:
     if header.format != _FORMAT or header.version < 1:
-        raise Unreadable(name, "this is no .fxl file.")
+        raise Unreadable(name, "this is not an .fxl file.")
     if header.version > VERSION:
         cause = (
             f"it is in version {header.version} of the format, and this fxlens reads up to {VERSION}; upgrade fxlens."

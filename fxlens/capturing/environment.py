@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any
 
-from fxlens.model.declarations import Declarations, OpDeclaration, RankDeclaration, WorkspaceDeclaration
+from fxlens.model.graph import Declarations, OpDeclaration, RankDeclaration, WorkspaceDeclaration
 
 _LAUNCHERS = (
     ("RANK", "WORLD_SIZE"),

@@ -13,7 +13,7 @@ from fxlens.capturing.storages import StorageNamer
 from fxlens.capturing.structure import NodeNames
 from fxlens.capturing.values import Symbols, ValueReader, dtype_name
 from fxlens.model import Arg, Edge, Graph, Node, Value, ValueKind, references
-from fxlens.model.modules import ModuleRecord
+from fxlens.model.graph import ModuleRecord
 
 _EXAMPLE_KEYS = ("val", "example_value", "tensor_meta")
 _ABSENT = object()

@@ -6,7 +6,7 @@ import torch
 
 from fxlens.inference.allowed import NotInferred
 from fxlens.inference.values import fake, live
-from fxlens.model.modules import ModuleRecord
+from fxlens.model.graph import ModuleRecord
 from fxlens.readers.text.printed import annotated_value
 
 _CLASSES = {

@@ -9,11 +9,9 @@ from typing import Literal
 from msgspec import Struct, field
 
 from fxlens.model.arguments import Arg
-from fxlens.model.declarations import Declarations
 from fxlens.model.identity import CompileKey, Identity
 from fxlens.model.identity import Phase as Phase
 from fxlens.model.index import GraphIndex
-from fxlens.model.modules import ModuleRecord
 from fxlens.model.runs import Run
 from fxlens.model.scheduler import BufferFacts
 from fxlens.model.sharding import Mesh, ShardingFacts
@@ -112,6 +110,54 @@ class Node(Struct, omit_defaults=True, gc=False):
     role: Role | None = None
     """What an FX input is, where the file says so."""
     sharding: ShardingFacts | None = None
+
+
+class RankDeclaration(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    owns: str | None = None
+    current: str | None = None
+
+
+class OpDeclaration(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    writes: list[int] | None = None
+    syncs: bool | None = None
+    uses_current_device: bool | None = None
+    workspace_bytes: int | None = None
+
+
+class WorkspaceDeclaration(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    requested_bytes: int | None = None
+    effective_bytes: int | None = None
+    contexts: int | None = None
+
+    @property
+    def context_bytes(self) -> int | None:
+        """What each context has, which is what was asked for unless the declaration says otherwise."""
+        return self.requested_bytes if self.effective_bytes is None else self.effective_bytes
+
+
+class Declarations(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """Facts that no graph records. They come from `--declare`, from the page, or from capture."""
+
+    rank: int | None = None
+    ranks: dict[int, RankDeclaration] = {}
+    ops: dict[str, OpDeclaration] = {}
+    """By target, without `torch.ops.` and the overload."""
+    workspace: WorkspaceDeclaration | None = None
+
+
+class ModuleRecord(Struct, omit_defaults=True):
+    """What a file says about a module that a graph calls."""
+
+    type: str
+    """The class's dotted name."""
+    attributes: dict[str, Arg] = {}
+    """Its plain settings, such as `inplace` and `stride`."""
+    tensors: dict[str, str] = {}
+    """Its parameters and buffers by dtype and shape, such as `f32[8, 3]`. Never their contents."""
+    children: dict[str, ModuleRecord] = {}
+    """The modules inside it, such as the `out_proj` of a MultiheadAttention."""
+    constructor_args: list[Arg] | None = None
+    """Set where the file has only the module's printed form. `attributes` then holds its keyword arguments."""
 
 
 class Graph(Struct, omit_defaults=True, dict=True):

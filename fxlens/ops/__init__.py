@@ -10,8 +10,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from fxlens.model import Arg, Name, Node, Ref, Seq, references
-from fxlens.model.declarations import Declarations, OpDeclaration
-from fxlens.model.modules import ModuleRecord
+from fxlens.model.graph import Declarations, ModuleRecord, OpDeclaration
 from fxlens.ops import spellings
 from fxlens.ops.table import Place, Signature
 

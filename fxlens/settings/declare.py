@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph, references
-from fxlens.model.declarations import Declarations, OpDeclaration, RankDeclaration, WorkspaceDeclaration
+from fxlens.model.graph import Declarations, OpDeclaration, RankDeclaration, WorkspaceDeclaration
 from fxlens.model.walks import with_subgraphs
 from fxlens.ops import FUNCTIONALISED, op_arguments, op_key, op_keys
 from fxlens.readers.text.decoding import plain

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fxlens.model import Graph, Node, Ref
-from fxlens.model.declarations import RankDeclaration
+from fxlens.model.graph import RankDeclaration
 from fxlens.ops import declaration_of
 from fxlens.ops.kinds import CONTROL_DEPS, is_sync, is_wait
 from planners.facts.devices import asked_device, device_use, is_accelerator, same_device, spelled_device

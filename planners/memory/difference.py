@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from fxlens.model import Graph
 from planners.facts.aliasing import storages
-from planners.memory.compiled.calls import is_nop
+from planners.memory.compiled.buffers import is_nop
 from planners.memory.inductor import inductor_estimate
 from planners.memory.profile import Block, MemoryProfile, alive_at
 

@@ -2,7 +2,7 @@ import pytest
 
 from fxlens import Unreadable
 from fxlens.model import Bundle, Graph, Node, Ref
-from fxlens.model.declarations import Declarations, OpDeclaration
+from fxlens.model.graph import Declarations, OpDeclaration
 from fxlens.settings.declare import parse_declarations, with_declarations
 
 

@@ -50,7 +50,7 @@ def test_unknown_fields_are_passed_over():
         (fxl.dumps(bundle())[:-9], "cut off"),
         (fxl.dumps(bundle())[:-8] + bytes(8), "damaged"),
         (VERSION_ONE.replace('"kind":"fx"', '"kind":"fx","wrapper":[{"action":"view"}]').encode(), "whose storage"),
-        (gzip.compress(b"hello"), "no .fxl file"),
+        (gzip.compress(b"hello"), "not an .fxl file"),
         (b'{"format":"fxlens","version":2,"bundle":7}', "version 2 .* upgrade"),
         (VERSION_ONE.replace('"version":1', '"version":2').encode(), "version 2 .* upgrade"),
         (VERSION_ONE.replace('"op":"output"', '"op":4').encode(), r"damaged.*nodes\[1\].op"),

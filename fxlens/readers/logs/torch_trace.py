@@ -31,7 +31,7 @@ def recognises(source: Source) -> bool:
 
 def pieces(source: Source, notes: list[str]) -> Iterator[Piece]:
     """Adds to `notes` what is wrong with the log as a whole."""
-    text = "\n" + _without_carriers(source.decoded)
+    text = "\n" + _without_launcher_prefixes(source.decoded)
     named_rank = int(named[1]) if (named := _RANK_IN_NAME.search(source.name)) else None
     damaged = []
     record: dict[str, Any] = {}
@@ -114,10 +114,10 @@ def _number(value: Any) -> int | None:
     return value if type(value) is int and 0 <= value < 2**31 else None
 
 
-def _without_carriers(text: str) -> str:
+def _without_launcher_prefixes(text: str) -> str:
     """A trace that went through a launcher or a CI system has their prefixes on every line."""
     first = _KNOWN_RECORD.search(text)
     if first is None or _RECORD.match("\n" + text[text.rfind("\n", 0, first.start()) + 1 : first.end()]):
         return text
-    carrier = prefixes.carrier_pattern(text)
-    return re.sub(f"(?m)^{carrier.pattern}", "", text) if carrier else text
+    prefix = prefixes.launcher_pattern(text)
+    return re.sub(f"(?m)^{prefix.pattern}", "", text) if prefix else text

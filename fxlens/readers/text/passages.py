@@ -40,18 +40,18 @@ class _Draft:
 
 def passages_of(text: str) -> list[Passage]:
     """Splits text into passages, ordered by first line, without prefixes, Markdown fences or a common margin."""
-    carrier = prefixes.carrier_pattern(text)
-    if carrier is None:
+    launcher_prefix = prefixes.launcher_pattern(text)
+    if launcher_prefix is None:
         return [Passage(tidied(text))]
-    sorter = _Sorter(carrier)
+    sorter = _Sorter(launcher_prefix)
     for number, line in enumerate(_lines(text), 1):
         sorter.add(number, line)
     return sorter.finish()
 
 
 class _Sorter:
-    def __init__(self, carrier: re.Pattern[str]) -> None:
-        self._carrier = carrier
+    def __init__(self, launcher_prefix: re.Pattern[str]) -> None:
+        self._launcher_prefix = launcher_prefix
         self._drafts: list[_Draft] = []
         self._messages: dict[str, _Draft] = {}
         self._output: dict[str, _Draft] = {}
@@ -68,8 +68,8 @@ class _Sorter:
         if draft and self._messages[draft.passage.speaker] is draft and not line.startswith(_HEADINGS, end):
             self._append(draft, number, line[end:])
             return
-        carried = self._carrier.match(line)
-        start = carried.end() if carried else 0
+        launcher = self._launcher_prefix.match(line)
+        start = launcher.end() if launcher else 0
         if found := _torch_prefix(line, start):
             draft = self._message(line, found)
             if len(self._by_prefix) > _MOST_PREFIXES:

@@ -24,7 +24,7 @@ BARE_TORCH_PREFIX = re.compile(
 )
 """What people leave when they trim a log for a bug report."""
 
-_CARRIERS = (
+_LAUNCHER_PREFIXES = (
     r"\[(?:rank|default)\d+\]:",  # torch.distributed, torchrun
     r"\[\d+,\d+\]<std(?:out|err)>:",  # mpirun
     r"\([\w.:-]{0,80}(?: rank=\d+)? ?pid=\d+[^)\n]{0,80}\)(?: |$)",  # Ray, vLLM
@@ -32,7 +32,7 @@ _CARRIERS = (
     rf"\[{_TIME}\](?! (?:\[{_COMPILE_ID}\] )?torch\.)(?: |$)",  # Jenkins, Buildkite
     rf"{_TIME}(?: std(?:out|err) [FP])?(?: |$)",  # GitHub Actions, Kubernetes
 )
-_KNOWN = "|".join(_CARRIERS)
+_KNOWN = "|".join(_LAUNCHER_PREFIXES)
 _TIMES = re.compile(_TIME)
 _RANK = re.compile(r"(?:\[rank|\brank[= ])(\d{1,7})\b|\[\d+,(\d{1,7})\]<", re.IGNORECASE)
 
@@ -44,7 +44,7 @@ _MOST_LEARNED = 32
 _LONGEST_PREFIX = 300
 
 
-def carrier_pattern(text: str) -> re.Pattern[str] | None:
+def launcher_pattern(text: str) -> re.Pattern[str] | None:
     """Returns a pattern for the line prefixes of `text` that are not PyTorch's own, or None if there are none."""
     learned = _learned(text)
     start = rf"(?:{_KNOWN}|[VDIWEC]\d{{4}} \d\d:|\[{_TIME}\] |(?:\[{_COMPILE_ID}\] )?\[__\w+\] )"

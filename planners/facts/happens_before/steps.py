@@ -8,7 +8,7 @@ from itertools import chain
 from msgspec import Struct
 
 from fxlens.model import Graph, Node, references
-from fxlens.model.declarations import OpDeclaration
+from fxlens.model.graph import OpDeclaration
 from fxlens.ops import FUNCTIONALISED, Effects, argument, declaration_of, op_arguments, op_name
 from fxlens.ops.groups import FETCH, INDEXING, MAY_FETCH
 from fxlens.ops.kinds import DEVICE_SYNCS, is_sync, is_wait, needs_wait, starts_or_awaits_work

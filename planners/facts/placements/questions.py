@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fxlens.model import Node
-from fxlens.model.modules import ModuleRecord
+from fxlens.model.graph import ModuleRecord
 from fxlens.model.sharding import Placements
 
 MOST_RESULTS = 10_000

@@ -1,4 +1,4 @@
-"""The facts about a scheduler graph's storages that hold in every order."""
+"""The facts about a scheduler graph's storages that hold in every order, and which of its nodes share a call."""
 
 from dataclasses import dataclass, field
 
@@ -8,12 +8,12 @@ from fxlens.model import Graph, Node, Value, ValueKind
 from fxlens.ops.kinds import may_communicate
 from fxlens.ops.spellings import of_function
 from planners.facts.aliasing import storages
-from planners.memory.compiled.calls import is_extern, is_pick
 from planners.memory.ledger import Ledger, is_backward, is_resident_name
 from planners.memory.profile import Block
 from planners.memory.unread import unread_result
 
 _NO_STORAGE = ("NoneLayout", "MultiOutputLayout")
+_MOST_ARGUMENTS = 500  # Past this many, the C++ backend starts a new function.
 
 
 class Buffer(Struct, gc=False):
@@ -170,3 +170,43 @@ def _mark_internal(node: Node, at: int, buffers: dict[str, Buffer]) -> None:
             # A C++ loop stores a reduction's result even if only the same loop reads it.
             stored = value.device == "cpu" and value.buffer is not None and value.buffer.reduction
             buffer.internal = not stored and value.name not in overwritten
+
+
+def is_nop(node: Node) -> bool:
+    return node.op == "NopKernelSchedulerNode"
+
+
+def is_extern(node: Node) -> bool:
+    return "Extern" in node.op
+
+
+def is_pick(node: Node) -> bool:
+    """Whether a node takes one result out of a kernel's tuple."""
+    facts = node.outputs[0].buffer if node.outputs else None
+    return facts is not None and facts.type == "MultiOutput"
+
+
+def call_spans(graph: Graph) -> tuple[list[int], list[int]]:
+    """Returns the first and the last node of each node's call. Neighbouring CPU loops share one C++ function."""
+    nodes = graph.nodes
+    starts, ends = list(range(len(nodes))), list(range(len(nodes)))
+    start, arguments = 0, set[str]()
+    for at, node in enumerate(nodes):
+        value = node.outputs[0] if node.outputs else None
+        if value is None or value.device != "cpu" or is_extern(node):
+            start = at + 1
+            continue
+        if (
+            start == at
+            or len(arguments) > _MOST_ARGUMENTS
+            or (value.buffer and "Template" in (value.buffer.type or ""))
+        ):
+            start, arguments = at, set()
+        starts[at] = start
+        arguments.add(node.outputs[-1].name)
+        for edge in node.reads:
+            arguments.add(edge.value)
+    for at in range(len(nodes) - 1, 0, -1):
+        if starts[at] < at:
+            ends[at - 1] = ends[at]
+    return starts, ends

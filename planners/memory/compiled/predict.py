@@ -3,8 +3,7 @@
 from collections.abc import Hashable
 
 from fxlens.model import Graph, Node, Value
-from planners.memory.compiled.buffers import Buffer, BufferPlan
-from planners.memory.compiled.calls import call_spans, is_extern, is_nop
+from planners.memory.compiled.buffers import Buffer, BufferPlan, call_spans, is_extern, is_nop
 from planners.memory.ledger import Ledger
 from planners.memory.profile import Block
 

@@ -2,8 +2,7 @@
 
 from fxlens.model import Graph
 from fxlens.model.wrapper import Storage, WrapperInterpreter, WrapperStep
-from planners.memory.compiled.buffers import BufferPlan
-from planners.memory.compiled.calls import call_spans, is_nop, is_pick
+from planners.memory.compiled.buffers import BufferPlan, call_spans, is_nop, is_pick
 from planners.memory.ledger import Ledger
 from planners.memory.profile import Block
 

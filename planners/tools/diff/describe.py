@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fxlens.model import EdgeKind, Node, Value
 from fxlens.model.arguments import spell, spell_call
-from fxlens.model.modules import ModuleRecord
+from fxlens.model.graph import ModuleRecord
 from fxlens.model.sizes import format_type
 from fxlens.wording import listed
 from planners.tools.diff.changes import Change

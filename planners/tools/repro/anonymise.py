@@ -14,8 +14,7 @@ from msgspec.structs import replace
 
 from fxlens.model import Arg, Call, Graph, Name, Node, Ref, Seq
 from fxlens.model.walks import with_subgraphs
-from fxlens.ops import op_name
-from fxlens.ops.declared import op_key
+from fxlens.ops import op_key, op_name
 from planners.tools.repro.public_words import SIZE_WORD, is_generated_name, is_public_target, is_public_word
 
 _SIZE_FIELDS = {"shape", "stride", "storage_bytes", "scalar", "elements", "dims"}

@@ -18,7 +18,7 @@ import fxlens
 from fxlens.capturing import fx_graphs
 from fxlens.capturing.session import capture
 from fxlens.model import Mesh
-from fxlens.model.declarations import WorkspaceDeclaration
+from fxlens.model.graph import WorkspaceDeclaration
 from planners.analysis import analyse
 
 

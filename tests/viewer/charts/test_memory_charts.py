@@ -1,7 +1,7 @@
 import random
 
 from fxlens.model import Graph, Node
-from fxlens.model.declarations import Declarations, WorkspaceDeclaration
+from fxlens.model.graph import Declarations, WorkspaceDeclaration
 from planners.findings import Finding, Severity
 from planners.memory.alive import describe
 from planners.memory.profile import Block, MemoryProfile

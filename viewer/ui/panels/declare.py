@@ -7,7 +7,7 @@ import streamlit as st
 from msgspec.structs import replace
 
 from fxlens.model import Graph, Node, references
-from fxlens.model.declarations import Declarations, OpDeclaration, RankDeclaration, WorkspaceDeclaration
+from fxlens.model.graph import Declarations, OpDeclaration, RankDeclaration, WorkspaceDeclaration
 from fxlens.ops import FUNCTIONALISED, effects, op_arguments, op_keys
 from fxlens.ops.kinds import is_sync
 from fxlens.settings import Settings

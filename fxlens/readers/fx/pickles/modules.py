@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fxlens.model import Graph, Name, Value, ValueKind
-from fxlens.model.modules import ModuleRecord
+from fxlens.model.graph import ModuleRecord
 from fxlens.model.sizes import format_type
 from fxlens.readers.fx.pickles.graph_pickler import PickledNodes
 from fxlens.readers.fx.pickles.records import Budget, Record, Refused, fields, made_by, text, to_arg

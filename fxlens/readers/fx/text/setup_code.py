@@ -3,7 +3,7 @@
 import re
 
 from fxlens.model import Arg, Call, Graph, Ref, Seq, Value, ValueKind
-from fxlens.model.modules import ModuleRecord
+from fxlens.model.graph import ModuleRecord
 from fxlens.model.sizes import dtype_abbreviation
 from fxlens.readers.fx.text.expressions import NotUnderstood, parse
 from fxlens.readers.text.printed import device_in, size, sizes, split_top_level

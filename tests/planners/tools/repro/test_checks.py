@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from fxlens.model import Bundle, Mesh
-from fxlens.model.declarations import Declarations, OpDeclaration, WorkspaceDeclaration
+from fxlens.model.graph import Declarations, OpDeclaration, WorkspaceDeclaration
 from fxlens.readers import read_sources
 from fxlens.readers.source import Source
 from fxlens.settings import Settings, apply_settings

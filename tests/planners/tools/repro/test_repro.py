@@ -9,8 +9,7 @@ import torch
 
 import fxlens
 from fxlens.model import Bundle, Call, Mesh, Name, Seq, SourceLine, Value
-from fxlens.model.declarations import Declarations, OpDeclaration
-from fxlens.model.modules import ModuleRecord
+from fxlens.model.graph import Declarations, ModuleRecord, OpDeclaration
 from planners.analysis import analyse
 from planners.tools.repro import pytest_source, reproduce
 from planners.tools.repro.anonymise import Anonymiser
