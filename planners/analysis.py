@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fxlens.model import Bundle, Graph
 from fxlens.model.identifying import identified
@@ -20,6 +21,8 @@ class Pass(NamedTuple):
     """Checks one graph and its subgraphs."""
     check_bundle: Callable[[Bundle, list[PassResult]], PassResult] | None = None
     """Gets the pass's results for each graph, may add to them, and returns the findings that span graphs."""
+    runs: bool = False
+    """The pass is given runs too. Without this, it sees a bundle of the compiled graphs alone."""
 
 
 _BUILT_IN = (
@@ -30,7 +33,7 @@ _BUILT_IN = (
     Pass("devices", devices.check),
     Pass("workspace", workspace.check),
 )
-_PLUGINS = Pass(plugins.PASS_NAME, plugins.check, plugins.check_bundle)
+_PLUGINS = Pass(plugins.PASS_NAME, plugins.check, plugins.check_bundle, runs=True)
 PASSES = tuple(each.name for each in _BUILT_IN)
 """The names of the built-in passes, in the order in which they run."""
 
@@ -43,6 +46,8 @@ class GraphAnalysis(Struct):
     not_checked: list[NotChecked] = []
     details: dict[str, Any] = {}
     """By pass."""
+    skipped: list[str] = []
+    """The passes that do not apply to this graph."""
 
     @property
     def figures(self) -> dict[str, Any]:
@@ -57,6 +62,8 @@ class GraphAnalysis(Struct):
     def add(self, pass_name: str, result: PassResult) -> None:
         self.findings = sorted([*self.findings, *result.findings], key=lambda finding: finding.severity.order)
         self.not_checked = [*self.not_checked, *result.not_checked]
+        if result.skipped:
+            self.skipped = [*self.skipped, pass_name]
         if result.details is not None:
             self.details = {**self.details, pass_name: result.details}
 

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fxlens.model import SourceLine
+from fxlens.model import Graph, SourceLine
 from fxlens.plugins import described, import_modules_of
 
 _log = logging.getLogger(__name__)
@@ -78,6 +78,8 @@ class PassResult(Struct):
     not_checked: list[NotChecked] = []
     details: Any = None
     """The pass's own tables, as picklable data free of torch objects."""
+    skipped: bool = False
+    """The pass does not apply, as most do not to a run. That counts neither as checked nor as a gap."""
 
     def add(self, other: "PassResult") -> None:
         """Takes over the findings of `other`, and what it could not check unless that is already said."""
@@ -94,6 +96,11 @@ class Rule(Struct, frozen=True):
     needs: tuple[str, ...] = ()
     """The names of the function's parameters, which say what a pass must hand it."""
     order: int = 0
+    runs: bool = False
+    """It is given runs as well as compiled graphs."""
+
+    def applies_to(self, graph: Graph) -> bool:
+        return self.runs or graph.run is None
 
     @property
     def is_built_in(self) -> bool:
@@ -108,12 +115,13 @@ _Yielded = TypeVar("_Yielded")
 
 
 def rule(
-    name: str, severity: Severity, *, order: int = 0
+    name: str, severity: Severity, *, order: int = 0, runs: bool = False
 ) -> Callable[[Callable[_Facts, Iterable[_Yielded]]], Callable[_Facts, Iterator[_Yielded]]]:
     """Registers a rule, and gives its name and severity to each finding that it makes with `Finding.at`.
 
     The function's docstring is the help that users see. Among the findings of one pass and severity, those of the
-    rule with the lower `order` are listed first, so that a cause can stand before its consequences.
+    rule with the lower `order` are listed first, so that a cause can stand before its consequences. A rule sees
+    a run, such as a memory snapshot, only with `runs=True`.
     """
     severity = Severity(severity)
 
@@ -126,7 +134,8 @@ def rule(
                 yield found
 
         needs = tuple(each.name for each in signature(function).parameters.values() if each.default is each.empty)
-        new = Rule(name, severity, cleandoc(function.__doc__ or ""), stamping, function.__module__ or "", needs, order)
+        module = function.__module__ or ""
+        new = Rule(name, severity, cleandoc(function.__doc__ or ""), stamping, module, needs, order, runs)
         old = RULES.get(name)
         if old and old.module != new.module:
             # Which of the two is imported first depends on the upload, so a built-in rule wins either way.
@@ -148,7 +157,7 @@ def run_rules(package: str, path: tuple[str, ...] = (), /, **facts: Any) -> Pass
     own = [each for each in RULES.values() if each.module.startswith(f"{package}.")]
     result = PassResult()
     for each in sorted(own, key=lambda each: (each.order, each.name)):
-        if facts.keys() >= set(each.needs):
+        if facts.keys() >= set(each.needs) and ("graph" not in facts or each.applies_to(facts["graph"])):
             try:
                 for finding in each.function(*(facts[need] for need in each.needs)):
                     finding.subgraph = path

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from fxlens.model import Bundle, Graph
 from fxlens.model.walks import bodies_with_facts, subgraph_at
@@ -25,9 +26,10 @@ def problems() -> list[str]:
 
 
 def check(graph: Graph) -> PassResult:
-    result = PassResult()
-    rules = [each for each in outside_rules() if not _spans_graphs(each)]
-    for path, body in bodies_with_facts(graph):
+    applicable = [each for each in outside_rules() if each.applies_to(graph)]
+    result = PassResult(skipped=not applicable)
+    rules = [each for each in applicable if not _spans_graphs(each)]
+    for path, body in bodies_with_facts(graph) if rules else ():
         for each in rules:
             result.add(_run(each, body, path))
     return result
@@ -36,7 +38,8 @@ def check(graph: Graph) -> PassResult:
 def check_bundle(bundle: Bundle, results: list[PassResult]) -> PassResult:
     spanning = PassResult(not_checked=[NotChecked(PASS_NAME, problem) for problem in problems()])
     for each in filter(_spans_graphs, outside_rules()):
-        spanning.add(_run(each, bundle, ()))
+        if graphs := [graph for graph in bundle.graphs if each.applies_to(graph)]:
+            spanning.add(_run(each, replace(bundle, graphs=graphs), ()))
     return spanning
 
 

@@ -111,6 +111,8 @@ class Budget(Struct):
 def judge(bundle: Bundle, profiles: Sequence[MemoryProfile | None], budget: int) -> Budget:
     """`profiles` lines up with the bundle's graphs."""
     graphs, final = bundle.graphs, final_stages(bundle)
+    if bundle.compiled_graphs:  # A run without sizes, such as a flight recorder, says nothing against their verdict.
+        final = [at for at in final if profiles[at] or graphs[at].run is None]
     parts = {at: Part(graphs[at], profile) for at in final if (profile := profiles[at])}
     alone = {at: Need.of_graph(part.graph, part.profile).against(budget) for at, part in parts.items()}
     steps = {

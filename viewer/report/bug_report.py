@@ -14,7 +14,7 @@ from planners.findings import Finding, MarkedEdge
 from viewer.report.markdown import fence
 from viewer.text import printable
 from viewer.text.node_facts import recorded_type
-from viewer.text.phrases import source_line, with_code
+from viewer.text.phrases import finding_places
 
 _MOST_NODES = 16
 _MOST_NEIGHBOURS = 8
@@ -34,8 +34,7 @@ def as_markdown(graph: Graph, finding: Finding) -> str:
         "",
         f"graph: {', '.join(dict.fromkeys(filter(None, where)))} ({kind}, {len(graph.nodes):,} nodes)",
     ]
-    if source := source_line(graph, finding):
-        lines.append(f"source: {with_code(source)}")
+    lines += [f"{label}: {place}" for label, place in finding_places(graph, finding)]
     lines += [f"- {line}" for line in finding.evidence]
     blocks = [f"### {finding.severity.value.capitalize()}: `{finding.rule}`", fence("text", lines)]
     if drawing := mermaid(subgraph_at(graph, finding.subgraph), finding):

@@ -20,7 +20,7 @@ from viewer.canvas.scene import Scene
 from viewer.charts.style import thinned
 from viewer.report.outcome import Entry, Outcome
 from viewer.text import printable
-from viewer.text.phrases import first_lines, memory_summary, source_line, with_code
+from viewer.text.phrases import finding_places, first_lines, memory_summary, with_code
 
 _PER_RULE = 100
 _MOST_PEAKS = 12
@@ -124,7 +124,7 @@ def _of_finding(outcome: Outcome, entry: Entry) -> tuple[Exhibit, Picture]:
     facts = [
         ("graph", " / ".join([outcome.where(entry.graphs), *finding.subgraph])),
         ("nodes", listed(finding.nodes, 12)),
-        ("source", with_code(source_line(outcome.graphs[at], finding))),
+        *finding_places(outcome.graphs[at], finding),
     ]
     lines = first_lines(finding.evidence, _MOST_EVIDENCE)
     exhibit = Exhibit(finding, listed(finding.nodes, 3), finding.message, [fact for fact in facts if fact[1]], lines)

@@ -14,7 +14,7 @@ def report_json(bundle: Bundle, analysis: Analysis) -> dict[str, Any]:
         "graphs": [_graph(graph, result) for graph, result in results if not graph.run],
         "runs": _runs(bundle),
         "findings": [_finding(finding) for finding in (*analysis.spanning.findings, *of_runs)],
-        "not_checked": _not_checked(analysis.spanning),
+        "not_checked": _not_checked(analysis.spanning, *(result for graph, result in results if graph.run)),
         "notes": bundle.notes,
     }
 
@@ -52,8 +52,8 @@ def _runs(bundle: Bundle) -> list[dict[str, Any]]:
     return [{"rank": rank, "sources": names} for rank, names in sources.items()]
 
 
-def _not_checked(result: GraphAnalysis) -> list[dict[str, str]]:
-    return [{"pass": entry.pass_name, "reason": entry.reason} for entry in result.not_checked]
+def _not_checked(*results: GraphAnalysis) -> list[dict[str, str]]:
+    return [{"pass": entry.pass_name, "reason": entry.reason} for result in results for entry in result.not_checked]
 
 
 def _finding(finding: Finding) -> dict[str, Any]:

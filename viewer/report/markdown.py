@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fxlens.wording import listed
 from viewer.report.outcome import ENTRIES_PER_RULE, LINES_PER_LIST, Entry, Outcome
 from viewer.text import printable
-from viewer.text.phrases import first_lines, source_line, with_code
+from viewer.text.phrases import finding_places, first_lines
 
 
 def as_markdown(outcome: Outcome, everything: bool = False) -> str:
@@ -37,8 +37,8 @@ def _finding(outcome: Outcome, entry: Entry, limit: int | None) -> Iterator[str]
     yield f"graph: {' / '.join([outcome.where(entry.graphs), *finding.subgraph])}"
     if finding.nodes:
         yield f"nodes: {listed(finding.nodes, (limit or len(finding.nodes)) + 1)}"
-    if source := source_line(outcome.graphs[entry.graphs[0]], finding):
-        yield f"source: {with_code(source)}"
+    for label, place in finding_places(outcome.graphs[entry.graphs[0]], finding, limit):
+        yield f"{label}: {place}"
     yield from (f"- {line}" for line in first_lines(finding.evidence, limit))
     if finding.fix:
         yield from f"fix: {finding.fix}".splitlines()

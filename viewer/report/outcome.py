@@ -11,9 +11,10 @@ from fxlens.model import Graph
 from fxlens.model.sizes import format_bytes
 from fxlens.model.stages import final_stages
 from fxlens.wording import counted, listed
-from planners.analysis import PASSES, Analysis
+from planners.analysis import Analysis
 from planners.findings import Finding, Severity
 from planners.memory.budget import Budget, judge
+from planners.plugins import PASS_NAME as PLUGINS_PASS
 from viewer.report.baseline import Known
 from viewer.service.document import Document
 from viewer.text.graph_titles import tally
@@ -100,7 +101,8 @@ class Outcome:
         """Returns the distinct findings, the worst first."""
         alike: dict[tuple[object, ...], Entry] = {}
         for at, finding in self.placed_findings():
-            key = (finding.rule, tuple(finding.nodes), finding.subgraph, finding.message, tuple(finding.graphs))
+            places = (tuple(finding.nodes), tuple(finding.graphs), tuple(finding.ranks), tuple(finding.sources))
+            key = (finding.rule, finding.subgraph, finding.message, *places)
             alike.setdefault(key, Entry(finding, [])).graphs += finding.graphs or [at]
         return sorted(alike.values(), key=lambda entry: entry.finding.severity.order)
 
@@ -123,10 +125,12 @@ class Outcome:
     def checked(self) -> str:
         """Names the passes that ran in full on some graph, such as `memory (3 of 5 graphs)`."""
         names = []
-        for name in PASSES:
-            ran = sum(all(gap.pass_name != name for gap in part.not_checked) for part in self.analysis.graphs)
-            if ran:
-                names.append(name if ran == len(self.graphs) else f"{name} ({ran} of {len(self.graphs)} graphs)")
+        plugin_failed = any(gap.pass_name == PLUGINS_PASS for gap in self.analysis.spanning.not_checked)
+        for name in self.document.analysis.passes:
+            parts = [part for part in self.analysis.graphs if name not in part.skipped]
+            ran = sum(all(gap.pass_name != name for gap in part.not_checked) for part in parts)
+            if ran and not (name == PLUGINS_PASS and plugin_failed):
+                names.append(name if ran == len(parts) else f"{name} ({ran} of {len(parts)} graphs)")
         return ", ".join(names) or "nothing in full"
 
     def not_checked(self) -> list[str]:
@@ -161,9 +165,10 @@ class Outcome:
 
     def size(self) -> str:
         nodes = counted(sum(len(graph.nodes) for graph in self.graphs), "node")
-        return (
-            f"{self.labels[0]}, {nodes}" if len(self.graphs) == 1 else f"{counted(len(self.graphs), 'graph')}, {nodes}"
-        )
+        if len(self.graphs) == 1:
+            return f"{self.labels[0]}, {nodes}"
+        kinds = {"graph": self.document.bundle.compiled_graphs, "run": self.document.bundle.runs}
+        return ", ".join([*(counted(len(graphs), kind) for kind, graphs in kinds.items() if graphs), nodes])
 
     def summary(self) -> str:
         status = self.budget.status if self.budget else None

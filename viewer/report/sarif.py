@@ -10,12 +10,13 @@ from urllib.parse import quote
 
 import msgspec
 
-from fxlens.model import Graph
+from fxlens.model import Graph, SourceLine
 from planners.analysis import all_rules
+from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Finding, Rule, Severity
 from viewer.report.outcome import Outcome
 from viewer.text import printable
-from viewer.text.phrases import source_line
+from viewer.text.phrases import source_lines
 
 _LEVELS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.INFO: "note"}
 _MOST_NODES = 50
@@ -62,26 +63,33 @@ def _rule(rule: Rule) -> dict[str, Any]:
 def _result(outcome: Outcome, position: int, finding: Finding, paths: Sequence[Path]) -> dict[str, Any]:
     label = outcome.labels[position]
     known = msgspec.json.encode(outcome.as_known(position, finding))
-    location: dict[str, Any] = {"physicalLocation": _physical_location(outcome.graphs[position], finding, paths)}
+    graph = outcome.graphs[position]
+    sources = [source for source in source_lines(graph, finding) if source.file] or [SourceLine(_file_of(graph, paths))]
+    location, *related = map(_location, sources[:_MOST_NODES])
     if finding.nodes:
         location["logicalLocations"] = [
             {"name": name, "fullyQualifiedName": "/".join([label, *finding.subgraph, name])}
             for name in dict.fromkeys(finding.nodes[:_MOST_NODES])
         ]
-    lines = [finding.message, f"Graph: {label}", *finding.evidence, finding.fix and f"Fix: {finding.fix}"]
-    return {
+    ranks = f"Look at: {ranks_in_words(finding.ranks)}" if finding.ranks else ""
+    lines = [finding.message, f"Graph: {label}", ranks, *finding.evidence, finding.fix and f"Fix: {finding.fix}"]
+    result: dict[str, Any] = {
         "ruleId": finding.rule,
         "level": _LEVELS[finding.severity],
         "message": _message(lines),
         "locations": [location],
         "partialFingerprints": {"fxlens/v1": hashlib.sha256(known).hexdigest()[:32]},
     }
+    if related:
+        result["relatedLocations"] = [{"id": number, **place} for number, place in enumerate(related)]
+    if finding.ranks:
+        result["properties"] = {"ranks": finding.ranks}
+    return result
 
 
-def _physical_location(graph: Graph, finding: Finding, paths: Sequence[Path]) -> dict[str, Any]:
-    if (source := source_line(graph, finding)) and source.file:
-        return {"artifactLocation": {"uri": _uri(source.file)}, "region": {"startLine": max(1, source.line or 1)}}
-    return {"artifactLocation": {"uri": _uri(_file_of(graph, paths))}, "region": {"startLine": 1}}
+def _location(source: SourceLine) -> dict[str, Any]:
+    region = {"startLine": max(1, source.line or 1)}
+    return {"physicalLocation": {"artifactLocation": {"uri": _uri(source.file)}, "region": region}}
 
 
 def _file_of(graph: Graph, paths: Sequence[Path]) -> str:

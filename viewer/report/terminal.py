@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fxlens.wording import listed
 from viewer.report.outcome import ENTRIES_PER_RULE, LINES_PER_LIST, Entry, Outcome
 from viewer.text import printable
-from viewer.text.phrases import source_line, with_code
+from viewer.text.phrases import finding_places
 
 _STYLES = {"error": "1;31", "warning": "1;33", "info": "1;36", "heading": "1", "faint": "2"}
 
@@ -50,8 +50,8 @@ def _finding(outcome: Outcome, entry: Entry, limit: int | None) -> Iterator[_Lin
     if finding.nodes:
         inside = f" (in {'/'.join(finding.subgraph)})" if finding.subgraph else ""
         yield "faint", f"  nodes: {listed(finding.nodes, (limit or len(finding.nodes)) + 1)}{inside}"
-    if source := source_line(outcome.graphs[entry.graphs[0]], finding):
-        yield "faint", f"  source: {with_code(source)}"
+    for label, place in finding_places(outcome.graphs[entry.graphs[0]], finding, limit):
+        yield "faint", f"  {label}: {place}"
     yield from _items([f"- {line}" for line in finding.evidence], limit)
     for at, line in enumerate(finding.fix.splitlines()):
         yield "", f"  {'    ' if at else 'fix:'} {line}"

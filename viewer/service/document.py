@@ -56,6 +56,8 @@ class Document:
 def finding_key(finding: Finding) -> str:
     """Returns a key that is unique within one graph: the finding's rule and a digest of where it fired."""
     place = "\n".join([*finding.subgraph, "", *sorted(finding.nodes), "", *map(str, finding.graphs)])
+    if not finding.nodes:  # Only their ranks and lines tell such findings apart.
+        place += "".join(f"\n{each}" for each in (*finding.ranks, *finding.sources))
     return f"{finding.rule}-{hashlib.sha256(place.encode(errors='replace')).hexdigest()[:10]}"
 
 

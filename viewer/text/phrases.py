@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 
 from fxlens.model import Bundle, Graph, SourceLine
 from fxlens.model.sizes import format_bytes
 from fxlens.model.walks import subgraph_at
 from fxlens.wording import counted
+from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Finding
 from planners.memory.profile import MemoryProfile
 from viewer.text.graph_titles import graph_titles
@@ -41,8 +43,16 @@ def memory_summary(graph: Graph, profile: MemoryProfile) -> str:
     return text
 
 
-def source_line(graph: Graph, finding: Finding) -> SourceLine | None:
-    """Returns the source line of the first of the finding's nodes that has one."""
+def finding_places(graph: Graph, finding: Finding, limit: int | None = 12) -> list[tuple[str, str]]:
+    """Returns the ranks and the source lines that a finding points at, each with its label."""
+    ranks = [("look at", ranks_in_words(finding.ranks))] if finding.ranks else []
+    lines = first_lines([with_code(source) for source in source_lines(graph, finding)], limit)
+    return [*ranks, *(("source", line) for line in lines)]
+
+
+def source_lines(graph: Graph, finding: Finding) -> list[SourceLine]:
+    """Returns the lines that the finding names itself, and then that of the first of its nodes that has one."""
     graph = subgraph_at(graph, finding.subgraph)
     nodes = (graph.index.node(name) for name in finding.nodes if name in graph.index.position)
-    return next((part.source for node in nodes for part in (node, *node.members) if part.source), None)
+    of_nodes = (part.source for node in nodes for part in (node, *node.members) if part.source)
+    return list(dict.fromkeys([*finding.sources, *islice(of_nodes, 1)]))

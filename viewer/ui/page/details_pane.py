@@ -3,11 +3,12 @@
 import base64
 from collections.abc import Iterator
 
-from fxlens.model import Edge, EdgeKind, Node, Value
+from fxlens.model import Edge, EdgeKind, Node, SourceLine, Value
 from fxlens.model.arguments import spell_call
 from fxlens.model.sizes import format_bytes, format_type, value_bytes
 from planners.analysis import all_rules
 from planners.facts.provenance import counterparts
+from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Finding
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS, graph_title
@@ -31,6 +32,10 @@ def draw_details_pane(context: Context) -> None:
 def _finding(context: Context, finding: Finding) -> Iterator[Tree]:
     yield tag(f"h4.{finding.severity}", f"{SIGNS[finding.severity]} {finding.rule}")
     yield tag("p", finding.message)
+    ranks: list[Tree] = [ranks_in_words(finding.ranks)] if finding.ranks else []
+    sources = capped((tag("div", *_source(source)) for source in finding.sources), len(finding.sources), 12)
+    if places := [*_fact("look at", ranks), *_fact("source", sources)]:
+        yield tag("dl", *places)
     if finding.evidence:
         yield tag("ul", *capped((tag("li", line) for line in finding.evidence), len(finding.evidence), 20))
     if finding.fix:
@@ -70,13 +75,7 @@ def _facts(context: Context, node: Node, position: int) -> Iterator[tuple[str, l
     yield "kind", [", ".join(filter(None, (node.op, node.role))) if node.op != "call_function" else None]
     yield "module", [node.module]
     if node.source:
-        yield (
-            "source",
-            [
-                tag("div", "/".join(str(node.source).split("/")[-2:]), title=str(node.source)),
-                tag("div.code", node.source.code),
-            ],
-        )
+        yield "source", _source(node.source)
     yield "stream", [None if node.stream is None else str(node.stream)]
     yield "fused", capped((tag("div", f"{one.name}: {one.target}") for one in node.members), len(node.members))
     yield "reads", capped((_read(context, edge) for edge in node.reads), len(node.reads))
@@ -86,6 +85,10 @@ def _facts(context: Context, node: Node, position: int) -> Iterator[tuple[str, l
         [tag("div.links", *capped((node_link(graph.nodes[at].name) for at in users), len(users))) if users else None],
     )
     yield from _provenance(context, node)
+
+
+def _source(source: SourceLine) -> list[Tree]:
+    return [tag("div", "/".join(str(source).split("/")[-2:]), title=str(source)), tag("div.code", source.code)]
 
 
 def _subgraph_link(key: str) -> Tree:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from fxlens.readers.notes import CRASH
 from fxlens.wording import counted
 from planners import plugins
+from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Finding, Severity
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS, graph_titles, tally
@@ -49,6 +50,8 @@ def draw_findings_pane(context: Context, complete: bool) -> None:
 def _row(context: Context, key: str, finding: Finding, expected: bool) -> Tree:
     where = ", ".join(finding.nodes) if len(finding.nodes) < 3 else counted(len(finding.nodes), "node")
     where += f" in {finding.subgraph[-1]}" if finding.subgraph else ""
+    if finding.ranks:
+        where = " · ".join(filter(None, (ranks_in_words(finding.ranks), where)))
     return tag(
         "button.finding",
         tag(f"b.{finding.severity}", f"{SIGNS[finding.severity]} {finding.rule}"),
@@ -65,7 +68,9 @@ def _coverage(context: Context, crashed: bool = False) -> list[Tree]:
     for entry in (*context.analysis.not_checked, *context.document.analysis.spanning.not_checked):
         reasons[entry.pass_name, entry.subject].append(entry.reason)
     rows: list[Tree] = []
-    passes = context.document.analysis.passes
+    passes = [name for name in context.document.analysis.passes if name not in context.analysis.skipped]
+    if not passes:
+        rows.append(tag("p.soft", "No rule applies to this run."))
     if checked := [name for name in passes if all(name != lacking for lacking, _ in reasons)]:
         faults = crashed or any(finding.severity is not Severity.INFO for finding in context.findings.values())
         if faults or not (absent := [_FAULTS[name] for name in checked if name in _FAULTS]):

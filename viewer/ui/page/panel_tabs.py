@@ -17,9 +17,9 @@ _log = logging.getLogger(__name__)
 
 def draw_panels(context: Context) -> None:
     view = context.view
-    offered = [name for name in PANELS if name == "memory" or _panel(name).applies(context)]
+    offered = [name for name in PANELS if _panel(name).applies(context)]
     suggested = PANEL_FOR_RULE.get(context.finding.rule) if context.finding else view.suggested_panel
-    chosen = next(name for name in (view.panel, suggested, "memory") if name and name in offered)
+    chosen = next(name for name in (view.panel, suggested, "memory", "nodes") if name and name in offered)
     view.suggested_panel = suggested
 
     def choose() -> None:

@@ -18,7 +18,7 @@ _BASES = {
 
 
 def applies(context: Context) -> bool:
-    return True
+    return "memory" not in context.analysis.skipped
 
 
 def draw(context: Context) -> None:
