@@ -110,11 +110,15 @@ def run_pass(which: Pass | str, bundle: Bundle) -> PassOutcome:
     """Runs one pass, which may also be given by its name."""
     if isinstance(which, str):
         which = {each.name: each for each in (*_BUILT_IN, _PLUGINS)}[which]
-    name, check, check_bundle = which
+    name, check, check_bundle, runs = which
     bundle = identified(bundle)
-    results = [_guarded(name, check, graph) for graph in bundle.graphs]
-    spanning = _guarded(name, check_bundle, bundle, results) if check_bundle else PassResult()
-    return PassOutcome(name, results, spanning)
+    # Runs come last, so a graph has the same place in both bundles.
+    seen = bundle if runs or not bundle.runs else replace(bundle, graphs=bundle.compiled_graphs)
+    results = [_guarded(name, check, graph) for graph in seen.graphs]
+    spanning = _guarded(name, check_bundle, seen, results) if check_bundle and results else PassResult()
+    checked = iter(results)
+    lined_up = [next(checked) if runs or graph.run is None else PassResult(skipped=True) for graph in bundle.graphs]
+    return PassOutcome(name, lined_up, spanning)
 
 
 def run_passes(bundle: Bundle) -> Iterator[PassOutcome]:
