@@ -19,7 +19,7 @@ _FX_STATEMENT = re.compile(r"\n[ \t]*+(?:%\w++ :|\w++(?:: [^\n=]++| )= )")
 
 def binary_reader(source: Source) -> ModuleType | None:
     # The oldest pickle protocols look like text, and start with the name of a global.
-    could_be = decoding.encoding_of(source.head) is None or _OLD_PICKLE.match(source.head)
+    could_be = decoding.is_binary(source.head) or _OLD_PICKLE.match(source.head)
     return _first_reader(source, BINARY_READERS) if could_be else None
 
 

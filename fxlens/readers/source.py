@@ -49,12 +49,11 @@ class Source:
         """The text with plain newlines and no colour codes, but with its log prefixes. It is empty for a binary
         file.
         """
-        encoding = decoding.encoding_of(self.head)
-        if encoding is None:
+        if decoding.is_binary(self.head):
             return ""
         limits.TEXT.check(self.name, self.size)
         with self.open() as stream:
-            text = decoding.decode(stream.read(), encoding)
+            text = decoding.decode(stream.read())
         limits.LINES.check(self.name, text.count("\n"))
         return text
 

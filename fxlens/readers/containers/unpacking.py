@@ -16,7 +16,7 @@ from fxlens import limits
 from fxlens.errors import Unreadable
 from fxlens.readers.containers.spool import Spool
 from fxlens.readers.source import Source
-from fxlens.readers.text.decoding import encoding_of
+from fxlens.readers.text.decoding import is_binary
 
 _COMPRESSORS = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY&SY": "bz2", rb"\xfd7zXZ\0": "lzma"}
 _UNSUPPORTED = {
@@ -163,7 +163,7 @@ class Unpacker:
         with file.source.open() as packed, importlib.import_module(module).open(packed) as stream:
             try:
                 head = stream.peek(512)[:512]
-                is_text = len(head) == 512 and b"\0" not in head and encoding_of(head) is not None
+                is_text = len(head) == 512 and b"\0" not in head and not is_binary(head)
                 while chunk := stream.read1(_CHUNK):  # `read` would drop what it holds when the stream breaks off.
                     self._add(chunk)
                     # Judged as it goes, a bomb or an endless text is refused early.

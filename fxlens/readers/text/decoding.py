@@ -1,50 +1,36 @@
-"""From bytes to plain text, however an editor, a terminal or Windows saved it.
+"""From bytes to plain text, however an editor, a terminal or Windows saved it."""
 
-A log often ends in the middle of a character. charset-normalizer then picks a code page, or gives up on UTF-16.
-"""
-
-import codecs
 import re
 import unicodedata
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # It starts like the UTF-16 mark, so it goes first.
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 _BINARY_STARTS = (b"\x80", b"PK\x03\x04", b"PK\x05\x06", b"\x1f\x8b", b"\x89PNG", b"%PDF")
 _CONTROL_BYTES = bytes([*range(7), *range(14, 26), *range(28, 32)])
+# No code pages: one stray byte would make all of a UTF-8 log look like one.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|[\]_][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
 _LINE_END = re.compile(r"\r\r?\n?")
 # What a browser or a chat program puts into copied text.
 _LOOKALIKES = {"\ufeff": "", "\u200b": "", "\xa0": " ", "\u202f": " ", "\u2028": "\n"}
 
 
-def encoding_of(head: bytes) -> str | None:
-    """Returns the encoding of a file that starts with `head`, or None if it is not text."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    if head.startswith(_BINARY_STARTS):
-        return None
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) * 0.4 and min(even, odd) <= len(head) * 0.02:
-        return "utf-16-le" if odd > even else "utf-16-be"
+def is_binary(head: bytes) -> bool:
+    """Whether a file that starts with `head` is a pickle, an archive or anything else that is not text."""
     content = head.rstrip(b"\0") or head  # A crash can leave zeros at the end of a log.
     controls = len(content) - len(content.translate(None, _CONTROL_BYTES))
-    return None if controls > len(content) * 0.02 else "utf-8"
+    # In the wider encodings, a part of a letter can be any byte.
+    return head.startswith(_BINARY_STARTS) or (controls > len(content) * 0.02 and _encoding(head) == "utf-8")
 
 
-def decode(data: bytes, encoding: str) -> str:
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode(encoding, errors="replace")
-        if encoding == "utf-8" and text.replace("\ufffd", "").isascii():
-            text = data.decode("cp1252", errors="replace")
-    return plain(text)
+def decode(data: bytes) -> str:
+    """The plain text of a file. A stray byte becomes U+FFFD."""
+    return plain(data.decode(_encoding(data), errors="replace"))
+
+
+def _encoding(data: bytes) -> str:
+    import chardet  # Capture imports this module, in an environment that need not have the library.
+
+    # It names no encoding for a log with many colour codes or zeros.
+    return chardet.detect(data, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"] or "utf-8"
 
 
 def plain(text: str) -> str:

@@ -30,7 +30,7 @@ def as_refusal(error: Exception, name: str) -> Unreadable:
 
 
 def foreign_cause(source: Source) -> str:
-    if decoding.encoding_of(source.head) and not source.decoded.strip():
+    if not decoding.is_binary(source.head) and not source.decoded.strip():
         return "the file is empty."
     if re.match(r"\s*(?://|/\*)[^\n]*\s*\{", source.decoded[:4096]):
         return "it starts with a comment, which JSON does not allow."

@@ -1,6 +1,8 @@
 """A dump that was saved or passed on in another way gives the same graphs."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -24,6 +26,9 @@ CHANGES = {
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-le": lambda text: text.encode("utf-16-le"),
     "utf-16-be": lambda text: text.encode("utf-16-be"),
+    "utf-16-le-crlf": lambda text: text.replace("\n", "\r\n").encode("utf-16-le"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "zeros": lambda text: text.encode() + bytes(5000),
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "colour": lambda text: re.sub(r"\w+", "\x1b[2;32m\\g<0>\x1b[0m", text),
@@ -66,6 +71,38 @@ def test_printed_graphs_of_two_ranks_are_taken_apart():
     assert [graph.nodes for graph in bundle.graphs] == [read(text).graphs[0].nodes for text in (first, second)]
 
 
-def test_a_windows_code_page_keeps_its_letters():
-    text = dump(*SAMPLES["readable"]).replace("model.py", "modèle.py")
-    assert {node.source.file for node in read(text.encode("cp1252")).graphs[0].nodes if node.source} == {"modèle.py"}
+@pytest.mark.parametrize(
+    ("encoding", "end", "file"),
+    [
+        ("utf-8", b"# \xff\n", "modèle.py"),
+        ("utf-8-sig", b"# \xe2\x86", "modèle.py"),
+        ("utf-16", b"#\0#", "modèle.py"),
+        ("utf-16-le", b"", "modèle.py"),
+        ("utf-16-be", b"\0", "modèle.py"),
+        ("cp1252", b"", "mod\ufffdle.py"),
+    ],
+)
+def test_an_invalid_byte_costs_one_character(encoding, end, file):
+    text = dump(*SAMPLES["readable"])
+    nodes = read(text.replace("model.py", "modèle.py").encode(encoding) + end).graphs[0].nodes
+    assert [node.name for node in nodes] == [node.name for node in read(text).graphs[0].nodes]
+    assert {node.source.file for node in nodes if node.source} == {file}
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_wide_letters_are_not_taken_for_a_binary_file(encoding):
+    name = "журнал" * 20 + "模型.py"
+    nodes = read(dump(*SAMPLES["readable"]).replace("model.py", name).encode(encoding)).graphs[0].nodes
+    assert {node.source.file for node in nodes if node.source} == {name}
+
+
+def test_what_capture_uses_of_the_readers_needs_no_decoding_library():
+    program = """
+import sys
+sys.modules["chardet"] = None
+import networkx
+import fxlens.capturing.scheduler_graphs, fxlens.capturing.session, fxlens.readers.inductor.wrapper
+from fxlens.capturing.live import _of_networkx
+assert len(_of_networkx(networkx.DiGraph([("a", "b")])).graphs[0].nodes) == 2
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
