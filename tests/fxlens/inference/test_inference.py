@@ -195,6 +195,6 @@ def test_a_record_cannot_replace_a_modules_code_or_name_a_foreign_class():
 
 def test_reading_and_asking_for_inputs_need_no_torch():
     script = (
-        "import sys, fxlens.inference; from fxlens.readers import fx_text, pickles, pt2; exit('torch' in sys.modules)"
+        "import sys, fxlens.inference; from fxlens.readers.fx import pickles, pt2, text; exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
