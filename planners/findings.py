@@ -81,6 +81,11 @@ class PassResult(Struct):
     skipped: bool = False
     """The pass does not apply, as most do not to a run. That counts neither as checked nor as a gap."""
 
+    @property
+    def figures(self) -> Any:
+        """The name under which the first release offered `details`."""
+        return self.details
+
     def add(self, other: "PassResult") -> None:
         """Takes over the findings of `other`, and what it could not check unless that is already said."""
         self.findings += other.findings
