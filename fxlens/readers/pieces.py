@@ -41,6 +41,8 @@ class Piece:
     """Where each of its lines stands in the log. Empty for a whole file."""
     promises_graph: bool = False
     """The log announces a graph here, so finding none is worth a note."""
+    is_whole_file: bool = False
+    """It is the file's only dump, less its prefixes, and so belongs with the files beside it."""
     hints_only: bool = False
     """It repeats a graph that is read elsewhere, and adds only the values of sizes."""
     function: str | None = None

@@ -1,7 +1,7 @@
 """What a reader is: a function that says whether a source is in its format, and one that yields what it holds."""
 
 from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 from fxlens.model import Bundle, Graph
 from fxlens.readers.pieces import GeneratedCode, Hints, Piece, Provenance
@@ -18,7 +18,7 @@ Output = Graph | Bundle | Piece | GeneratedCode | Provenance | Hints | str
 """
 
 Takes = Literal["file", "binary", "text"]
-"""What a reader is asked about: every whole file, only the binary ones, or text files and each message of a log."""
+"""What a reader is asked about: every whole file, only the binary ones, or text files and each dump in a log."""
 
 
 class Reader(NamedTuple):
@@ -32,6 +32,8 @@ class Reader(NamedTuple):
     """No later reader is asked about a source that this one recognises."""
     partial: bool = False
     """The format is of use without its end, so it is also read from a compressed file that is cut off."""
+    without_graph: str = ""
+    """Why a file of this format may hold no graph, and what to do about it."""
 
     @property
     def is_built_in(self) -> bool:
@@ -50,15 +52,21 @@ def reader(
     order: int = 0,
     exclusive: bool = True,
     partial: bool = False,
+    without_graph: str = "",
 ) -> Callable[[_Read], _Read]:
     """Registers a function as the reader of the sources that `recognises` accepts. `Reader` describes the options.
 
     Every reader's module is imported for every upload, so it should import what only reading needs inside the function.
     """
+    if takes not in get_args(Takes):
+        raise ValueError(f"`takes` must be one of {', '.join(get_args(Takes))}, not {takes!r}.")
+    if not isinstance(order, int):
+        raise TypeError(f"`order` must be a whole number, not {order!r}.")
 
     def register(read: _Read) -> _Read:
         module = read.__module__ or ""
-        READERS[module, read.__qualname__] = Reader(module, recognises, read, takes, order, exclusive, partial)
+        new = Reader(module, recognises, read, takes, order, exclusive, partial, without_graph)
+        READERS[module, read.__qualname__] = new
         return read
 
     return register

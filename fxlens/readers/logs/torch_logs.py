@@ -3,10 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 from fxlens.readers.fx import labels
+from fxlens.readers.logs import WITHOUT_GRAPH
+from fxlens.readers.logs.crashes import crash_notes
 from fxlens.readers.pieces import Compile, Piece
+from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
 
 _MARKS = ("def forward(", "graph():", ".unmet_dependencies", "def call(", '"nodes"', "create_symbol s")
@@ -28,7 +32,19 @@ def recognises(source: Source) -> bool:
     return any(passage.line_numbers for passage in source.passages) or len(_section_starts(source.text)) > 1
 
 
-def pieces(source: Source) -> Iterator[Piece]:
+@reader(recognises, order=40, partial=True, without_graph=WITHOUT_GRAPH)
+def read(source: Source) -> Iterator[Piece | str]:
+    pieces = list(_pieces(source))
+    if pieces and "x across cluster]" in source.decoded:
+        yield f"{source.name}: Ray left out repeated lines, so graphs may lack nodes. Set RAY_DEDUP_LOGS=0."
+    if len(pieces) > 1 or any(passage.artifact for passage in source.passages):
+        yield from pieces
+        yield from crash_notes(source)
+    else:
+        yield replace(pieces[0] if pieces else Piece(source, Compile(source.name)), is_whole_file=True)
+
+
+def _pieces(source: Source) -> Iterator[Piece]:
     functions: dict[Compile, str] = {}
     pids: defaultdict[int | None, set[str | None]] = defaultdict(set)
     for passage in source.passages:

@@ -8,8 +8,11 @@ from typing import Any
 import msgspec
 
 from fxlens.readers.fx import labels
+from fxlens.readers.logs import WITHOUT_GRAPH
+from fxlens.readers.logs.crashes import crash_notes
 from fxlens.readers.notes import not_understood
 from fxlens.readers.pieces import Compile, Label, Piece
+from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
 from fxlens.readers.text import prefixes
 from fxlens.readers.text.passages import tidied
@@ -29,8 +32,9 @@ def recognises(source: Source) -> bool:
     return _KNOWN_RECORD.search(source.decoded, 0, 1 << 20) is not None
 
 
-def pieces(source: Source, notes: list[str]) -> Iterator[Piece]:
-    """Adds to `notes` what is wrong with the log as a whole."""
+@reader(recognises, order=30, partial=True, without_graph=WITHOUT_GRAPH)
+def read(source: Source) -> Iterator[Piece | str]:
+    """Yields the records that tell about a graph, and then notes on what is wrong with the log as a whole."""
     text = "\n" + _without_launcher_prefixes(source.decoded)
     named_rank = int(named[1]) if (named := _RANK_IN_NAME.search(source.name)) else None
     damaged = []
@@ -68,10 +72,11 @@ def pieces(source: Source, notes: list[str]) -> Iterator[Piece]:
                 function=functions.get(compile),
             )
     if not text.endswith("\n") and (damaged[-1:] == [line] or not _is_whole(record, text[counted:])):
-        notes.append(f"{source.name}: the log is cut off in the record at line {line}.")
+        yield f"{source.name}: the log is cut off in the record at line {line}."
         damaged = [number for number in damaged if number != line]
     if damaged:
-        notes.append(f"{source.name}: {not_understood('record', damaged)}")
+        yield f"{source.name}: {not_understood('record', damaged)}"
+    yield from crash_notes(source)
 
 
 def _records(text: str) -> Iterator[tuple[re.Match[str], int]]:

@@ -2,24 +2,22 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from types import ModuleType
+from dataclasses import replace
 
-from fxlens import fxl, limits
+from fxlens import limits
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
 from fxlens.model.identifying import with_identity
 from fxlens.model.saved_tensors import with_saved_storage
 from fxlens.model.validation import validate
+from fxlens.plugins import installed_plugins
 from fxlens.readers import formats
 from fxlens.readers.containers.unpacking import File
 from fxlens.readers.fx import labels
-from fxlens.readers.logs import torch_logs, torch_trace
-from fxlens.readers.logs.crashes import crash_notes
 from fxlens.readers.notes import DUMP_CUT_OFF, renumbered
-from fxlens.readers.pieces import Compile, Part, Piece
+from fxlens.readers.pieces import Compile, GeneratedCode, Hints, Part, Piece, Provenance
 from fxlens.readers.source import Source
-from fxlens.readers.upload import companions, folders
+from fxlens.readers.upload import folders
 from fxlens.readers.upload.joining import join
 from fxlens.readers.upload.refusals import Foreign, as_refusal, files_in_words, foreign_cause, nothing_inside
 from fxlens.readers.upload.saved_views import with_saved_views
@@ -28,6 +26,7 @@ from fxlens.wording import and_more
 _DEBUG_LOG = re.compile(r"(?:aot_\w*_)?debug\.log")
 """Every torch_compile_debug folder has these, and they are mostly empty."""
 _MOST_NOTES = 40
+_CUT_OFF = "this compressed file is cut off."
 
 
 class Upload:
@@ -67,8 +66,10 @@ class Upload:
 
     def bundle(self) -> Bundle:
         self._tell_saved_files_apart()
+        runs = [part.content for part in self._parts if isinstance(part.content, Graph) and part.content.run]
+        compiled = [part for part in self._parts if not (isinstance(part.content, Graph) and part.content.run)]
         try:
-            graphs = with_saved_views(with_saved_storage(with_identity(join(self._parts, self._notes))))
+            graphs = with_saved_views(with_saved_storage(with_identity(join(compiled, self._notes)))) + runs
         except Exception as error:
             raise as_refusal(error, self._names[0]) from error
         if not graphs:
@@ -105,44 +106,45 @@ class Upload:
         if not source.head:
             raise Foreign(source.name, "the file is cut off." if file.cut_off else "the file is empty.")
         whole = Piece(source, folders.compile_of(*file.place), folders.label_of(*file.place), hints_only=hints_only)
+        parts: list[Part] = []
+        notes: list[str] = []
+        mishaps: list[str] = []
+        faults: list[Unreadable] = []
+        is_taken, without_graph = file.cut_off, ""
+        for reader in formats.file_readers(source, mishaps, file.cut_off):
+            is_taken, without_graph = is_taken or reader.exclusive, reader.without_graph
+            for output in formats.outputs_of(reader, source):
+                match output:
+                    case str():
+                        notes.append(output)
+                    case Bundle():
+                        parts += self._saved_parts(file, output)
+                    case Piece(is_whole_file=True):
+                        parts += [] if file.cut_off else self._read_only_dump(whole, output, mishaps)
+                        without_graph = ""
+                    case Piece():
+                        parts += self._read_message(output, faults, mishaps)
+                    case _:
+                        parts.append(self._part(whole, output))
+        if not is_taken:
+            parts += self._read_piece(whole, mishaps)
+        if not _graphs_among(parts):
+            if faults:
+                raise faults[0]
+            if file.cut_off:
+                raise Unreadable(source.name, _CUT_OFF)
+            if without_graph or not (parts or hints_only):
+                # The reader that is missing may be that of a broken plug-in.
+                causes = [without_graph or foreign_cause(source), *installed_plugins().failures, *mishaps]
+                self._notes += mishaps
+                raise Foreign(source.name, " ".join(dict.fromkeys(causes)))
+        self._notes += [*(f"{fault} It is left out." for fault in faults), *notes, *mishaps]
         if file.cut_off:
-            return self._read_cut_off(source)
-        if fxl.is_unpacked_fxl(source.head):
-            return self._read_fxl(file)
-        if reader := formats.binary_reader(source):
-            return list(self._graph_parts(whole, reader))
-        if torch_trace.recognises(source):
-            return self._read_log(source, torch_trace.pieces(source, self._notes))
-        if torch_logs.recognises(source):
-            return self._read_prefixed(whole)
-        if parts := self._read_piece(whole):
-            return parts
-        if hints_only:
-            return []
-        raise Foreign(source.name, foreign_cause(source))
-
-    def _read_cut_off(self, source: Source) -> list[Part]:
-        """Only a log is of use without its end."""
-        refusal = Unreadable(source.name, "this compressed file is cut off.")
-        try:
-            if torch_trace.recognises(source):
-                parts = self._read_log(source, torch_trace.pieces(source, self._notes))
-            elif any(passage.artifact for passage in source.passages):
-                parts = self._read_log(source, torch_logs.pieces(source))
-            else:
-                raise refusal
-        except Foreign:
-            raise refusal from None
-        self._notes.append(f"{refusal} The graphs before the cut are shown.")
+            self._notes.append(f"{source.name}: {_CUT_OFF} The graphs before the cut are shown.")
         return parts
 
-    def _read_fxl(self, file: File) -> list[Part]:
+    def _saved_parts(self, file: File, saved: Bundle) -> list[Part]:
         source = file.source
-        limits.TEXT.check(source.name, source.size)
-        with source.open() as stream:
-            saved = fxl.loads(stream.read(), source.name)
-        if not saved.graphs:
-            raise Unreadable(source.name, " ".join(["this .fxl file holds no graph.", *saved.notes[:3]]))
         self._count(source.name, sum(len(graph.nodes) for graph in saved.graphs), len(saved.graphs))
         self._notes += saved.notes
         self._saved_name = saved.name if file.named else ""
@@ -154,83 +156,70 @@ class Upload:
         # Each is a compile of its own: what could be joined was joined before it was saved.
         return [Part(Compile(f"{id(graph)}"), graph) for graph in saved.graphs]
 
-    def _read_prefixed(self, whole: Piece) -> list[Part]:
-        source = whole.source
-        pieces = list(torch_logs.pieces(source))
-        if pieces and "x across cluster]" in source.decoded:
-            self._notes.append(
-                f"{source.name}: Ray left out repeated lines, so graphs may lack nodes. Set RAY_DEDUP_LOGS=0."
-            )
-        if len(pieces) > 1 or any(passage.artifact for passage in source.passages):
-            return self._read_log(source, pieces)
-        # One dump that went through a logger still belongs with the files beside it.
-        if pieces:
-            whole.source, whole.line_numbers = pieces[0].source, pieces[0].line_numbers
-        parts = self._read_piece(whole)
-        if not parts:
-            raise Foreign(source.name, foreign_cause(source))
-        for part in parts:
-            if pieces and isinstance(graph := part.content, Graph):
-                graph.rank, graph.compile_id = pieces[0].compile.rank, pieces[0].compile.id or graph.compile_id
-                graph.origin = whole.compile.origin or whole.compile.place if graph.compile_id else ""
-                graph.function = pieces[0].function
+    def _read_only_dump(self, whole: Piece, dump: Piece, mishaps: list[str]) -> list[Part]:
+        """One dump that went through a logger still belongs with the files beside it."""
+        parts = self._read_piece(replace(whole, source=dump.source, line_numbers=dump.line_numbers), mishaps)
+        for graph in _graphs_among(parts) if dump.line_numbers else ():
+            graph.rank, graph.compile_id = dump.compile.rank, dump.compile.id or graph.compile_id
+            graph.origin = whole.compile.origin or whole.compile.place if graph.compile_id else ""
+            graph.function = dump.function
         return parts
 
-    def _read_log(self, source: Source, pieces: Iterable[Piece]) -> list[Part]:
-        parts: list[Part] = []
-        faults: list[Unreadable] = []
-        for piece in pieces:
-            start = piece.line_in_file(1)
-            try:
-                found = self._read_piece(piece)
-                graphs = [part.content for part in found if isinstance(part.content, Graph)]
-                if piece.promises_graph and (not graphs or any(DUMP_CUT_OFF in note for note in graphs[-1].notes)):
-                    raise Unreadable(source.name, "the graph that starts here is cut off.", start)
-                parts += found
-            except Exception as error:
-                fault = as_refusal(error, source.name)
-                if isinstance(fault, limits.OverLimit):
-                    raise
-                fault.line = fault.line or start
-                faults.append(fault)
-        if not any(isinstance(part.content, Graph) for part in parts):
-            advice = (
-                "this log holds no graph. Run again with TORCH_LOGS=aot_graphs and the caches off, or use fxlens run."
-            )
-            raise faults[0] if faults else Foreign(source.name, advice)
-        self._notes += [f"{fault} It is left out." for fault in faults]
-        self._notes += crash_notes(source)
-        return parts
-
-    def _read_piece(self, piece: Piece) -> list[Part]:
-        source = piece.source
-        hints = companions.hints_in(source.text)
-        parts = [Part(piece.compile, hints)] if hints else []
-        if piece.hints_only:
-            return parts
+    def _read_message(self, piece: Piece, faults: list[Unreadable], mishaps: list[str]) -> list[Part]:
+        """A fault in one message of a log goes to `faults`, and does not cost the others."""
+        name, start = piece.source.name, piece.line_in_file(1)
         try:
-            formats.check_text(source)
-            # Generated code can quote a graph, in a comment or to test a kernel against.
-            if (companion := companions.companion_in(source)) and ".unmet_dependencies =" not in source.text:
-                return [Part(piece.compile, companion)]
-            if reader := formats.text_reader(source):
-                return parts + list(self._graph_parts(piece, reader))
+            parts = self._read_piece(piece, mishaps)
+            graphs = _graphs_among(parts)
+            if piece.promises_graph and (not graphs or any(DUMP_CUT_OFF in note for note in graphs[-1].notes)):
+                raise Unreadable(name, "the graph that starts here is cut off.", start)
+        except Exception as error:
+            fault = as_refusal(error, name)
+            if isinstance(fault, limits.OverLimit):
+                raise
+            fault.line = fault.line or start
+            faults.append(fault)
+            return []
+        return parts
+
+    def _read_piece(self, piece: Piece, mishaps: list[str]) -> list[Part]:
+        source, parts = piece.source, []
+        try:
+            if not piece.hints_only:
+                formats.check_text(source)
+            for reader in formats.text_readers(source, mishaps, additions_only=piece.hints_only):
+                for output in formats.outputs_of(reader, source):
+                    if isinstance(output, str):
+                        self._notes.append(output)
+                    elif isinstance(output, Bundle | Piece):
+                        cause = f'the reader of {reader.module} yields a bundle or a piece, which needs takes="file".'
+                        raise Unreadable(source.name, cause)
+                    else:
+                        parts.append(self._part(piece, output))
         except Unreadable as error:
             raise type(error)(
                 error.source, error.cause, error.line and piece.line_in_file(error.line)
             ) from error.__cause__
         return parts
 
-    def _graph_parts(self, piece: Piece, reader: ModuleType) -> Iterator[Part]:
-        for graph in reader.read(piece.source):
+    def _part(self, piece: Piece, content: Graph | GeneratedCode | Provenance | Hints) -> Part:
+        if isinstance(graph := content, Graph):
             self._count(piece.source.name, validate(graph, piece.source.name), 1)
-            graph.file, graph.function = piece.source.name, piece.function
-            labels.apply_label(graph, piece.label, piece.compile)
+            graph.file = piece.source.name
+            if graph.run is None:
+                graph.function = piece.function
+                labels.apply_label(graph, piece.label, piece.compile)
+            elif graph.rank is None:  # A run is part of no compile, and has no stage or phase.
+                graph.rank = piece.compile.rank
             graph.notes = [renumbered(note, piece.line_in_file) for note in graph.notes]
-            yield Part(piece.compile, graph)
+        return Part(piece.compile, content)
 
     def _count(self, name: str, nodes: int, graphs: int) -> None:
         self._nodes += nodes
         self._graphs += graphs
         limits.NODES.check(name, self._nodes)
         limits.GRAPHS.check(name, self._graphs)
+
+
+def _graphs_among(parts: list[Part]) -> list[Graph]:
+    return [part.content for part in parts if isinstance(part.content, Graph)]
