@@ -132,7 +132,7 @@ def test_a_pipe_is_read():
 
 
 def test_a_fault_in_a_reader_becomes_a_refusal(monkeypatch):
-    monkeypatch.setattr(fx_text, "read", lambda source: [][0])
+    monkeypatch.setattr("fxlens.readers.fx.text.scanning.Scan", lambda *arguments: [][0])
     with pytest.raises(Unreadable, match=r"^input\.txt: .*IndexError"):
         read(GRAPH)
 
