@@ -1,4 +1,7 @@
-"""The graph model, the .fxl format, readers and capture: all that a training process imports."""
+"""The graph model, the .fxl format, readers and capture: all that a training process imports.
+
+`check`, `diff`, `order` and `repro` are offered here too. They need the full install, and load it when first named.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -13,6 +16,10 @@ if TYPE_CHECKING:
     from fxlens.capturing.viewing import view
     from fxlens.model import Bundle, Graph
     from fxlens.readers import load
+    from viewer.api import check as check
+    from viewer.api import diff as diff
+    from viewer.api import order as order
+    from viewer.api import repro as repro
 
 __all__ = ["Bundle", "Graph", "Unreadable", "capture", "load", "save", "save_sharding_plan", "view"]
 
@@ -28,12 +35,14 @@ _HOMES = {
     "save_sharding_plan": "fxlens.capturing.sharding_plan",
     "view": "fxlens.capturing.viewing",
 }
+# These stay out of `__all__` and `dir`, so that `import *` and `help` work in the light install.
+_OF_FULL_INSTALL = dict.fromkeys(["check", "diff", "order", "repro"], "viewer.api")
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if not (home := _HOMES.get(name) or _OF_FULL_INSTALL.get(name)):
         raise AttributeError(f"module 'fxlens' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(home), name)
 
 
 def __dir__() -> list[str]:

@@ -113,3 +113,9 @@ def test_every_other_command_says_what_to_install(light, command):
     done = light("fxlens", command, "out.fxl")
     assert (done.returncode, done.stdout) == (2, "")
     assert re.fullmatch(rf"fxlens: `fxlens {command}` needs the full install.*`pip install .*\n", done.stderr)
+
+
+def test_the_python_functions_say_what_to_install(light):
+    done = light("python", "-c", "import fxlens, inspect; inspect.getmembers(fxlens); print('listed'); fxlens.check")
+    assert done.stdout == "listed\n"
+    assert re.search(r"ImportError: .*needs the full install.*`pip install ", done.stderr)

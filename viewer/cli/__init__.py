@@ -7,10 +7,10 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib.util import find_spec
 
 from fxlens.errors import CannotServe, Unreadable
 from fxlens.limits import collect_rarely
+from viewer import NEEDS_FULL_INSTALL, is_fully_installed
 
 COMMANDS = {
     "view": "open the dashboard",
@@ -25,9 +25,6 @@ COMMANDS = {
 }
 """Modules of this package, each with `add_arguments(parser)` and `run(arguments) -> int`."""
 
-_SIGNS_OF_FULL_INSTALL = ("ortools", "pygraphviz", "pyvis", "re2", "streamlit")
-"""The light install has none of these, and a training environment is unlikely to have them all by chance."""
-
 
 def main(argv: Sequence[str] | None = None) -> int:
     # Python's parser warns about odd text in an upload, and calls that text `<unknown>`.
@@ -40,12 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if words[:1] == [name]:  # Only the chosen command's imports are paid for.
             # Asked now, because most imports come late, and some in a child process.
-            if name != "run" and not all(map(find_spec, _SIGNS_OF_FULL_INSTALL)):
-                print(
-                    f"fxlens: `fxlens {name}` needs the full install, best in an environment of its own: "
-                    "run `pip install .` in a clone of fxlens.",
-                    file=sys.stderr,
-                )
+            if name != "run" and not is_fully_installed():
+                print(f"fxlens: `fxlens {name}` {NEEDS_FULL_INSTALL}", file=sys.stderr)
                 return 2
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)

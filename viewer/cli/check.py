@@ -1,21 +1,18 @@
 """`fxlens check`."""
 
 import argparse
-import difflib
 import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fxlens.errors import Unreadable
-from fxlens.model.sizes import parse_size
-from planners.analysis import all_rules
 from planners.memory.budget import Budget, Verdict
-from viewer.cli.options import add_settings, open_document, write_files
-from viewer.report.baseline import baseline_text, read_baseline
+from viewer.api import check
+from viewer.cli.options import add_settings, settings_from, write_files
+from viewer.report.baseline import baseline_text
 from viewer.report.json_report import report_json
 from viewer.report.markdown import as_markdown
 from viewer.report.outcome import Outcome
@@ -40,16 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    wanted = _rule_filter(arguments.select, arguments.ignore)
-    budget = None if arguments.max_peak is None else parse_size(arguments.max_peak, "--max-peak")
-    baseline = read_baseline(arguments.baseline) if arguments.baseline else None
-    document = open_document(arguments.paths, arguments)
+    judged = partial(check, select=arguments.select, ignore=arguments.ignore, max_peak=arguments.max_peak)
+    outcome = judged(arguments.paths, settings=settings_from(arguments), baseline=arguments.baseline)
     if arguments.write_baseline:
-        found = Outcome.of(document, wanted)
-        known = [found.as_known(position, finding) for position, finding in found.placed_findings()]
+        known = [outcome.as_known(position, finding) for position, finding in outcome.placed_findings()]
         write_files({arguments.write_baseline: baseline_text(known)}, arguments)
-        baseline = Counter(known)
-    outcome = Outcome.of(document, wanted, baseline, budget)
+        outcome = judged(outcome.document, baseline=Counter(known))
 
     if arguments.output:
         baseline_file = arguments.baseline or arguments.write_baseline
@@ -90,19 +83,3 @@ def _budget_json(budget: Budget) -> dict[str, Any]:
         "graphs": [{"graph": at, **facts(verdict)} for at, verdict in budget.graphs.items()],
         "steps": [{"graphs": list(pair), **facts(verdict)} for pair, verdict in budget.steps.items()],
     }
-
-
-def _rule_filter(select: list[str], ignore: list[str]) -> Callable[[str], bool]:
-    selected, ignored = _rule_names("--select", select), _rule_names("--ignore", ignore)
-    return lambda rule: (not selected or rule in selected) and rule not in ignored
-
-
-def _rule_names(flag: str, words: list[str]) -> set[str]:
-    """Parses a list of rule names. A misspelt name is an error: under --select it would pass every graph."""
-    names = {name.strip() for word in words for name in word.split(",")} - {""}
-    rules = sorted(all_rules()) if names else []
-    for name in sorted(names.difference(rules)):
-        close = difflib.get_close_matches(name, rules, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"The rules are {', '.join(rules)}."
-        raise Unreadable(flag, f"there is no rule {name!r}. {hint}")
-    return names

@@ -8,10 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fxlens.errors import Unreadable
-from fxlens.model import Bundle
 from fxlens.settings import Settings
-from fxlens.wording import listed
-from viewer.text import printable
 
 if TYPE_CHECKING:
     from viewer.service.document import Document
@@ -74,18 +71,6 @@ def _read_text(path: Path) -> str:
         raise Unreadable(str(path), "a declaration file may hold 1 MiB at most.")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-
-
-def chosen_graphs(bundle: Bundle, flag: str, choice: str | None) -> list[int]:
-    """Returns the graphs that `choice` names by stage, pass or number from 1. Without it, every graph is chosen."""
-    graphs = list(enumerate(bundle.graphs))
-    found = [at for at, graph in graphs if choice in (None, str(at + 1), graph.after_pass or graph.stage)]
-    if not found:
-        options = [f"{at + 1}: {graph.after_pass or graph.stage or graph.name}" for at, graph in graphs]
-        raise Unreadable(
-            flag, printable(f"no graph has the stage or number {choice!r}. There are {listed(options, 20)}.")
-        )
-    return found
 
 
 def refuse_an_input(path: Path, arguments: argparse.Namespace, *also_read: Path | None) -> None:

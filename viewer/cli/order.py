@@ -10,12 +10,13 @@ from typing import Any
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
 from fxlens.readers import read_paths
-from fxlens.settings import apply_settings
 from fxlens.wording import listed
-from planners.tools.ordering import DEFAULT_SECONDS, search_orders
-from planners.tools.ordering.export import export_order, why_not_exportable
-from planners.tools.ordering.result import Ordering, Progress
-from viewer.cli.options import add_settings, chosen_graphs, refuse_an_input, settings_from, write_files
+from planners.tools.ordering import DEFAULT_SECONDS
+from planners.tools.ordering.export import why_not_exportable
+from planners.tools.ordering.result import Ordering
+from viewer.api import OrderedGraph, order
+from viewer.api.inputs import chosen_graphs
+from viewer.cli.options import add_settings, refuse_an_input, settings_from, write_files
 from viewer.report.order import method_rows, progress_line, summary
 from viewer.text import printable
 
@@ -44,23 +45,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.export:  # The search can take minutes.
         refuse_an_input(arguments.export, arguments)
-    bundle = apply_settings(read_paths(arguments.paths), settings_from(arguments))
-    chosen = _chosen(bundle, arguments.graph, exporting=arguments.export is not None)
-    entries = []
-    for at, graph in enumerate(bundle.graphs):
-        ordering = Ordering(arguments.model, "It was not selected.")
-        if at in chosen:
-            ordering = _search(graph, arguments)
-            if not arguments.json:
-                _print(at, graph, ordering)
-        entries.append((graph, ordering))
+    bundle = read_paths(arguments.paths)
+    if arguments.export:
+        _check_export(bundle, arguments.graph)
+
+    def on_result(result: OrderedGraph) -> None:
+        _show_status("")
+        if not arguments.json:
+            _print(result.position, result.graph, result.ordering)
+
+    results = order(
+        bundle,
+        settings=settings_from(arguments),
+        graph=arguments.graph,
+        model=arguments.model,
+        time_limit=arguments.time_limit,
+        on_progress=lambda progress: _show_status(f"{progress.fraction:4.0%} {progress_line(progress)}"),
+        on_result=on_result,
+    )
     if arguments.json:
+        entries = [(graph, Ordering(arguments.model, "It was not selected.")) for graph in bundle.graphs]
+        for result in results:
+            entries[result.position] = result.graph, result.ordering
         print(json.dumps({"graphs": [_as_json(*entry) for entry in entries]}, indent=2))
     if arguments.export:
-        graph, ordering = entries[chosen[0]]
-        if ordering.obstacle:
-            raise Unreadable("--export", f"there is no order to write. {ordering.obstacle}")
-        write_files({arguments.export: export_order(graph, ordering.order)}, arguments)
+        write_files({arguments.export: results[0].as_python()}, arguments)
         print(f"Wrote {arguments.export}", file=sys.stderr)
     return 0
 
@@ -75,14 +84,14 @@ def _seconds(text: str) -> float:
     return seconds
 
 
-def _chosen(bundle: Bundle, choice: str | None, exporting: bool) -> list[int]:
+def _check_export(bundle: Bundle, choice: str | None) -> None:
+    """Refuses, before the search, an export that could not be written after it."""
     chosen = chosen_graphs(bundle, "--graph", choice)
-    if exporting and len(chosen) != 1:
+    if len(chosen) != 1:
         listing = listed([f"{at + 1} ({_title(bundle.graphs[at])})" for at in chosen], 20)
         raise Unreadable("--export", f"choose one graph with --graph N: {listing}.")
-    if exporting and (reason := why_not_exportable(bundle.graphs[chosen[0]])):
+    if reason := why_not_exportable(bundle.graphs[chosen[0]]):
         raise Unreadable("--export", reason)
-    return chosen
 
 
 def _title(graph: Graph) -> str:
@@ -90,15 +99,10 @@ def _title(graph: Graph) -> str:
     return printable(", ".join(filter(None, [graph.name, graph.stage, rank])))
 
 
-def _search(graph: Graph, arguments: argparse.Namespace) -> Ordering:
-    on_terminal = sys.stderr.isatty()
-    for event in search_orders(graph, arguments.model, arguments.time_limit):
-        if isinstance(event, Progress) and on_terminal:
-            print(f"\r\x1b[K{event.fraction:4.0%} {progress_line(event)}", end="", file=sys.stderr, flush=True)
-    if on_terminal:
-        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-    assert isinstance(event, Ordering)
-    return event
+def _show_status(text: str) -> None:
+    """Replaces the last line of a terminal. A log gets nothing."""
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
 
 
 def _print(position: int, graph: Graph, ordering: Ordering) -> None:

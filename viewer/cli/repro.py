@@ -6,10 +6,8 @@ from pathlib import Path
 
 from fxlens.errors import Unreadable
 from fxlens.wording import listed
-from planners.findings import Finding
-from viewer.cli.options import add_settings, chosen_graphs, open_document, write_files
-from viewer.report.bug_report import make_repro
-from viewer.service.document import Document
+from viewer.api import repro
+from viewer.cli.options import add_settings, settings_from, write_files
 from viewer.text import printable
 
 _TEST_SIGNATURE = b"A graph that fxlens cut down"
@@ -37,36 +35,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    document = open_document(arguments.paths, arguments)
-    (position, finding), *others = _candidates(document, arguments)
-    files = make_repro(document.bundle, document.analysis, position, finding, arguments.anonymise)
+    which = {"rule": arguments.rule, "node": arguments.node, "graph": arguments.graph}
+    found = repro(arguments.paths, settings=settings_from(arguments), anonymise=arguments.anonymise, **which)
+    files = found.files
     graph, test, report = _destinations(arguments.output)
     _check_ours(test, _TEST_SIGNATURE)
     _check_ours(report, _REPORT_SIGNATURE)
     write_files({graph: files.graph, test: files.test, report: files.report}, arguments)
     print(files.summary, *(printable(f"  {path}") for path in (graph, test, report)), sep="\n")
-    if rest := [f"--rule {other.rule} --node {other.nodes[0]}" for _, other in others if other.nodes != finding.nodes]:
+    others = (other for other in found.others if other.nodes != found.finding.nodes)
+    if rest := [f"--rule {other.rule} --node {other.nodes[0]}" for other in others]:
         print(printable(f"Other findings: {listed(list(dict.fromkeys(rest)))}"))
     return 0
-
-
-def _candidates(document: Document, arguments: argparse.Namespace) -> list[tuple[int, Finding]]:
-    analysis, graphs = document.analysis, chosen_graphs(document.bundle, "--graph", arguments.graph)
-    placed = [(at, finding) for at in graphs for finding in analysis.graphs[at].findings]
-    placed += [(found.graphs[0], found) for found in analysis.spanning.findings if set(found.graphs) & set(graphs)]
-    placed = sorted((pair for pair in placed if pair[1].nodes), key=lambda pair: pair[1].severity.order)
-    subject = str(arguments.paths[0])
-    if not placed:
-        raise Unreadable(subject, "no finding concerns a node, so there is nothing to cut down.")
-    wanted = [
-        (at, finding)
-        for at, finding in placed
-        if arguments.rule in (None, finding.rule) and (arguments.node is None or arguments.node in finding.nodes)
-    ]
-    if not wanted:
-        known = listed(list(dict.fromkeys(f"{finding.rule} at {finding.nodes[0]}" for _, finding in placed)), 10)
-        raise Unreadable(subject, printable(f"no finding fits --rule and --node. It has {known}."))
-    return wanted
 
 
 def _destinations(output: Path) -> tuple[Path, Path, Path]:

@@ -1,0 +1,17 @@
+"""`check`, `diff`, `order` and `repro` as Python functions.
+
+Users reach them as `fxlens.check` and so on, and the commands of the same names call them.
+"""
+
+from viewer import NEEDS_FULL_INSTALL, is_fully_installed
+
+if not is_fully_installed():
+    raise ImportError(f"Each of fxlens.check, diff, order and repro {NEEDS_FULL_INSTALL}")
+
+from viewer.api.checking import check
+from viewer.api.comparing import Comparison, diff
+from viewer.api.ordering import OrderedGraph, order
+from viewer.api.reproducing import Reproduction, repro
+from viewer.report.outcome import Outcome
+
+__all__ = ["Comparison", "OrderedGraph", "Outcome", "Reproduction", "check", "diff", "order", "repro"]

@@ -1,0 +1,53 @@
+"""`check` as a function."""
+
+import difflib
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from fxlens.errors import Unreadable
+from fxlens.model.sizes import parse_size
+from fxlens.settings import Settings
+from planners.analysis import all_rules
+from viewer.api.inputs import AnyPath, Input, document_of
+from viewer.report.baseline import Known, read_baseline
+from viewer.report.outcome import Outcome
+from viewer.service.document import Document
+
+
+def check(
+    upload: Input | Document,
+    *,
+    settings: Settings | None = None,
+    select: str | Iterable[str] = (),
+    ignore: str | Iterable[str] = (),
+    baseline: AnyPath | Counter[Known] | None = None,
+    max_peak: int | str | None = None,
+) -> Outcome:
+    """Runs every pass, as `fxlens check` does.
+
+    `select` and `ignore` name rules, `baseline` is a file from `--write-baseline`, and `max_peak` is a number of bytes
+    or a size such as "20GiB". Findings raise nothing: the result's `failed` says whether the command would exit with 1.
+    """
+    selected, ignored = _rule_names("--select", select), _rule_names("--ignore", ignore)
+    budget = parse_size(max_peak, "--max-peak") if isinstance(max_peak, str) else max_peak
+    if budget is not None and budget < 0:
+        raise Unreadable("--max-peak", f"{budget:,} is not a number of bytes.")
+    known = baseline if baseline is None or isinstance(baseline, Counter) else read_baseline(Path(baseline))
+
+    def wanted(rule: str) -> bool:
+        return (not selected or rule in selected) and rule not in ignored
+
+    return Outcome.of(document_of(upload, settings), wanted, known, budget)
+
+
+def _rule_names(flag: str, words: str | Iterable[str]) -> set[str]:
+    """Parses a list of rule names. A misspelt name is an error: under --select it would pass every graph."""
+    text = words if isinstance(words, str) else ",".join(words)
+    names = {name.strip() for name in text.split(",")} - {""}
+    rules = sorted(all_rules()) if names else []
+    for name in sorted(names.difference(rules)):
+        close = difflib.get_close_matches(name, rules, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"The rules are {', '.join(rules)}."
+        raise Unreadable(flag, f"there is no rule {name!r}. {hint}")
+    return names
