@@ -19,6 +19,7 @@ from fxlens.limits import collector_paused
 from fxlens.model import Bundle
 from planners import sharding
 from planners.facts.placements import oracle
+from planners.ranks import compare_ranks
 
 NODES = 10_000
 
@@ -98,7 +99,7 @@ def against_fewer_ranks() -> str:
                 for node in template.nodes
             ]
             graphs.append(replace(template, nodes=nodes, rank=rank))
-        elapsed, result = _once(lambda: sharding.check_bundle(Bundle(graphs), []))
+        elapsed, result = _once(lambda: compare_ranks(Bundle(graphs)))
         assert not result.findings and result.details.stages[0].lanes[0].ranks == list(range(ranks))
         return elapsed
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fxlens.model import Bundle, Graph
 from fxlens.model.identifying import identified
 from fxlens.plugins import described, import_modules_of, installed_plugins
-from planners import dependency, devices, memory, plugins, sharding, streams, workspace
+from planners import dependency, devices, memory, plugins, ranks, sharding, streams, workspace
 from planners.findings import RULES, Finding, NotChecked, PassResult, Rule
 from planners.memory.profile import MemoryProfile
 
@@ -25,10 +25,18 @@ class Pass(NamedTuple):
     """The pass is given runs too. Without this, it sees a bundle of the compiled graphs alone."""
 
 
+def _ranks_and_sharding(bundle: Bundle, results: list[PassResult]) -> PassResult:
+    """Runs both across graphs. Reports list the comparison of ranks under "sharding", and users filter by that name."""
+    spanning = _guarded("sharding", ranks.compare_ranks, bundle)
+    compared = spanning.details.graphs if spanning.details else ()
+    spanning.add(_guarded("sharding", sharding.check_bundle, bundle, results, compared))
+    return spanning
+
+
 _BUILT_IN = (
     Pass("dependency", dependency.check, dependency.check_bundle),
     Pass("memory", memory.check, memory.check_bundle),
-    Pass("sharding", sharding.check, sharding.check_bundle),
+    Pass("sharding", sharding.check, _ranks_and_sharding),
     Pass("streams", streams.check),
     Pass("devices", devices.check),
     Pass("workspace", workspace.check),
@@ -137,7 +145,7 @@ def analyse(graphs: Bundle | Graph) -> Analysis:
 
 def all_rules() -> dict[str, Rule]:
     """Gives the built-in rules and those of plug-ins, by name."""
-    for name in PASSES:
+    for name in (*PASSES, "ranks"):
         import_modules_of(f"planners.{name}")
     installed_plugins()
     return dict(RULES)

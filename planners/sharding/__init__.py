@@ -1,4 +1,6 @@
-"""The sharding pass: placements that contradict DTensor's strategies, their cost, and ranks that disagree."""
+"""The sharding pass: placements that contradict DTensor's strategies, and their cost."""
+
+from collections.abc import Container
 
 from fxlens.model import Bundle, Graph
 from fxlens.model.walks import with_subgraphs
@@ -7,7 +9,6 @@ from planners.facts.placements import derived_placements, propagation_of
 from planners.facts.placements.verdicts import Propagation
 from planners.facts.placements.walk import NO_SHAPES
 from planners.findings import NotChecked, PassResult, run_rules
-from planners.ranks import compare_ranks
 from planners.sharding.phases import relate_phases
 from planners.sharding.results import ShardingResults, Unchecked
 from planners.sharding.transfers import plain_transfers, transfers_of
@@ -48,16 +49,16 @@ def check(graph: Graph) -> PassResult:
     return result
 
 
-def check_bundle(bundle: Bundle, results: list[PassResult]) -> PassResult:
-    spanning = compare_ranks(bundle)
+def check_bundle(bundle: Bundle, results: list[PassResult], compared: Container[int] = ()) -> PassResult:
+    """Adds to each graph's result what other graphs show. `compared` holds those that were compared across ranks."""
     relate_phases(bundle, results)
     for at, result in enumerate(results):
         for gap in (gap for gap in result.not_checked if gap.subject == _PLACEMENTS):
             if result.details.placed_graph is not None:
                 gap.reason = _PLACED_EARLIER
-            if spanning.details and at in spanning.details.graphs:
+            if at in compared:
                 gap.reason = f"{_COMPARED} {gap.reason}"
-    return spanning
+    return PassResult()
 
 
 def _unchecked(propagations: list[Propagation]) -> list[Unchecked]:

@@ -14,8 +14,8 @@ import fxlens
 from benchmarks.fake_mesh import fake_mesh
 from fxlens.model import Bundle
 from fxlens.readers import read_paths
-from planners import sharding
 from planners.analysis import run_pass
+from planners.ranks import compare_ranks
 from tests.planners.sharding.dumps import graph_of
 
 
@@ -66,7 +66,7 @@ def captured(folder, *programs):
 
 
 def compared(graphs):
-    return sharding.check_bundle(Bundle(graphs), [])
+    return compare_ranks(Bundle(graphs))
 
 
 def as_logs(graphs):

@@ -141,7 +141,7 @@ def test_the_two_halves_add_up_to_the_step(tmp_path, gathers):
             loss.backward()
         details = [result.details for result in analysed(tmp_path, model, x, backend="aot_eager")]
     dynamo, forward, backward = details
-    assert [(one.half, one.other_phase, one.placed_graph) for one in details] == [
+    assert [(one.phase, one.other_phase, one.placed_graph) for one in details] == [
         ("forward", 2, None),
         ("forward", 2, 0),
         ("backward", 1, 0),

@@ -3,7 +3,8 @@ from msgspec.structs import replace
 
 import fxlens
 from fxlens.model import Bundle, Edge, Graph, Node, Value
-from planners import sharding
+from planners.analysis import run_pass
+from planners.ranks import compare_ranks
 from tests.planners.sharding.dumps import DATA, dump, graph_of
 
 
@@ -23,7 +24,7 @@ def rank(number, *steps, **facts):
 
 
 def compared(*graphs):
-    return sharding.check_bundle(Bundle(list(graphs)), [])
+    return compare_ranks(Bundle(list(graphs)))
 
 
 def verdicts(*graphs):
@@ -95,8 +96,7 @@ def test_a_later_graph_is_no_recompile(later):
 
 def test_only_a_graph_that_was_compared_says_so():
     graphs = [rank(0, "0"), rank(1, "0"), rank(0, "0", stage="post_grad")]
-    results = [sharding.check(graph) for graph in graphs]
-    sharding.check_bundle(Bundle(graphs), results)
+    results = run_pass("sharding", Bundle(graphs)).graphs
     assert ["compared across ranks" in result.not_checked[0].reason for result in results] == [True, True, False]
 
 
