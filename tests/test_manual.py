@@ -366,7 +366,7 @@ def test_a_sharding_plan_is_written(workspace, monkeypatch):
     [
         pytest.param(code, id=page.name)
         for page, code in blocks("python")
-        if not re.search(r"fxlens\.view\(|better_order|AutoParallel\(", code)  # Those have the tests above.
+        if not re.search(r"fxlens\.view\(|better_order|AutoParallel\(|@reader", code)  # Those have tests of their own.
     ],
 )
 def test_a_snippet_runs(code, workspace, monkeypatch):

@@ -9,6 +9,7 @@ from fxlens.errors import Unreadable
 from fxlens.model.sizes import parse_size
 from fxlens.settings import Settings
 from planners.analysis import all_rules
+from planners.plugins import problems
 from viewer.api.inputs import AnyPath, Input, document_of
 from viewer.report.baseline import Known, read_baseline
 from viewer.report.outcome import Outcome
@@ -49,5 +50,5 @@ def _rule_names(flag: str, words: str | Iterable[str]) -> set[str]:
     for name in sorted(names.difference(rules)):
         close = difflib.get_close_matches(name, rules, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"The rules are {', '.join(rules)}."
-        raise Unreadable(flag, f"there is no rule {name!r}. {hint}")
+        raise Unreadable(flag, " ".join([f"there is no rule {name!r}.", hint, *problems()]))
     return names

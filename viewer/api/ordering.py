@@ -53,8 +53,11 @@ def order(
     if not 0 <= time_limit < float("inf"):
         raise Unreadable("--time-limit", f"{time_limit!r} is not a number of seconds.")
     bundle = apply_settings(bundle_of(upload), settings or Settings())
+    chosen = [at for at in chosen_graphs(bundle, "--graph", graph) if bundle.graphs[at].run is None]
+    if not chosen:
+        raise Unreadable(bundle.name or "the upload", "only a compiled graph can be reordered, not a recorded run.")
     results = []
-    for at in chosen_graphs(bundle, "--graph", graph):
+    for at in chosen:
         for event in search_orders(bundle.graphs[at], model, time_limit):
             if isinstance(event, Ordering):
                 results.append(OrderedGraph(at, bundle.graphs[at], event))

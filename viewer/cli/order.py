@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
         on_result=on_result,
     )
     if arguments.json:
-        entries = [(graph, Ordering(arguments.model, "It was not selected.")) for graph in bundle.graphs]
+        entries = [(graph, Ordering(arguments.model, "It was not selected.")) for graph in bundle.compiled_graphs]
         for result in results:
             entries[result.position] = result.graph, result.ordering
         print(json.dumps({"graphs": [_as_json(*entry) for entry in entries]}, indent=2))

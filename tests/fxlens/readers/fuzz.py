@@ -83,7 +83,7 @@ def fault_in(upload):
     except Exception as error:
         return _described(error)
     reasons = [entry.reason for part in (*analysis.graphs, analysis.spanning) for entry in part.not_checked]
-    unclear = (text for text in (*reasons, *bundle.notes) if "The pass failed" in text or "does not expect" in text)
+    unclear = (text for text in (*reasons, *bundle.notes) if "a bug in fxlens" in text or "does not expect" in text)
     return next(unclear, None) or _slow(start)
 
 

@@ -1,6 +1,5 @@
 import random
 
-from fxlens.readers.fx import text as fx_text
 from planners import dependency
 from tests.fxlens.readers import dumps, fuzz
 
@@ -20,7 +19,7 @@ def test_damaged_files_give_a_graph_or_a_clear_refusal():
 def test_the_fuzzer_notices_a_fault_in_a_reader_or_a_pass(monkeypatch):
     upload = {"graph.py": dumps.dump("forward_1.0", "fx_graph_readable").encode()}
     assert fuzz.fault_in(upload) is None
-    monkeypatch.setattr(dependency, "check", lambda graph: [][0])
+    monkeypatch.setattr(dependency, "Structure", lambda graph: [][0])
     assert "The pass failed" in fuzz.fault_in(upload)
-    monkeypatch.setattr(fx_text, "read", lambda source: {}[0])
+    monkeypatch.setattr("fxlens.readers.fx.text.scanning.Scan", lambda *arguments: {}[0])
     assert "KeyError" in fuzz.fault_in(upload)
