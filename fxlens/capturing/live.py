@@ -8,6 +8,7 @@ from typing import Any
 from fxlens import fxl
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
+from fxlens.model.identifying import with_tangents
 
 
 def save(graphs: Any, path: str | os.PathLike[str]) -> None:
@@ -34,7 +35,7 @@ def bundle_of(live: Any) -> Bundle:
     if classes & {"torch.GraphModule", "torch.Graph"}:
         from fxlens.capturing.fx_graphs import fx_graph
 
-        return Bundle([fx_graph(live)], type(live).__name__)
+        return Bundle([with_tangents(fx_graph(live))], type(live).__name__)
     if isinstance(live, (list, tuple)) and live and all(hasattr(node, "unmet_dependencies") for node in live):
         return _of_scheduler_nodes(list(live))
     cause = "this is no GraphModule, fx.Graph, ExportedProgram, networkx graph or list of scheduler nodes."

@@ -11,7 +11,8 @@ from pathlib import PurePosixPath
 from msgspec.structs import replace
 
 from fxlens.model.graph import STAGES, Bundle, Graph, Node
-from fxlens.model.identity import CompileKey
+from fxlens.model.identity import CompileKey, Slot
+from fxlens.model.scheduler import is_simulated
 
 DEBUG_FOLDER = re.compile(r"\b(\w*__\d+_(forward|backward|inference)_(\d{1,9}))(?:\.\d+)?")
 """Inductor's folder for one graph: `model__0_forward_1.0`. Up to the phase, the name is the compile's."""
@@ -120,11 +121,14 @@ def _join_phases(graphs: Sequence[Graph], members: dict[PurePosixPath, list[int]
 
 def _join_subfolders(graphs: Sequence[Graph], members: dict[PurePosixPath, list[int]]) -> None:
     """Dumps go with the only compile below their folder, unless they repeat one of its steps."""
+
+    def steps(folder: PurePosixPath) -> set[tuple[Slot, bool]]:
+        return {(graphs[at].identity.slot, is_simulated(graphs[at])) for at in members[folder]}
+
     below: dict[PurePosixPath, list[PurePosixPath]] = {}
     for folder in sorted(members, key=lambda folder: -len(folder.parts)):
-        if len(inner := [one for one in below.get(folder, []) if one in members]) == 1:
-            own, theirs = ({graphs[at].identity.slot for at in members[one]} for one in (folder, inner[0]))
-            if own.isdisjoint(theirs):
-                members[folder] += members.pop(inner[0])
+        inner = [one for one in below.get(folder, []) if one in members]
+        if len(inner) == 1 and steps(folder).isdisjoint(steps(inner[0])):
+            members[folder] += members.pop(inner[0])
         for parent in folder.parents:
             below.setdefault(parent, []).append(folder)

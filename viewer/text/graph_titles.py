@@ -25,9 +25,10 @@ def graph_title(bundle: Bundle, position: int) -> str:
 
 
 def graph_titles(bundle: Bundle) -> list[str]:
-    """Returns each graph's title. Graphs that only their files tell apart start with the file's name."""
+    """Returns each graph's title. Graphs that would share one start with their origin, or their file's name."""
     several_compiles = len({graph.compile_id for graph in bundle.graphs} - {None}) > 1
-    titles = [_title(graph, several_compiles) for graph in bundle.graphs]
+    several_functions = len({graph.function for graph in bundle.graphs} - {None}) > 1
+    titles = [_title(graph, several_compiles, several_functions) for graph in bundle.graphs]
     files = [(graph.file or "").rpartition("/")[2] for graph in bundle.graphs]
     origins = [graph.origin for graph in bundle.graphs]
     by_file = _told_apart(titles, files)
@@ -58,11 +59,13 @@ def _told_apart(titles: list[str], files: list[str]) -> list[str]:
     return [f"{file} · {title}" if file and uses[title] > 1 else title for title, file in named]
 
 
-def _title(graph: Graph, several_compiles: bool) -> str:
+def _title(graph: Graph, several_compiles: bool, several_functions: bool) -> str:
+    function = graph.function if several_functions else None
     words = [
         None if graph.rank is None else f"rank {graph.rank}",
         graph.compile_id if several_compiles else None,
-        graph.phase or (None if graph.name == graph.stage else graph.name),
+        function and f"{function}()",  # Most are called forward, as a phase is.
+        graph.phase or (None if graph.name in (graph.stage, function) else graph.name),
         f"after {graph.after_pass}" if graph.after_pass else _STAGES.get(graph.stage or "", graph.stage),
     ]
     return " · ".join(dict.fromkeys(word for word in words if word))
