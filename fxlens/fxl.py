@@ -14,9 +14,11 @@ from fxlens.errors import Unreadable
 from fxlens.limits import collector_paused
 from fxlens.model import Bundle, Graph
 from fxlens.model.identifying import identified
+from fxlens.model.notes import decode_note, encode_note
+from fxlens.model.old_notes import classify_notes
 from fxlens.model.validation import validate
 
-VERSION = 1
+VERSION = 2
 
 _FORMAT = "fxlens"
 _SIGNATURE = re.compile(rb'"format"\s*:\s*"fxlens"')
@@ -36,12 +38,13 @@ class _File(_Header):
 def dumps(bundle: Bundle) -> bytes:
     file = _File(_FORMAT, VERSION, bundle)
     try:
-        content = msgspec.json.encode(file)
+        content = msgspec.json.encode(file, enc_hook=encode_note)
     except UnicodeEncodeError:
         # A path that is not UTF-8 reaches Python with lone surrogates, which JSON cannot hold.
         import json
 
-        content = json.dumps(msgspec.to_builtins(file), ensure_ascii=False).encode(errors="replace")
+        fields = msgspec.to_builtins(file, enc_hook=encode_note)
+        content = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
     return zlib.compress(content, level=3, wbits=_GZIP)
 
 
@@ -87,7 +90,7 @@ def _unpacked(data: bytes, name: str) -> bytearray:
 
 def _decoded(content: bytes | bytearray, name: str) -> Bundle:
     try:
-        file = msgspec.json.decode(content, type=_File)
+        file = msgspec.json.decode(content, type=_File, dec_hook=decode_note)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         # A newer file need not fit this schema, and its version is then the cause to name.
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -98,6 +101,8 @@ def _decoded(content: bytes | bytearray, name: str) -> Bundle:
             raise limits.NESTING.refusal(name) from error
         raise Unreadable(name, f"this .fxl file is damaged: {str(error)[:200]}.") from error
     _check_header(file, name)
+    if file.version == 1:
+        classify_notes(file.bundle)
     return file.bundle
 
 

@@ -14,12 +14,14 @@ from benchmarks.sweep.cases import Case
 from benchmarks.sweep.forks import Crash, in_forks
 from benchmarks.sweep.truth import Fault, LiveGraph, Truth
 from fxlens.model import Bundle, Graph
+from fxlens.model.notes import NoteKind
 from fxlens.model.sizes import evaluate
 from fxlens.settings import Settings, apply_settings
 from planners.analysis import Analysis, analyse
 from planners.findings import Finding, Severity
 
-_ALARMING_NOTES = ("not understood", "cut off", "Skipped", "left out", "capture failed", "not recorded")
+# A lossy format always has its note, and crashes are planted on purpose.
+_ALARMING_NOTES = {kind for kind in NoteKind if kind.can_hide_fault} - {NoteKind.LOSSY_FORMAT, NoteKind.CRASH}
 
 
 class Failure(NamedTuple):
@@ -112,7 +114,7 @@ def _alarming_note(bundle: Bundle) -> str | None:
     for graph in graphs:
         graphs += graph.subgraphs.values()
         notes += graph.notes
-    return next((note for note in notes if any(words in note for words in _ALARMING_NOTES)), None)
+    return next((note for note in notes if note.kind in _ALARMING_NOTES), None)
 
 
 def _false_alarm(analysis: Analysis) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fxlens.capturing.structure import faults, fx_wiring
+from fxlens.model.notes import Note, NoteKind
 
 _LONGEST_MESSAGE = 300
 
@@ -19,10 +20,11 @@ def causes(error: BaseException | None) -> list[BaseException]:
     return chain
 
 
-def describe(error: BaseException) -> str:
+def note_on(error: BaseException, lead: str, kind: NoteKind = NoteKind.CRASH) -> Note:
+    """Returns a note such as `The program stopped with KeyError: 3`, whose words before `with` are `lead`."""
     error = getattr(error, "inner_exception", None) or error  # Dynamo's wrapper says only that the backend raised.
     first_line = str(error).strip().partition("\n")[0][:_LONGEST_MESSAGE].rstrip(": ")
-    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__
+    return Note.of(kind, lead + " with {exception}{detail}", exception=type(error).__name__, detail=first_line or None)
 
 
 def is_restart(error: BaseException) -> bool:

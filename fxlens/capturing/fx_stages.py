@@ -11,6 +11,7 @@ from fxlens.capturing.scopes import Scope, Scopes
 from fxlens.capturing.structure import faults, fx_wiring
 from fxlens.capturing.tracing import PassTrace
 from fxlens.model.graph import Phase
+from fxlens.model.notes import Note, NoteKind
 
 _INDUCTOR = "torch._inductor.compile_fx"
 _AOT = "torch._functorch._aot_autograd"
@@ -45,7 +46,7 @@ class FxStages:
         if self._trace_passes:
             scope.trace = PassTrace(fx_wiring(scope.module), self._scopes.copy(scope))
 
-    def _end_trace(self, scope: Scope, last_pass: str) -> list[str]:
+    def _end_trace(self, scope: Scope, last_pass: str) -> list[Note]:
         if scope.trace is None:
             return []
         wiring = fx_wiring(scope.module)
@@ -120,7 +121,8 @@ class FxStages:
                 self._scopes.blame(scope.recorded[-1], call.error)
             self._scopes.record_crash(call.error, scope)
         elif not any(graph.kind == "scheduler" for graph in scope.recorded):
-            self._recording.note("A compile has no scheduler graphs: Inductor may have run it in another process.")
+            wording = "A compile has no scheduler graphs: Inductor may have run it in another process."
+            self._recording.note(Note.of(NoteKind.NOT_RECORDED, wording))
 
     def _export(self, call: Call) -> Steps:
         from fxlens.capturing.fx_graphs import exported_graph
@@ -137,7 +139,7 @@ class FxStages:
             self._recording.discard(scope.recorded)  # The steps on the way are export's own business.
             self._scopes.add(graph)
         elif not self._scopes.is_explained(call.error):
-            self._recording.note(f"Exporting {name} failed with {crashes.describe(call.error)}")
+            self._recording.note(crashes.note_on(call.error, f"Exporting {name} failed"))
 
 
 def _aot_context() -> tuple[int | None, Any]:

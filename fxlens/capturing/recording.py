@@ -5,11 +5,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from fxlens.capturing.crashes import describe
+from fxlens.capturing.crashes import note_on
 from fxlens.capturing.environment import declare_process, workspace_settings
 from fxlens.capturing.structure import graph_of
 from fxlens.model import Bundle, Graph, Node
 from fxlens.model.identifying import TANGENT, with_identity
+from fxlens.model.notes import Note, NoteKind
 from fxlens.model.saved_tensors import with_saved_storage
 
 
@@ -17,7 +18,7 @@ class Recording:
     def __init__(self, name: str, on_change: Callable[[], None]) -> None:
         self.name = name
         self.graphs: list[Graph] = []
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.changed = on_change
         self._workspace_at_start = workspace_settings()
         self._compiles: dict[str, list[Graph]] = {}
@@ -33,12 +34,13 @@ class Recording:
         try:
             graphs = with_saved_storage(with_identity(graphs))
         except Exception as fault:  # It only refines the graphs, and must not cost the user the file.
-            self.note(f"Which saved tensors share storage is unknown, because capture failed with {describe(fault)}")
+            lead = "Which saved tensors share storage is unknown, because capture failed"
+            self.note(note_on(fault, lead, NoteKind.CAPTURE_FAILED))
         return Bundle(graphs, self.name, list(self.notes))
 
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
+    def note(self, note: Note) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
 
     def add(self, graph: Graph) -> Graph:
         declare_process(graph.declarations, self._workspace_at_start)

@@ -12,6 +12,7 @@ from fxlens.capturing.structure import scheduler_wiring
 from fxlens.capturing.tracing import PassTrace, pass_label
 from fxlens.errors import Unreadable
 from fxlens.model import Graph
+from fxlens.model.notes import Note, NoteKind
 
 _SCHEDULER = "torch._inductor.scheduler:Scheduler"
 
@@ -139,13 +140,16 @@ class SchedulerStages(threading.local):
             return
         code = getattr(call.result[0], "value", call.result[0])
         if call.args[0].cpp_wrapper or not isinstance(code, str):
-            graph.notes.append("The generated wrapper is not Python source, so its allocations are not recorded.")
+            wording = "The generated wrapper is not Python source, so its allocations are not recorded."
+            graph.notes.append(Note.of(NoteKind.NOT_RECORDED, wording))
             return
         try:
             wrapped = with_wrapper(graph, code, "the generated wrapper")
             graph.wrapper, graph.inputs, graph.dims = wrapped.wrapper, wrapped.inputs, wrapped.dims
         except Unreadable as error:
-            graph.notes.append(f"Its allocations are not recorded: {error}")
+            graph.notes.append(
+                Note.of(NoteKind.NOT_RECORDED, "Its allocations are not recorded{detail}", detail=str(error))
+            )
         self._scopes.recording.changed()
 
 

@@ -74,7 +74,7 @@ class Scopes:
             self.blame(graph, error)
 
     def blame(self, graph: Graph, error: BaseException) -> None:
-        graph.notes.append(f"The program failed on this graph with {crashes.describe(error)}")
+        graph.notes.append(crashes.note_on(error, "The program failed on this graph"))
         vars(error).setdefault("_fxlens_explained", set()).add(id(self))
         self.recording.changed()
 

@@ -19,6 +19,7 @@ from fxlens.capturing.patching import Call, Hook, Patcher, Steps
 from fxlens.capturing.recording import Recording
 from fxlens.capturing.scheduler_stages import SchedulerStages
 from fxlens.capturing.scopes import Scopes
+from fxlens.model.notes import Note, NoteKind
 
 _NOTHING_RECORDED = (
     "nothing was compiled or exported. Code that was compiled before capture began is not compiled again"
@@ -78,7 +79,7 @@ class Session:
         try:
             if isinstance(error, Exception):
                 self._scopes.record_crash(error)
-                self._recording.note(f"The program stopped with {crashes.describe(error)}")
+                self._recording.note(crashes.note_on(error, "The program stopped"))
         except Exception as fault:
             self._fault(fault)
 
@@ -88,7 +89,8 @@ class Session:
             return
         try:
             if lacking := self._patcher.lacking():
-                self._tell(f"PyTorch {sys.modules['torch'].__version__} has no hook for {', '.join(lacking)}.")
+                wording = f"PyTorch {sys.modules['torch'].__version__} has no hook for {', '.join(lacking)}."
+                self._tell(Note.of(NoteKind.NOT_RECORDED, wording))
             self._gather_parts()
         except Exception as fault:
             self._fault(fault)
@@ -128,9 +130,10 @@ class Session:
     def _fault(self, fault: Exception) -> None:
         place = traceback.extract_tb(fault.__traceback__)[-1]
         where = f"{os.path.basename(place.filename)}:{place.lineno}"
-        self._tell(f"A graph may be missing, because capture failed at {where} with {crashes.describe(fault)}")
+        lead = f"A graph may be missing, because capture failed at {where}"
+        self._tell(crashes.note_on(fault, lead, NoteKind.CAPTURE_FAILED))
 
-    def _tell(self, note: str) -> None:
+    def _tell(self, note: Note) -> None:
         if note not in self._recording.notes:
             self._recording.note(note)
             say(note)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fxlens.capturing.structure import Wiring, faults
 from fxlens.model import Graph
+from fxlens.model.notes import Note, NoteKind
 
 
 def pass_label(place: str, function: object) -> str:
@@ -24,7 +25,7 @@ class PassTrace:
 
     def __init__(self, wiring: Wiring, graph: Graph) -> None:
         self.start = graph
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self._wiring = wiring
         self.latest = graph
         self._faults = faults(wiring)
@@ -42,7 +43,8 @@ class PassTrace:
         for kind in self._faults - present:
             onset = self._onsets.pop(kind, None)
             if onset and kind != "use-before-def":
-                self.notes.append(f"A {kind} appeared after {onset.after.after_pass}, and was gone after {pass_name}.")
+                wording = f"A {kind} appeared after {onset.after.after_pass}, and was gone after {pass_name}."
+                self.notes.append(Note.of(NoteKind.REMARK, wording))
         self._wiring, self.latest, self._faults = wiring, graph, present
 
     def culprits(self) -> list[Graph]:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from fxlens.errors import Unreadable
 from fxlens.inference.inputs import FLAG, RECORDED, Mismatch, bind, is_bare, missing_inputs, parse_inputs
 from fxlens.model import Bundle, Graph, ValueKind
+from fxlens.model.notes import Note, NoteKind
 
 __all__ = ["RECORDED", "can_infer_without_inputs", "missing_inputs", "with_input_shapes"]
 
@@ -22,7 +23,8 @@ def with_input_shapes(bundle: Bundle, text: str) -> Bundle:
     wanting = [graph for graph in bundle.graphs if entries and missing_inputs(graph)]
     notes = list(bundle.notes)
     if entries and not wanting:
-        notes.append("The input shapes that were typed in are not used: the file records its own.")
+        wording = "The input shapes that were typed in are not used: the file records its own."
+        notes.append(Note.of(NoteKind.REMARK, wording))
     bound, mismatches = {}, []
     for graph in wanting:
         try:

@@ -22,6 +22,7 @@ from fxlens.inference.inputs import Given, is_bare
 from fxlens.inference.modules import rebuild
 from fxlens.inference.values import Describer, fake, live, shapes
 from fxlens.model import Graph, Node, Value, ValueKind
+from fxlens.model.notes import Note, NoteKind
 from fxlens.model.walks import with_subgraphs
 from fxlens.ops.kinds import is_distributed
 
@@ -66,7 +67,7 @@ class Run:
         self._results: dict[str, Any] = {}
         self._values: dict[str, Value] = {}
         self._failures: dict[str, str] = {}
-        self._notes: dict[str, None] = {}
+        self._notes: dict[Note, None] = {}
         self._modules: dict[str, torch.nn.Module] = {}
         self._bodies: dict[str, Run] = {}
         self._describer = Describer()
@@ -136,7 +137,8 @@ class Run:
         if node.op == "call_module":
             return self._body(node.target) if node.target in self._graph.subgraphs else self._module(node.target)
         if "autocast" in node.target and "cuda" in node.args[:1]:
-            self._notes["Inside autocast, dtypes follow the CPU's rules, which differ from CUDA's for some ops."] = None
+            wording = "Inside autocast, dtypes follow the CPU's rules, which differ from CUDA's for some ops."
+            self._notes[Note.of(NoteKind.ASSUMPTION, wording)] = None
         if node.target == f"{_AUTOCAST}_enter_autocast":
             return lambda _, *settings: self._enter_autocast(*settings)
         if node.target == f"{_AUTOCAST}_exit_autocast":
@@ -178,9 +180,8 @@ class Run:
             for node in graph.nodes
         ]
         subgraphs = graph.subgraphs | {target: body.inferred() for target, body in self._bodies.items()}
-        return replace(
-            graph, nodes=nodes, subgraphs=subgraphs, notes=[*graph.notes, *self._notes, *self._report(nodes)]
-        )
+        gaps = [Note.of(NoteKind.SHAPES_UNKNOWN, wording) for wording in self._report(nodes)]
+        return replace(graph, nodes=nodes, subgraphs=subgraphs, notes=[*graph.notes, *self._notes, *gaps])
 
     def _report(self, nodes: list[Node]) -> Iterator[str]:
         unknown = {node.name for node in nodes if node.outputs and node.outputs[0].kind is ValueKind.UNKNOWN}

@@ -2,6 +2,7 @@
 
 from fxlens.model.arguments import Arg, Call, Name, Ref, Seq, references
 from fxlens.model.graph import Bundle, Edge, EdgeKind, Graph, Node, SourceLine, Value, ValueKind
+from fxlens.model.notes import Note, NoteKind
 from fxlens.model.runs import Run
 from fxlens.model.sharding import Mesh
 from fxlens.model.sizes import Dim
@@ -17,6 +18,8 @@ __all__ = [
     "Mesh",
     "Name",
     "Node",
+    "Note",
+    "NoteKind",
     "Ref",
     "Run",
     "Seq",

@@ -12,6 +12,7 @@ from fxlens.model.arguments import Arg
 from fxlens.model.identity import CompileKey, Identity
 from fxlens.model.identity import Phase as Phase
 from fxlens.model.index import GraphIndex
+from fxlens.model.notes import Note
 from fxlens.model.runs import Run
 from fxlens.model.scheduler import BufferFacts
 from fxlens.model.sharding import Mesh, ShardingFacts
@@ -191,7 +192,7 @@ class Graph(Struct, omit_defaults=True, dict=True):
     """What the generated code allocates and frees, in its order."""
     from_inductor: bool = False
     """Inductor compiles this graph, and so adds syncs of its own."""
-    notes: list[str] = []
+    notes: list[Note] = []
     """What the reader must tell the user, such as lines that it did not understand."""
     run: Run | None = None
     """Set if this is no compiled graph, but the record of what a rank executed."""
@@ -234,7 +235,7 @@ class Bundle(Struct, omit_defaults=True):
     graphs: list[Graph]
     """The compiled graphs, and after them the runs. Findings and views know both by their place in this list."""
     name: str = ""
-    notes: list[str] = []
+    notes: list[Note] = []
 
     @property
     def compiled_graphs(self) -> list[Graph]:

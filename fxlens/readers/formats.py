@@ -13,6 +13,7 @@ import msgspec
 from fxlens import fxl, limits
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
+from fxlens.model.notes import Note, NoteKind
 from fxlens.model.validation import validate
 from fxlens.plugins import PLUGIN_ERRORS, described, import_modules_of, installed_plugins
 from fxlens.readers.protocol import READERS, Output, Reader, reader
@@ -34,7 +35,7 @@ def read_fxl(source: Source) -> Iterator[Bundle]:
     yield saved
 
 
-def file_readers(source: Source, notes: list[str], cut_off: bool = False) -> Iterator[Reader]:
+def file_readers(source: Source, notes: list[Note], cut_off: bool = False) -> Iterator[Reader]:
     """Yields the readers of whole files that recognise `source`. Adds to `notes` those that failed to say."""
     # The oldest pickle protocols look like text, and start with the name of a global.
     may_be_binary = decoding.is_binary(source.head) or _OLD_PICKLE.match(source.head)
@@ -43,7 +44,7 @@ def file_readers(source: Source, notes: list[str], cut_off: bool = False) -> Ite
     return _recognising(asked, source, notes)
 
 
-def text_readers(source: Source, notes: list[str], additions_only: bool = False) -> Iterator[Reader]:
+def text_readers(source: Source, notes: list[Note], additions_only: bool = False) -> Iterator[Reader]:
     """Yields the readers of text that recognise `source`. Those that are not exclusive only add to the others."""
     asked = (each for each in _readers() if each.takes == "text" and not (additions_only and each.exclusive))
     return _recognising(asked, source, notes)
@@ -71,7 +72,7 @@ def outputs_of(which: Reader, source: Source) -> Iterator[Output]:
         raise Unreadable(source.name, f"the reader of {which.module} failed: {described(error)}") from error
 
 
-def _recognising(readers: Iterable[Reader], source: Source, notes: list[str]) -> Iterator[Reader]:
+def _recognising(readers: Iterable[Reader], source: Source, notes: list[Note]) -> Iterator[Reader]:
     for each in readers:
         try:
             recognised = each.recognises(source)
@@ -79,7 +80,8 @@ def _recognising(readers: Iterable[Reader], source: Source, notes: list[str]) ->
             if each.is_built_in or isinstance(error, limits.OverLimit | MemoryError):
                 raise
             # Every file is shown to every reader, so a faulty one must not keep the others from theirs.
-            notes.append(f"The reader of {each.module} could not tell whether a file is its own: {described(error)}")
+            wording = f"The reader of {each.module} could not tell whether a file is its own{{detail}}"
+            notes.append(Note.of(NoteKind.LEFT_OUT, wording, detail=described(error)))
             continue
         if recognised:
             yield each

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph, references
 from fxlens.model.graph import Declarations, OpDeclaration, RankDeclaration, WorkspaceDeclaration
+from fxlens.model.notes import Note, NoteKind
 from fxlens.model.walks import with_subgraphs
 from fxlens.ops import FUNCTIONALISED, op_arguments, op_key, op_keys
 from fxlens.readers.text.decoding import plain
@@ -111,7 +112,7 @@ def _over(recorded: _Table | None, declared: _Table) -> _Table:
     return declared if recorded is None else replace(recorded, **given)
 
 
-def _idle_facts(graphs: list[Graph], declared: Declarations, name: str) -> Iterator[str]:
+def _idle_facts(graphs: list[Graph], declared: Declarations, name: str) -> Iterator[Note]:
     """Reports declarations that match nothing.
 
     A misspelled op or a miscounted argument would otherwise look like a clean result.
@@ -120,10 +121,12 @@ def _idle_facts(graphs: list[Graph], declared: Declarations, name: str) -> Itera
     for op, facts in declared.ops.items():
         if (positions := called.get(op)) and (wrong := set(facts.writes or ()) - positions):
             choices = ", ".join(map(str, sorted(positions)))
-            yield f"{name} says that {op} writes argument {min(wrong)}, but it has tensors only at {choices}."
+            wording = f"{{file}} says that {op} writes argument {min(wrong)}, but it has tensors only at {choices}."
+            yield Note.of(NoteKind.UNUSED_DECLARATION, wording, file=name)
     for op in sorted(declared.ops.keys() - called)[:20]:
         close = difflib.get_close_matches(op[:200], called, 3)
-        yield f"{name} declares {op}, which no node calls." + (f" The graphs have {', '.join(close)}." if close else "")
+        hint = f" The graphs have {', '.join(close)}." if close else ""
+        yield Note.of(NoteKind.UNUSED_DECLARATION, f"{{file}} declares {op}, which no node calls.{hint}", file=name)
 
 
 def _tensor_positions(graphs: list[Graph], declared: Declarations) -> dict[str, set[int] | None]:

@@ -10,6 +10,7 @@ import pytest
 import fxlens
 from fxlens import Bundle, Graph, Unreadable, fxl
 from fxlens.model import Call, Edge, Name, Node, Ref, Seq, SourceLine, Value
+from fxlens.model.notes import NoteFacts
 
 VERSION_ONE = (
     '{"format":"fxlens","version":1,"bundle":{"graphs":[{"name":"g","kind":"fx","nodes":['
@@ -51,8 +52,8 @@ def test_unknown_fields_are_passed_over():
         (fxl.dumps(bundle())[:-8] + bytes(8), "damaged"),
         (VERSION_ONE.replace('"kind":"fx"', '"kind":"fx","wrapper":[{"action":"view"}]').encode(), "whose storage"),
         (gzip.compress(b"hello"), "not an .fxl file"),
-        (b'{"format":"fxlens","version":2,"bundle":7}', "version 2 .* upgrade"),
-        (VERSION_ONE.replace('"version":1', '"version":2').encode(), "version 2 .* upgrade"),
+        (b'{"format":"fxlens","version":3,"bundle":7}', "version 3 .* upgrade"),
+        (VERSION_ONE.replace('"version":1', '"version":3').encode(), "version 3 .* upgrade"),
         (VERSION_ONE.replace('"op":"output"', '"op":4').encode(), r"damaged.*nodes\[1\].op"),
         (VERSION_ONE.replace('[{"name":"x","kind"', '[{"name":"y","kind"').encode(), "'x' must have one result"),
         (VERSION_ONE.replace('"name":"output"', '"name":"x"').encode(), "2 nodes .* named 'x'"),
@@ -106,7 +107,7 @@ def test_a_live_module_is_saved_without_its_weights(tmp_path):
 def test_every_field_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "reference" / "fxl-format.md").read_text()
     sections = {section.partition("\n")[0]: section for section in page.split("\n### ")}
-    _, structs = msgspec.json.schema_components([Bundle])
+    _, structs = msgspec.json.schema_components([Bundle, NoteFacts], schema_hook=lambda _: {"type": "object"})
     assert {"Graph", "Node", "Value", "Ref"} <= structs.keys()
     undocumented = [
         f"{name}.{field}"

@@ -15,7 +15,7 @@ def report_json(bundle: Bundle, analysis: Analysis) -> dict[str, Any]:
         "runs": _runs(bundle),
         "findings": [_finding(finding) for finding in (*analysis.spanning.findings, *of_runs)],
         "not_checked": _not_checked(analysis.spanning, *(result for graph, result in results if graph.run)),
-        "notes": bundle.notes,
+        "notes": list(map(str, bundle.notes)),
     }
 
 
@@ -39,7 +39,7 @@ def _graph(graph: Graph, result: GraphAnalysis) -> dict[str, Any]:
             "inductor_peak_bytes": memory.inductor_peak_bytes,
             "unknown_sizes": memory.unknown_sizes,
         },
-        "notes": graph.notes,
+        "notes": list(map(str, graph.notes)),
     }
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from fxlens.limits import collector_paused
 from fxlens.model import Bundle
+from fxlens.model.notes import decode_note, encode_note
 from fxlens.settings import Settings, apply_settings
 from planners.analysis import PassOutcome, run_passes
 
@@ -19,11 +20,11 @@ class Packed(msgspec.Struct):
 
     @classmethod
     def of(cls, bundle: Bundle) -> "Packed":
-        return cls(msgspec.json.encode(bundle))
+        return cls(msgspec.json.encode(bundle, enc_hook=encode_note))
 
     @collector_paused()
     def unpack(self) -> Bundle:
-        return msgspec.json.decode(self.data, type=Bundle)
+        return msgspec.json.decode(self.data, type=Bundle, dec_hook=decode_note)
 
 
 class Applied(msgspec.Struct):

@@ -6,6 +6,7 @@ from typing import Any, cast
 from fxlens.model import Graph
 from fxlens.model.graph import Phase
 from fxlens.model.identifying import DEBUG_FOLDER
+from fxlens.model.notes import Note, NoteKind
 from fxlens.readers.pieces import Compile, Label
 
 ARTIFACTS = {
@@ -129,7 +130,8 @@ def settle_scheduler_stages(graphs: list[Graph]) -> None:
     fused = {buffers(graph) for graph in graphs if any(node.members for node in graph.nodes)}
     for graph in unsettled:
         graph.stage = "pre_fusion" if buffers(graph) in fused else "post_fusion"
-        graph.notes.append(
+        wording = (
             f"Neither the dump nor its name says whether it is from before or after fusion, so it is taken for "
             f"{graph.stage}. To settle it, name the file ir_pre_fusion.txt or ir_post_fusion.txt."
         )
+        graph.notes.append(Note.of(NoteKind.ASSUMPTION, wording))

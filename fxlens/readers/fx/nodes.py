@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from itertools import takewhile
 
 from fxlens.model import Arg, Call, Edge, Graph, Name, Node, Ref, Seq, references
+from fxlens.model.notes import Note, NoteKind
 
 UNKNOWN_TARGET = "<not understood>"
 _SYMBOL = re.compile(r"(?:s|u|zf|zuf)\d+")
@@ -38,7 +39,7 @@ def fx_graph(name: str, nodes: list[Node]) -> Graph:
     defined = {node.name for node in nodes}
     notes = []
     if len(defined) < len(nodes):
-        notes.append(_number_repeated_names(nodes))
+        notes.append(Note.of(NoteKind.ASSUMPTION, _number_repeated_names(nodes)))
         defined = {node.name for node in nodes}
     for node in nodes:
         for edge in node.reads:

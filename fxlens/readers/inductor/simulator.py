@@ -8,6 +8,7 @@ import msgspec
 
 from fxlens.errors import Unreadable
 from fxlens.model import Edge, Graph, Node, Value, ValueKind
+from fxlens.model.notes import Note, NoteKind
 from fxlens.model.scheduler import BufferFacts
 from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
@@ -68,7 +69,7 @@ def read(source: Source) -> Iterator[Graph]:
         stage="post_fusion",
         inputs=[_value(buffer) for buffer in recorded.buffers if buffer.is_input],
         outputs=[buffer.name for buffer in recorded.buffers if buffer.is_output],
-        notes=[_NOTE],
+        notes=[Note.of(NoteKind.LOSSY_FORMAT, _NOTE)],
     )
 
 

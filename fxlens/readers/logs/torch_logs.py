@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
+from fxlens.model.notes import Note, NoteKind
 from fxlens.readers.fx import labels
 from fxlens.readers.logs import WITHOUT_GRAPH
 from fxlens.readers.logs.crashes import crash_notes
@@ -33,10 +34,11 @@ def recognises(source: Source) -> bool:
 
 
 @reader(recognises, order=40, partial=True, without_graph=WITHOUT_GRAPH)
-def read(source: Source) -> Iterator[Piece | str]:
+def read(source: Source) -> Iterator[Piece | Note]:
     pieces = list(_pieces(source))
     if pieces and "x across cluster]" in source.decoded:
-        yield f"{source.name}: Ray left out repeated lines, so graphs may lack nodes. Set RAY_DEDUP_LOGS=0."
+        wording = "{file}: Ray left out repeated lines, so graphs may lack nodes. Set RAY_DEDUP_LOGS=0."
+        yield Note.of(NoteKind.LINES_SKIPPED, wording, file=source.name)
     if len(pieces) > 1 or any(passage.artifact for passage in source.passages):
         yield from pieces
         yield from crash_notes(source)

@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
+from fxlens.model.notes import Note, NoteKind, not_understood
 from fxlens.readers.fx import labels
 from fxlens.readers.logs import WITHOUT_GRAPH
 from fxlens.readers.logs.crashes import crash_notes
-from fxlens.readers.notes import not_understood
 from fxlens.readers.pieces import Compile, Label, Piece
 from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
@@ -33,7 +33,7 @@ def recognises(source: Source) -> bool:
 
 
 @reader(recognises, order=30, partial=True, without_graph=WITHOUT_GRAPH)
-def read(source: Source) -> Iterator[Piece | str]:
+def read(source: Source) -> Iterator[Piece | Note]:
     """Yields the records that tell about a graph, and then notes on what is wrong with the log as a whole."""
     text = "\n" + _without_launcher_prefixes(source.decoded)
     named_rank = int(named[1]) if (named := _RANK_IN_NAME.search(source.name)) else None
@@ -72,10 +72,11 @@ def read(source: Source) -> Iterator[Piece | str]:
                 function=functions.get(compile),
             )
     if not text.endswith("\n") and (damaged[-1:] == [line] or not _is_whole(record, text[counted:])):
-        yield f"{source.name}: the log is cut off in the record at line {line}."
+        wording = "{file}: the log is cut off in the record at line {line}."
+        yield Note.of(NoteKind.CUT_OFF, wording, file=source.name, line=line)
         damaged = [number for number in damaged if number != line]
     if damaged:
-        yield f"{source.name}: {not_understood('record', damaged)}"
+        yield not_understood("record", damaged, source.name)
     yield from crash_notes(source)
 
 

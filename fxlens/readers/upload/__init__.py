@@ -8,13 +8,13 @@ from fxlens import limits
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
 from fxlens.model.identifying import with_identity
+from fxlens.model.notes import Note, NoteKind, typed
 from fxlens.model.saved_tensors import with_saved_storage
 from fxlens.model.validation import validate
 from fxlens.plugins import installed_plugins
 from fxlens.readers import formats
 from fxlens.readers.containers.unpacking import File
 from fxlens.readers.fx import labels
-from fxlens.readers.notes import DUMP_CUT_OFF, renumbered
 from fxlens.readers.pieces import Compile, GeneratedCode, Hints, Part, Piece, Provenance
 from fxlens.readers.source import Source
 from fxlens.readers.upload import folders
@@ -32,7 +32,7 @@ _CUT_OFF = "this compressed file is cut off."
 class Upload:
     def __init__(self) -> None:
         self._parts: list[Part] = []
-        self._notes: list[str] = []
+        self._notes: list[Note] = []
         self._names: list[str] = []
         self._saved_name = ""
         """The name that an .fxl file gives its bundle."""
@@ -60,9 +60,10 @@ class Upload:
                     faults.append(refusal)
         if len(self._parts) == before:
             raise faults[0] if faults else Unreadable(name, nothing_inside(foreign))
-        self._notes += [f"Skipped {fault}" for fault in faults]
+        self._notes += [_left_out(fault, lead="Skipped ") for fault in faults]
         if foreign := [own for own in foreign if not _DEBUG_LOG.fullmatch(own)]:
-            self._notes.append(f"{name}: skipped {files_in_words(foreign)} with no graph.")
+            wording = f"{{file}}: skipped {files_in_words(foreign)} with no graph."
+            self._notes.append(Note.of(NoteKind.FOREIGN_FILES, wording, file=name))
 
     def bundle(self) -> Bundle:
         self._tell_saved_files_apart()
@@ -76,9 +77,7 @@ class Upload:
             cause = "it describes a graph but holds none. Open it together with its ir_post_fusion.txt."
             raise Unreadable(self._names[0], cause)
         labels.settle_scheduler_stages(graphs)
-        notes = list(dict.fromkeys(self._notes))
-        if len(notes) > _MOST_NOTES:
-            notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES:,} more notes are left out."]
+        notes = _capped(list(dict.fromkeys(self._notes)))
         name = self._saved_name if len(self._names) == 1 and len(self._parts) == len(graphs) else ""
         return Bundle(graphs, name or and_more(self._names[0], len(self._names)), notes)
 
@@ -108,7 +107,7 @@ class Upload:
         whole = Piece(source, folders.compile_of(*file.place), folders.label_of(*file.place), hints_only=hints_only)
         parts: list[Part] = []
         notes: list[str] = []
-        mishaps: list[str] = []
+        mishaps: list[Note] = []
         faults: list[Unreadable] = []
         is_taken, without_graph = file.cut_off, ""
         for reader in formats.file_readers(source, mishaps, file.cut_off):
@@ -138,15 +137,16 @@ class Upload:
                 causes = [without_graph or foreign_cause(source), *installed_plugins().failures, *mishaps]
                 self._notes += mishaps
                 raise Foreign(source.name, " ".join(dict.fromkeys(causes)))
-        self._notes += [*(f"{fault} It is left out." for fault in faults), *notes, *mishaps]
+        self._notes += [*(_left_out(fault, end=" It is left out.") for fault in faults), *typed(notes), *mishaps]
         if file.cut_off:
-            self._notes.append(f"{source.name}: {_CUT_OFF} The graphs before the cut are shown.")
+            wording = f"{{file}}: {_CUT_OFF} The graphs before the cut are shown."
+            self._notes.append(Note.of(NoteKind.CUT_OFF, wording, file=source.name))
         return parts
 
     def _saved_parts(self, file: File, saved: Bundle) -> list[Part]:
         source = file.source
         self._count(source.name, sum(len(graph.nodes) for graph in saved.graphs), len(saved.graphs))
-        self._notes += saved.notes
+        self._notes += typed(saved.notes)
         self._saved_name = saved.name if file.named else ""
         self._saved_in += [(graph, source.name) for graph in saved.graphs]
         for graph in saved.graphs:
@@ -156,7 +156,7 @@ class Upload:
         # Each is a compile of its own: what could be joined was joined before it was saved.
         return [Part(Compile(f"{id(graph)}"), graph) for graph in saved.graphs]
 
-    def _read_only_dump(self, whole: Piece, dump: Piece, mishaps: list[str]) -> list[Part]:
+    def _read_only_dump(self, whole: Piece, dump: Piece, mishaps: list[Note]) -> list[Part]:
         """One dump that went through a logger still belongs with the files beside it."""
         parts = self._read_piece(replace(whole, source=dump.source, line_numbers=dump.line_numbers), mishaps)
         for graph in _graphs_among(parts) if dump.line_numbers else ():
@@ -165,13 +165,13 @@ class Upload:
             graph.function = dump.function
         return parts
 
-    def _read_message(self, piece: Piece, faults: list[Unreadable], mishaps: list[str]) -> list[Part]:
+    def _read_message(self, piece: Piece, faults: list[Unreadable], mishaps: list[Note]) -> list[Part]:
         """A fault in one message of a log goes to `faults`, and does not cost the others."""
         name, start = piece.source.name, piece.line_in_file(1)
         try:
             parts = self._read_piece(piece, mishaps)
             graphs = _graphs_among(parts)
-            if piece.promises_graph and (not graphs or any(DUMP_CUT_OFF in note for note in graphs[-1].notes)):
+            if piece.promises_graph and (not graphs or any(note.kind is NoteKind.CUT_OFF for note in graphs[-1].notes)):
                 raise Unreadable(name, "the graph that starts here is cut off.", start)
         except Exception as error:
             fault = as_refusal(error, name)
@@ -182,7 +182,7 @@ class Upload:
             return []
         return parts
 
-    def _read_piece(self, piece: Piece, mishaps: list[str]) -> list[Part]:
+    def _read_piece(self, piece: Piece, mishaps: list[Note]) -> list[Part]:
         source, parts = piece.source, []
         try:
             if not piece.hints_only:
@@ -190,7 +190,7 @@ class Upload:
             for reader in formats.text_readers(source, mishaps, additions_only=piece.hints_only):
                 for output in formats.outputs_of(reader, source):
                     if isinstance(output, str):
-                        self._notes.append(output)
+                        self._notes += typed([output])
                     elif isinstance(output, Bundle | Piece):
                         cause = f'the reader of {reader.module} yields a bundle or a piece, which needs takes="file".'
                         raise Unreadable(source.name, cause)
@@ -211,7 +211,7 @@ class Upload:
                 labels.apply_label(graph, piece.label, piece.compile)
             elif graph.rank is None:  # A run is part of no compile, and has no stage or phase.
                 graph.rank = piece.compile.rank
-            graph.notes = [renumbered(note, piece.line_in_file) for note in graph.notes]
+            graph.notes = [_in_file(note, piece) for note in typed(graph.notes)]
         return Part(piece.compile, content)
 
     def _count(self, name: str, nodes: int, graphs: int) -> None:
@@ -223,3 +223,23 @@ class Upload:
 
 def _graphs_among(parts: list[Part]) -> list[Graph]:
     return [part.content for part in parts if isinstance(part.content, Graph)]
+
+
+def _left_out(fault: Unreadable, lead: str = "", end: str = "") -> Note:
+    place = "{file}" if fault.line is None else "{file}, line {line}"
+    return Note.of(
+        NoteKind.LEFT_OUT, f"{lead}{place}{{detail}}{end}", file=fault.source, line=fault.line, detail=fault.cause
+    )
+
+
+def _in_file(note: Note, piece: Piece) -> Note:
+    """A reader counts lines from the start of its piece of a log, and the user from the start of the file."""
+    return note if note.facts.line is None else note.with_facts(line=piece.line_in_file(note.facts.line))
+
+
+def _capped(notes: list[Note]) -> list[Note]:
+    if len(notes) <= _MOST_NOTES:
+        return notes
+    notes = sorted(notes, key=lambda note: (note.kind is not NoteKind.CRASH, not note.kind.can_hide_fault))
+    kind = NoteKind.LEFT_OUT if notes[_MOST_NOTES].kind.can_hide_fault else NoteKind.REMARK
+    return [*notes[:_MOST_NOTES], Note.of(kind, "{count} more notes are left out.", count=len(notes) - _MOST_NOTES)]

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from fxlens.errors import Unreadable
 from fxlens.model import Graph, Value
+from fxlens.model.notes import Note, NoteKind
 from fxlens.model.scheduler import BufferFacts, is_simulated
 from fxlens.model.sizes import element_count
 from fxlens.model.wrapper import WrapperStep, arguments
@@ -22,7 +23,7 @@ _BACKED_SYMBOL = re.compile(r"s\d+")
 _BUFFER = re.compile(r"buf\d+")
 
 
-def join(parts: list[Part], notes: list[str]) -> list[Graph]:
+def join(parts: list[Part], notes: list[Note]) -> list[Graph]:
     """The graphs among `parts`, in their order, each with what the others tell about it."""
     compiles: dict[Compile, list[Part]] = defaultdict(list)
     for part in parts:
@@ -36,7 +37,7 @@ def join(parts: list[Part], notes: list[str]) -> list[Graph]:
 class _Joiner:
     """Parts are known by their place. Graphs are changed in place, as no one else has seen them yet."""
 
-    def __init__(self, compile: Compile, parts: list[Part], notes: list[str]) -> None:
+    def __init__(self, compile: Compile, parts: list[Part], notes: list[Note]) -> None:
         self._compile = compile
         self._contents = [part.content for part in parts]
         self._graphs = {at: content for at, content in enumerate(self._contents) if isinstance(content, Graph)}
@@ -85,7 +86,8 @@ class _Joiner:
         ranked = sorted(fitting, key=lambda fx: _LOWERED_STAGES.index(fx.stage))
         best = [fx for fx in ranked if fx.stage == ranked[0].stage]
         if not all(_same_inputs(fx, best[0]) for fx in best[1:]):
-            graph.notes.append("Several FX graphs beside it could be its own, so none of them is joined to it.")
+            wording = "Several FX graphs beside it could be its own, so none of them is joined to it."
+            graph.notes.append(Note.of(NoteKind.LEFT_OUT, wording))
             return None
         return max(best, key=lambda fx: any(node.source for node in fx.nodes), default=None)
 
@@ -105,11 +107,11 @@ class _Joiner:
         try:
             steps, dims = wrapper.read_wrapper(code.text, code.file)
         except Unreadable as error:
-            self._notes.append(f"{code.file}: the generated code is left out: {error.cause}")
+            self._leave_out(code, "the generated code is left out{detail}", error.cause)
             return
         fitting = [(near, graph) for near, graph in schedulers if _allocates_for(steps, graph)]
         if not fitting:
-            self._notes.append(f"{code.file}: the generated code is left out, as it fits no scheduler graph beside it.")
+            self._leave_out(code, "the generated code is left out, as it fits no scheduler graph beside it.")
             return
         stages = {(graph.stage, is_simulated(graph)): (near, graph) for near, graph in reversed(fitting)}
         related = [graph for _, graph in stages.values()]
@@ -124,9 +126,12 @@ class _Joiner:
                 related.append(lowered)
         _spread(dims, self._graphs.values() if self._is_one_frame else related)
 
+    def _leave_out(self, code: GeneratedCode, wording: str, detail: str | None = None) -> None:
+        self._notes.append(Note.of(NoteKind.LEFT_OUT, "{file}: " + wording, file=code.file, detail=detail))
+
     def _take_hints_only(self, code: GeneratedCode) -> None:
         if not self._compile.in_order:
-            self._notes.append(f"{code.file}: generated code gives allocations only beside its ir_post_fusion.txt.")
+            self._leave_out(code, "generated code gives allocations only beside its ir_post_fusion.txt.")
         if self._graphs and self._is_one_frame and re.search(r"\n +s\d+ = ", code.text):
             with contextlib.suppress(Unreadable):
                 _spread(wrapper.read_wrapper(code.text, code.file).dims, self._graphs.values())

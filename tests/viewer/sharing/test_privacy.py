@@ -7,6 +7,7 @@ import fxlens
 import samples
 from fxlens import fxl
 from fxlens.model import Bundle
+from fxlens.model.notes import Note, NoteKind
 from planners.analysis import analyse
 from tests.viewer.sharing.graphs import SOURCE, chain, node
 from viewer.service.sharing.privacy import view_without_source, without_source
@@ -21,7 +22,7 @@ def test_source_goes_from_every_place_and_the_original_keeps_it():
     graph = chain(file="/home/ada/secret_project/dump.txt", subgraphs={"body": chain()})
     graph.nodes[1].members = [node("inner", "x")]
     graph.nodes[2].kwargs = {"message": f'File "{SOURCE.file}", line 3, in forward\n    assert secret_check'}
-    graph.notes = [f"Not understood: {SOURCE.code}", "The dump is cut off."]
+    graph.notes = [f"Not understood: {SOURCE.code}", Note.of(NoteKind.CUT_OFF, "The dump is cut off.")]
     bundle = Bundle(
         [graph], name=r"C:\secret_project\dump.txt", notes=["/home/ada/secret_project/dumps: skipped 2 files."]
     )
@@ -47,19 +48,12 @@ def test_real_graphs_lose_their_source_and_keep_their_findings(key):
     assert essence(bare) == essence(bundle)
 
 
-@pytest.mark.parametrize(
-    ("name", "note", "left"),
-    [
-        ("run.zip", "run.zip/my secret/output_code.py: it is left out.", "output_code.py: it is left out."),
-        ("a", r"Skipped C:\my secret\a.txt, line 3: it is cut off.", "Skipped a.txt, line 3: it is cut off."),
-        ("my secret/dumps", "my secret/dumps: skipped 1 file.", "dumps: skipped 1 file."),
-        (".", "The dump is cut off.", "The dump is cut off."),
-        ("a", "The program stopped with AssertionError: assert secret(x)", "The program stopped with AssertionError."),
-        ("a", "It failed on this graph with KeyError: 'a/b: c'", "It failed on this graph with KeyError."),
-    ],
-)
-def test_a_note_loses_its_folders_and_an_exception_its_message(name, note, left):
-    assert without_source(Bundle([chain()], name, [note])).notes == [left]
+@pytest.mark.parametrize("kind", [kind for kind in NoteKind if kind.can_quote_source])
+def test_a_note_loses_its_folders_and_its_detail_whatever_its_words(kind):
+    note = Note.of(kind, "Oh, {file}{detail}", file=r"C:\my secret: a/b.txt", detail="assert secret(x)")
+    bare = without_source(Bundle([chain()], "a", [note]))
+    assert "secret" not in text_of(bare)
+    assert [left.kind for left in bare.notes] == [kind]
 
 
 def test_a_search_for_source_goes_and_one_for_names_stays():

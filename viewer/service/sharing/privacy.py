@@ -8,33 +8,25 @@ from msgspec import Struct, toml
 from msgspec.structs import astuple, replace
 
 from fxlens.model import Bundle, Graph, SourceLine
-from fxlens.readers.notes import CRASH
+from fxlens.model.notes import Note, typed
 from fxlens.settings import Settings
 from viewer.service.view_state import ViewState
 
 LEFT_OUT = "<source left out>"
 # A frame of a traceback, or a comment in generated code. The code follows it, so the whole text goes.
 _FRAME = re.compile(r'\.pyw?(?:", line |:)\d|File:? \S{1,500}(?:, line |:)\d')
-_FOLDERS = re.compile(r"(?<![\w/\\])(?:[A-Za-z]:|~)?[/\\](?:[^\s/\\]+[/\\])+")
-# A note on a file starts with its path, which may be relative and hold spaces.
-_LEADING_FOLDERS = re.compile(r"^(Skipped )?(?:[A-Za-z]:)?[^:]{0,4096}[/\\](?=[^/\\:]{1,300}: )")
-# An exception's message may quote the code, as that of a failed assert does under pytest.
-_CRASH_MESSAGE = re.compile(rf"({CRASH.pattern}): .*", re.DOTALL)
 _SEARCH_FOR_NAMES = re.compile(r"(?!.*(?:source:|\.py))[\w .:|*]*")
-_SHORTEST_QUOTE = 8
 
 
 def without_source(bundle: Bundle) -> Bundle:
     """Returns a copy without source lines. Every field is searched, so that one added later cannot leak."""
-    removed: set[SourceLine] = set()
-    bare: Bundle = _scrubbed(bundle, removed)
-    quotes = {text for line in removed for text in (line.file, line.code) if text and len(text) >= _SHORTEST_QUOTE}
+    bare: Bundle = _scrubbed(bundle)
     origins = _origins_without_folders(bundle)
     graphs = [
-        replace(_without_paths(graph, quotes), origin=origins[whole.origin])
+        replace(_without_paths(graph), origin=origins[whole.origin])
         for graph, whole in zip(bare.graphs, bundle.graphs, strict=True)
     ]
-    return replace(bare, graphs=graphs, name=_file_name(bare.name), notes=_notes(bare.notes, quotes))
+    return replace(bare, graphs=graphs, name=_file_name(bare.name), notes=_notes(bare.notes))
 
 
 def settings_without_source(settings: Settings) -> Settings:
@@ -52,23 +44,21 @@ def view_without_source(view: ViewState) -> ViewState:
     return view if _SEARCH_FOR_NAMES.fullmatch(view.search) else replace(view, search="")
 
 
-def _scrubbed(part: Any, removed: set[SourceLine]) -> Any:
+def _scrubbed(part: Any) -> Any:
     """Returns `part` without source lines and stack frames. It recurses only as deep as values nest."""
-    if not part:
+    if not part or isinstance(part, Note):  # A note knows which of its parts must go.
         return part
     if isinstance(part, str):
         return LEFT_OUT if _FRAME.search(part) else part
     if isinstance(part, SourceLine):
-        removed.add(part)
         return None
     if isinstance(part, Struct):
         fields = zip(part.__struct_fields__, astuple(part), strict=True)
-        return replace(part, **{name: _scrubbed(field, removed) for name, field in fields if field})
+        return replace(part, **{name: _scrubbed(field) for name, field in fields if field})
     if isinstance(part, list | tuple):
-        removed.update(item for item in part if isinstance(item, SourceLine))
-        return type(part)(_scrubbed(item, removed) for item in part if not isinstance(item, SourceLine))
+        return type(part)(_scrubbed(item) for item in part if not isinstance(item, SourceLine))
     if isinstance(part, dict):
-        return {key: _scrubbed(item, removed) for key, item in part.items()}
+        return {key: _scrubbed(item) for key, item in part.items()}
     return part
 
 
@@ -78,27 +68,18 @@ def _origins_without_folders(bundle: Bundle) -> dict[str, str]:
     return {"": ""} | {origin: f"source {number}" for number, origin in enumerate(origins, 1)}
 
 
-def _without_paths(graph: Graph, quotes: set[str]) -> Graph:
+def _without_paths(graph: Graph) -> Graph:
     return replace(
         graph,
         file=graph.file and _file_name(graph.file),
         function=None,
-        notes=_notes(graph.notes, quotes),
-        subgraphs={key: _without_paths(body, quotes) for key, body in graph.subgraphs.items()},
+        notes=_notes(graph.notes),
+        subgraphs={key: _without_paths(body) for key, body in graph.subgraphs.items()},
     )
 
 
-def _notes(notes: list[str], quotes: set[str]) -> list[str]:
-    """Replaces each note that quotes the source with a stand-in, since the note warned of something."""
-    stand_in = "A note was left out, because it quoted the source."
-    short = (_CRASH_MESSAGE.sub(r"\1.", note) for note in notes)
-    bare = (
-        stand_in
-        if note == LEFT_OUT or any(quote in note for quote in quotes)
-        else _FOLDERS.sub("", _LEADING_FOLDERS.sub(r"\1", note))
-        for note in short
-    )
-    return list(dict.fromkeys(bare))
+def _notes(notes: list[Note]) -> list[Note]:
+    return list(dict.fromkeys(note.without_source() for note in typed(notes)))
 
 
 def _file_name(path: str) -> str:

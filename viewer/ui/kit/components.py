@@ -29,7 +29,8 @@ def mount(library: str, data: object, key: str, on_event: Callable[[Event], None
         if isinstance(event, dict):
             on_event(event)
 
-    _mounter()(key=key, data=msgspec.json.encode({"library": library, "data": data}), on_event_change=deliver)
+    content = msgspec.json.encode({"library": library, "data": data}, enc_hook=str.__str__)  # A note is a str subclass.
+    _mounter()(key=key, data=content, on_event_change=deliver)
 
 
 def _static(name: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from fxlens.readers.notes import CRASH
+from fxlens.model.notes import NoteKind, typed
 from fxlens.wording import counted
 from planners import plugins
 from planners.facts.rank_programs import ranks_in_words
@@ -35,9 +35,9 @@ def draw_findings_pane(context: Context, complete: bool) -> None:
         rows.insert(0, tag("button.link", f"{start:,} before these", click={"type": "finding", "key": keys[start - 1]}))
     if later := keys[start + _PAGE :]:
         rows.append(tag("button.link", f"{len(later):,} more", click={"type": "finding", "key": later[0]}))
-    notes = [*context.document.bundle.notes, *context.outer_graph.notes]
+    notes = typed([*context.document.bundle.notes, *context.outer_graph.notes])
     # With no finding to explain it, a crash is the main thing to know.
-    if crash := not findings and next(filter(CRASH.search, notes), None):
+    if crash := not findings and next((note for note in notes if note.kind is NoteKind.CRASH), None):
         notes.remove(crash)
         rows.append(tag("p.warning", crash))
     coverage = _coverage(context, crashed=bool(crash)) if complete else ()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fxlens.model import Arg, Edge, EdgeKind, Graph, Node, Ref, Seq
+from fxlens.model.notes import Note, NoteKind
 from fxlens.model.scheduler import BufferFacts
 from fxlens.readers.fx.naming import assign_modules
 from fxlens.readers.fx.nodes import normal_target
@@ -75,7 +76,8 @@ class Digraph:
         edges = [(position[producer], position[key]) for key in keys for producer, _ in self._edges(key)]
         order = _topological_order(len(keys), edges)
         if order != sorted(order):
-            graph.notes.append("The nodes have no attributes, so their order was taken from the edges.")
+            wording = "The nodes have no attributes, so their order was taken from the edges."
+            graph.notes.append(Note.of(NoteKind.ASSUMPTION, wording))
         return [keys[at] for at in order]
 
     def _edges(self, key: Any) -> Iterator[tuple[Any, Any]]:

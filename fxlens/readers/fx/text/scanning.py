@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from fxlens.model import Call, Graph
+from fxlens.model.notes import Note, NoteKind
 from fxlens.readers.fx import labels
 from fxlens.readers.fx.naming import describe
 from fxlens.readers.fx.text.code import Function
@@ -114,10 +115,11 @@ def _could_be_generated(graph: Graph) -> bool:
     return is_closed and not graph.notes and not isinstance(graph.nodes[-1].args[0], Call)
 
 
-def _cut_off_note(starts: list[int]) -> str:
+def _cut_off_note(starts: list[int]) -> Note:
+    wording = "{count} graphs are cut off, and are left out. The first starts at line {line}."
     if len(starts) == 1:
-        return f"The graph that starts at line {starts[0]} is cut off, and is left out."
-    return f"{len(starts)} graphs are cut off, and are left out. The first starts at line {starts[0]}."
+        wording = "The graph that starts at line {line} is cut off, and is left out."
+    return Note.of(NoteKind.LEFT_OUT, wording, line=starts[0], count=len(starts))
 
 
 _SIGNATURE_ENTRY = re.compile(

@@ -8,9 +8,9 @@ from functools import lru_cache
 from itertools import count
 
 from fxlens.model import Arg, Call, Graph, Name, Node, Ref, Seq
+from fxlens.model.notes import not_understood
 from fxlens.readers.fx.nodes import UNKNOWN_TARGET, edges, fx_graph, normal_target
 from fxlens.readers.fx.text.expressions import OPERATORS, NotUnderstood, Parser, flat_arguments, parse
-from fxlens.readers.notes import not_understood
 
 Operation = tuple[str, str, list[Arg], dict[str, Arg]]
 

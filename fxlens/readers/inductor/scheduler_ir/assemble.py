@@ -6,10 +6,10 @@ from pathlib import PurePath
 
 from fxlens.model import Edge, EdgeKind, Graph, Node, Value, ValueKind
 from fxlens.model.identifying import LOWERED_TANGENT
+from fxlens.model.notes import Note, NoteKind, not_understood
 from fxlens.model.scheduler import BufferFacts, first_names
 from fxlens.readers.inductor.scheduler_ir.entries import Dump, Entry
 from fxlens.readers.inductor.scheduler_ir.nodes import buffers_of, node_of, value_of
-from fxlens.readers.notes import DUMP_CUT_OFF, not_understood
 
 _STRONG_USER = re.compile(r"(?:name|nodes)='(\w+)'\), can_inplace=\w+(?:, is_weak=False)?\)")
 _CONSTANT = re.compile(r"_tensor_constant|_frozen_param|_torchbind_obj|^constant\d+(?:_[a-z]+\d+)?$")
@@ -152,10 +152,14 @@ def _stage(dump: Dump, file: str) -> str | None:
     return dump.stage or (named[-1] if named else None)
 
 
-def _notes(dump: Dump, nodes: list[Node], ends_early: bool) -> Iterator[str]:
+def _notes(dump: Dump, nodes: list[Node], ends_early: bool) -> Iterator[Note]:
     if dump.starts_midway:
-        yield f"The start of the dump is cut off. What the nodes before {nodes[0].name} made is shown as inputs."
+        wording = f"The start of the dump is cut off. What the nodes before {nodes[0].name} made is shown as inputs."
+        yield Note.of(NoteKind.START_MISSING, wording)
     if ends_early:
-        yield f"{DUMP_CUT_OFF} {nodes[-1].name}. The findings and the memory cover only the nodes up to it."
+        wording = (
+            f"The dump is cut off after {nodes[-1].name}. The findings and the memory cover only the nodes up to it."
+        )
+        yield Note.of(NoteKind.CUT_OFF, wording)
     if dump.strange_lines:
         yield not_understood("line", dump.strange_lines)

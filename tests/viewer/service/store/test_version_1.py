@@ -29,7 +29,7 @@ def assert_holds(loaded, stored, path="$"):
         for at, (item, part) in enumerate(zip(loaded, stored, strict=True)):
             assert_holds(item, part, f"{path}[{at}]")
     else:
-        assert msgspec.json.decode(msgspec.json.encode(loaded)) == stored, path
+        assert msgspec.json.decode(msgspec.json.encode(loaded, enc_hook=str)) == stored, path
 
 
 def _by_text(mapping):
