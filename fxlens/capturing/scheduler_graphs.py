@@ -8,6 +8,7 @@ from fxlens.capturing.provenance import module_of, source_of
 from fxlens.model import Edge, EdgeKind, Graph, Node, Ref, Value
 from fxlens.model.identifying import with_tangents
 from fxlens.model.scheduler import first_names
+from fxlens.ops.kinds import is_distributed, is_stream_op
 from fxlens.readers.inductor.scheduler_ir.nodes import label
 
 
@@ -65,7 +66,7 @@ class _Copier:
         node.reads = self._edges(live, outputs)
         node.stream = getattr(operation, "stream_idx", None)
         self._trace_origins(node, operation)
-        if node.target.startswith(("_c10d_functional.", "_dtensor.", "streams.")):
+        if is_distributed(node.target) or is_stream_op(node.target):
             inputs = [Ref(item.get_name()) for item in operation.inputs if hasattr(item, "get_name")]
             node.args = [*inputs, *map(self._buffers.constant, operation.constant_args)]
         if type(operation).__name__ == "ComputedBuffer" and (facts := outputs[0].buffer):

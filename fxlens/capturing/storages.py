@@ -15,9 +15,8 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from fxlens.capturing.values import Symbols, is_dtensor
 from fxlens.model import Value, ValueKind
 from fxlens.model.sizes import evaluate, value_bytes
-
-_UNMARKED_ALIASES = {"aten::_unsafe_view", "_c10d_functional::wait_tensor"}
-"""They return their first argument's memory, although their schemas do not say so."""
+from fxlens.ops import op_key
+from fxlens.ops.table import UNMARKED_VIEWS
 
 
 class StorageNamer:
@@ -77,7 +76,7 @@ class StorageNamer:
 @cache
 def _aliasing(op: Any) -> tuple[bool, bool]:
     schema = op._schema
-    if schema.name in _UNMARKED_ALIASES:
+    if op_key(schema.name) in UNMARKED_VIEWS:
         return True, False
     first = schema.arguments[0].alias_info
     if first is None or len(schema.returns) != 1 or schema.returns[0].alias_info is None:

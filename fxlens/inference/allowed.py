@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from fxlens.ops.kinds import is_stream_op
+
 Function = Callable[..., Any]
 
 
@@ -77,7 +79,7 @@ def register_inductor_prims(targets: Iterable[str]) -> None:
 @lru_cache(maxsize=4096)
 def function(target: str) -> Function:
     owner, _, name = target.rpartition(".")
-    if _WITHOUT_EFFECT_ON_SHAPES & {target, owner} or target.startswith("streams."):
+    if _WITHOUT_EFFECT_ON_SHAPES & {target, owner} or is_stream_op(target):
         return lambda *_, **__: None
     if target in _PLAIN_FUNCTIONS:
         return _PLAIN_FUNCTIONS[target]

@@ -19,6 +19,10 @@ KEEP_LAYOUT = {
 }
 """Besides pointwise ops, these give a result whose dimensions lie in memory in the order of the input's."""
 
+# Writes.
+OVERWRITES = {"copy_", "fill_", "zero_", "setitem"}
+"""They write to their first argument without reading it."""
+
 # Arguments of which only the shape, dtype or device is read.
 SHAPE_FIRST_PREFIXES = ("sym_", "new_", "_assert_tensor_metadata", "record_stream")
 SHAPE_SECOND = {"view_as", "expand_as", "reshape_as", "resize_as", "resize_as_", "type_as", "to"}

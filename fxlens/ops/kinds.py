@@ -115,6 +115,13 @@ _RANDOM = re.compile(
 )
 _ATTENTION = re.compile(r"scaled_dot|attention_forward|attention_backward|_fused_sdp|nested_tensor_softmax")
 _RANDOM_MODULE = re.compile(r"Dropout|RReLU|Transformer|Attention|LSTM|GRU|RNN|Fractional")
+_VISIBLE = re.compile(r"^_?(assert(?!_tensor_metadata)|print|check|functional_assert|sink_tokens)|check_errors$")
+_DEVICE_MODULES = ("torch.cuda.", "torch.xpu.", "torch.accelerator.")
+# The methods of streams and events have no schema, so they are known by name alone.
+_FENCE = re.compile(
+    r"^profiler\.|control_deps|synchronize|_autocast$|grad_enabled$|manual_seed|rng_state$"
+    r"|^(backward|record_stream|wait_stream|wait_event|record_event)$"
+)
 
 
 @lru_cache(maxsize=8192)
@@ -175,12 +182,31 @@ def is_wait(target: str) -> bool:
     return kind_of(target).kind in (Kind.WAIT, Kind.LAZY_WAIT)
 
 
+def is_explicit_wait(target: str) -> bool:
+    """Whether the op is `wait_tensor`, or the `wait` method of a Work or an AsyncCollectiveTensor."""
+    return kind_of(target).kind is Kind.WAIT or target.rpartition(".")[2] == "wait"
+
+
 def is_sync(target: str) -> bool:
     return kind_of(target).kind is Kind.SYNC
 
 
 def is_stream_op(target: str) -> bool:
     return is_sync(target) and target not in DEVICE_SYNCS
+
+
+def controls_device(target: str) -> bool:
+    """Whether the call makes, chooses or orders devices, streams or events. It gives no tensor."""
+    return is_sync(target) or target.startswith((*_DEVICE_MODULES, "torch._dynamo.graph_bytecode_inputs."))
+
+
+def is_fence(target: str) -> bool:
+    """Whether the op changes how later ones run, or waits for earlier ones, so that nothing may move across it."""
+    return is_sync(target) or target.startswith(_DEVICE_MODULES) or _FENCE.search(target) is not None
+
+
+def prints_or_asserts(name: str) -> bool:
+    return _VISIBLE.search(name) is not None
 
 
 def starts_or_awaits_work(target: str) -> bool:
@@ -200,3 +226,13 @@ def is_attention(name: str) -> bool:
 
 def is_random_module(class_name: str) -> bool:
     return _RANDOM_MODULE.search(class_name) is not None
+
+
+def is_collective_kernel(class_name: str) -> bool:
+    """Whether this class of Inductor's IR is a collective. Some dumps give the class, but not the op."""
+    return "Collective" in class_name
+
+
+def is_random_kernel(class_name: str) -> bool:
+    """Whether this class of Inductor's IR draws from the random generator."""
+    return "RandomSeeds" in class_name or "Bernoulli" in class_name

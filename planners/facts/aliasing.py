@@ -6,6 +6,7 @@ from fxlens.model import Arg, Graph, Name, Node, Ref, Seq, Value, ValueKind
 from fxlens.model.sizes import dtype_abbreviation
 from fxlens.ops import Effects, argument, effects, op_name
 from fxlens.ops.groups import COPY_BY_LAYOUT, GETATTR, GETITEM
+from fxlens.ops.kinds import controls_device
 from fxlens.ops.spellings import CAST_METHODS, of_function
 from planners.facts import once_per_graph
 from planners.facts.devices import asked_device, same_device
@@ -14,7 +15,6 @@ from planners.facts.strides import Layouts, channels_last, contiguous, same_layo
 _PICKERS = {*GETITEM, *GETATTR}
 _RESULT_FIELDS = {"values": 0, "indices": 1}
 _PAIR_WITH_DIM = ("max", "min", "median", "nanmedian")
-_DEVICE_CONTROL = ("streams.", "torch.cuda.", "torch.accelerator.", "torch._dynamo.graph_bytecode_inputs.")
 _NO_TENSOR = (ValueKind.SCALAR, ValueKind.OTHER)
 _INNER_ITEMS = 1_000_000
 """The tensors of an inner tuple are numbered from a multiple of this, clear of the outer tuple's own."""
@@ -174,7 +174,7 @@ class _FxTracer:
         if value.kind is not ValueKind.UNKNOWN:
             return value.kind in _NO_TENSOR
         if effect is None:
-            return node.target.startswith(_DEVICE_CONTROL) or not self._graph.index.successors[at]
+            return controls_device(node.target) or not self._graph.index.successors[at]
         if not effect.results.strip("-"):
             return True
         return "operator." in node.target and all(edge.value in self._plain for edge in node.reads)

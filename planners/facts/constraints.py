@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fxlens.model import Graph, Node
 from fxlens.ops import Effects, effects, op_name
-from fxlens.ops.kinds import Kind, kind_of
+from fxlens.ops.kinds import is_explicit_wait
 from planners.facts.orders import Order
 from planners.facts.side_effects import SEQUENCES, Tie, fx_ties, is_asynchronous, scheduler_ties
 
@@ -94,7 +94,7 @@ def _around_writes(graph: Graph, order: Order, known: list[Effects | None], ties
 
 
 def _written(graph: Graph, node: Node, found: Effects | None, tie: Tie) -> list[str]:
-    if found is None or (tie is Tie.COLLECTIVE and (kind_of(node.target).kind is Kind.WAIT or op_name(node) == "wait")):
+    if found is None or (tie is Tie.COLLECTIVE and is_explicit_wait(node.target)):
         return [edge.value for edge in node.reads]
     if node.op == "call_module":  # Two calls of one module may both update its buffers.
         return [*found.writes, f"self.{node.target}"] if "Norm" in graph.modules[node.target].type else [*found.writes]

@@ -1,11 +1,22 @@
 """What running a node does: whose contents it reads, and what else ties it to its place."""
 
-import re
 from enum import Flag, auto
 
 from fxlens.model import Graph, Node, ValueKind, references
 from fxlens.ops import Effects, groups, op_key, op_name
-from fxlens.ops.kinds import is_attention, is_distributed, is_random, is_random_module, is_stream_op, is_wait
+from fxlens.ops.kinds import (
+    is_attention,
+    is_collective_kernel,
+    is_distributed,
+    is_explicit_wait,
+    is_fence,
+    is_random,
+    is_random_kernel,
+    is_random_module,
+    is_stream_op,
+    is_wait,
+    prints_or_asserts,
+)
 from planners.facts.aliasing import storages
 
 
@@ -23,12 +34,6 @@ class Tie(Flag):
 SEQUENCES = (Tie.RANDOM, Tie.COLLECTIVE, Tie.VISIBLE)
 """The nodes with one of these ties keep their order among themselves."""
 UNKNOWN_OP = Tie.RANDOM | Tie.COLLECTIVE | Tie.VISIBLE
-
-_VISIBLE = re.compile(r"^_?(assert(?!_tensor_metadata)|print|check|functional_assert|sink_tokens)|check_errors$")
-_BARRIER = re.compile(
-    r"^streams\.|^profiler\.|control_deps|synchronize|^torch\.(cuda|xpu|accelerator)\.|_autocast$|grad_enabled$"
-    r"|manual_seed|rng_state$|^(backward|record_stream|wait_stream|wait_event|record_event)$"
-)
 
 
 def is_asynchronous(graph: Graph) -> bool:
@@ -54,15 +59,15 @@ def fx_ties(graph: Graph, at: int, is_known: bool, asynchronous: bool) -> Tie:
     if node.op == "call_module" and is_known:
         return Tie.RANDOM if may_be_random(graph, node) else Tie.NONE
     name = op_name(node)
-    if _BARRIER.search(node.target) or (asynchronous and name in groups.FETCH_OR_TRANSFER):
+    if is_fence(node.target) or (asynchronous and name in groups.FETCH_OR_TRANSFER):
         return Tie.BARRIER
     if not is_known:
         return UNKNOWN_OP if _gives_tensors(graph, at) else Tie.BARRIER
-    if is_distributed(node.target) or name == "wait":
+    if is_distributed(node.target) or is_explicit_wait(node.target):
         return Tie.COLLECTIVE
     if may_be_random(graph, node):
         return Tie.RANDOM
-    return Tie.VISIBLE if _VISIBLE.search(name) else Tie.NONE
+    return Tie.VISIBLE if prints_or_asserts(name) else Tie.NONE
 
 
 def scheduler_ties(node: Node) -> Tie:
@@ -75,15 +80,15 @@ def scheduler_ties(node: Node) -> Tie:
         types = " ".join(value.buffer.type or "" for value in part.outputs if value.buffer)
         words = part.target.split(".")
         name = words[1] if len(words) > 1 else ""
-        if name and _BARRIER.search(part.target):
+        if name and is_fence(part.target):
             ties |= Tie.BARRIER
-        elif "Collective" in types or (is_distributed(part.target) and not is_wait(part.target)):
+        elif is_collective_kernel(types) or (is_distributed(part.target) and not is_wait(part.target)):
             ties |= Tie.COLLECTIVE
-        elif is_random(name) or "RandomSeeds" in types or "Bernoulli" in types:
+        elif is_random(name) or is_random_kernel(types):
             ties |= Tie.RANDOM
         elif is_attention(name) and "for_cpu" not in name and "backward" not in name:
             ties |= Tie.RANDOM  # A scheduler node does not show the dropout rate. The CPU kernel has none.
-        elif _VISIBLE.search(name) or "Effectful" in types:
+        elif prints_or_asserts(name) or "Effectful" in types:
             ties |= Tie.VISIBLE
     return ties
 

@@ -5,10 +5,10 @@ from itertools import accumulate, pairwise
 from math import prod
 from typing import NamedTuple
 
-from fxlens.model import Node, ValueKind
+from fxlens.model import Node, ValueKind, references
 from fxlens.model.placements import parse_placement
 from fxlens.model.sharding import Placements
-from fxlens.ops import op_key, op_name
+from fxlens.ops import effects, op_name
 from fxlens.ops.kinds import is_wait, kind_of, needs_wait
 from planners.facts.placements import oracle
 from planners.facts.placements.questions import Answer, Question
@@ -103,7 +103,10 @@ def _unreduced_dims(propagation: Propagation, name: str) -> tuple[int, ...]:
 
 def _is_functional(node: Node) -> bool:
     """Whether the node communicates and leaves its input as it was."""
-    return needs_wait(node.target) and not op_key(node.target).endswith("_")
+    if not needs_wait(node.target):
+        return False
+    found = effects(node)
+    return found is None or set(found.writes).isdisjoint(references(node.args[:1]))
 
 
 def _left_by_reduction(propagation: Propagation, node: Node, share: _Share) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from fxlens.model import Graph, Node, references
 from fxlens.model.graph import OpDeclaration
 from fxlens.ops import FUNCTIONALISED, Effects, argument, declaration_of, op_arguments, op_name
-from fxlens.ops.groups import FETCH, INDEXING, MAY_FETCH
+from fxlens.ops.groups import FETCH, INDEXING, MAY_FETCH, OVERWRITES
 from fxlens.ops.kinds import DEVICE_SYNCS, is_sync, is_wait, needs_wait, starts_or_awaits_work
 from planners.facts.aliasing import storages
 from planners.facts.devices import HOST, device_use, is_accelerator, is_non_blocking
@@ -126,7 +126,7 @@ class _Reader:
             work.group = _group_lane(node)
         if self._on_host([*reads, *work.writes]):
             work.lane = HOST_LANE
-            if op_name(node) in ("copy_", "fill_", "zero_", "setitem"):
+            if op_name(node) in OVERWRITES:
                 work.reads = [name for name in reads if name not in overwritten]
         elif (ends := self._use.copy_ends(node)) and not (is_accelerator(ends[1]) and is_accelerator(ends[2])):
             work.blocks = self._copy_blocks(node, ends[1], ends[2])

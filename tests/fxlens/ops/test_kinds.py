@@ -1,4 +1,6 @@
 import importlib
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -146,3 +148,14 @@ def test_a_module_named_streams_is_no_sync():
 
     calls = torch.fx.symbolic_trace(TwoStreams()).graph.find_nodes(op="call_module")
     assert [is_sync(node.target) for node in calls] == [False, False]
+
+
+def test_only_the_table_tests_a_target_for_a_distributed_namespace():
+    """The exceptions are keyed by op, as the shape rules are, or are copied into repro tests that run without us."""
+    root = Path(__file__).parents[3]
+    allowed = ("fxlens/ops/", "fxlens/inference/collectives.py", "planners/tools/repro/checks/")
+    namespace = r"""["'](_?c10d|_dtensor|symm_mem|streams\.)"""
+    asks = re.compile(rf"startswith\(\(?{namespace}|{namespace}[\w.]*[\"'] in [\w.]*target")
+    files = [path for package in ("fxlens", "planners", "viewer") for path in (root / package).rglob("*.py")]
+    asking = [path.relative_to(root).as_posix() for path in files if asks.search(path.read_text(encoding="utf-8"))]
+    assert asking and not [name for name in asking if not name.startswith(allowed)]
