@@ -11,6 +11,7 @@ import fxlens
 from fxlens.capturing.live import bundle_of
 from fxlens.capturing.provenance import module_path
 from fxlens.model import ValueKind
+from fxlens.model.sizes import evaluate
 from fxlens.readers.fx import text as fx_text
 from fxlens.readers.source import Source
 from planners.analysis import analyse
@@ -108,7 +109,7 @@ def test_symbolic_sizes_keep_their_hints_and_gain_no_guards():
     assert (shape_env.guards, shape_env.replacements) == guards
     (size,) = graph.nodes[-2].outputs[0].shape
     assert isinstance(size, str)
-    assert fxlens.sizes.evaluate(size, graph.dims) == 70
+    assert evaluate(size, graph.dims) == 70
 
 
 def test_a_size_that_depends_on_data_has_no_hint():
