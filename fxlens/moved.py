@@ -9,8 +9,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 MOVED = {
-    "fxlens.model.modules": "fxlens.model.graph",
     "fxlens.model.declarations": "fxlens.model.graph",
+    "fxlens.model.modules": "fxlens.model.graph",
     "fxlens.model.subgraphs": "fxlens.model.walks",
     "fxlens.readers.fx_text": "fxlens.readers.fx.text",
     "fxlens.readers.pickles": "fxlens.readers.fx.pickles",
