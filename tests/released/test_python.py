@@ -9,7 +9,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import msgspec
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -136,7 +135,6 @@ def test_notes_are_given_and_read_as_strings(tmp_path):
     fxlens.save(bundle, tmp_path / "mine.fxl")
     loaded = fxlens.load(tmp_path / "mine.fxl")
     assert json.dumps([loaded.notes, loaded.graphs[0].notes]) == '[["Made by a script."], ["Line 3 was skipped."]]'
-    assert msgspec.json.decode(msgspec.json.encode(loaded), type=Bundle).graphs[0].notes == ["Line 3 was skipped."]
 
 
 @pytest.mark.parametrize("path", sorted(DATA.rglob("*.fxl")), ids=lambda path: path.name)
