@@ -13,7 +13,7 @@ import msgspec
 from fxlens import fxl, limits
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
-from fxlens.model.notes import Note, NoteKind
+from fxlens.model.notes import Note, NoteKind, decode_note, encode_note
 from fxlens.model.validation import validate
 from fxlens.plugins import PLUGIN_ERRORS, described, import_modules_of, installed_plugins
 from fxlens.readers.protocol import READERS, Output, Reader, reader
@@ -60,7 +60,8 @@ def outputs_of(which: Reader, source: Source) -> Iterator[Output]:
             if not isinstance(output, Output):
                 raise TypeError(f"it must yield graphs, not {type(output).__name__}.")
             if isinstance(output, Graph | Bundle):  # Checks each field's type, which building one does not.
-                output = msgspec.json.decode(msgspec.json.encode(output), type=type(output))
+                encoded = msgspec.json.encode(output, enc_hook=encode_note)
+                output = msgspec.json.decode(encoded, type=type(output), dec_hook=decode_note)
             for graph in output.graphs if isinstance(output, Bundle) else ():
                 validate(graph, source.name)
             yield output

@@ -16,6 +16,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import fxlens
 from fxlens.model import Bundle, Edge, Graph, Node, Value
 from fxlens.moved import MOVED
+from fxlens.readers.formats import outputs_of
+from fxlens.readers.protocol import Reader
 from fxlens.readers.source import Source
 from fxlens.settings import Settings, apply_settings
 from planners.analysis import analyse
@@ -135,6 +137,12 @@ def test_notes_are_given_and_read_as_strings(tmp_path):
     fxlens.save(bundle, tmp_path / "mine.fxl")
     loaded = fxlens.load(tmp_path / "mine.fxl")
     assert json.dumps([loaded.notes, loaded.graphs[0].notes]) == '[["Made by a script."], ["Line 3 was skipped."]]'
+
+
+def test_a_reader_of_another_package_may_give_notes_as_strings():
+    mine = Reader("team", bool, lambda source: [Graph("mine", "fx", [], notes=["Line 3 was skipped."])])
+    (graph,) = outputs_of(mine, Source.from_text("list", "a"))
+    assert graph.notes == ["Line 3 was skipped."]
 
 
 @pytest.mark.parametrize("path", sorted(DATA.rglob("*.fxl")), ids=lambda path: path.name)
