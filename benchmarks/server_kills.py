@@ -23,7 +23,7 @@ import fxlens
 import samples
 from benchmarks.page_client import OWNER_KEY, Visitor, server
 from fxlens import fxl
-from fxlens.errors import Unreadable
+from fxlens.errors import FxlensError
 from fxlens.settings import Settings
 from viewer.service.sharing.links import link, token_in
 from viewer.service.sharing.owner_actions import Upload
@@ -44,7 +44,7 @@ class Acknowledged:
 
 
 def _share_until_killed(owner_actions: RemoteOwnerActions, upload: Upload, written: Acknowledged) -> None:
-    with contextlib.suppress(Unreadable):
+    with contextlib.suppress(FxlensError):
         while True:
             written.tokens.append(token_in(owner_actions.create(upload, "never").link or ""))
 

@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from fxlens.errors import CannotServe, Unreadable
+from fxlens.errors import FxlensError
 from fxlens.limits import collect_rarely
 from viewer import NEEDS_FULL_INSTALL, is_fully_installed
 
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = module.run(arguments)
         sys.stdout.flush()  # A closed pipe then fails here, and not while Python exits.
         return status
-    except (Unreadable, CannotServe) as error:
+    except FxlensError as error:
         print(f"fxlens: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

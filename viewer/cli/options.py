@@ -1,13 +1,13 @@
 """The flags that every command with a PATH takes."""
 
 import argparse
-import codecs
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fxlens.errors import Unreadable
+from fxlens.errors import Unavailable, Unreadable
+from fxlens.readers.text.decoding import decode
 from fxlens.settings import Settings
 
 if TYPE_CHECKING:
@@ -69,8 +69,7 @@ def _read_text(path: Path) -> str:
         raise Unreadable(str(path), f"{error.strerror}.") from error
     if len(data) > _LARGEST_DECLARATION:
         raise Unreadable(str(path), "a declaration file may hold 1 MiB at most.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    return decode(data)
 
 
 def refuse_an_input(path: Path, arguments: argparse.Namespace, *also_read: Path | None) -> None:
@@ -88,4 +87,4 @@ def write_files(files: Mapping[Path, str | bytes], arguments: argparse.Namespace
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
         except OSError as error:
-            raise Unreadable(str(path), f"cannot be written. {error.strerror}.") from error
+            raise Unavailable(str(path), f"cannot be written. {error.strerror}.") from error

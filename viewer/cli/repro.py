@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from fxlens.errors import Unreadable
+from fxlens.errors import Unavailable, Unreadable
 from fxlens.wording import listed
 from viewer.api import repro
 from viewer.cli.options import add_settings, settings_from, write_files
@@ -62,6 +62,6 @@ def _check_ours(path: Path, signature: bytes) -> None:
     try:
         ours = not path.exists() or signature in path.read_bytes()
     except OSError as error:
-        raise Unreadable(str(path), f"cannot be written. {error.strerror}.") from error
+        raise Unavailable(str(path), f"cannot be written. {error.strerror}.") from error
     if not ours:
         raise Unreadable(str(path), "fxlens did not write this file, so it was not overwritten.")

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from fxlens.capturing.output import destination
-from fxlens.errors import Unreadable
+from fxlens.errors import Unavailable, Unreadable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,8 +52,8 @@ def _check_output(out: Path) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise Unreadable(str(folder), f"the capture needs a folder here: {error.strerror}.") from error
+        raise Unavailable(str(folder), f"the capture needs a folder here: {error.strerror}.") from error
     try:
         tempfile.TemporaryFile(dir=folder).close()  # Permission bits mislead for root and on network file systems.
     except OSError as error:
-        raise Unreadable(str(folder), f"the capture cannot be written to this folder: {error.strerror}.") from error
+        raise Unavailable(str(folder), f"the capture cannot be written to this folder: {error.strerror}.") from error

@@ -11,10 +11,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from fxlens.errors import Unreadable
+from fxlens.errors import FxlensError, Unavailable
 from viewer.server.admission import RateLimit, admitted
 from viewer.service.deployment import current
-from viewer.service.store.records import NoAccess, StoreUnavailable
+from viewer.service.store.records import NoAccess
 
 _UPLOADS_AT_ONCE = 1  # The other children stay free for the page.
 _MOST_FILES = 1024
@@ -43,7 +43,7 @@ def api_routes(prefix: str) -> list[BaseRoute]:
                     limiter = uploads if "file" in form else None
                     body = await anyio.to_thread.run_sync(_act, action, request, form, prefix, limiter=limiter)
                 return JSONResponse(body, 201 if request.method == "POST" else 200, {"Cache-Control": "no-store"})
-            except (HTTPException, Unreadable, OSError, ClientDisconnect) as error:
+            except (HTTPException, FxlensError, OSError, ClientDisconnect) as error:
                 return _refusal(error)
 
         return respond
@@ -67,7 +67,7 @@ def _health(request: Request) -> Response:
 
     try:
         store().check_health()
-    except Unreadable as error:
+    except FxlensError as error:
         return JSONResponse({"status": "unavailable", "error": str(error)}, 503)
     return JSONResponse({"status": "ok"})
 
@@ -78,7 +78,7 @@ def _refusal(error: Exception) -> Response:
             return JSONResponse({"error": error.detail}, error.status_code, error.headers)
         case OSError():
             return JSONResponse({"error": f"The server could not keep the upload. {error.strerror}."}, 507)
-        case StoreUnavailable():
+        case Unavailable():
             return JSONResponse({"error": str(error)}, 503)
         case NoAccess():
             return JSONResponse({"error": str(error)}, 404)

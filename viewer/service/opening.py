@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from fxlens.errors import Unreadable
+from fxlens.errors import FxlensError, Unavailable, Unreadable
 from fxlens.model import Bundle
 from fxlens.settings import Settings
 from fxlens.wording import and_more
@@ -37,7 +37,7 @@ class Opening:
         self.stage = "Applying the settings" if original else f"Reading {subject}"
         self.progress = 0.0
         self.document: Document | None = None
-        self.error: Unreadable | None = None
+        self.error: FxlensError | None = None
         self.finished = threading.Event()
         threading.Thread(target=self._run, args=(steps, settings, original), daemon=True).start()
 
@@ -82,13 +82,13 @@ class Opening:
     def _run(self, steps: Callable[[], Iterator[Step]], settings: Settings, original: Bundle | None) -> None:
         try:
             self._follow(steps(), settings, original)
-        except Unreadable as error:
+        except FxlensError as error:
             self.error = error
         except OSError as error:
-            self.error = Unreadable(self.subject, f"{error.strerror or error}.")
+            self.error = Unavailable(self.subject, f"{error.strerror or error}.")
         except Exception as error:
             _log.exception("Opening %r failed", self.subject)
-            self.error = Unreadable(self.subject, f"opening it failed, which is a bug in fxlens ({error!r}).")
+            self.error = FxlensError(f"{self.subject}: opening it failed, which is a bug in fxlens ({error!r}).")
         self.finished.set()
 
     def _follow(self, steps: Iterator[Step], settings: Settings, original: Bundle | None) -> None:

@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 import requests
 
-from fxlens.errors import Unreadable
+from fxlens.errors import Unavailable, Unreadable
 from viewer.service.sharing.owner_actions import Listing, Upload
 from viewer.text import printable
 
@@ -73,7 +73,8 @@ class RemoteOwnerActions:
             cause = f"it answered {response.status_code} {response.reason}, which is not how fxlens answers."
             if response.is_redirect:
                 cause = f"it redirects to {response.headers['location']}. Give the server's own address."
-        raise Unreadable(self.base, printable(cause[:1000]) + _HINTS.get(response.status_code, ""))
+        refusal = Unavailable if response.status_code >= 500 or response.status_code == 429 else Unreadable
+        raise refusal(self.base, printable(cause[:1000]) + _HINTS.get(response.status_code, ""))
 
     def _send(self, method: str, path: str, fields: dict[str, str], upload: Upload | None) -> requests.Response:
         def authorise(request: requests.PreparedRequest) -> requests.PreparedRequest:
@@ -92,8 +93,8 @@ class RemoteOwnerActions:
                 allow_redirects=False,  # The keys are for this server alone.
             )
         except requests.exceptions.SSLError as error:
-            raise Unreadable(self.base, "its certificate is not trusted. Set REQUESTS_CA_BUNDLE.") from error
+            raise Unavailable(self.base, "its certificate is not trusted. Set REQUESTS_CA_BUNDLE.") from error
         except requests.Timeout as error:
-            raise Unreadable(self.base, "it did not answer in time.") from error
+            raise Unavailable(self.base, "it did not answer in time.") from error
         except requests.RequestException as error:
-            raise Unreadable(self.base, "it cannot be reached, or it closed the connection.") from error
+            raise Unavailable(self.base, "it cannot be reached, or it closed the connection.") from error

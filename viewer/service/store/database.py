@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
-from fxlens.errors import Unreadable
+from fxlens.errors import Unavailable, Unreadable
 from viewer.service.store.records import StoreUnavailable
 from viewer.service.store.tables import SCHEMA_VERSION
 
@@ -102,7 +102,7 @@ def _engine(url: URL) -> Engine:
     try:
         return create_engine(url, connect_args=defaults, pool_pre_ping=True, **options)
     except ImportError as error:
-        raise Unreadable("PostgreSQL", "its driver is missing. Install fxlens[server].") from error
+        raise Unavailable("PostgreSQL", "its driver is missing. Install fxlens[server].") from error
 
 
 def _configure_sqlite(connection: Any, _record: object) -> None:

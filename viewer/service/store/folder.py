@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from fxlens.errors import Unreadable
+from fxlens.errors import Unavailable, Unreadable
 from viewer.service.store.keys import is_key, new_key
 
 
@@ -43,7 +43,7 @@ def own_key() -> str:
                 os.link(draft.name, path)
         key = path.read_text(errors="replace").strip()
     except OSError as error:
-        raise Unreadable(str(path), f"{error.strerror}. Set FXLENS_DATA_DIR or FXLENS_OWNER_KEY.") from error
+        raise Unavailable(str(path), f"{error.strerror}. Set FXLENS_DATA_DIR or FXLENS_OWNER_KEY.") from error
     if not is_key(key):
         raise Unreadable(str(path), "this holds no key. Delete it to get a new one.")
     return key

@@ -4,7 +4,7 @@ import time
 
 from msgspec import Struct
 
-from fxlens.errors import Unreadable
+from fxlens.errors import Unavailable, Unreadable
 from fxlens.settings import Settings
 from viewer.service.view_state import ViewState
 
@@ -16,7 +16,7 @@ class NoAccess(Unreadable):
     """The link is dead, or the share is someone else's."""
 
 
-class StoreUnavailable(Unreadable):
+class StoreUnavailable(Unavailable):
     """The database failed. Trying again later may work."""
 
 

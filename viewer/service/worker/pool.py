@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fxlens import limits
-from fxlens.errors import Unreadable
+from fxlens.errors import Unavailable, Unreadable
 from viewer.service.worker.messages import OUT_OF_MEMORY, Job, Reply, limit_variables, packed
 from viewer.service.worker.process import Child
 
@@ -80,7 +80,7 @@ class Pool:
             try:
                 child = child or Child()
             except OSError as error:
-                raise Unreadable(subject, f"no process could be started to work on it: {error.strerror}.") from error
+                raise Unavailable(subject, f"no process could be started to work on it: {error.strerror}.") from error
             self._busy.add(child)
             return child
 

@@ -4,7 +4,7 @@ import msgspec
 import streamlit as st
 
 import samples
-from fxlens.errors import Unreadable
+from fxlens.errors import FxlensError
 from viewer.service.opening import Opening, published
 from viewer.service.view_state import ViewState
 from viewer.ui.kit.session import Pending, Session
@@ -24,7 +24,7 @@ def follow_url(session: Session) -> None:
         try:
             with st.spinner("Opening the link"):
                 document, view = open_link(token)
-        except Unreadable as error:
+        except FxlensError as error:
             session.error = str(error)
         else:
             session.address = {"share": token}

@@ -6,7 +6,7 @@ from types import ModuleType
 
 import streamlit as st
 
-from fxlens.errors import Unreadable
+from fxlens.errors import FxlensError
 from viewer.text import plain
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.settings_form import draw_settings_form, needs_sizes, offer_inference
@@ -63,7 +63,7 @@ def _draw_guarded(name: str, context: Context) -> None:
     """Draws a panel so that a fault in it leaves the rest of the page working."""
     try:
         _panel(name).draw(context)
-    except Unreadable as error:
+    except FxlensError as error:
         st.error(plain(str(error)))
     except Exception as error:
         _log.exception("The %s panel failed", name)

@@ -4,7 +4,7 @@ import re
 
 import streamlit as st
 
-from fxlens.errors import Unreadable
+from fxlens.errors import FxlensError
 from fxlens.wording import counted, listed
 from viewer.service.deployment import current
 from viewer.service.document import Document
@@ -87,7 +87,7 @@ def _choose_share() -> Share | None:
     """Asks which of the visitor's shares, if any, this is to be a revision of."""
     try:
         owned = library.store().owned_by(visitor.identity())
-    except Unreadable:
+    except FxlensError:
         return None  # Creating the link will say what is wrong.
     live = {share.id: share for share in owned if share.token and not share.expired}
     if not live:
@@ -104,7 +104,7 @@ def _choose_share() -> Share | None:
 def _left_out(earlier: Share | None) -> bool:
     try:
         return bool(earlier and library.store().owned(earlier.id, visitor.identity())[1].without_source)
-    except Unreadable:
+    except FxlensError:
         return True
 
 

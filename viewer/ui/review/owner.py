@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from fxlens.errors import Unreadable
+from fxlens.errors import FxlensError
 from fxlens.wording import counted
 from viewer.service.sharing import library
 from viewer.service.sharing.links import expiry_time, link, link_status, moment
@@ -26,7 +26,7 @@ def draw_my_shares() -> None:
         draw_failure("my_shares")
         try:
             shares = library.store().owned_by(visitor.identity())
-        except Unreadable as error:
+        except FxlensError as error:
             st.error(plain(str(error)))
             return
         if not shares:

@@ -5,7 +5,7 @@ from collections import Counter
 
 import streamlit as st
 
-from fxlens.errors import Unreadable
+from fxlens.errors import FxlensError
 from viewer.service.document import Document, graph_keys
 from viewer.service.sharing import library
 from viewer.service.store.keys import Identity
@@ -50,7 +50,7 @@ def _store_answers() -> bool:
         st.error(plain(str(error)))
         st.button("Try again")
         return False
-    except Unreadable:
+    except FxlensError:
         pass  # `open_link` reports it.
     return True
 

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from fxlens.errors import Unreadable
+from fxlens.errors import FxlensError, Unreadable
 from fxlens.settings import Settings
 from fxlens.wording import counted
 from viewer.service.document import Document
@@ -125,6 +125,6 @@ def _with_settings(opened: Document, settings: Settings) -> Document:
     """Applies the earlier revision's shapes and declarations to `opened`, if they fit."""
     try:
         return opened if settings == opened.settings else open_bundle(opened.original, settings)
-    except Unreadable as error:
+    except FxlensError as error:
         st.toast(plain(f"The earlier sizes and declarations do not fit this revision, and were left out. {error}"))
         return opened

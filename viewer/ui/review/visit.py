@@ -9,7 +9,7 @@ from typing import ParamSpec
 
 import streamlit as st
 
-from fxlens.errors import Unreadable
+from fxlens.errors import FxlensError
 from fxlens.model import Bundle
 from viewer.service.deployment import current
 from viewer.service.document import Document
@@ -142,7 +142,7 @@ def action(place: str) -> Callable[[Callable[_Parameters, object]], Callable[_Pa
             clear_failure()
             try:
                 function(*arguments, **keywords)
-            except Unreadable as error:
+            except FxlensError as error:
                 st.session_state[_FAILURE] = (place, str(error))
 
         return guarded

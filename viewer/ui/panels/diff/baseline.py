@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from fxlens.errors import Unreadable
+from fxlens.errors import FxlensError
 from fxlens.model.stages import Stages
 from planners.tools.diff import pair_graphs
 from viewer.service.document import Document
@@ -98,7 +98,7 @@ def _draw_uploader(context: Context, option: str) -> None:
         state["diff_uploads"] = state.get("diff_uploads", 0) + 1
         try:
             uploaded = Opening.of_streams([(file.name, file) for file in files]).result()
-        except Unreadable as error:
+        except FxlensError as error:
             state["diff_error"] = str(error)
             return
         state["diff_upload"] = context.document.original, _with_same_settings(uploaded, context.document)
@@ -113,5 +113,5 @@ def _with_same_settings(uploaded: Document, document: Document) -> Document:
         return uploaded
     try:
         return open_bundle(uploaded.original, document.settings)
-    except Unreadable:
+    except FxlensError:
         return uploaded

@@ -4,7 +4,7 @@ from functools import partial
 
 import streamlit as st
 
-from fxlens.errors import Unreadable
+from fxlens.errors import FxlensError
 from planners.dependency.when import History
 from planners.dependency.why import explain
 from planners.findings import Finding
@@ -66,7 +66,7 @@ def _draw_repro(context: Context, position: int, finding: Finding) -> None:
     try:
         with st.spinner("Cutting"):
             files: ReproFiles = context.cached(("repro", *wanted[1:]), job)
-    except Unreadable as error:
+    except FxlensError as error:
         del st.session_state["why_wanted"]
         st.error(plain(str(error)))
         return
