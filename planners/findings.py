@@ -52,6 +52,8 @@ class Finding(Struct, omit_defaults=True):
     """The ranks to look at. Those that only wait for them are not among them."""
     sources: list[SourceLine] = []
     """Lines of the user's code that no node stands for, such as where a stalled rank is."""
+    cause: str = ""
+    """A key, never shown, that tells apart the ways in which one rule can fire at the same nodes. A repro keeps it."""
 
     @classmethod
     def at(cls, nodes: list[str], message: str, *more: Any, **fields: Any) -> Self:

@@ -21,7 +21,7 @@ def use_before_def(structure: Structure) -> Iterator[Finding]:
             continue
         step = step_of(graph, link)
         user, producer = step.user, step.producer
-        if all(kind is EdgeKind.WEAK for kind, _ in step.carries):
+        if is_weak := all(kind is EdgeKind.WEAK for kind, _ in step.carries):
             buffers = (value.buffer for value in graph.nodes[link[1]].outputs if value.buffer)
             written = next((name for buffer in buffers for name in buffer.mutates), None)
             action = f"writes {written} in place" if written else "runs"
@@ -32,4 +32,4 @@ def use_before_def(structure: Structure) -> Iterator[Finding]:
             message = f"{user} reads {step.carries[0][1]} before {producer} produces it."
         evidence = [str(step), f"{user} is at position {link[1]:,} and {producer} at position {link[0]:,}."]
         fix = f"Move {user} after {producer}, or sort the graph topologically after the pass."
-        yield Finding.at([user, producer], message, evidence, fix, [step.marked])
+        yield Finding.at([user, producer], message, evidence, fix, [step.marked], cause="order" if is_weak else "data")

@@ -58,4 +58,4 @@ def _straying(graph: Graph, stray: Stray, together: list[Stray]) -> Finding:
     if others := [graph.nodes[other.position].name for other in together if other is not stray]:
         evidence.append(f"Also on {stray.device}: {listed(others)}.")
     message = f"{name} runs on {stray.device}, but rank {rank_of(graph)} owns {owns}."
-    return Finding.at([name], message, evidence, fix)
+    return Finding.at([name], message, evidence, fix, cause="not its own device")

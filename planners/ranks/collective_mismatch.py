@@ -169,6 +169,7 @@ def _fault(stage: Stage, group: str | None, runs: dict[int, list[Run]], divergen
         _FIXES.get(what.partition(":")[0], _USUAL_FIX),
         subgraph=holder.call.collective.subgraph,
         graphs=list(dict.fromkeys([holder.graph, other.graph])),
+        cause=what,
     )
     return Fault(finding, frozenset([group]), marks)
 

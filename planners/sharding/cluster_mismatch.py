@@ -35,6 +35,7 @@ def cluster_mismatch(propagation: Propagation) -> Iterator[Finding]:
             evidence,
             f"Unlink {node.name}: group nodes only if their own and their producers' strategies agree, in order.",
             [*edges, MarkedEdge(root.name, node.name, "linked")],
+            cause=differences[0].subject,
         )
 
 

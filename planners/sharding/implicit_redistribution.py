@@ -37,6 +37,7 @@ def implicit_redistribution(propagation: Propagation) -> Iterator[Finding]:
                 propagation.edge(value, name, f"{spelled(move.tensor.placements)} → {spelled(move.target)}")
                 for value, move in moved.items()
             ],
+            cause=",".join([*dict.fromkeys(one.collective for one in transfers), *moved]),
         )
 
 

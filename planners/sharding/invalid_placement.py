@@ -52,4 +52,4 @@ def _wanted_by_plan(propagation: Propagation, reported: set[str]) -> Iterator[Fi
                 reported.add(node.name)
                 message = f"{node.name} takes {edge.name} as {spelled(edge.wanted)}, but {fault}."
                 edges = [propagation.edge(edge.name, node.name, spelled(edge.wanted))]
-                yield Finding.at([node.name], message, fix=_FIX, edges=edges)
+                yield Finding.at([node.name], message, fix=_FIX, edges=edges, cause=f"input {edge.name}")

@@ -27,7 +27,7 @@ def placement_mismatch(propagation: Propagation) -> Iterator[Finding]:
         if verdict.refusal:
             message = f"DTensor cannot run {_call(verdict)}."
             fix = f"Redistribute before {name}, or give the inputs other placements."
-            yield Finding.at([name], message, [*evidence, verdict.refusal], fix, edges)
+            yield Finding.at([name], message, [*evidence, verdict.refusal], fix, edges, cause="refused")
         for wrong in verdict.contradictions:
             label = f"{spelled(wrong.recorded)}, not {spelled(wrong.expected)}"
             yield Finding.at(
@@ -36,6 +36,7 @@ def placement_mismatch(propagation: Propagation) -> Iterator[Finding]:
                 evidence,
                 _fix(wrong),
                 edges + [MarkedEdge(wrong.node, user.name, label) for user in propagation.users(wrong.node)],
+                cause=f"expected {spelled(wrong.expected)}",
             )
 
 

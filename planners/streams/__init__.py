@@ -103,7 +103,8 @@ def clash_finding(graph: Graph, clash: Clash, message: str, missing: str, fix: s
     """Words a pair of unordered accesses as a finding."""
     first, second = names(graph, clash)
     evidence = [_described(graph, access, clash.storage) for access in (clash.first, clash.second)]
-    return Finding.at([first, second], message, evidence, fix, [MarkedEdge(first, second, missing)])
+    cause = f"{verb(clash.first)}, {verb(clash.second)}"
+    return Finding.at([first, second], message, evidence, fix, [MarkedEdge(first, second, missing)], cause=cause)
 
 
 def _described(graph: Graph, access: Access, storage: str) -> str:

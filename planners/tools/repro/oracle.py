@@ -1,12 +1,8 @@
 """Asks the pass that made a finding whether a cut graph still has it."""
 
-import re
-
 from fxlens.model import Bundle, Graph
 from planners.analysis import Pass, passes, run_pass
 from planners.findings import Finding, Severity
-
-_NUMBERS = re.compile(r"\b\d[\d,.]*(?:st|nd|rd|th|\s?[KMGT]?i?B\b|%)?")
 
 
 class Oracle:
@@ -49,8 +45,7 @@ class Oracle:
             return False
         if wanted.rule == "cycle":
             return set(found.nodes) <= set(wanted.nodes)
-        # Positions, counts and sizes change with every cut. The words say whether the reason is the same.
-        return found.nodes == wanted.nodes and _NUMBERS.sub("", found.message) == _NUMBERS.sub("", wanted.message)
+        return (found.nodes, found.severity, found.cause) == (wanted.nodes, wanted.severity, wanted.cause)
 
     def _run(self, graphs: list[Graph]) -> list[tuple[int, Finding]]:
         outcome = run_pass(self._finder, Bundle(graphs))

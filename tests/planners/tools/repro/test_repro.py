@@ -6,15 +6,18 @@ import sys
 import msgspec
 import pytest
 import torch
+from msgspec.structs import replace
 
 import fxlens
 from fxlens.model import Bundle, Call, Mesh, Name, Seq, SourceLine, Value
 from fxlens.model.graph import Declarations, ModuleRecord, OpDeclaration
-from planners.analysis import analyse
+from planners.analysis import analyse, passes
+from planners.findings import Finding, Severity
 from planners.tools.repro import pytest_source, reproduce
 from planners.tools.repro.anonymise import Anonymiser
 from planners.tools.repro.checks.rebuild import opaque, resolve
 from planners.tools.repro.minimise import minimise
+from planners.tools.repro.oracle import Oracle
 from tests.planners.dependency import real
 from tests.planners.dependency.graphs import fx_graph
 from tests.planners.sharding.dumps import dump, graph_of
@@ -145,6 +148,14 @@ def secretive(secret):
     graph.modules = {b.target: ModuleRecord(f"{secret}.Block", {secret: secret}, {secret: secret})}
     graph.declarations = Declarations(ops={f"{secret}.{secret}": OpDeclaration(syncs=True)})
     return graph
+
+
+def test_the_cause_and_not_the_message_says_whether_a_fault_is_the_same(monkeypatch):
+    wanted = Finding("rule", Severity.WARNING, ["x"], "It reads 3 values.", cause="data")
+    oracle = Oracle(next(iter(passes())), 0, wanted)
+    reworded, other = replace(wanted, message="One value is read."), replace(wanted, cause="order")
+    monkeypatch.setattr(oracle, "_run", lambda graphs: [(0, other), (0, reworded)])
+    assert oracle.find([]) is reworded
 
 
 def test_no_private_text_survives():

@@ -1,6 +1,6 @@
 """Writes data/version_1: an .fxl file and a database as the first release stores them.
 
-    python -m tests.viewer.store.make_version_1
+    python -m tests.viewer.service.store.make_version_1
 
 After that release those files never change. For a later format, write another folder beside them.
 """

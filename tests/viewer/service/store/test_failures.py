@@ -15,7 +15,7 @@ from viewer.service.view_state import ViewState
 
 
 def test_fifty_kills_lose_nothing_acknowledged_and_leave_nothing_half_written(store, location):
-    command = [sys.executable, "-m", "tests.viewer.store.writer", location, "50"]
+    command = [sys.executable, "-m", "tests.viewer.service.store.writer", location, "50"]
     run = subprocess.run(
         command, cwd=Path(__file__).parents[4], stdout=subprocess.PIPE, text=True, check=True, timeout=600
     )
