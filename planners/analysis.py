@@ -11,7 +11,7 @@ from fxlens.model import Bundle, Graph
 from fxlens.model.identifying import identified
 from fxlens.plugins import described, import_modules_of, installed_plugins
 from planners import dependency, devices, memory, plugins, ranks, sharding, streams, workspace
-from planners.findings import RULES, Finding, NotChecked, PassResult, Rule
+from planners.findings import RULES, Finding, Gap, NotChecked, PassResult, Rule
 from planners.memory.profile import MemoryProfile
 
 
@@ -91,6 +91,13 @@ class Analysis(Struct):
     """What concerns several graphs, such as ranks that disagree."""
     passes: list[str] = []
     """The names of the passes that have run."""
+    stopped: str | None = None
+    """Why the analysis ended before its last pass did, such as a worker that ran out of time."""
+
+    @property
+    def unfinished(self) -> list[str]:
+        """The built-in passes that have not reported their end."""
+        return [name for name in PASSES if name not in self.passes]
 
     @classmethod
     def empty(cls, bundle: Bundle) -> "Analysis":
@@ -158,4 +165,4 @@ def _guarded(pass_name: str, check: Callable[..., PassResult], *arguments: Any) 
     except Exception as error:
         _log.debug("The %s pass failed", pass_name, exc_info=True)
         reason = f"The pass failed, which is a bug in fxlens: {described(error)}"
-        return PassResult(not_checked=[NotChecked(pass_name, reason)])
+        return PassResult(not_checked=[NotChecked(pass_name, reason, kind=Gap.FAILED)])

@@ -66,13 +66,33 @@ def in_subgraph(path: tuple[str, ...], findings: Iterable[Finding]) -> list[Find
     return [replace(finding, subgraph=path) for finding in findings]
 
 
+class Gap(StrEnum):
+    """Why something was not checked. Every kind but the first makes the result incomplete."""
+
+    NO_FACTS = "no_facts"
+    """There was nothing to check, as in a graph without placements."""
+    FAILED = "failed"
+    """A pass or a rule raised or was stopped, or a plug-in could not be loaded."""
+    CAP = "cap"
+    """The work was cut short at a limit, which `reason` names."""
+    UNKNOWN_OP = "unknown_op"
+    """An op may communicate, wait or write, and fxlens does not know how."""
+    NOT_COMPARED = "not_compared"
+    """Graphs or runs may be ranks of one job, and could not be held against one another."""
+
+
 class NotChecked(Struct):
-    """A pass lacked its facts. `reason` says what to upload or type in."""
+    """What a pass left out. `reason` says why, and what to upload or type in."""
 
     pass_name: str
     reason: str
     subject: str | None = None
     """What went unchecked, if that is one whole job of a pass that has several."""
+    kind: Gap = Gap.NO_FACTS
+
+    @property
+    def hides_fault(self) -> bool:
+        return self.kind is not Gap.NO_FACTS
 
 
 class PassResult(Struct):
@@ -172,5 +192,5 @@ def run_rules(package: str, path: tuple[str, ...] = (), /, **facts: Any) -> Pass
             except Exception as error:
                 _log.debug("The rule %s failed", each.name, exc_info=True)
                 reason = f"The rule {each.name} failed, which is a bug in fxlens: {described(error)}"
-                result.not_checked.append(NotChecked(package.rpartition(".")[2], reason))
+                result.not_checked.append(NotChecked(package.rpartition(".")[2], reason, kind=Gap.FAILED))
     return result

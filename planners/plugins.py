@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from fxlens.model import Bundle, Graph
 from fxlens.model.walks import bodies_with_facts, subgraph_at
 from fxlens.plugins import PLUGIN_ERRORS, described, installed_plugins
-from planners.findings import NAME_CLASHES, RULES, Finding, NotChecked, PassResult, Rule
+from planners.findings import NAME_CLASHES, RULES, Finding, Gap, NotChecked, PassResult, Rule
 
 PASS_NAME = "plug-ins"
 _log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def check(graph: Graph) -> PassResult:
 
 
 def check_bundle(bundle: Bundle, results: list[PassResult]) -> PassResult:
-    spanning = PassResult(not_checked=[NotChecked(PASS_NAME, problem) for problem in problems()])
+    spanning = PassResult(not_checked=[NotChecked(PASS_NAME, problem, kind=Gap.FAILED) for problem in problems()])
     for each in filter(_spans_graphs, outside_rules()):
         if graphs := [graph for graph in bundle.graphs if each.applies_to(graph)]:
             spanning.add(_run(each, replace(bundle, graphs=graphs), ()))
@@ -56,7 +56,7 @@ def _run(rule: Rule, subject: Graph | Bundle, path: tuple[str, ...]) -> PassResu
     except PLUGIN_ERRORS as error:
         _log.debug("The rule %s failed", rule.name, exc_info=True)
         reason = f"The rule {rule.name} of {rule.module} failed: {described(error)}"
-        result.not_checked.append(NotChecked(PASS_NAME, reason))
+        result.not_checked.append(NotChecked(PASS_NAME, reason, kind=Gap.FAILED))
     return result
 
 

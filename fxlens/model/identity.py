@@ -5,6 +5,28 @@ from typing import Literal, NamedTuple
 
 Phase = Literal["forward", "backward", "joint", "inference"]
 
+_RANK_WORD = re.compile(r"(?<![a-z])(?<!lora.)(?<!low.)(?<!svd.)(?:global)?rank[-_=. ]?(\d{1,7})(?!\d)", re.IGNORECASE)
+_RANK_LETTER = re.compile(r"(?:^|\.)r(\d{1,7})\.")
+"""Only between dots: `deepseek_r1.py` and `resnet_r50.py` name models."""
+_LAST_NUMBER = re.compile(r"(?<![0-9])(\d{1,6})(?:\.[A-Za-z]\w*)*$")
+
+
+def rank_in_name(path: str, *, numbered: bool = False) -> int | None:
+    """Returns the rank that a file's name gives, or else the name of the nearest folder that gives one.
+
+    `numbered` is for formats whose files PyTorch names by a prefix and the rank, as it does flight recorder dumps.
+
+    >>> [rank_in_name(path) for path in ("rank0.py", "step.r1.py", "rank_2/model/graph.txt", "lora_rank8.py")]
+    [0, 1, 2, None]
+    >>> rank_in_name("trace_3"), rank_in_name("trace_3", numbered=True)
+    (None, 3)
+    """
+    *folders, name = re.split(r"[/\\]", path)
+    for part in (name, *reversed(folders)):
+        if ranks := {int(number) for number in _RANK_WORD.findall(part) or _RANK_LETTER.findall(part)}:
+            return ranks.pop() if len(ranks) == 1 else None  # `dp_rank0_tp_rank1` gives no global rank.
+    return int(found[1]) if numbered and (found := _LAST_NUMBER.search(name)) else None
+
 
 class CompileKey(NamedTuple):
     """Graphs with equal keys are stages and phases of one compile."""

@@ -3,7 +3,7 @@
 from fxlens.model import Bundle
 from planners.facts.collectives import collectives_of
 from planners.facts.rank_programs import members_by_group, stages_of
-from planners.findings import NotChecked, PassResult, Severity
+from planners.findings import Gap, NotChecked, PassResult, Severity
 from planners.ranks.collective_mismatch import Doubt, Fault, collective_mismatch
 from planners.ranks.lanes import Lanes, RankResults, lanes_of
 
@@ -16,7 +16,8 @@ _NO_RANKS = (
 
 def compare_ranks(bundle: Bundle) -> PassResult:
     if len({graph.rank for graph in bundle.graphs} - {None}) < 2:
-        return PassResult(not_checked=[NotChecked("sharding", _NO_RANKS, _SUBJECT)] if _may_be_ranks(bundle) else [])
+        gap = NotChecked("sharding", _NO_RANKS, _SUBJECT, Gap.NOT_COMPARED)
+        return PassResult(not_checked=[gap] if _may_be_ranks(bundle) else [])
     stages = stages_of(bundle)
     members = members_by_group(stages)
     compared = {run.graph for stage in stages for runs in stage.runs.values() for run in runs}
@@ -28,7 +29,7 @@ def compare_ranks(bundle: Bundle) -> PassResult:
         faults.sort(key=lambda fault: fault.finding.severity.order)
         doubt = next((outcome for outcome in outcomes if isinstance(outcome, Doubt)), None)
         if doubt and not result.not_checked:
-            result.not_checked = [NotChecked("sharding", doubt.reason, _SUBJECT)]
+            result.not_checked = [NotChecked("sharding", doubt.reason, _SUBJECT, Gap.NOT_COMPARED)]
         # A fault shows in every later stage too.
         fresh = [fault for fault in faults if not (fault.groups & blamed or (blamed and None in fault.groups))]
         for fault in fresh:

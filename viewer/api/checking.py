@@ -24,11 +24,13 @@ def check(
     ignore: str | Iterable[str] = (),
     baseline: AnyPath | Counter[Known] | None = None,
     max_peak: int | str | None = None,
+    strict: bool = False,
 ) -> Outcome:
     """Runs every pass, as `fxlens check` does.
 
     `select` and `ignore` name rules, `baseline` is a file from `--write-baseline`, and `max_peak` is a number of bytes
-    or a size such as "20GiB". Findings raise nothing: the result's `failed` says whether the command would exit with 1.
+    or a size such as "20GiB". With `strict`, a result that is not `complete` fails. Findings raise nothing: the
+    result's `failed` says whether the command would exit with another status than 0.
     """
     selected, ignored = _rule_names("--select", select), _rule_names("--ignore", ignore)
     budget = parse_size(max_peak, "--max-peak") if isinstance(max_peak, str) else max_peak
@@ -39,7 +41,7 @@ def check(
     def wanted(rule: str) -> bool:
         return (not selected or rule in selected) and rule not in ignored
 
-    return Outcome.of(document_of(upload, settings), wanted, known, budget)
+    return Outcome.of(document_of(upload, settings), wanted, known, budget, strict)
 
 
 def _rule_names(flag: str, words: str | Iterable[str]) -> set[str]:

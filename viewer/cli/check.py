@@ -33,11 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     baseline.add_argument("--baseline", type=Path, metavar="FILE", help="leave out the findings recorded there")
     baseline.add_argument("--write-baseline", type=Path, metavar="FILE", help="record the findings as known")
     gate.add_argument("--max-peak", metavar="SIZE", help="the budget for inputs, workspace and peak, such as 20GiB")
+    gate.add_argument("--strict", action="store_true", help="fail if anything that could hide a fault was not checked")
     add_settings(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    judged = partial(check, select=arguments.select, ignore=arguments.ignore, max_peak=arguments.max_peak)
+    judged = partial(
+        check, select=arguments.select, ignore=arguments.ignore, max_peak=arguments.max_peak, strict=arguments.strict
+    )
     outcome = judged(arguments.paths, settings=settings_from(arguments), baseline=arguments.baseline)
     if arguments.write_baseline:
         known = [outcome.as_known(position, finding) for position, finding in outcome.placed_findings()]
@@ -51,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(as_text(outcome, arguments.all, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR")), end="")
     else:
         print(_formatted(outcome, arguments), end="")
-    return int(outcome.failed)
+    return 2 if outcome.pass_failed else int(outcome.failed)
 
 
 def _formatted(outcome: Outcome, arguments: argparse.Namespace) -> str:

@@ -4,18 +4,25 @@ from typing import Any
 
 from fxlens.model import Bundle, Graph
 from planners.analysis import Analysis, GraphAnalysis
+from planners.completeness import omissions
 from planners.findings import Finding
 
 
 def report_json(bundle: Bundle, analysis: Analysis) -> dict[str, Any]:
     results = list(zip(bundle.graphs, analysis.graphs, strict=True))
     of_runs = [finding for graph, result in results if graph.run for finding in result.findings]
+    omitted = omissions(bundle, analysis)
     return {
         "graphs": [_graph(graph, result) for graph, result in results if not graph.run],
         "runs": _runs(bundle),
         "findings": [_finding(finding) for finding in (*analysis.spanning.findings, *of_runs)],
         "not_checked": _not_checked(analysis.spanning, *(result for graph, result in results if graph.run)),
         "notes": list(map(str, bundle.notes)),
+        "complete": not omitted,
+        "incomplete": [
+            {"kind": each.kind.value, "pass": each.pass_name, "reason": str(each.reason), "graphs": list(each.graphs)}
+            for each in omitted
+        ],
     }
 
 

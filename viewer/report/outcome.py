@@ -12,7 +12,8 @@ from fxlens.model.sizes import format_bytes
 from fxlens.model.stages import final_stages
 from fxlens.wording import counted, listed
 from planners.analysis import Analysis
-from planners.findings import Finding, Severity
+from planners.completeness import Omission, omissions
+from planners.findings import Finding, Gap, Severity
 from planners.memory.budget import Budget, judge
 from planners.plugins import PASS_NAME as PLUGINS_PASS
 from viewer.report.baseline import Known
@@ -44,6 +45,8 @@ class Outcome:
     stale: int = 0
     """Baseline entries that no finding matched."""
     budget: Budget | None = None
+    strict: bool = False
+    """A result that is not complete fails."""
 
     @classmethod
     def of(
@@ -52,8 +55,9 @@ class Outcome:
         wanted: Callable[[str], bool] = lambda rule: True,
         baseline: Counter[Known] | None = None,
         budget: int | None = None,
+        strict: bool = False,
     ) -> "Outcome":
-        outcome = cls(document, document.analysis)
+        outcome = cls(document, document.analysis, strict=strict)
         unmatched = Counter(baseline)
 
         def kept(position: int, finding: Finding) -> bool:
@@ -68,7 +72,7 @@ class Outcome:
 
         parts = [*enumerate(document.analysis.graphs), (0, document.analysis.spanning)]
         *graphs, spanning = (replace(part, findings=[f for f in part.findings if kept(at, f)]) for at, part in parts)
-        outcome.analysis = Analysis(graphs, spanning)
+        outcome.analysis = replace(document.analysis, graphs=graphs, spanning=spanning)
         outcome.stale = sum(times for known, times in unmatched.items() if wanted(known.rule))
         if budget is not None:
             outcome.budget = judge(document.bundle, [part.memory for part in document.analysis.graphs], budget)
@@ -82,8 +86,25 @@ class Outcome:
     def labels(self) -> list[str]:
         return graph_labels(self.document.bundle)
 
+    @cached_property
+    def omissions(self) -> list[Omission]:
+        return omissions(self.document.bundle, self.analysis)
+
+    @property
+    def complete(self) -> bool:
+        """Whether all that could hide a fault was read and compared. `incomplete()` says what was not."""
+        return not self.omissions
+
+    @property
+    def pass_failed(self) -> bool:
+        """Whether a pass, a rule or a plug-in did not run to its end, for which the command exits with 2."""
+        return any(omission.kind is Gap.FAILED for omission in self.omissions)
+
     @property
     def failed(self) -> bool:
+        """Whether the command would exit with another status than 0."""
+        if self.pass_failed or (self.strict and not self.complete):
+            return True
         errors = any(finding.severity is Severity.ERROR for finding in self.analysis.all_findings())
         return errors or (self.budget is not None and self.budget.status != "within")
 
@@ -132,6 +153,15 @@ class Outcome:
             if ran and not (name == PLUGINS_PASS and plugin_failed):
                 names.append(name if ran == len(parts) else f"{name} ({ran} of {len(parts)} graphs)")
         return ", ".join(names) or "nothing in full"
+
+    def incomplete(self) -> list[str]:
+        """Says in a line each what was not read or compared."""
+        return [
+            (f"{each.pass_name}: " if each.pass_name else "")
+            + each.reason
+            + (self._within(list(each.graphs)) if each.graphs else "")
+            for each in self.omissions
+        ]
 
     def not_checked(self) -> list[str]:
         gaps: dict[tuple[str, str], list[int]] = defaultdict(list)

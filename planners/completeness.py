@@ -1,0 +1,53 @@
+"""What an analysis did not read or compare, although a fault could hide there. Every verdict shows this list."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fxlens.model import Bundle, Graph
+from fxlens.model.notes import Note, NoteKind, typed
+from fxlens.model.walks import with_subgraphs
+from fxlens.wording import listed
+from planners.analysis import Analysis
+from planners.findings import Gap
+
+
+class Omission(NamedTuple):
+    kind: NoteKind | Gap
+    reason: str
+    graphs: tuple[int, ...] = ()
+    """The places in the bundle of the graphs that it concerns. It is empty if it concerns the whole upload."""
+    pass_name: str | None = None
+
+
+def omissions(bundle: Bundle, analysis: Analysis) -> list[Omission]:
+    """Lists why the analysis is not complete. An empty list means that it is."""
+    places: dict[Omission, list[int]] = {}
+    for omission in _each(bundle, analysis):
+        places.setdefault(omission._replace(graphs=()), []).extend(omission.graphs)
+    return [omission._replace(graphs=tuple(dict.fromkeys(graphs))) for omission, graphs in places.items()]
+
+
+def _each(bundle: Bundle, analysis: Analysis) -> Iterator[Omission]:
+    if analysis.unfinished or analysis.stopped:
+        lead = f"These passes did not finish: {listed(analysis.unfinished, 9)}." if analysis.unfinished else ""
+        yield Omission(Gap.FAILED, f"{lead or 'The analysis did not finish.'} {analysis.stopped or ''}".strip())
+    yield from (Omission(note.kind, note) for note in typed(bundle.notes) if note.kind.can_hide_fault)
+    lossless = {graph.identity._replace(file=None) for graph in bundle.graphs if not _is_lossy(graph)}
+    for at, (graph, part) in enumerate(zip(bundle.graphs, analysis.graphs, strict=True)):
+        # What a lossy file lacks is no loss where the upload has the same graph in full.
+        is_covered = graph.identity._replace(file=None) in lossless
+        for note in _notes(graph):
+            if note.kind.can_hide_fault and not (note.kind is NoteKind.LOSSY_FORMAT and is_covered):
+                yield Omission(note.kind, note, (at,))
+        yield from (Omission(gap.kind, gap.reason, (at,), gap.pass_name) for gap in part.not_checked if gap.hides_fault)
+    for gap in analysis.spanning.not_checked:
+        if gap.hides_fault:
+            yield Omission(gap.kind, gap.reason, (), gap.pass_name)
+
+
+def _notes(graph: Graph) -> list[Note]:
+    return typed(note for _, body in with_subgraphs(graph) for note in body.notes)
+
+
+def _is_lossy(graph: Graph) -> bool:
+    return any(note.kind is NoteKind.LOSSY_FORMAT for note in typed(graph.notes))
