@@ -13,6 +13,7 @@ from fxlens.plugins import described, import_modules_of, installed_plugins
 from planners import dependency, devices, memory, plugins, ranks, sharding, streams, workspace
 from planners.findings import RULES, Finding, Gap, NotChecked, PassResult, Rule
 from planners.memory.profile import MemoryProfile
+from planners.memory.runs.profile import RunMemory
 
 
 class Pass(NamedTuple):
@@ -35,7 +36,7 @@ def _ranks_and_sharding(bundle: Bundle, results: list[PassResult]) -> PassResult
 
 _BUILT_IN = (
     Pass("dependency", dependency.check, dependency.check_bundle),
-    Pass("memory", memory.check, memory.check_bundle),
+    Pass("memory", memory.check, memory.check_bundle, runs=True),
     Pass("sharding", sharding.check, _ranks_and_sharding),
     Pass("streams", streams.check),
     Pass("devices", devices.check),
@@ -64,8 +65,14 @@ class GraphAnalysis(Struct):
 
     @property
     def memory(self) -> MemoryProfile | None:
-        profile: MemoryProfile | None = self.details.get("memory")
-        return profile
+        """The memory of a compiled graph. A run has `run_memory` instead."""
+        profile = self.details.get("memory")
+        return profile if isinstance(profile, MemoryProfile) else None
+
+    @property
+    def run_memory(self) -> RunMemory | None:
+        memory = self.details.get("memory")
+        return memory if isinstance(memory, RunMemory) else None
 
     def add(self, pass_name: str, result: PassResult) -> None:
         self.findings = sorted([*self.findings, *result.findings], key=lambda finding: finding.severity.order)

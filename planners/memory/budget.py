@@ -12,6 +12,7 @@ from fxlens.model.sizes import format_bytes
 from fxlens.model.stages import final_stages
 from fxlens.wording import counted
 from planners.memory.profile import MemoryProfile
+from planners.memory.runs.profile import RunMemory, alive_at_failure, leading_runs
 from planners.memory.timeline import Part, Timeline
 
 Status = Literal["within", "over", "unknown"]
@@ -86,8 +87,35 @@ class Need:
         return Verdict("within", needed, f"{text}, with {format_bytes(budget - needed)} to spare.")
 
 
+def judge_run(graph: Graph, memory: RunMemory, budget: int) -> Verdict:
+    """Holds all that a run had alive against the budget. The allocator's own count wins where it is higher."""
+    peak = memory.accelerator_peak
+    needed, method = peak.bytes, memory.method
+    figures = memory.allocator.get(peak.device)
+    if figures and (figures.allocated or 0) > needed:
+        needed, method = figures.allocated or 0, "as the allocator counted it"
+    if graph.run and (failed := graph.run.failed_request) and failed.device == peak.device:
+        asked = sum(made.bytes for made in alive_at_failure(graph.run, failed)) + (failed.bytes or 0)
+        if asked > needed:
+            needed, method = asked, "with the request that failed"
+    text = f"the run needs {'at least ' if memory.caveat else ''}{format_bytes(needed)} on {peak.device}"
+    text += f" (covers {memory.covers}; {method})"
+    if needed > budget:
+        first = next((at for at, alive in enumerate(memory.curves[peak.device].total) if alive > budget), None)
+        where = "" if first is None else f" The first node over is {graph.nodes[first].name}."
+        return Verdict("over", needed, f"{text}, {format_bytes(needed - budget)} too much.{where}", first)
+    if memory.caveat:
+        return Verdict("unknown", needed, f"{text}, which is a lower bound: {memory.caveat}.")
+    text += f", with {format_bytes(budget - needed)} to spare."
+    if figures and figures.reserved > budget:
+        text += f" The allocator reserved {format_bytes(figures.reserved)}, so it would have to free its cache."
+    if peak.device != "cpu":
+        text += " The CUDA context and NCCL's own buffers come on top."
+    return Verdict("within", needed, text)
+
+
 class Budget(Struct):
-    """The verdicts on the graphs that would run, which are the last stage of each compile."""
+    """The verdicts on the runs or, for a rank without one, on the last stage of each compile."""
 
     bytes: int
     graphs: dict[int, Verdict]
@@ -97,6 +125,8 @@ class Budget(Struct):
 
     A step can need more than either, since the weights that only the forward graph reads stay resident.
     """
+    runs: dict[int, Verdict] = {}
+    """By position in the bundle: one for each rank."""
 
     @property
     def status(self) -> Status:
@@ -105,14 +135,21 @@ class Budget(Struct):
 
     def placed(self) -> list[tuple[int, Verdict]]:
         """Each verdict with the position of its graph, which for a step is the backward graph."""
-        return [*self.graphs.items(), *((backward, verdict) for (_, backward), verdict in self.steps.items())]
+        steps = ((backward, verdict) for (_, backward), verdict in self.steps.items())
+        return [*self.runs.items(), *self.graphs.items(), *steps]
 
 
-def judge(bundle: Bundle, profiles: Sequence[MemoryProfile | None], budget: int) -> Budget:
-    """`profiles` lines up with the bundle's graphs."""
+def judge(
+    bundle: Bundle, profiles: Sequence[MemoryProfile | None], budget: int, runs: Sequence[RunMemory | None] = ()
+) -> Budget:
+    """`profiles` lines up with the bundle's graphs, and so does `runs` if it is given."""
     graphs, final = bundle.graphs, final_stages(bundle)
-    if bundle.compiled_graphs:  # A run without sizes, such as a flight recorder, says nothing against their verdict.
-        final = [at for at in final if profiles[at] or graphs[at].run is None]
+    leading = leading_runs(graphs, runs) if runs else {}
+    of_runs = {at: judge_run(graphs[at], memory, budget) for at in leading.values() if (memory := runs[at])}
+    if bundle.compiled_graphs or leading:  # A run without sizes, such as a flight recorder, changes no verdict.
+        final = [at for at in final if graphs[at].run is None]
+    if leading:
+        final = [at for at in final if None not in leading and graphs[at].rank not in (None, *leading)]
     parts = {at: Part(graphs[at], profile) for at in final if (profile := profiles[at])}
     alone = {at: Need.of_graph(part.graph, part.profile).against(budget) for at, part in parts.items()}
     steps = {
@@ -120,4 +157,4 @@ def judge(bundle: Bundle, profiles: Sequence[MemoryProfile | None], budget: int)
         for forward, backward in training_pairs(graphs)
         if forward in parts and backward in parts
     }
-    return Budget(budget, {at: alone.get(at, NO_PROFILE) for at in final}, steps)
+    return Budget(budget, {at: alone.get(at, NO_PROFILE) for at in final}, steps, of_runs)

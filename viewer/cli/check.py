@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fxlens.model import Graph
 from planners.memory.budget import Budget, Verdict
 from viewer.api import check
 from viewer.cli.options import add_settings, settings_from, write_files
@@ -70,13 +71,13 @@ def _formatted(outcome: Outcome, arguments: argparse.Namespace) -> str:
         case _:
             data = report_json(outcome.document.bundle, outcome.analysis)
             if outcome.budget is not None:
-                data["budget"] = _budget_json(outcome.budget)
+                data["budget"] = _budget_json(outcome.budget, outcome.graphs)
             if outcome.ignored or outcome.known:
                 data["left_out"] = {"ignored": outcome.ignored, "baseline": outcome.known}
     return json.dumps(data, indent=2) + "\n"
 
 
-def _budget_json(budget: Budget) -> dict[str, Any]:
+def _budget_json(budget: Budget, graphs: list[Graph]) -> dict[str, Any]:
     def facts(verdict: Verdict) -> dict[str, Any]:
         return {"status": verdict.status, "needed_bytes": verdict.needed_bytes, "message": verdict.message}
 
@@ -85,4 +86,5 @@ def _budget_json(budget: Budget) -> dict[str, Any]:
         "status": budget.status,
         "graphs": [{"graph": at, **facts(verdict)} for at, verdict in budget.graphs.items()],
         "steps": [{"graphs": list(pair), **facts(verdict)} for pair, verdict in budget.steps.items()],
+        "runs": [{"rank": graphs[at].rank, **facts(verdict)} for at, verdict in budget.runs.items()],
     }

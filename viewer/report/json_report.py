@@ -6,6 +6,7 @@ from fxlens.model import Bundle, Graph
 from planners.analysis import Analysis, GraphAnalysis
 from planners.completeness import omissions
 from planners.findings import Finding
+from viewer.report.runs import runs_json
 
 
 def report_json(bundle: Bundle, analysis: Analysis) -> dict[str, Any]:
@@ -14,7 +15,7 @@ def report_json(bundle: Bundle, analysis: Analysis) -> dict[str, Any]:
     omitted = omissions(bundle, analysis)
     return {
         "graphs": [_graph(graph, result) for graph, result in results if not graph.run],
-        "runs": _runs(bundle),
+        "runs": runs_json(bundle, analysis),
         "findings": [_finding(finding) for finding in (*analysis.spanning.findings, *of_runs)],
         "not_checked": _not_checked(analysis.spanning, *(result for graph, result in results if graph.run)),
         "notes": list(map(str, bundle.notes)),
@@ -48,15 +49,6 @@ def _graph(graph: Graph, result: GraphAnalysis) -> dict[str, Any]:
         },
         "notes": list(map(str, graph.notes)),
     }
-
-
-def _runs(bundle: Bundle) -> list[dict[str, Any]]:
-    """Gives one entry for each rank, however many files recorded its run."""
-    sources: dict[int | None, list[str]] = {}
-    for graph in bundle.graphs:
-        if graph.run:
-            sources.setdefault(graph.rank, []).append(graph.run.source)
-    return [{"rank": rank, "sources": names} for rank, names in sources.items()]
 
 
 def _not_checked(*results: GraphAnalysis) -> list[dict[str, str]]:

@@ -20,6 +20,7 @@ from viewer.report.baseline import Known
 from viewer.service.document import Document
 from viewer.text.graph_titles import tally
 from viewer.text.phrases import graph_labels, memory_summary
+from viewer.text.runs import run_details, run_headline
 
 ENTRIES_PER_RULE = 10
 LINES_PER_LIST = 12
@@ -75,7 +76,8 @@ class Outcome:
         outcome.analysis = replace(document.analysis, graphs=graphs, spanning=spanning)
         outcome.stale = sum(times for known, times in unmatched.items() if wanted(known.rule))
         if budget is not None:
-            outcome.budget = judge(document.bundle, [part.memory for part in document.analysis.graphs], budget)
+            runs = [part.run_memory for part in graphs]
+            outcome.budget = judge(document.bundle, [part.memory for part in graphs], budget, runs)
         return outcome
 
     @property
@@ -193,6 +195,16 @@ class Outcome:
         shown = sorted(sorted(final, key=lambda at: -peaks[at])[:limit])
         return shown, len(peaks) - len(shown)
 
+    def run_lines(self, limit: int | None) -> tuple[list[str], int]:
+        """Describes each run's memory, the fullest first, and says how many lines `limit` has cut."""
+        runs = [(at, memory) for at, part in enumerate(self.analysis.graphs) if (memory := part.run_memory)]
+        lines = []
+        for at, memory in sorted(runs, key=lambda run: -run[1].peak.bytes):
+            details = run_details(memory) if limit is None or not lines else []
+            label = f"{self.labels[at]}: " if len(self.graphs) > 1 else ""
+            lines += [label + run_headline(self.graphs[at], memory), *details]
+        return lines[:limit], len(lines) - len(lines[:limit])
+
     def size(self) -> str:
         nodes = counted(sum(len(graph.nodes) for graph in self.graphs), "node")
         if len(self.graphs) == 1:
@@ -224,8 +236,10 @@ class Outcome:
             for at in positions
             if (profile := self.analysis.graphs[at].memory)
         ]
+        run_lines = self.run_lines(limit)
         sections = [
-            ("Memory", memory, unlisted),
+            ("Memory of the run", *run_lines),
+            ("Memory of single graphs" if run_lines[0] else "Memory", memory, unlisted),
             (*self.budget_section(), 0),
             ("Notes", self.notes(), 0),
             ("Not checked", self.not_checked(), 0),

@@ -20,7 +20,9 @@ from viewer.text.phrases import source_lines
 
 _LEVELS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.INFO: "note"}
 _MOST_NODES = 50
-_BUDGET = Rule("max-peak", Severity.ERROR, "A graph needs more memory than --max-peak allows, or its need is unknown.")
+_BUDGET = Rule(
+    "max-peak", Severity.ERROR, "A run or graph needs more memory than --max-peak allows, or its need is unknown."
+)
 
 
 def as_sarif(outcome: Outcome, paths: Sequence[Path]) -> dict[str, Any]:
@@ -36,7 +38,7 @@ def as_sarif(outcome: Outcome, paths: Sequence[Path]) -> dict[str, Any]:
                 results.append(_result(outcome, at, Finding(_BUDGET.name, Severity.ERROR, [], message), paths))
     rules = all_rules() | {_BUDGET.name: _BUDGET}
     notices = [("warning", f"Not checked: {line}") for line in outcome.not_checked()]
-    notices += [("note", line) for line in (*within, *outcome.notes())]
+    notices += [("note", line) for line in (*within, *outcome.run_lines(None)[0], *outcome.notes())]
     driver = {"name": "fxlens", "version": version("fxlens"), "rules": [_rule(rule) for rule in rules.values()]}
     invocation = {
         "executionSuccessful": True,

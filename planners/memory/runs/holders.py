@@ -1,0 +1,70 @@
+"""Who holds some allocations: their bytes by the module and by the source line that made them."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from typing import Generic, NamedTuple, TypeVar
+
+from fxlens.model import Graph, Node, SourceLine
+from fxlens.model.runs import Allocation
+from fxlens.model.sizes import format_bytes
+from fxlens.wording import counted
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+class Holder(NamedTuple, Generic[_Key]):
+    key: _Key | None
+    """None stands for all that the file does not attribute."""
+    bytes: int
+    blocks: int
+    node: int | None
+    """The node that made the largest of its blocks."""
+
+
+def by_line(graph: Graph, allocations: Iterable[Allocation]) -> list[Holder[SourceLine]]:
+    """Sums allocations by the line that made them, the largest sum first."""
+    return _holders(graph, allocations, lambda node: node.source)
+
+
+def by_module(graph: Graph, allocations: Iterable[Allocation]) -> list[Holder[str]]:
+    """Sums allocations by the innermost module that made them, the largest sum first."""
+    return _holders(graph, allocations, lambda node: node.module or None)
+
+
+def module_tree(graph: Graph, allocations: Iterable[Allocation]) -> Counter[tuple[str, ...]]:
+    """Sums bytes by module path. A module includes its children, and the empty path includes everything."""
+    found: Counter[tuple[str, ...]] = Counter()
+    for holder in by_module(graph, allocations):
+        path = tuple(holder.key.split(".")) if holder.key else ()
+        for depth in range(len(path) + 1):
+            found[path[:depth]] += holder.bytes
+    return found
+
+
+def line_in_words(source: SourceLine | None) -> str:
+    if source is None:
+        return "no recorded line"
+    return (
+        f"{source}  {source.code}"
+        if source.code
+        else f"{source} in {source.function}"
+        if source.function
+        else str(source)
+    )
+
+
+def holder_in_words(holder: Holder[SourceLine]) -> str:
+    return f"{format_bytes(holder.bytes)} in {counted(holder.blocks, 'block')} from {line_in_words(holder.key)}"
+
+
+def _holders(
+    graph: Graph, allocations: Iterable[Allocation], key_of: Callable[[Node], _Key | None]
+) -> list[Holder[_Key]]:
+    groups: dict[_Key | None, list[Allocation]] = {}
+    for made in allocations:
+        groups.setdefault(None if made.node is None else key_of(graph.nodes[made.node]), []).append(made)
+    found = [
+        Holder(key, sum(made.bytes for made in group), len(group), max(group, key=lambda made: made.bytes).node)
+        for key, group in groups.items()
+    ]
+    return sorted(found, key=lambda holder: -holder.bytes)
