@@ -111,6 +111,8 @@ class Node(Struct, omit_defaults=True, gc=False):
     role: Role | None = None
     """What an FX input is, where the file says so."""
     sharding: ShardingFacts | None = None
+    bodies: list[str] = []
+    """The keys of the subgraphs that a scheduler node may run. `args` are then their tensor inputs, in order."""
 
 
 class RankDeclaration(Struct, omit_defaults=True, forbid_unknown_fields=True):

@@ -33,6 +33,14 @@ class WrapperStep(Struct, omit_defaults=True, gc=False):
     shape: tuple[Dim, ...] | None = None
     stride: tuple[Dim, ...] | None = None
     device: str | None = None
+    stream: int | None = None
+    """The index of the stream that is current, unless that is the caller's."""
+    numbers: list[int] = []
+    """For a call of a stream op: the indices of its events and streams."""
+    bodies: list[str] = []
+    """For a call of a higher-order op: the functions that it may run. `uses` are then their tensor arguments."""
+    partition: int | None = None
+    """The graph partition that it is in, which runs as one CUDA graph."""
 
 
 def arguments(steps: Iterable[WrapperStep]) -> dict[str, WrapperStep]:

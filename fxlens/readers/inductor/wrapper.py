@@ -11,14 +11,17 @@ from fxlens.errors import Unreadable
 from fxlens.model import Graph, Value, ValueKind
 from fxlens.model.sizes import Dim, dtype_abbreviation, evaluate, symbols
 from fxlens.model.wrapper import WrapperStep, arguments
+from fxlens.ops.kinds import is_stream_op
 from fxlens.readers.source import Source
 
 _CALL = re.compile(r"^[ \t]*def call\((?:self, )?args\):", re.MULTILINE)
-_FUNCTION = re.compile(r"^([ \t]*)def (call|partition_\d+)\((?:self, )?args\):[ \t]*\n", re.MULTILINE)
+_FUNCTION = re.compile(r"^([ \t]*)def (\w+)\((?:self, )?args\):[ \t]*\n", re.MULTILINE)
 _EXAMPLE_TENSOR = re.compile(r"^\s+(\w+) = (rand_strided\(.*\))\s*$", re.MULTILINE)
 _EXAMPLE_NUMBER = re.compile(r"^\s+(\w+) = (\d{1,18})\s*$", re.MULTILINE)
 _ALLOCATOR = re.compile(r"(?:tracked_)?empty_strided(?:_([a-z]+))?(?:_pinned|_p2p)?")
+_BUFFER = re.compile(r"(?:^|_)buf\d+")
 _SYMBOL = re.compile(r"[su]\d+")
+_STREAM_BLOCK = re.compile(r"with (?:torch\.\w+\.stream\()?(\w+)\)?:")
 _VIEW_FUNCTIONS = {"reinterpret_tensor", "alloc_from_pool", "copy_misaligned", "copy_if_misaligned"}
 _VIEW_METHODS = {"view", "as_strided", "view_as", "reshape"}
 _QUERIES = {"size", "stride", "item", "clear", "data_ptr", "storage_offset"}
@@ -38,7 +41,19 @@ class Wrapper(NamedTuple):
 
 def read_wrapper(text: str, name: str) -> Wrapper:
     """Code that is cut off raises `Unreadable`."""
-    return _Reader(text, name).read()
+    return _Reader(text, name, dict(_functions(text))).read()
+
+
+def read_bodies(text: str, name: str, steps: list[WrapperStep]) -> dict[str, list[WrapperStep]]:
+    """The steps of each function that the higher-order ops among `steps` run, however deeply nested."""
+    waiting = [body for step in steps for body in step.bodies]
+    functions = dict(_functions(text)) if waiting else {}
+    bodies: dict[str, list[WrapperStep]] = {}
+    while waiting:
+        if (body := waiting.pop()) not in bodies and body in functions:
+            bodies[body] = _Reader("", name, dict(functions)).read(body).steps
+            waiting += [inner for step in bodies[body] for inner in step.bodies]
+    return bodies
 
 
 def with_wrapper(graph: Graph, text: str, name: str) -> Graph:
@@ -58,11 +73,11 @@ def with_type(value: Value, known: Value | WrapperStep | None) -> Value:
 
 
 class _Reader:
-    def __init__(self, text: str, name: str) -> None:
+    def __init__(self, text: str, name: str, functions: dict[str, tuple[int, str]]) -> None:
         self._steps: list[WrapperStep] = []
         self._dims: dict[str, int] = {}
         self._name = name
-        self._functions = dict(_functions(text))
+        self._functions = functions
         examples = text[text.rfind("def call(") :]
         self._examples = dict(_EXAMPLE_TENSOR.findall(examples))
         self._numbers = {variable: int(number) for variable, number in _EXAMPLE_NUMBER.findall(examples)}
@@ -72,21 +87,34 @@ class _Reader:
         """The arguments of the partition that is about to run, or is running."""
         self._borrowed: set[str] = set()
         """Those of them that the caller still holds."""
-        self._in_partition = False
+        self._partition: int | None = None
+        self._streams: dict[str, int] = {}
+        self._stream_blocks: list[tuple[int, int | None]] = []
+        """The indentation and the stream of each `with` block that is open."""
+        self._higher_order: WrapperStep | None = None
+        """The op whose list of results was made last. It joins the steps when its arguments are listed."""
+        self._carried: dict[int, str | None] = {}
+        """What a loop starts with, by its place in that list."""
 
-    def read(self) -> Wrapper:
-        if "call" not in self._functions:
-            raise Unreadable(self._name, "this generated code has no `call` function.")
-        self._read_function("call")
+    def read(self, function: str = "call") -> Wrapper:
+        if function not in self._functions:
+            raise Unreadable(self._name, f"this generated code has no `{function}` function.")
+        self._read_function(function)
         if not self._steps or self._steps[-1].action != "return":
-            raise Unreadable(self._name, "the generated `call` function is cut off before its return.")
+            raise Unreadable(self._name, f"the generated `{function}` function is cut off before its return.")
         return Wrapper(self._steps, self._dims)
 
     def _read_function(self, function: str) -> None:
         first_line, body = self._functions.pop(function)
         for number, line in enumerate(body.split("\n"), first_line):
-            line = line.strip()
-            if not line or line.startswith("#") or line.endswith(":"):
+            indentation, line = len(line) - len(line.lstrip()), line.strip()
+            if not line or line.startswith("#"):
+                continue
+            while self._stream_blocks and self._stream_blocks[-1][0] >= indentation:
+                self._stream_blocks.pop()
+            if line.endswith(":"):
+                if block := _STREAM_BLOCK.fullmatch(line):
+                    self._stream_blocks.append((indentation, self._streams.get(block[1])))
                 continue
             if line.startswith("del "):
                 self._free(re.findall(r"\w+", line[4:].partition("#")[0]))
@@ -99,7 +127,9 @@ class _Reader:
                     raise Unreadable(self._name, "this line of the generated code is not whole.", number) from error
 
     def _read(self, statement: ast.stmt, reuse: bool) -> None:
-        outermost = not self._in_partition
+        outermost = self._partition is None
+        if self._read_higher_order(statement):
+            return
         match statement:
             case ast.Assign([ast.Tuple(targets)], ast.Name("args")):
                 for variable in (target.id for target in targets if isinstance(target, ast.Name) and outermost):
@@ -114,10 +144,22 @@ class _Reader:
             case ast.Assign([ast.Name(variable)], ast.Name(origin)) if _SYMBOL.fullmatch(variable):
                 if origin in self._numbers:
                     self._dims[variable] = self._numbers[origin]
+            case ast.Assign(
+                [ast.Name(variable)], ast.Call(ast.Name("get_external_object_by_index"), [ast.Constant(int(index))])
+            ):
+                self._streams[variable] = index
             case ast.Assign([ast.Name(variable)], expression):
                 self._assign(variable, expression, reuse)
             case ast.Expr(ast.Call(ast.Name("assert_size_stride"), [ast.Name(variable), shape, stride, *_])):
                 self._describe(variable, _sizes(shape), _sizes(stride))
+            case ast.Expr(
+                ast.Call(
+                    ast.Name("assert_size_stride_grouped"),
+                    [ast.Tuple(group), ast.Tuple(shapes), ast.Tuple(strides), *_],
+                )
+            ):
+                for tensor, shape, stride in zip(group, shapes, strides, strict=False):
+                    self._describe(getattr(tensor, "id", ""), _sizes(shape), _sizes(stride))
             case ast.Expr(ast.Call() as call):
                 self._call("", call)
             case ast.Delete(targets):
@@ -126,17 +168,48 @@ class _Reader:
                 listed = results.elts if isinstance(results, ast.Tuple | ast.List) else [results]
                 self._steps.append(WrapperStep("return", uses=[_base(result) or "" for result in listed]))
 
+    def _read_higher_order(self, statement: ast.stmt) -> bool:
+        """Makes one step of all the statements of an invoke_subgraph, a cond or a while_loop."""
+        step = self._higher_order
+        match statement:
+            case ast.Assign([ast.Name(variable)], ast.BinOp(ast.List([ast.Constant(None)]), ast.Mult())):
+                self._higher_order, self._carried = WrapperStep("call", variable, kernel="InvokeSubgraph"), {}
+            case ast.Assign([ast.Subscript(ast.Name(whole), ast.Constant(int(item)))], ast.expr() as start) if (
+                step and whole == step.name and not step.bodies and _base(start)
+            ):
+                self._carried[item] = _base(start)
+            case ast.Assign([ast.Name(variable)], ast.List(items)) if step and self._is_body_arguments(variable):
+                if not step.bodies:
+                    given = (self._carried.get(at) or _base(item) for at, item in enumerate(items))
+                    step.uses = [name for name in given if name in self._tensors]
+                    self._add(step)
+                if (body := variable.removesuffix("_args")) not in step.bodies:
+                    step.bodies = [*step.bodies, body]
+                if len(step.bodies) > 1:
+                    step.kernel = "WhileLoop" if self._carried else "Conditional"
+            case ast.Assign(_, ast.Call(ast.Name(function))) if step and function in step.bodies:
+                pass
+            case _:
+                return False
+        return True
+
+    @staticmethod
+    def _is_body_arguments(variable: str) -> bool:
+        return variable.endswith("_args") and not re.fullmatch(r"partition\d+_args", variable)
+
     def _read_partition(self, number: int, results: set[str]) -> None:
         if f"partition_{number}" not in self._functions:
             raise Unreadable(self._name, f"the generated code calls partition_{number}, and does not define it.")
-        start, self._in_partition = len(self._steps), True
+        start, self._partition = len(self._steps), number
         self._read_function(f"partition_{number}")
         # What it neither deleted nor returned goes with its frame.
         own = self._passed | {step.name for step in self._steps[start:]}
         self._free(sorted(own - results - {step.name for step in self._steps[start:] if step.action == "free"}))
-        self._passed, self._borrowed, self._in_partition = set(), set(), False
+        self._passed, self._borrowed, self._partition = set(), set(), None
 
     def _add(self, step: WrapperStep) -> None:
+        step.stream = self._stream_blocks[-1][1] if self._stream_blocks else None
+        step.partition = self._partition
         self._steps.append(step)
         if step.name and step.name not in step.uses:
             self._latest[step.name] = step
@@ -153,7 +226,7 @@ class _Reader:
 
     def _free(self, variables: list[str]) -> None:
         for variable in variables:
-            if variable in self._passed and not self._in_partition:
+            if variable in self._passed and self._partition is None:
                 self._borrowed.discard(variable)
             elif variable in self._tensors and variable not in self._borrowed:
                 self._steps.append(WrapperStep("free", variable))
@@ -178,24 +251,29 @@ class _Reader:
             case ast.Subscript(ast.Name(whole), ast.Constant(int(item))) if whole in self._tensors:
                 self._add(WrapperStep("pick", variable, [whole], item=item))
             case _ if base is not None:
-                if base != variable and (base in self._tensors or variable.startswith("buf")):
+                if base != variable and (base in self._tensors or _BUFFER.search(variable)):
                     self._add(WrapperStep("reuse" if reuse else "view", variable, [base]))
             case ast.Call():
                 self._call(variable, inner)
 
     def _call(self, variable: str, call: ast.Call) -> None:
         kernel = ast.unparse(call.func)
+        if "[" in kernel:  # A mix-order reduction ends with a method of a slice of its workspace.
+            kernel = kernel.rpartition(".")[2]
         if kernel.startswith("assert_") or kernel.rpartition(".")[2] in _QUERIES:
             return
         mentioned = (node.id for node in ast.walk(call) if isinstance(node, ast.Name))
         uses = list(dict.fromkeys(name for name in mentioned if name in self._tensors))
         out = next((_base(keyword.value) for keyword in call.keywords if keyword.arg == "out"), None)
-        if uses or variable.startswith("buf"):
+        if is_stream_op(kernel.removeprefix("torch.ops.")):
+            numbers = [arg.value for arg in call.args if isinstance(arg, ast.Constant) and type(arg.value) is int]
+            self._add(WrapperStep("call", variable, uses, kernel=kernel, numbers=numbers))
+        elif uses or _BUFFER.search(variable):
             self._add(WrapperStep("call", variable or out or "", uses, kernel=kernel.removesuffix(".run")))
 
 
 def _functions(text: str) -> Iterator[tuple[str, tuple[int, str]]]:
-    """The first line number and the body of `call` and of each partition."""
+    """The first line number and the body of `call`, of each partition and of each subgraph."""
     line, counted = 1, 0
     for header in _FUNCTION.finditer(text):
         end = re.compile(rf"^[ \t]{{0,{len(header[1])}}}[^\s#]", re.MULTILINE).search(text, header.end())
