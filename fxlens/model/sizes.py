@@ -76,7 +76,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["Identity", "ToFloat", "Integer", "Float"], operator.pos),
     **dict.fromkeys(["Pow", "PowByNatural"], _power),
     "Abs": abs,
-    "RoundToInt": round,
+    "RoundToInt": lambda number: round(number),  # A count of digits could make it run for ever.
     "CeilDiv": lambda left, right: -(-left // right),
     "ModularIndexing": lambda base, divisor, modulus: base // divisor % modulus,
 }

@@ -28,6 +28,8 @@ class Compile(NamedTuple):
     """Its parts are known to come in the order in which PyTorch wrote them."""
     origin: str = ""
     """What numbered it, where it has an id."""
+    shares_file: bool = False
+    """Other processes write to its log, so `origin` tells it from theirs even without an id."""
 
 
 @dataclass

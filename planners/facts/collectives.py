@@ -9,7 +9,7 @@ from fxlens.ops import argument
 from fxlens.ops.kinds import Kind, OpKind, is_distributed, kind_of
 from planners.facts import once_per_graph
 
-_MOST_INLINED = 200_000
+MOST_INLINED = 200_000
 """Subgraphs that each call the next twice would otherwise double the list at every level."""
 _SYNONYMS = {"reduceOp": "reduce_op", "red_op": "reduce_op", "tag": "group_name", "root": "src", "root_rank": "src"}
 """Other namespaces' names for the parameters of `_c10d_functional`."""
@@ -84,7 +84,7 @@ def _collectives_of(graph: Graph, path: tuple[str, ...]) -> list[Collective]:
                     found[at] = found[at]._replace(waited_after=found[at].waited_after or len(found))
             elif pending and node.target == "operator.getitem" and node.reads and node.reads[0].value in pending:
                 pending[node.name] = pending[node.reads[0].value]
-            elif named and node.op != "get_attr" and len(found) < _MOST_INLINED:
+            elif named and node.op != "get_attr" and len(found) < MOST_INLINED:
                 for name in (node.name, *(edge.value for edge in node.reads if _is_attribute(graph, edge.value))):
                     start = len(found)
                     found += [

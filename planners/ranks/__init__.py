@@ -1,23 +1,16 @@
 """Compares the collectives of several ranks."""
 
 from fxlens.model import Bundle
-from planners.facts.collectives import collectives_of
 from planners.facts.rank_programs import members_by_group, stages_of
 from planners.findings import Gap, NotChecked, PassResult, Severity
 from planners.ranks.collective_mismatch import Doubt, Fault, collective_mismatch
 from planners.ranks.lanes import Lanes, RankResults, lanes_of
-
-_SUBJECT = "whether the ranks agree"
-_NO_RANKS = (
-    "Several files hold collectives, but none says which rank it is from, so they were not compared. "
-    "Upload logs with their [rank0]: prefixes, or the folder that `fxlens run` writes under torchrun."
-)
+from planners.ranks.uncompared import SUBJECT, uncompared
 
 
 def compare_ranks(bundle: Bundle) -> PassResult:
     if len({graph.rank for graph in bundle.graphs} - {None}) < 2:
-        gap = NotChecked("sharding", _NO_RANKS, _SUBJECT, Gap.NOT_COMPARED)
-        return PassResult(not_checked=[gap] if _may_be_ranks(bundle) else [])
+        return PassResult(not_checked=list(uncompared(bundle, set())))
     stages = stages_of(bundle)
     members = members_by_group(stages)
     compared = {run.graph for stage in stages for runs in stage.runs.values() for run in runs}
@@ -29,7 +22,7 @@ def compare_ranks(bundle: Bundle) -> PassResult:
         faults.sort(key=lambda fault: fault.finding.severity.order)
         doubt = next((outcome for outcome in outcomes if isinstance(outcome, Doubt)), None)
         if doubt and not result.not_checked:
-            result.not_checked = [NotChecked("sharding", doubt.reason, _SUBJECT, Gap.NOT_COMPARED)]
+            result.not_checked = [NotChecked("sharding", doubt.reason, SUBJECT, Gap.NOT_COMPARED)]
         # A fault shows in every later stage too.
         fresh = [fault for fault in faults if not (fault.groups & blamed or (blamed and None in fault.groups))]
         for fault in fresh:
@@ -40,13 +33,5 @@ def compare_ranks(bundle: Bundle) -> PassResult:
         lanes = lanes_of(stage, faults[0].marks if faults else doubt.marks if doubt else {})
         worst = faults[0].finding if faults else None
         result.details.stages.append(Lanes(stage.title, lanes, worst, doubt.reason if doubt else None))
+    result.not_checked += uncompared(bundle, compared)
     return result
-
-
-def _may_be_ranks(bundle: Bundle) -> bool:
-    files: dict[tuple[str, str | None, str | None], set[str | None]] = {}
-    for graph in bundle.graphs if len({graph.file for graph in bundle.graphs}) > 1 else ():
-        is_saved = (graph.file or "").endswith(".fxl")  # These keep their rank if they had one.
-        if not is_saved and graph.rank is None and graph.compile_id is None and collectives_of(graph):
-            files.setdefault((graph.kind, graph.stage, graph.phase), set()).add(graph.file)
-    return any(len(names) > 1 for names in files.values())

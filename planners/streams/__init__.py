@@ -13,8 +13,8 @@ from fxlens.wording import listed
 from planners.facts.devices import HOST, NO_DEVICES, device_use, is_accelerator
 from planners.facts.happens_before.steps import HOST_LANE, Blocks, Record, Step, Sync, Wait, Work
 from planners.facts.happens_before.unwrapping import opened_bodies
-from planners.facts.happens_before.walk import Access, Clash, Ordering, ordering_of
-from planners.findings import Finding, MarkedEdge, NotChecked, PassResult, run_rules
+from planners.facts.happens_before.walk import MOST_COMPARED, Access, Clash, Ordering, ordering_of
+from planners.findings import Finding, Gap, MarkedEdge, NotChecked, PassResult, run_rules
 
 
 class Lanes(Struct):
@@ -53,6 +53,9 @@ def check(graph: Graph) -> PassResult:
             wrapped.update((*path, key) for key in opened_bodies(body, ordering.graph))
             result.add(run_rules(__name__, path, graph=body, ordering=ordering))
             reasons += _gaps(ordering)
+            if ordering.capped:
+                reason = f"Only the latest {MOST_COMPARED} unordered views of {listed(ordering.capped)} were compared."
+                result.not_checked.append(NotChecked("streams", reason, kind=Gap.CAP))
     outer = ordering_of(graph)
     if not device_use(graph).recorded:
         reasons.insert(0, f"Host reads were not checked. {NO_DEVICES}" if outer else NO_DEVICES)

@@ -98,6 +98,8 @@ def apply_label(graph: Graph, label: Label, compile: Compile) -> None:
     graph.rank = graph.rank if compile.rank is None else compile.rank
     if compile.id:
         graph.origin, graph.compile_id = compile.origin, compile.id
+    elif compile.shares_file:
+        graph.origin = compile.origin
     graph.from_inductor = graph.from_inductor or graph.stage in INDUCTOR_STAGES
     phase = label.phase or graph.phase or ("inference" if _is_inference(graph) else None)
     if phase != graph.phase:

@@ -27,6 +27,8 @@ class Passage:
     """The name that TORCH_LOGS knows it by."""
     line_numbers: Sequence[int] = ()
     """Where each of its lines stands in the file. Empty if it is the whole file."""
+    process: str = ""
+    """The launcher's name for the process that wrote it, such as a pod's, if its rank is unknown."""
 
 
 @dataclass
@@ -104,11 +106,13 @@ class _Sorter:
     def _message(self, line: str, found: re.Match[str]) -> _Draft:
         lead = line[: found.start()]
         rank = prefixes.rank_in(lead) if lead else None
-        speaker = f"{found['process']} {rank}"
+        process = prefixes.process_in(lead) if lead and rank is None else ""
+        speaker = f"{found['process']} {rank} {process}".rstrip()
         place = (found["place"], found["compile_id"], found["artifact"])
         draft = self._messages.get(speaker)
         if draft is None or draft.place != place or line.startswith(_HEADINGS, found.end()):
             draft = _Draft(Passage("", rank, speaker, found["compile_id"], found["artifact"]), place)
+            draft.passage.process = process
             self._messages[speaker] = draft
             self._drafts.append(draft)
         return draft
@@ -122,7 +126,7 @@ class _Sorter:
             draft = self._output.get(speaker) or self._new_output(speaker)
         if draft is not self._drafts[-1] and draft.lines and _GRAPH_START.match(body):
             # A passage of its own keeps the graph in its place among PyTorch's messages.
-            passage = Passage("", draft.passage.rank, draft.passage.speaker)
+            passage = Passage("", draft.passage.rank, draft.passage.speaker, process=draft.passage.process)
             self._output[passage.speaker] = draft = _Draft(passage, draft.place)
             self._drafts.append(draft)
         draft.lines.append(body)
@@ -138,6 +142,7 @@ class _Sorter:
             latest.place = (speaker,)
             return latest
         self._output[speaker] = draft = _Draft(Passage("", rank, speaker), (speaker,))
+        draft.passage.process = prefixes.process_in(speaker) if rank is None else ""
         self._drafts.append(draft)
         return draft
 

@@ -11,7 +11,7 @@ _LEVEL = "(?:DEBUG|INFO|WARNING|WARN|ERROR|CRITICAL)"
 
 TORCH_PREFIX = re.compile(
     rf"[VDIWEC]\d{{4}} {_CLOCK} +(?P<process>\d+) (?P<place>[^\]\n]{{1,400}}:\d+)\]"
-    rf"(?: \[(?P<compile_id>{_COMPILE_ID})\])?(?: \[__(?P<artifact>\w+)\])?(?: |$)"
+    rf"(?: \[(?P<compile_id>{_COMPILE_ID})\])?(?: \[__(?P<artifact>\w+)\])?(?: |$|(?=\t))"
 )
 """PyTorch's own, which is on every line of a message."""
 
@@ -35,6 +35,10 @@ _LAUNCHER_PREFIXES = (
 _KNOWN = "|".join(_LAUNCHER_PREFIXES)
 _TIMES = re.compile(_TIME)
 _RANK = re.compile(r"(?:\[rank|\brank[= ])(\d{1,7})\b|\[\d+,(\d{1,7})\]<", re.IGNORECASE)
+_WORKER = re.compile(r"(?<![A-Za-z0-9])(?:TP|DP|PP)(\d{1,7})(?![A-Za-z0-9])")
+"""How vLLM and SGLang name a worker, as in `Worker_TP1`."""
+_PROCESS = re.compile(r"\[[A-Za-z][\w./:-]*+\]|\([^()]*pid=[^()]*+\)|[A-Za-z][A-Za-z_.-]*+\d[\w.-]*+ *+[|:]")
+"""A pod, a Ray actor, a container or a host. A counter or a progress bar names no process."""
 
 # Each of these stands at the start of a line of some format, so whatever comes before it is a prefix.
 _LANDMARKS = ("def forward(", "graph():", ".unmet_dependencies =", "def call(", '"nodes":')
@@ -66,7 +70,15 @@ def rank_in(prefix: str) -> int | None:
     """
     found = _RANK.findall(prefix)
     stated = [rank or mpi for rank, mpi in found]
-    return int(stated[-1]) if stated else None
+    if stated:
+        return int(stated[-1])
+    # With several kinds of parallelism, as in `Worker_PP1_TP0`, no one number is the rank.
+    return int(places[0]) if len(places := _WORKER.findall(prefix)) == 1 else None
+
+
+def process_in(prefix: str) -> str:
+    """Returns the launcher's name for a process. Processes in different containers often have the same pid."""
+    return found[0] if (found := _PROCESS.match(speaker(prefix))) else ""
 
 
 def _learned(text: str) -> list[str]:

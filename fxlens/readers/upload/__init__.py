@@ -1,6 +1,5 @@
 """Reads the files of one upload, and decides which faults refuse it and which become notes."""
 
-import re
 from collections import Counter
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ from fxlens import limits
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
 from fxlens.model.identifying import with_identity
+from fxlens.model.identity import rank_in_name
 from fxlens.model.notes import Note, NoteKind, typed
 from fxlens.model.saved_tensors import with_saved_storage
 from fxlens.model.validation import validate
@@ -15,6 +15,7 @@ from fxlens.plugins import installed_plugins
 from fxlens.readers import formats
 from fxlens.readers.containers.unpacking import File
 from fxlens.readers.fx import labels
+from fxlens.readers.logs.crashes import crash_notes
 from fxlens.readers.pieces import Compile, GeneratedCode, Hints, Part, Piece, Provenance
 from fxlens.readers.source import Source
 from fxlens.readers.upload import folders
@@ -23,8 +24,6 @@ from fxlens.readers.upload.refusals import Foreign, as_refusal, files_in_words, 
 from fxlens.readers.upload.saved_views import with_saved_views
 from fxlens.wording import and_more
 
-_DEBUG_LOG = re.compile(r"(?:aot_\w*_)?debug\.log")
-"""Every torch_compile_debug folder has these, and they are mostly empty."""
 _MOST_NOTES = 40
 _CUT_OFF = "this compressed file is cut off."
 
@@ -61,7 +60,8 @@ class Upload:
         if len(self._parts) == before:
             raise faults[0] if faults else Unreadable(name, nothing_inside(foreign))
         self._notes += [_left_out(fault, lead="Skipped ") for fault in faults]
-        if foreign := [own for own in foreign if not _DEBUG_LOG.fullmatch(own)]:
+        self._notes += folders.unfinished_compiles(files)
+        if foreign := [own for own in foreign if not folders.DEBUG_LOG.fullmatch(own)]:
             wording = f"{{file}}: skipped {files_in_words(foreign)} with no graph."
             self._notes.append(Note.of(NoteKind.FOREIGN_FILES, wording, file=name))
 
@@ -109,7 +109,7 @@ class Upload:
         notes: list[str] = []
         mishaps: list[Note] = []
         faults: list[Unreadable] = []
-        is_taken, without_graph = file.cut_off, ""
+        is_taken, is_saved, without_graph = file.cut_off, False, ""
         for reader in formats.file_readers(source, mishaps, file.cut_off):
             is_taken, without_graph = is_taken or reader.exclusive, reader.without_graph
             for output in formats.outputs_of(reader, source):
@@ -117,9 +117,11 @@ class Upload:
                     case str():
                         notes.append(output)
                     case Bundle():
+                        is_saved = True
                         parts += self._saved_parts(file, output)
                     case Piece(is_whole_file=True):
                         parts += [] if file.cut_off else self._read_only_dump(whole, output, mishaps)
+                        notes += crash_notes(source)
                         without_graph = ""
                     case Piece():
                         parts += self._read_message(output, faults, mishaps)
@@ -127,6 +129,7 @@ class Upload:
                         parts.append(self._part(whole, output))
         if not is_taken:
             parts += self._read_piece(whole, mishaps)
+            notes += crash_notes(source)  # A traceback may stand beside a printed graph.
         if not _graphs_among(parts):
             if faults:
                 raise faults[0]
@@ -135,12 +138,14 @@ class Upload:
             if without_graph or not (parts or hints_only):
                 # The reader that is missing may be that of a broken plug-in.
                 causes = [without_graph or foreign_cause(source), *installed_plugins().failures, *mishaps]
-                self._notes += mishaps
+                self._notes += [*mishaps, *(note for note in typed(notes) if note.kind is NoteKind.CRASH)]
                 raise Foreign(source.name, " ".join(dict.fromkeys(causes)))
         self._notes += [*(_left_out(fault, end=" It is left out.") for fault in faults), *typed(notes), *mishaps]
         if file.cut_off:
             wording = f"{{file}}: {_CUT_OFF} The graphs before the cut are shown."
             self._notes.append(Note.of(NoteKind.CUT_OFF, wording, file=source.name))
+        if not is_saved:
+            _rank_by_name(parts, source.name)
         return parts
 
     def _saved_parts(self, file: File, saved: Bundle) -> list[Part]:
@@ -223,6 +228,17 @@ class Upload:
 
 def _graphs_among(parts: list[Part]) -> list[Graph]:
     return [part.content for part in parts if isinstance(part.content, Graph)]
+
+
+def _rank_by_name(parts: list[Part], name: str) -> None:
+    """Gives what a file holds the rank in its name, unless its content names a rank or several processes."""
+    if (rank := rank_in_name(name)) is None or any(part.compile.shares_file for part in parts):
+        return
+    for part in (part for part in parts if not part.compile.in_order):
+        part.compile = part.compile._replace(rank=rank)  # The ranks' files may lie in one folder.
+    graphs = _graphs_among(parts)
+    for graph in graphs if all(graph.rank is None for graph in graphs) else ():
+        graph.rank = rank
 
 
 def _left_out(fault: Unreadable, lead: str = "", end: str = "") -> Note:

@@ -1,15 +1,19 @@
 """What the layout of a torch_compile_debug or tlparse folder says: its files' order, compile, and which are copies."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, cast
 
 from fxlens.model.graph import Phase
 from fxlens.model.identifying import DEBUG_FOLDER
+from fxlens.model.notes import Note, NoteKind
 from fxlens.readers.containers.unpacking import File
 from fxlens.readers.fx import labels
 from fxlens.readers.pieces import Compile, Label
 
+DEBUG_LOG = re.compile(r"(?:aot_\w*_)?debug\.log")
+"""Every torch_compile_debug folder has these, and they are mostly empty."""
 _DEBUG_FILES = (
     "fx_graph_runnable.py",
     "fx_graph_readable.py",
@@ -92,3 +96,24 @@ def _without_tlparse_copies(files: list[File]) -> list[File]:
         return f"{folder}/".startswith(logged) or "./" in logged
 
     return [file for file in files if file.named or not is_copy(file)]
+
+
+def unfinished_compiles(files: list[File]) -> Iterator[Note]:
+    """Yields a note for each debug folder that has the files which Inductor writes first, and not its last."""
+    names: dict[str, set[str]] = defaultdict(set)
+    for file in files:
+        names[file.place[0]].add(file.place[1])
+    for folder, own in names.items():
+        outer, _, inner = folder.rpartition("/")
+        written = [name for name in _DEBUG_FILES if name in own]
+        if not DEBUG_FOLDER.fullmatch(inner) or any(name.startswith("output_code.") for name in own):
+            continue
+        if len(written) < 2 or tuple(written) != _DEBUG_FILES[: len(written)]:
+            continue
+        # People prune these folders before they share them, and the empty logs are the first to go.
+        is_untouched = any(DEBUG_LOG.fullmatch(name) for name in names.get(outer or ".", ()))
+        lacks = f"{{file}} has {written[-1]} but no {_DEBUG_FILES[len(written)]}"
+        if is_untouched or written[-1] == "ir_pre_fusion.txt":
+            yield Note.of(NoteKind.CRASH, f"{lacks}, so its compile crashed or was stopped there.", file=folder)
+        elif written[-1] != "ir_post_fusion.txt":
+            yield Note.of(NoteKind.NOT_RECORDED, f"{lacks}. It was removed, or the compile crashed.", file=folder)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import NamedTuple
 
 from fxlens.limits import collector_paused
@@ -17,7 +16,7 @@ from planners.facts.happens_before.unwrapping import unwrapped
 from planners.facts.shared_elements import Overlaps
 
 Clock = dict[Lane, int]
-_MOST_COMPARED = 64
+MOST_COMPARED = 64
 """Of one lane's unordered accesses to a storage, how many different views are compared, the latest first."""
 
 
@@ -48,6 +47,8 @@ class Ordering:
     idle_syncs: list[Sync] = field(default_factory=list)
     undecided: list[Clash] = field(default_factory=list)
     """Between slices whose places are unknown."""
+    capped: dict[str, None] = field(default_factory=dict)
+    """The storages that have more unordered views than `MOST_COMPARED`."""
     held_until: dict[str, int] = field(default_factory=dict)
     """By storage: the wait until which a collective or another stream keeps it from being reused."""
 
@@ -239,10 +240,12 @@ class _Walk:
                 lent[storage] = access.tick
 
     def _meets_collective(self, storage: str, access: Access) -> bool:
-        for started, _, _ in self._pending[storage][-_MOST_COMPARED:]:
+        for started, _, _ in self._pending[storage][-MOST_COMPARED:]:
             if started.position != access.position and self._overlaps.between(started.value, self._part(access)):
                 self._report(self._found.unwaited, Clash(storage, started, access), (started.position,))
                 return True
+        if len(self._pending[storage]) > MOST_COMPARED:
+            self._found.capped[storage] = None
         return False
 
     def _compare(
@@ -251,7 +254,7 @@ class _Walk:
         on_host = access.lane == HOST_LANE
         if on_host and (access.writes or self._devices.get(access.value) != HOST):
             return
-        for earlier in sorted(self._unordered(history, access, clock), reverse=True):
+        for earlier in sorted(self._unordered(storage, history, access, clock), reverse=True):
             if storage in self._pending and not earlier.lane.startswith("stream"):
                 continue
             clash = Clash(storage, earlier, access)
@@ -263,12 +266,15 @@ class _Walk:
                 return
 
     def _unordered(
-        self, history: dict[tuple[Lane, bool], dict[str, Access]], access: Access, clock: Clock
+        self, storage: str, history: dict[tuple[Lane, bool], dict[str, Access]], access: Access, clock: Clock
     ) -> Iterator[Access]:
         for (lane, writes), latest in history.items():
             if lane != access.lane and (writes or access.writes):
-                for earlier in islice(reversed(latest.values()), _MOST_COMPARED):
+                for count, earlier in enumerate(reversed(latest.values())):
                     if earlier.tick <= clock.get(lane, 0):
+                        break
+                    if count == MOST_COMPARED:
+                        self._found.capped[storage] = None
                         break
                     if earlier.position != access.position:
                         yield earlier

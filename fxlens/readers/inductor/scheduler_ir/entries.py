@@ -14,6 +14,9 @@ _LOOP_LINE = re.compile(r"\w+ = |def \w+\(self|return\b")
 _INDEXED = re.compile(r"MemoryDep\('([^']*)'")
 _BANNERS = {"BEFORE FUSION": "pre_fusion", "AFTER FUSION": "post_fusion"}
 _LISTS = {"writes", "unmet_dependencies", "met_dependencies", "users", "aliases", "mutations"}
+_DEPENDENCIES = ("unmet_dependencies", "met_dependencies")
+_DEPENDENCY_LINE = re.compile(r"(?:\[ *+)?(?:(?:Memory|Star|Weak)Dep\((?:name=)?'[^' ]++'|\w++=|\]$).*+(?<=[\],])")
+"""One line of a list of dependencies. pprint breaks such a list only after a comma."""
 _KEPT = {*_LISTS, "layout", "sizes", "node.kernel"}
 _PASSED_OVER = {"min_input_distance", "max_input_distance", "group.device", "group.iteration"}
 
@@ -97,6 +100,8 @@ class _Scanner:
             if not (line := line.strip()):
                 continue
             if line[-1] == ")" and ": " in line and (header := HEADER.match(line)):
+                if self.entry is not None and self._lacks_lines(self.entry):
+                    self.dump.strange_lines.append(number)
                 self._start_entry(header)
             elif line in _BANNERS:
                 if self.dump.entries:
@@ -116,6 +121,15 @@ class _Scanner:
             self.dump.ends_midway = has_loop and not last_line.startswith("return")
         yield self.dump
 
+    def _lacks_lines(self, entry: Entry) -> bool:
+        """Whether the entry that ends here has lost a list of dependencies, the end of a list, or a part."""
+        if self.open_key or entry.outputs_closed is False:
+            return True
+        outer = self.dump.entries[-1] if self.dump.entries else entry
+        if not self.member_follows and 0 < outer.parts_seen < len(outer.inner_classes):
+            return True
+        return any((entry.name, key) not in entry.fields for key in _DEPENDENCIES)
+
     def _start_entry(self, header: re.Match[str]) -> None:
         self.entry = entry = Entry(header[1], header[2], header[3].split(","))
         if not self.member_follows:
@@ -134,9 +148,12 @@ class _Scanner:
     def _understand(self, entry: Entry, line: str) -> bool:
         if self.open_key is not None:
             if not _ASSIGNMENT.match(line):
-                self._continue_list(entry, line)
-                return True
+                return self._continue_list(entry, line)
             self.open_key = None
+            self._understand(entry, line)
+            return False
+        if "met_dependencies =" in line and not line.startswith(f"{entry.name}."):
+            return False  # Its node has lost the line that starts it.
         if line[-1] == "=" and ".snodes[" in line:
             self.member_follows = True
             if self.dump.entries and line.startswith(f"{self.dump.entries[-1].name}."):
@@ -159,7 +176,7 @@ class _Scanner:
             if key in _LISTS:
                 self.open_key, self.open_lines, self.depth = (owner, key), [], 0
                 if rest:
-                    self._continue_list(entry, rest)
+                    return self._continue_list(entry, rest)
             elif key in _KEPT:
                 entry.fields[owner, key] = rest
             elif key == "outputs":
@@ -180,9 +197,12 @@ class _Scanner:
             return False
         return True
 
-    def _continue_list(self, entry: Entry, line: str) -> None:
+    def _continue_list(self, entry: Entry, line: str) -> bool:
+        """Returns whether the line can be a part of the open list."""
+        fits = not self.open_key or self.open_key[1] not in _DEPENDENCIES or bool(_DEPENDENCY_LINE.fullmatch(line))
         self.open_lines.append(line)
         self.depth += line.count("[") - line.count("]")
         if self.depth <= 0 and self.open_key is not None:
             entry.fields[self.open_key] = " ".join(self.open_lines)
             self.open_key = None
+        return fits
