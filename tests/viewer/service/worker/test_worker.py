@@ -134,7 +134,7 @@ def test_the_working_folder_is_not_on_the_path(fresh_pool, tmp_path, monkeypatch
 @on_linux
 def test_children_die_with_a_killed_server(tmp_path):
     program = (
-        "from tests.viewer.worker import jobs; from viewer import worker; "
+        "from tests.viewer.service.worker import jobs; from viewer.service import worker; "
         "stream = worker.stream(jobs.hold_the_gil); print(*next(stream)[:2], flush=True); next(stream)"
     )
     variables = os.environ | {"TMPDIR": str(tmp_path)}
