@@ -113,6 +113,10 @@ class Node(Struct, omit_defaults=True, gc=False):
     sharding: ShardingFacts | None = None
     bodies: list[str] = []
     """The keys of the subgraphs that a scheduler node may run. `args` are then their tensor inputs, in order."""
+    partition: str | None = None
+    """The partition that a partitioner put it in. The nodes of one partition are to run as a unit."""
+    implied: Value | None = None
+    """What its op gives for its recorded inputs, where a pass has left another shape or dtype on record."""
 
 
 class RankDeclaration(Struct, omit_defaults=True, forbid_unknown_fields=True):
