@@ -1,6 +1,7 @@
 """The .fxl file: a bundle as gzipped JSON. docs/reference/fxl-format.md describes it."""
 
 import contextlib
+import glob
 import os
 import re
 import zlib
@@ -70,7 +71,18 @@ def is_unpacked_fxl(start: bytes) -> bool:
 
 def write(bundle: Bundle, path: str | os.PathLike[str]) -> None:
     """Writes an .fxl file. A file that is already at `path` is replaced only once the new one is complete."""
-    _write_whole(Path(path), dumps(bundle))
+    write_whole(Path(path), dumps(bundle))
+
+
+def parts_folder(path: Path, pid: int) -> Path:
+    """Where the children of a captured process write their graphs, until it ends and moves them into `path`."""
+    return path.with_name(f"{path.name}.parts-{pid}")
+
+
+def parts_folders(path: Path) -> list[Path]:
+    """Lists the folders of that kind which a killed or running capture has beside `path`."""
+    found = path.parent.glob(f"{glob.escape(path.name)}.parts-*")
+    return sorted(folder for folder in found if folder.name.rpartition("-")[2].isdecimal() and folder.is_dir())
 
 
 def _unpacked(data: bytes, name: str) -> bytearray:
@@ -132,7 +144,8 @@ def _share_equal_parts(graph: Graph) -> None:
             value.stride = shared(value.stride, value.stride)
 
 
-def _write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes) -> None:
+    """Writes any file so that a failure, such as a full disk, leaves the earlier one as it was."""
     if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
         path.write_bytes(data)
         return

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from fxlens.model import Bundle, Graph
 from fxlens.model.identifying import identified
 from fxlens.plugins import described, import_modules_of, installed_plugins
-from planners import dependency, devices, memory, plugins, ranks, sharding, streams, workspace
-from planners.findings import RULES, Finding, Gap, NotChecked, PassResult, Rule
+from planners import dependency, devices, memory, plugins, ranks, sharding, streams, unexplained_crash, workspace
+from planners.findings import RULES, Finding, Gap, NotChecked, PassResult, Rule, Severity
 from planners.memory.profile import MemoryProfile
 from planners.memory.runs.profile import RunMemory
 
@@ -146,7 +146,16 @@ def run_pass(which: Pass | str, bundle: Bundle) -> PassOutcome:
 def run_passes(bundle: Bundle) -> Iterator[PassOutcome]:
     """Yields each pass's outcome as soon as it is known."""
     bundle = identified(bundle)  # Once, so that the passes share what they derive from a graph.
-    return (run_pass(each, bundle) for each in passes())
+    has_error = False
+    for each in passes():
+        outcome = run_pass(each, bundle)
+        findings = (finding for result in (*outcome.graphs, outcome.spanning) for finding in result.findings)
+        has_error = has_error or any(finding.severity is Severity.ERROR for finding in findings)
+        yield outcome
+    if not has_error and (crashes := list(unexplained_crash.unexplained_crash(bundle))):
+        yield PassOutcome(
+            unexplained_crash.PASS_NAME, [PassResult(skipped=True) for _ in bundle.graphs], PassResult(crashes)
+        )
 
 
 def analyse(graphs: Bundle | Graph) -> Analysis:

@@ -1,14 +1,27 @@
 """What an analysis did not read or compare, although a fault could hide there. Every verdict shows this list."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fxlens.model import Bundle, Graph
 from fxlens.model.notes import Note, NoteKind, typed
-from fxlens.model.walks import with_subgraphs
+from fxlens.model.walks import missing_bodies, with_subgraphs
 from fxlens.wording import listed
 from planners.analysis import Analysis
 from planners.findings import Gap
+
+_SHORTFALLS: dict[NoteKind | Gap, str] = {
+    Gap.FAILED: "a pass did not finish",
+    Gap.CAP: "a limit was hit",
+    Gap.UNKNOWN_OP: "an op is unknown",
+    Gap.NOT_COMPARED: "ranks were not compared",
+    NoteKind.CRASH: "a compile crashed",
+    NoteKind.STOPPED: "the program stopped early",
+    NoteKind.CAPTURE_FAILED: "not everything was recorded",
+    NoteKind.NOT_RECORDED: "not everything was recorded",
+    NoteKind.LOSSY_FORMAT: "the format leaves out some edges",
+    NoteKind.UNUSED_DECLARATION: "a declaration was not used",
+}
 
 
 class Omission(NamedTuple):
@@ -27,6 +40,11 @@ def omissions(bundle: Bundle, analysis: Analysis) -> list[Omission]:
     return [omission._replace(graphs=tuple(dict.fromkeys(graphs))) for omission, graphs in places.items()]
 
 
+def shortfall(omitted: Iterable[Omission]) -> str:
+    """Sums up omissions for a headline, as in `a pass did not finish; ranks were not compared`."""
+    return "; ".join(dict.fromkeys(_SHORTFALLS.get(each.kind, "not all of the input was read") for each in omitted))
+
+
 def _each(bundle: Bundle, analysis: Analysis) -> Iterator[Omission]:
     if analysis.unfinished or analysis.stopped:
         lead = f"These passes did not finish: {listed(analysis.unfinished, 9)}." if analysis.unfinished else ""
@@ -39,6 +57,11 @@ def _each(bundle: Bundle, analysis: Analysis) -> Iterator[Omission]:
         for note in _notes(graph):
             if note.kind.can_hide_fault and not (note.kind is NoteKind.LOSSY_FORMAT and is_covered):
                 yield Omission(note.kind, note, (at,))
+        if bodies := missing_bodies(graph):
+            reason = (
+                f"The file lacks the subgraph{'s' * (len(bodies) > 1)} {listed(bodies)}. print_readable() prints them."
+            )
+            yield Omission(NoteKind.LEFT_OUT, reason, (at,))
         yield from (Omission(gap.kind, gap.reason, (at,), gap.pass_name) for gap in part.not_checked if gap.hides_fault)
     for gap in analysis.spanning.not_checked:
         if gap.hides_fault:

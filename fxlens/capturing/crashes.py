@@ -27,6 +27,13 @@ def note_on(error: BaseException, lead: str, kind: NoteKind = NoteKind.CRASH) ->
     return Note.of(kind, lead + " with {exception}{detail}", exception=type(error).__name__, detail=first_line or None)
 
 
+def note_on_stop(error: BaseException) -> Note:
+    """Returns the note on an exception that ended the program, which is a crash only if a compiler raised it."""
+    modules = (base.__module__ for cause in causes(error) for base in type(cause).__mro__)
+    is_compile = any(module in ("torch._dynamo.exc", "torch._inductor.exc") for module in modules)
+    return note_on(error, "The program stopped", NoteKind.CRASH if is_compile else NoteKind.STOPPED)
+
+
 def is_restart(error: BaseException) -> bool:
     """Whether this is an exception that Dynamo raises to itself, to trace the frame again."""
     return any(base.__name__ == "RestartAnalysis" for base in type(error).__mro__)

@@ -51,6 +51,17 @@ class Writer:
         self._timer: threading.Timer | None = None
         self._not_before = 0.0
 
+    def replace_earlier_run(self) -> None:
+        """Writes at once, so that what an earlier run left is never read as this one's, however early it is killed."""
+        with contextlib.suppress(OSError):
+            for folder in fxl.parts_folders(self.path):
+                for part in folder.glob("*.fxl"):
+                    part.unlink()
+                folder.rmdir()
+        if self.path.is_file() or not self.path.exists():  # A pipe keeps nothing from an earlier run.
+            self.write()
+            self._not_before = 0.0
+
     def write_soon(self) -> None:
         wait = self._not_before - time.monotonic()
         if wait <= 0:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from fxlens import fxl
 from fxlens.capturing import crashes
 from fxlens.capturing.caches import CacheBypass
@@ -19,11 +21,15 @@ from fxlens.capturing.patching import Call, Hook, Patcher, Steps
 from fxlens.capturing.recording import Recording
 from fxlens.capturing.scheduler_stages import SchedulerStages
 from fxlens.capturing.scopes import Scopes
+from fxlens.model import Bundle
 from fxlens.model.notes import Note, NoteKind
 
 _NOTHING_RECORDED = (
     "nothing was compiled or exported. Code that was compiled before capture began is not compiled again"
     " until torch.compiler.reset() is called."
+)
+_UNFINISHED = Note.of(
+    NoteKind.NOT_RECORDED, "The program was killed or is still running, so its last graphs may be missing."
 )
 
 
@@ -51,10 +57,11 @@ class Session:
     def __init__(self, path: Path, trace_passes: bool, name: str | None = None) -> None:
         self._trace_passes = trace_passes
         self._recording = Recording(name or path.stem, self._changed)
-        self._writer = Writer(path, self._recording.bundle)
+        self._writer = Writer(path, self._bundle)
+        self._is_closed = False
         self._scopes = Scopes(self._recording)
         # Child processes write here. The folder is made only if one of them compiles.
-        self._parts = path.with_name(f"{path.name}.parts-{os.getpid()}")
+        self._parts = fxl.parts_folder(path, os.getpid())
         self._pid = os.getpid()
         self._is_child = False
         hooks = [*CacheBypass().hooks(), *FxStages(self._scopes, trace_passes).hooks()]
@@ -67,6 +74,7 @@ class Session:
         say(f"recording to {self._writer.path}; the compile caches are bypassed.")
         if stale := left_by_a_larger_run(self._writer.path):
             say(f"remove the files of an earlier run before you open that folder: {', '.join(stale)}.")
+        self._writer.replace_earlier_run()
         self._patcher.install()
 
     @classmethod
@@ -79,7 +87,7 @@ class Session:
         try:
             if isinstance(error, Exception):
                 self._scopes.record_crash(error)
-                self._recording.note(crashes.note_on(error, "The program stopped"))
+                self._recording.note(crashes.note_on_stop(error))
         except Exception as fault:
             self._fault(fault)
 
@@ -94,6 +102,7 @@ class Session:
             self._gather_parts()
         except Exception as fault:
             self._fault(fault)
+        self._is_closed = True
         self._writer.write()
         count = len(self._recording.graphs)
         if self._writer.failure:
@@ -101,6 +110,11 @@ class Session:
         else:
             shutil.rmtree(self._parts, ignore_errors=True)
             say(f"wrote {count} graph{'s' * (count != 1)} to {self._writer.path}" if count else _NOTHING_RECORDED)
+
+    def _bundle(self) -> Bundle:
+        """Until the session is closed, the file says so: a killed process cannot add that afterwards."""
+        bundle = self._recording.bundle()
+        return bundle if self._is_closed else replace(bundle, notes=[*bundle.notes, _UNFINISHED])
 
     def _changed(self) -> None:
         if os.getpid() != self._pid:  # A fork, which must not write what its parent recorded.

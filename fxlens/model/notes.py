@@ -12,7 +12,9 @@ from msgspec.structs import replace
 
 class NoteKind(StrEnum):
     CRASH = "crash"
-    """The program, a compile or an export raised."""
+    """A compile or an export raised."""
+    STOPPED = "stopped"
+    """The program raised outside any compile."""
     CAPTURE_FAILED = "capture_failed"
     NOT_RECORDED = "not_recorded"
     """Capture could not see a stage, or a part of one."""
@@ -53,7 +55,14 @@ class NoteKind(StrEnum):
 
 _HARMLESS = {NoteKind.FOREIGN_FILES, NoteKind.SHAPES_UNKNOWN, NoteKind.ASSUMPTION, NoteKind.REMARK, NoteKind.FREE_TEXT}
 _FOREIGN_WORDING = {NoteKind.UNKNOWN, NoteKind.FREE_TEXT}
-_QUOTING = {NoteKind.CRASH, NoteKind.CAPTURE_FAILED, NoteKind.NOT_RECORDED, NoteKind.LEFT_OUT, *_FOREIGN_WORDING}
+_QUOTING = {
+    NoteKind.CRASH,
+    NoteKind.STOPPED,
+    NoteKind.CAPTURE_FAILED,
+    NoteKind.NOT_RECORDED,
+    NoteKind.LEFT_OUT,
+    *_FOREIGN_WORDING,
+}
 _PLACEHOLDER = re.compile(r"\{(file|line|count|exception|detail)\}")
 
 

@@ -14,7 +14,8 @@ _DETAIL = r"(?P<detail>: .*)"
 _RAISED = rf"with (?P<exception>\w++)(?:{_DETAIL}|\.)?"
 _NOT_UNDERSTOOD = r"[\d,]++ \w++ \w++ not understood; the first is line (?P<line>\d{1,12})\."
 _SENTENCES = (
-    (NoteKind.CRASH, rf"(?:The program stopped|The program failed on this graph|Exporting \S++ failed) {_RAISED}"),
+    (NoteKind.STOPPED, rf"The program stopped {_RAISED}"),
+    (NoteKind.CRASH, rf"(?:The program failed on this graph|Exporting \S++ failed) {_RAISED}"),
     (NoteKind.CAPTURE_FAILED, rf"[\w ]++, because capture failed (?:at \S++ )?{_RAISED}"),
     (NoteKind.NOT_RECORDED, rf"Its allocations are not recorded{_DETAIL}"),
     (NoteKind.NOT_RECORDED, r"(?:The generated wrapper is not|PyTorch \S++ has no hook|A compile has no scheduler) .*"),

@@ -4,7 +4,18 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from fxlens.model.arguments import Ref
 from fxlens.model.graph import Graph, Node
+
+_BODY_ARGUMENTS = {
+    **dict.fromkeys(["while_loop", "while_loop_stack_output", "autograd_function_apply"], (0, 1)),
+    **dict.fromkeys(["invoke_subgraph", "invoke_quant", "map_impl", "scan", "associative_scan", "wrap"], (0,)),
+    **dict.fromkeys(["tag_activation_checkpoint", "wrap_activation_checkpoint", "hints_wrapper"], (0,)),
+    "cond": (1, 2),
+    "wrap_with_set_grad_enabled": (1,),
+    "wrap_with_autocast": (4,),
+}
+"""Which arguments of each higher-order op are bodies."""
 
 
 def with_subgraphs(graph: Graph) -> Iterator[tuple[tuple[str, ...], Graph]]:
@@ -14,6 +25,19 @@ def with_subgraphs(graph: Graph) -> Iterator[tuple[tuple[str, ...], Graph]]:
         path, body = waiting.pop()
         yield path, body
         waiting += [((*path, key), inner) for key, inner in reversed(body.subgraphs.items())]
+
+
+def missing_bodies(graph: Graph) -> list[str]:
+    """Names the bodies that higher-order ops call and that the graph does not hold, as `gm.code` never does."""
+    missing = []
+    for _, body in with_subgraphs(graph):
+        for node in (node for node in body.nodes if node.target.startswith("higher_order.")):
+            places = _BODY_ARGUMENTS.get(node.target.removeprefix("higher_order."), ())
+            for arg in (node.args[at] for at in places if at < len(node.args)):
+                called = body.index.node(arg.name) if isinstance(arg, Ref) and arg.name in body.index.position else None
+                if called and called.op == "get_attr" and called.target not in body.subgraphs:
+                    missing.append(called.target)
+    return list(dict.fromkeys(missing))
 
 
 def subgraph_at(graph: Graph, path: Iterable[str]) -> Graph:

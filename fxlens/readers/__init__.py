@@ -6,10 +6,12 @@ import os
 import warnings
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fxlens.errors import Unreadable
+from fxlens.fxl import parts_folders
 from fxlens.limits import collector_paused
 from fxlens.model import Bundle
 
@@ -24,7 +26,16 @@ def load(*paths: str | os.PathLike[str]) -> Bundle:
 
 def read_paths(paths: Sequence[Path]) -> Bundle:
     """Reads files, folders and archives as one upload. Bad input raises `Unreadable`."""
-    return _read([(str(path), Path(path)) for path in paths])
+    return _read([(str(path), _with_parts(Path(path))) for path in paths])
+
+
+def _with_parts(path: Path) -> Path | list[Source]:
+    """A capture that was killed has left its workers' graphs beside its file. They are read with it."""
+    from fxlens.readers.source import Source
+
+    folders = parts_folders(path) if os.path.isfile(path) else []
+    parts = [part for folder in folders for part in sorted(folder.glob("*.fxl"))]
+    return [Source(str(file), partial(open, file, "rb")) for file in (path, *parts)] if parts else path
 
 
 def read_sources(sources: Sequence[Source]) -> Bundle:

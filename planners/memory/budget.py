@@ -1,5 +1,6 @@
 """Whether a graph or a training step fits a memory budget. Every report and every panel shows this verdict."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -7,16 +8,21 @@ from typing import Literal
 from msgspec import Struct
 
 from fxlens.model import Bundle, Graph, Node
+from fxlens.model.identity import CompileKey, Slot
+from fxlens.model.notes import NoteKind, typed
 from fxlens.model.saved_tensors import training_pairs
+from fxlens.model.scheduler import is_simulated
 from fxlens.model.sizes import format_bytes
 from fxlens.model.stages import final_stages
-from fxlens.wording import counted
+from fxlens.model.walks import missing_bodies, with_subgraphs
+from fxlens.wording import counted, listed
 from planners.memory.profile import MemoryProfile
 from planners.memory.runs.profile import RunMemory, alive_at_failure, leading_runs
 from planners.memory.timeline import Part, Timeline
 
 Status = Literal["within", "over", "unknown"]
 _WORDS: dict[Status, str] = {"within": "within", "over": "over", "unknown": "not confirmed"}
+_PARTLY_READ = (NoteKind.CUT_OFF, NoteKind.START_MISSING, NoteKind.LINES_SKIPPED, NoteKind.LEFT_OUT)
 
 
 class Verdict(Struct, frozen=True):
@@ -46,6 +52,9 @@ class Need:
     unknown_sizes: int
     """Resident inputs of unknown size are among these."""
     covers: str
+    method: str = ""
+    caveat: str = ""
+    """What the curve leaves out besides unknown sizes. With one, the need is never confirmed to fit."""
 
     @classmethod
     def of(cls, timeline: Timeline) -> "Need":
@@ -57,6 +66,8 @@ class Need:
             timeline.workspace_bytes,
             sum(part.profile.unknown_sizes + part.profile.unknown_resident for part in parts),
             "one call" if len(parts) == 1 else "the training step",
+            ", ".join(dict.fromkeys(part.profile.method for part in parts)),
+            next(filter(None, (_left_out(part) for part in parts)), ""),
         )
 
     @classmethod
@@ -70,12 +81,16 @@ class Need:
     def with_workspace(self, total_bytes: int) -> "Need":
         return replace(self, workspace_bytes=total_bytes)
 
+    def in_upload(self, caveat: str) -> "Need":
+        """`caveat` is what `upload_caveats` says of its graph."""
+        return replace(self, caveat=self.caveat or caveat)
+
     def against(self, budget: int) -> Verdict:
         base, peak = self.resident_bytes + self.workspace_bytes, max(self.curve)
         needed = base + peak
         workspace = f"{format_bytes(self.workspace_bytes)} workspace + " if self.workspace_bytes else ""
-        text = f"{self.covers} needs {'at least ' if self.unknown_sizes else ''}{format_bytes(needed)}"
-        text += f" ({format_bytes(self.resident_bytes)} resident + {workspace}{format_bytes(peak)} peak)"
+        text = f"{self.covers} needs {'at least ' if self.unknown_sizes or self.caveat else ''}{format_bytes(needed)}"
+        text += f" ({format_bytes(self.resident_bytes)} resident + {workspace}{format_bytes(peak)} peak; {self.method})"
         if needed > budget:
             first = next(at for at, alive in enumerate(self.curve) if base + alive > budget)
             name = self.nodes[first].name
@@ -84,7 +99,42 @@ class Need:
         if self.unknown_sizes:
             text += f", which is a lower bound: there is no size for {counted(self.unknown_sizes, 'tensor')}."
             return Verdict("unknown", needed, text)
-        return Verdict("within", needed, f"{text}, with {format_bytes(budget - needed)} to spare.")
+        if self.caveat:
+            return Verdict("unknown", needed, f"{text}, which is a lower bound: {self.caveat}.")
+        text += f", with {format_bytes(budget - needed)} to spare."
+        return Verdict("within", needed, f"{text} Tensors outside the graph, such as optimizer state, come on top.")
+
+
+def _left_out(part: Part) -> str:
+    if bodies := missing_bodies(part.graph):
+        return f"what {listed(bodies)} allocate{'s' * (len(bodies) == 1)} while running is not counted"
+    notes = typed(note for _, body in with_subgraphs(part.graph) for note in body.notes)
+    return "the graph was not read whole" if any(note.kind in _PARTLY_READ for note in notes) else ""
+
+
+def upload_caveats(bundle: Bundle) -> dict[int, str]:
+    """Says of each graph that runs, by its position, why the program may need more than that graph or its step."""
+    graphs = bundle.graphs
+    final = [at for at in final_stages(bundle) if graphs[at].run is None]
+    backward = {second for _, second in training_pairs(graphs)}
+    steps: Counter[tuple[CompileKey, Slot, bool]] = Counter()
+    for graph in (graphs[at] for at in final if at not in backward):
+        # Inductor writes one graph to several files, which have one origin and different slots or formats.
+        is_script = graph.from_inductor and "runnable" in (graph.file or "")
+        steps[graph.compile, graph.identity.slot, is_simulated(graph) or is_script] += 1
+    compiles: dict[int | None, Counter[tuple[str, str | None]]] = defaultdict(Counter)
+    for (key, *_), times in steps.items():
+        frame = key.origin, key.frame if key.is_recompile or key.id == f"{key.frame}/0" else key.id
+        compiles[key.rank][frame] = max(compiles[key.rank][frame], times)  # A recompile runs in place of another.
+    is_partial = any(note.kind in (*_PARTLY_READ, NoteKind.CRASH) for note in typed(bundle.notes))
+    caveats = dict.fromkeys(final, "the upload lacks some of the program's graphs") if is_partial else {}
+    for at in final:
+        if (count := compiles[graphs[at].rank].total()) > 1:
+            caveats[at] = (
+                f"this is one of {count:,} compiled graphs, and what the others keep alive comes on top. "
+                "Record the whole step with `fxlens run --steps 2`, or check one graph alone"
+            )
+    return caveats
 
 
 def judge_run(graph: Graph, memory: RunMemory, budget: int) -> Verdict:
@@ -151,9 +201,14 @@ def judge(
     if leading:
         final = [at for at in final if None not in leading and graphs[at].rank not in (None, *leading)]
     parts = {at: Part(graphs[at], profile) for at in final if (profile := profiles[at])}
-    alone = {at: Need.of_graph(part.graph, part.profile).against(budget) for at, part in parts.items()}
+    caveats = defaultdict(str, upload_caveats(bundle))
+    alone = {
+        at: Need.of_graph(part.graph, part.profile).in_upload(caveats[at]).against(budget) for at, part in parts.items()
+    }
     steps = {
-        (forward, backward): Need.of(Timeline.of_step(parts[forward], parts[backward])).against(budget)
+        (forward, backward): Need.of(Timeline.of_step(parts[forward], parts[backward]))
+        .in_upload(caveats[forward])
+        .against(budget)
         for forward, backward in training_pairs(graphs)
         if forward in parts and backward in parts
     }

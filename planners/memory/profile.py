@@ -8,6 +8,12 @@ import msgspec
 from msgspec import Struct
 
 CATEGORIES = ("saved", "temporary", "communication", "output")
+_METHODS = {
+    "eager": "simulated node by node",
+    "wrapper": "replayed from the generated code",
+    "predicted": "predicted without the generated code",
+    "inductor": "estimated by Inductor",
+}
 
 
 class Block(Struct, gc=False, array_like=True):
@@ -51,6 +57,11 @@ class MemoryProfile(Struct):
     """False if a node comes before something that it needs."""
     unknown_resident: int = 0
     """How many resident inputs have no known size, and so are missing from `resident_bytes`."""
+
+    @property
+    def method(self) -> str:
+        """How the curve was got, in words."""
+        return _METHODS[self.basis]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles by way of msgpack, since pickle itself takes several times as long over 100,000 blocks."""

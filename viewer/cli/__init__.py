@@ -43,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
     arguments = parser.parse_args(words)
+    if sys.stdout is None:  # It was closed, as by `>&-`.
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):  # In a notebook, or under `redirect_stdout`, it is not.
         sys.stdout.reconfigure(errors="backslashreplace")  # A CI log may be ASCII, and a graph's names are not.
     try:
@@ -55,6 +57,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        # Python flushes stdout once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return 141
+    except OSError as error:
+        _discard_output()
+        print(f"fxlens: {error.filename or 'input or output failed'}: {error.strerror or error}.", file=sys.stderr)
+        return 2
+
+
+def _discard_output() -> None:
+    """Python flushes stdout once more as it exits, and would fail again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fxlens.errors import Unavailable, Unreadable
+from fxlens.fxl import write_whole
 from fxlens.readers.text.decoding import decode
 from fxlens.settings import Settings
 
@@ -85,6 +86,6 @@ def write_files(files: Mapping[Path, str | bytes], arguments: argparse.Namespace
     for path, content in files.items():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+            write_whole(path, content.encode(errors="backslashreplace") if isinstance(content, str) else content)
         except OSError as error:
             raise Unavailable(str(path), f"cannot be written. {error.strerror}.") from error

@@ -46,6 +46,8 @@ def _graph(graph: Graph, result: GraphAnalysis) -> dict[str, Any]:
             "resident_bytes": memory.resident_bytes,
             "inductor_peak_bytes": memory.inductor_peak_bytes,
             "unknown_sizes": memory.unknown_sizes,
+            "covers": "one call",
+            "method": memory.method,
         },
         "notes": list(map(str, graph.notes)),
     }

@@ -12,10 +12,9 @@ from fxlens.model.sizes import format_bytes
 from fxlens.model.stages import final_stages
 from fxlens.wording import counted, listed
 from planners.analysis import Analysis
-from planners.completeness import Omission, omissions
+from planners.completeness import Omission, omissions, shortfall
 from planners.findings import Finding, Gap, Severity
 from planners.memory.budget import Budget, judge
-from planners.plugins import PASS_NAME as PLUGINS_PASS
 from viewer.report.baseline import Known
 from viewer.service.document import Document
 from viewer.text.graph_titles import tally
@@ -148,11 +147,11 @@ class Outcome:
     def checked(self) -> str:
         """Names the passes that ran in full on some graph, such as `memory (3 of 5 graphs)`."""
         names = []
-        plugin_failed = any(gap.pass_name == PLUGINS_PASS for gap in self.analysis.spanning.not_checked)
+        failed = {gap.pass_name for gap in self.analysis.spanning.not_checked if gap.kind is Gap.FAILED}
         for name in self.document.analysis.passes:
             parts = [part for part in self.analysis.graphs if name not in part.skipped]
             ran = sum(all(gap.pass_name != name for gap in part.not_checked) for part in parts)
-            if ran and not (name == PLUGINS_PASS and plugin_failed):
+            if ran and name not in failed:
                 names.append(name if ran == len(parts) else f"{name} ({ran} of {len(parts)} graphs)")
         return ", ".join(names) or "nothing in full"
 
@@ -166,19 +165,23 @@ class Outcome:
         ]
 
     def not_checked(self) -> list[str]:
+        """Says what the passes had no facts for. Unlike `incomplete()`, that is usual for a whole file."""
         gaps: dict[tuple[str, str], list[int]] = defaultdict(list)
         for at, part in enumerate(self.analysis.graphs):
-            for gap in part.not_checked:
+            for gap in (gap for gap in part.not_checked if not gap.hides_fault):
                 gaps[gap.pass_name, gap.reason].append(at)
         lines = [f"{name}{self._within(positions)}: {reason}" for (name, reason), positions in gaps.items()]
-        return lines + [f"{gap.pass_name}, across graphs: {gap.reason}" for gap in self.analysis.spanning.not_checked]
+        spanning = (gap for gap in self.analysis.spanning.not_checked if not gap.hides_fault)
+        return lines + [f"{gap.pass_name}, across graphs: {gap.reason}" for gap in spanning]
 
     def notes(self) -> list[str]:
         places: dict[str, list[int]] = defaultdict(list)
         for at, (graph, part) in enumerate(zip(self.graphs, self.analysis.graphs, strict=True)):
             for note in (*graph.notes, *(part.memory.notes if part.memory else ())):
                 places[note].append(at)
-        return [*self.document.bundle.notes, *(f"{note}{self._within(at)}" for note, at in places.items())]
+        omitted = {each.reason for each in self.omissions}
+        of_graphs = (f"{note}{self._within(at)}" for note, at in places.items() if note not in omitted)
+        return [*(note for note in self.document.bundle.notes if note not in omitted), *of_graphs]
 
     def _within(self, positions: list[int]) -> str:
         return "" if len(set(positions)) == len(self.graphs) else f" [{self.where(positions)}]"
@@ -219,6 +222,7 @@ class Outcome:
         remarks = sum(finding.severity is Severity.INFO for finding in findings)
         sentences = [
             tally(findings) or ("No errors or warnings" if remarks else f"{nothing} in what was checked"),
+            self.omissions and f"Incomplete: {shortfall(self.omissions)}",
             remarks and counted(remarks, "remark"),
             status == "over" and "Over the memory budget",
             status == "unknown" and "The memory budget could not be confirmed",
@@ -243,6 +247,7 @@ class Outcome:
             (*self.budget_section(), 0),
             ("Notes", self.notes(), 0),
             ("Not checked", self.not_checked(), 0),
+            ("Incomplete", self.incomplete(), 0),
         ]
         return [(title, lines, unlisted) for title, lines, unlisted in sections if lines]
 

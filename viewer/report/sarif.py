@@ -37,11 +37,16 @@ def as_sarif(outcome: Outcome, paths: Sequence[Path]) -> dict[str, Any]:
             else:
                 results.append(_result(outcome, at, Finding(_BUDGET.name, Severity.ERROR, [], message), paths))
     rules = all_rules() | {_BUDGET.name: _BUDGET}
-    notices = [("warning", f"Not checked: {line}") for line in outcome.not_checked()]
+    notices = [
+        ("error" if outcome.strict or outcome.pass_failed else "warning", f"Incomplete: {line}")
+        for line in outcome.incomplete()
+    ]
+    notices += [("warning", f"Not checked: {line}") for line in outcome.not_checked()]
     notices += [("note", line) for line in (*within, *outcome.run_lines(None)[0], *outcome.notes())]
     driver = {"name": "fxlens", "version": version("fxlens"), "rules": [_rule(rule) for rule in rules.values()]}
     invocation = {
-        "executionSuccessful": True,
+        "executionSuccessful": not outcome.pass_failed,
+        "properties": {"complete": outcome.complete},
         "toolExecutionNotifications": [{"level": level, "message": _message([text])} for level, text in notices],
     }
     return {

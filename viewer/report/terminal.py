@@ -39,7 +39,7 @@ def _lines(outcome: Outcome, everything: bool) -> Iterator[_Line]:
         yield from _items(lines, limit, unlisted)
     yield _GAP
     yield "", f"Checked: {outcome.checked()}"
-    yield "error" if outcome.failed else "heading", outcome.summary()
+    yield "error" if outcome.failed else "heading" if outcome.complete else "warning", outcome.summary()
 
 
 def _finding(outcome: Outcome, entry: Entry, limit: int | None) -> Iterator[_Line]:

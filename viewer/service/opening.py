@@ -89,6 +89,8 @@ class Opening:
         except Exception as error:
             _log.exception("Opening %r failed", self.subject)
             self.error = FxlensError(f"{self.subject}: opening it failed, which is a bug in fxlens ({error!r}).")
+        if self.error and self.document:
+            self.document.analysis.stopped = str(self.error)
         self.finished.set()
 
     def _follow(self, steps: Iterator[Step], settings: Settings, original: Bundle | None) -> None:

@@ -35,7 +35,7 @@ def with_code(source: SourceLine | None) -> str:
 def memory_summary(graph: Graph, profile: MemoryProfile) -> str:
     at_least = "at least " if profile.unknown_sizes else ""
     text = f"peak {at_least}{format_bytes(profile.peak_bytes)} at {graph.nodes[profile.peak_position].name}"
-    text += f", on top of {format_bytes(profile.resident_bytes)} resident"
+    text += f", on top of {format_bytes(profile.resident_bytes)} resident (one call; {profile.method})"
     if profile.inductor_peak_bytes is not None:
         text += f"; Inductor estimates {format_bytes(profile.inductor_peak_bytes)}"
     if profile.unknown_sizes:

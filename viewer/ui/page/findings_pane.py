@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 
-from fxlens.model.notes import NoteKind, typed
-from fxlens.wording import counted
+from fxlens.model.notes import typed
+from fxlens.wording import counted, listed
 from planners import plugins
+from planners.completeness import Omission, omissions, shortfall
 from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Finding, Severity
 from viewer.text import shorten
@@ -36,11 +37,12 @@ def draw_findings_pane(context: Context, complete: bool) -> None:
     if later := keys[start + _PAGE :]:
         rows.append(tag("button.link", f"{len(later):,} more", click={"type": "finding", "key": later[0]}))
     notes = typed([*context.document.bundle.notes, *context.outer_graph.notes])
-    # With no finding to explain it, a crash is the main thing to know.
-    if crash := not findings and next((note for note in notes if note.kind is NoteKind.CRASH), None):
-        notes.remove(crash)
-        rows.append(tag("p.warning", crash))
-    coverage = _coverage(context, crashed=bool(crash)) if complete else ()
+    coverage = []
+    if complete:
+        document = context.document
+        omitted = document.cached("omissions", lambda: omissions(document.bundle, document.analysis))
+        coverage = [*_incomplete(context, omitted), *_coverage(context, is_complete=not omitted)]
+        notes = [note for note in notes if all(note != each.reason for each in omitted)]
     sections = [tag("h3", "Findings"), *rows, *coverage, *_elsewhere(context)]
     if notes:
         sections += [tag("h3", "About the file"), *capped((tag("p.soft", note) for note in notes), len(notes), 20)]
@@ -63,16 +65,32 @@ def _row(context: Context, key: str, finding: Finding, expected: bool) -> Tree:
     )
 
 
-def _coverage(context: Context, crashed: bool = False) -> list[Tree]:
+def _incomplete(context: Context, omitted: list[Omission]) -> list[Tree]:
+    """Says what was not read or compared, in the place where a complete result has its green tick."""
+    if not omitted:
+        return []
+    titles = graph_titles(context.document.bundle)
+
+    def line(each: Omission) -> Tree:
+        is_here = not each.graphs or context.view.graph in each.graphs
+        place = "" if is_here else f"In {listed([titles[at] for at in each.graphs], 2)}: "
+        return tag("p.soft", f"{place}{each.reason}")
+
+    headline = tag("p.warning.incomplete", tag("b", f"{SIGNS[Severity.WARNING]} Incomplete: {shortfall(omitted)}"))
+    return [headline, *capped(map(line, omitted), len(omitted), 10)]
+
+
+def _coverage(context: Context, is_complete: bool) -> list[Tree]:
+    gaps = (*context.analysis.not_checked, *context.document.analysis.spanning.not_checked)
     reasons = defaultdict(list)
-    for entry in (*context.analysis.not_checked, *context.document.analysis.spanning.not_checked):
+    for entry in (entry for entry in gaps if not entry.hides_fault):
         reasons[entry.pass_name, entry.subject].append(entry.reason)
     rows: list[Tree] = []
     passes = [name for name in context.document.analysis.passes if name not in context.analysis.skipped]
     if not passes:
         rows.append(tag("p.soft", "No rule applies to this run."))
-    if checked := [name for name in passes if all(name != lacking for lacking, _ in reasons)]:
-        faults = crashed or any(finding.severity is not Severity.INFO for finding in context.findings.values())
+    if checked := [name for name in passes if all(name != gap.pass_name for gap in gaps)]:
+        faults = not is_complete or any(finding.severity is not Severity.INFO for finding in context.findings.values())
         if faults or not (absent := [_FAULTS[name] for name in checked if name in _FAULTS]):
             rows.append(tag("p.soft", f"Checked: {', '.join(checked)}"))
         else:

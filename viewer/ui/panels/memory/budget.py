@@ -4,7 +4,7 @@ import streamlit as st
 
 from fxlens.errors import Unreadable
 from fxlens.model.sizes import parse_size
-from planners.memory.budget import NO_PROFILE, Need, Verdict, judge
+from planners.memory.budget import NO_PROFILE, Need, Verdict, judge, upload_caveats
 from viewer.text import plain
 from viewer.ui.kit.context import Context, keep_option
 
@@ -43,16 +43,17 @@ def draw_verdicts(context: Context, recorded: Need | None, change: str = "", cha
     """The verdict that `fxlens check` gives, and under it the one after `change`, such as "In the new order"."""
     if (budget := budget_of(context)) is None:
         return
-    own = recorded.against(budget) if recorded else NO_PROFILE
-    lines = [_line(own, "As recorded" if changed else "")]
     document, at = context.document, context.view.graph
+    caveat = document.cached("budget caveats", lambda: upload_caveats(document.bundle)).get(at, "")
+    own = recorded.in_upload(caveat).against(budget) if recorded else NO_PROFILE
+    lines = [_line(own, "As recorded" if changed else "")]
     profiles = [result.memory for result in document.analysis.graphs]
     whole = document.cached(("budget", budget), lambda: judge(document.bundle, profiles, budget))
     # A graph that fits alone must not hide that its training step does not.
     steps = (verdict for pair, verdict in whole.steps.items() if at in pair)
     lines += [_line(step, "") for step in steps if own.status == "within" and step.status != "within"]
     if changed:
-        lines.append(_line(changed.against(budget), change))
+        lines.append(_line(changed.in_upload(caveat).against(budget), change))
     if at not in whole.graphs:
         lines.append("A later stage replaces this graph. That one runs, and fxlens check judges it.")
     st.text("\n".join(lines))
