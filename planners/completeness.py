@@ -58,9 +58,7 @@ def _each(bundle: Bundle, analysis: Analysis) -> Iterator[Omission]:
             if note.kind.can_hide_fault and not (note.kind is NoteKind.LOSSY_FORMAT and is_covered):
                 yield Omission(note.kind, note, (at,))
         if bodies := missing_bodies(graph):
-            reason = (
-                f"The file lacks the subgraph{'s' * (len(bodies) > 1)} {listed(bodies)}. print_readable() prints them."
-            )
+            reason = f"The file lacks the code of {listed(bodies)}. print_readable() prints subgraphs too."
             yield Omission(NoteKind.LEFT_OUT, reason, (at,))
         yield from (Omission(gap.kind, gap.reason, (at,), gap.pass_name) for gap in part.not_checked if gap.hides_fault)
     for gap in analysis.spanning.not_checked:

@@ -11,9 +11,7 @@ _FIX = (
     "The graph shown is the last that was recorded, and no rule finds a fault in it. Read the traceback, and run the "
     "program under `fxlens run --trace-passes` to check the graph after every pass."
 )
-_FIX_FOR_A_DUMP = (
-    "Run the program under `fxlens run --trace-passes`, which records the graph that the compile crashes on."
-)
+_FIX_FOR_A_DUMP = "Run the program under `fxlens run`, which records the graph that the compile crashes on."
 
 
 @rule("unexplained-crash", Severity.ERROR)

@@ -74,7 +74,8 @@ def _draw_summary(context: Context) -> None:
     ]
     if memory:
         peak = f"peak {'≥ ' if memory.unknown_sizes else ''}{format_bytes(memory.peak_bytes)}"
-        hint = f"One call of this graph, {memory.method}, on top of {format_bytes(memory.resident_bytes)} of resident inputs."
+        resident = format_bytes(memory.resident_bytes)
+        hint = f"One call of this graph, {memory.method}, on top of {resident} of resident inputs."
         parts.append(tag("button.link", peak, click={"type": "peak"}, title=f"{hint} Click to select the peak."))
         parts.append(tag("span.soft", f"one call, {memory.method.split()[0]}"))
     draw_tree(context, tag("div.fx-summary", *parts), "summary")
