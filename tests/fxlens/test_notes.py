@@ -16,9 +16,11 @@ CRASH = Note.of(NoteKind.CRASH, "It stopped with {exception}{detail}", exception
 
 # As the first release wrote them. No `secret` may be left in a share without source.
 VERSION_ONE = {
-    "crash": [
+    "stopped": [
         "The program stopped with AssertionError: assert secret(x)",
         "The program stopped with KeyboardInterrupt",
+    ],
+    "crash": [
         "The program failed on this graph with KeyError: 'secret/b: c'",
         "Exporting Net failed with RuntimeError: secret",
         "/secret/a.log: PyTorch seldom logs the graph that it crashes on, and `fxlens run` records it. "
