@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import BinaryIO
 
 from fxlens import limits
-from fxlens.readers.text import decoding
+from fxlens.readers.text import decoding, envelopes
 from fxlens.readers.text.passages import Passage, passages_of
 
 
@@ -55,7 +55,9 @@ class Source:
         with self.open() as stream:
             text = decoding.decode(stream.read())
         limits.LINES.check(self.name, text.count("\n"))
-        return text
+        if (inner := envelopes.unwrapped(text)) is not text:
+            limits.LINES.check(self.name, inner.count("\n"))
+        return inner
 
     @cached_property
     def passages(self) -> list[Passage]:

@@ -15,6 +15,7 @@ from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
 
 _MARKS = ("def forward(", "graph():", ".unmet_dependencies", "def call(", '"nodes"', "create_symbol s")
+_EXCERPT_MARKS = ("call_function", "call_method", "call_module", " = None", '" = torch.')
 _GRAPH_HEADINGS = ("TRACED GRAPH", "BEFORE FUSION", "AFTER FUSION")
 _TABLES = re.compile(r"TRACED GRAPH\n *__compiled_fn")
 """TORCH_LOGS=graph has the same heading, but a table under it."""
@@ -35,7 +36,8 @@ def recognises(source: Source) -> bool:
 
 @reader(recognises, order=40, partial=True, without_graph=WITHOUT_GRAPH)
 def read(source: Source) -> Iterator[Piece | Note]:
-    pieces = list(_pieces(source))
+    # Tables repeat the other graphs of a log, and loose statements are what a traceback quotes of them.
+    pieces = list(_pieces(source, _MARKS)) or list(_pieces(source, _EXCERPT_MARKS))
     if pieces and "x across cluster]" in source.decoded:
         wording = "{file}: Ray left out repeated lines, so graphs may lack nodes. Set RAY_DEDUP_LOGS=0."
         yield Note.of(NoteKind.LINES_SKIPPED, wording, file=source.name)
@@ -46,7 +48,7 @@ def read(source: Source) -> Iterator[Piece | Note]:
         yield replace(pieces[0] if pieces else Piece(source, Compile(source.name)), is_whole_file=True)
 
 
-def _pieces(source: Source) -> Iterator[Piece]:
+def _pieces(source: Source, marks: tuple[str, ...]) -> Iterator[Piece]:
     functions: dict[Compile, str] = {}
     pids: defaultdict[int | None, set[str | None]] = defaultdict(set)
     for passage in source.passages:
@@ -67,7 +69,7 @@ def _pieces(source: Source) -> Iterator[Piece]:
             text = passage.text[start:end]
             lines = text.count("\n")
             promised = text.startswith(_GRAPH_HEADINGS) and not _TABLES.match(text) and passage.artifact != "graph"
-            if promised or any(mark in text for mark in _MARKS):
+            if promised or any(mark in text for mark in marks):
                 label = labels.message_label(passage.artifact, text)
                 own = Source.from_clean_text(source.name, text)
                 own_lines = numbers[line : line + lines + 1]

@@ -7,6 +7,25 @@ from fxlens.readers.source import Source
 from fxlens.readers.text import decoding
 from fxlens.wording import counted, listed
 
+_RUN = "Run the program again as `fxlens run -o crash.fxl train.py`, which writes its graphs although it crashes"
+_ADVICE = (
+    (
+        re.compile(r"CUDA out of memory|OutOfMemoryError"),
+        "Record the run with `fxlens run --steps 1 -o run.fxl train.py`; with --fake it needs no GPU memory",
+    ),
+    (
+        re.compile(r"Watchdog caught collective|ProcessGroupNCCL|DistBackendError"),
+        "Record every rank with `torchrun --nproc-per-node N --no-python fxlens run --steps 1 -o ranks train.py`",
+    ),
+    (
+        re.compile(r"was used before it has been defined|does not belong to this Graph|Tried to erase Node"),
+        f"{_RUN}; or call gm.print_readable() at the end of your pass and save what it prints",
+    ),
+    (re.compile(r"Traceback \(most recent call last\)|^[\w.]*(?:Error|Exception|Failed): ", re.MULTILINE), _RUN),
+)
+"""How to get the graph behind an error message. The first that fits applies."""
+_ADVICE_REACH = 200_000
+
 
 class Foreign(Unreadable):
     """The file holds no graph, which is usual in a folder."""
@@ -36,7 +55,15 @@ def foreign_cause(source: Source) -> str:
         return "it starts with a comment, which JSON does not allow."
     if source.is_json_object:
         return "this JSON is no sharding plan, AutoParallel solution or graph of Inductor's memory simulator."
-    return "this is no graph format that fxlens reads, such as a pickled GraphModule, print_readable() text or a log."
+    other = "this is no graph format that fxlens reads, such as a pickled GraphModule, print_readable() text or a log."
+    return advice_on_error(source) or other
+
+
+def advice_on_error(source: Source) -> str | None:
+    """Says how to get the graph, if the file is an error message without one."""
+    text = source.text[-_ADVICE_REACH:]
+    advice = next((advice for error, advice in _ADVICE if error.search(text)), None)
+    return advice and f"this is an error message, and holds no graph. {advice}."
 
 
 def nothing_inside(names: list[str]) -> str:

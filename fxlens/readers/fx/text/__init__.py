@@ -1,11 +1,11 @@
-"""FX graphs as text: `print_readable`, `gm.code`, `str(graph)` and Inductor's debug files. Nothing is run."""
+"""FX graphs as text, whole or in part: `print_readable`, `gm.code`, `str(graph)`, `print_tabular`. Nothing is run."""
 
 import re
 from collections.abc import Iterator
 
 from fxlens.errors import Unreadable
 from fxlens.model import Graph
-from fxlens.readers.fx.text.statements import FORWARD, LISTING
+from fxlens.readers.fx.text.statements import FORWARD, LISTING, STATEMENT, TABLE_ROW
 from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
 
@@ -15,6 +15,11 @@ _GENERATED = re.compile(
 )
 _ESCAPED = re.compile(r"\):\\n {4,}+[\w%#]")
 _OPENING = re.compile(r"\s*+(?:class \S++\s*+)?def forward\(")
+_NODE_LINE = rf"[ \t]*+(?:{STATEMENT.pattern}|{TABLE_ROW.pattern})"
+_EXCERPT = re.compile(
+    rf"^{_NODE_LINE}.*+\n(?:[ \t]*+(?:[#.…].*+|\w++ = .*+)?\n){{0,20}}?(?:{_NODE_LINE}|[ \t]*+return )", re.MULTILINE
+)
+"""Two nodes in a row. One alone may be a line of a traceback."""
 
 
 def recognises(source: Source) -> bool:
@@ -22,16 +27,16 @@ def recognises(source: Source) -> bool:
     header = FORWARD.search(text) if "def forward(" in text else None
     if header and (_GENERATED.search(text, header.start()) or _OPENING.match(text)):
         return True
-    if "users=" not in text:
-        return False
-    from fxlens.readers.fx.text.listing import NODE
+    if "users=" in text and LISTING.search(text):
+        from fxlens.readers.fx.text.listing import NODE
 
-    return NODE.search(text) is not None and LISTING.search(text) is not None
+        return NODE.search(text) is not None
+    return any(mark in text for mark in ("users=", ";  ", '" = ', "call_")) and _EXCERPT.search(text) is not None
 
 
 @reader(recognises, takes="text", order=50)
 def read(source: Source) -> Iterator[Graph]:
-    """Yields every complete graph in the text, whatever stands around them."""
+    """Yields every graph in the text, whatever stands around them."""
     from fxlens.readers.fx.text.scanning import Scan
 
     scan = Scan(_unescaped(source.text), source.name)

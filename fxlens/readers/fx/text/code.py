@@ -8,7 +8,7 @@ from fxlens.model import Node, SourceLine
 from fxlens.readers.fx.nodes import UNKNOWN_TARGET, edges
 from fxlens.readers.fx.text import statements
 from fxlens.readers.fx.text.expressions import NotUnderstood, parse
-from fxlens.readers.fx.text.statements import Draft, Lines, mentioned, starts_graph
+from fxlens.readers.fx.text.statements import STATEMENT, Draft, Lines, mentioned, starts_graph
 from fxlens.readers.text.printed import annotated_value, split_top_level
 
 _TYPE = r"""(?:\s?:\s?("[^"]*+"|(?:(?! = ).)++))?"""
@@ -25,10 +25,10 @@ _STREAM = re.compile(r"Annotation: \{.{0,2000}?'stream': (\d{1,18})[,}]")
 class Function(Draft):
     """Reads a function from its `def` line to its `return`, and leaves `lines` after it."""
 
-    def __init__(self, lines: Lines, imports: Mapping[str, str]) -> None:
-        super().__init__()
+    def __init__(self, lines: Lines, imports: Mapping[str, str], is_excerpt: bool = False) -> None:
+        super().__init__(is_excerpt)
         self.parameters: list[str] = []
-        self.looks_generated = False
+        self.looks_generated = is_excerpt
         self._lines = lines
         self._imports = imports
         self._inputs: dict[str, Node] = {}
@@ -36,8 +36,8 @@ class Function(Draft):
         self._source: SourceLine | None = None
         self._stream: int | None = None
 
-    def read(self, header: str) -> None:
-        if self._signature(header):
+    def read(self, header: str = "") -> None:
+        if self.is_excerpt or self._signature(header):
             self._body()
 
     def _signature(self, header: str) -> bool:
@@ -51,7 +51,8 @@ class Function(Draft):
             parts.append(self._lines.take().partition("  #")[0].strip())
         for text in split_top_level(_SIGNATURE_END.sub("", " ".join(parts))):
             if not (found := _PARAMETER.fullmatch(text)):
-                self.unread.append(self._lines.number)
+                if not self.elides(text, self._lines.number):
+                    self.unread.append(self._lines.number)
             elif found[1] != "self":
                 self.parameters.append(found[1])
                 self._add_input(*found.groups())
@@ -71,20 +72,42 @@ class Function(Draft):
 
     def _body(self) -> None:
         lines = self._lines
+        margin = end = None  # If no return comes, the graph ended before the first line that is indented less.
         while (line := lines.peek()) is not None and not self.complete:
             text = line.strip()
-            if text.startswith("#"):
+            if not text or (not text[0].isalpha() and self.elides(text, lines.number + 1)):
+                lines.take()
+                continue
+            if text[0] == "#":
                 self._comment(text)
-            elif text and starts_graph(text):
-                return
+                lines.take()
+                continue
+            indent = len(line) - len(line.lstrip())
+            margin = indent if margin is None else margin
+            if starts_graph(text) or ((self.is_excerpt or self.elided) and self._ends_excerpt(text, indent < margin)):
+                break
+            if end is None and indent < margin:
+                end = lines.number
             lines.take()
             if text == '"""':
                 lines.skip_past('"""')
-            elif text and text[0] != "#":
-                try:
-                    self._statement(text)
-                except NotUnderstood:
+                continue
+            try:
+                self._statement(text)
+            except NotUnderstood:
+                if not self.elides(text, lines.number):
                     self.unread.append(lines.number)
+        if not self.complete:
+            # A text that stops in the middle of a line may stop in the middle of a name.
+            is_torn = lines.is_last(lines.number) and not lines.latest.endswith(("None", ")"))
+            self.drop_after(lines.number - is_torn if end is None else end)
+
+    def _ends_excerpt(self, text: str, is_outdented: bool) -> bool:
+        """Whether a line is prose or another graph's. In a paste, no return may come to tell."""
+        if found := STATEMENT.match(text):
+            return not self.is_new(found[1])
+        is_code = " = " in text or text.startswith("return")
+        return is_outdented or (self.is_excerpt and not is_code)
 
     def _comment(self, text: str) -> None:
         if summary := _summary(text):
@@ -141,7 +164,7 @@ class Function(Draft):
         outputs = [annotated_value(name, annotation)]
         node = Node(name, op, target, args, kwargs, edges(args, kwargs), outputs, None, self._source)
         node.stream = self._stream
-        self.nodes.append(node)
+        self.add(node, self._lines.number)
 
     def _declarations(self, text: str) -> None:
         """Reads the annotations of nested inputs, which have statements of their own before they are unpacked."""

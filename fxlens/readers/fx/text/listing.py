@@ -16,21 +16,28 @@ _REPR = re.compile(r"[\w.]++\(.*\)|<.*>")
 class Listing(Draft):
     """Reads a node listing, from the line after `graph():` to the `return`."""
 
-    def read(self, lines: Lines, header: str) -> None:
+    def read(self, lines: Lines, header: str = "graph():") -> None:
         for parameter in split_top_level(header[header.rindex("graph(") + 6 :].rpartition(")")[0]):
             name, _, annotation = parameter.partition(":")
             self.nodes.append(Node(name, "placeholder", name, outputs=[annotated_value(name, annotation)]))
+        last = lines.number
         while (line := lines.peek()) is not None and not self.complete:
             text = line.strip()
             if found := NODE.fullmatch(text):
+                if (self.is_excerpt or self.elided) and not self.is_new(found[1]):
+                    break
                 lines.take()
-                self._add(lines.number, *found.groups())
+                self._add(last := lines.number, *found.groups())
             elif starts_graph(text):
-                return
+                break
             elif lines.take().strip().startswith("return "):
                 self.add_output(text[7:], lines.number)
-            elif text:
+            elif text and not self.elides(text, lines.number):
+                if self.is_excerpt:
+                    break
                 self.unread.append(lines.number)
+        if not self.complete:
+            self.drop_after(last)
 
     def _add(self, line: int, name: str, annotation: str, op: str, target: str, call: str) -> None:
         try:
@@ -39,9 +46,7 @@ class Listing(Draft):
             self.unread.append(line)
             target, args, kwargs = UNKNOWN_TARGET, [Ref(name) for name in _REFERENCE.findall(call)], {}
         target = normal_target(target) if op == "call_function" else target
-        self.nodes.append(
-            Node(name, op, target, args, kwargs, edges(args, kwargs), [annotated_value(name, annotation)])
-        )
+        self.add(Node(name, op, target, args, kwargs, edges(args, kwargs), [annotated_value(name, annotation)]), line)
 
 
 def _arguments(call: str) -> tuple[list[Arg], dict[str, Arg]]:

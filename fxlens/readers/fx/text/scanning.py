@@ -12,7 +12,18 @@ from fxlens.readers.fx.naming import describe
 from fxlens.readers.fx.text.code import Function
 from fxlens.readers.fx.text.listing import Listing
 from fxlens.readers.fx.text.setup_code import apply_setup
-from fxlens.readers.fx.text.statements import CLASS, FORWARD, LISTING, Lines, starts_graph
+from fxlens.readers.fx.text.statements import (
+    CLASS,
+    FORWARD,
+    LISTING,
+    STATEMENT,
+    TABLE_HEADER,
+    TABLE_ROW,
+    Draft,
+    Lines,
+    starts_graph,
+)
+from fxlens.readers.fx.text.table import Table
 
 _DEEPEST_SUBGRAPH = 32
 _GENERIC_CLASS = re.compile(r"GraphModule|<lambda>|Repro|inner_f|joint_helper|_?[a-z_]*fn|f")
@@ -24,7 +35,7 @@ class Scan:
     ) -> None:
         self.graphs: list[Graph] = []
         self.cut_off: list[int] = []
-        """The first lines of the graphs that have no end."""
+        """The first lines of the graphs that have no end, and are left out."""
         self._name = name
         self._imports = imports or {}
         self._is_generated = is_generated
@@ -35,6 +46,9 @@ class Scan:
         self._around: list[list[str]] = [[]]
         """The other lines: those before each graph, then those after the last."""
         self._scan()
+        if not (self.graphs or self.cut_off or is_generated):
+            self._lines, self._around = Lines(text), [[]]
+            self._scan_excerpts()
         for at, graph in enumerate(self.graphs):
             apply(graph, name, self._around[at], self._around[at + 1])
         if self.graphs and self.cut_off:
@@ -55,6 +69,36 @@ class Scan:
             elif LISTING.search(line):
                 self._listing(line)
 
+    def _scan_excerpts(self) -> None:
+        """Finds tables, and the graphs that a paste starts in the middle of."""
+        lines = self._lines
+        while (line := lines.peek()) is not None:
+            text, start = line.strip(), lines.number
+            draft: Table | Listing | Function
+            if TABLE_HEADER.match(text):
+                lines.take()
+                (draft := Table()).read(lines)
+            elif TABLE_ROW.match(text):
+                (draft := Table(is_excerpt=True)).read(lines)
+            elif STATEMENT.match(text):
+                if text.startswith("%"):
+                    (draft := Listing(is_excerpt=True)).read(lines)
+                else:
+                    (draft := Function(lines, self._imports, is_excerpt=True)).read()
+            if lines.number == start:
+                self._around[-1].append(lines.take())
+            elif len(draft.nodes) > 1:  # A traceback quotes single lines.
+                self._add(draft.graph(""))
+
+    def _keep_if_useful(self, draft: Draft, name: str, start: int) -> bool:
+        """Keeps a graph that has no return line, if it shows more than its inputs."""
+        if self._is_generated or all(node.op == "placeholder" for node in draft.nodes):
+            self.cut_off.append(start)
+            return False
+        self._open.clear()
+        self._add(draft.graph(name))
+        return True
+
     def _close_classes(self, margin: str, name: str) -> None:
         """Closes the classes that end before this one.
 
@@ -70,7 +114,11 @@ class Scan:
         function = Function(self._lines, self._imports)
         function.read(header)
         if not function.complete:
-            if function.looks_generated or (self._lines.peek() is None and "):" not in header.rstrip()[:-1]):
+            is_body = class_name and self._open and self._open[-1][0] < indent
+            if function.looks_generated and not is_body:
+                if self._keep_if_useful(function, class_name or "", start) and class_name:
+                    self._open.append((indent, self.graphs[-1]))
+            elif function.looks_generated or (self._lines.peek() is None and "):" not in header.rstrip()[:-1]):
                 self.cut_off.append(start)
             return
         graph = function.graph(class_name or "")
@@ -92,14 +140,14 @@ class Scan:
     def _listing(self, header: str) -> None:
         start = self._lines.number
         self._open.clear()
-        if not (self._lines.peek() or "").lstrip().startswith(("%", "return ")):
+        if not (self._lines.peek() or "").lstrip().startswith(("%", "return ", "...", "…")):
             return
         listing = Listing()
         listing.read(self._lines, header)
         if listing.complete:
             self._add(listing.graph(""))
         else:
-            self.cut_off.append(start)
+            self._keep_if_useful(listing, "", start)
 
     def _add(self, graph: Graph) -> None:
         if not graph.name or _GENERIC_CLASS.fullmatch(graph.name):

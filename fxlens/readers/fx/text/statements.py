@@ -3,12 +3,12 @@
 import builtins
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import count
 
-from fxlens.model import Arg, Call, Graph, Name, Node, Ref, Seq
-from fxlens.model.notes import not_understood
+from fxlens.model import Arg, Call, Graph, Name, Node, Ref, Seq, Value
+from fxlens.model.notes import Note, NoteKind, not_understood
 from fxlens.readers.fx.nodes import UNKNOWN_TARGET, edges, fx_graph, normal_target
 from fxlens.readers.fx.text.expressions import OPERATORS, NotUnderstood, Parser, flat_arguments, parse
 
@@ -20,6 +20,18 @@ _IN_PLACE = {f"{sign}=": f"operator.i{name.rstrip('_')}" for sign, name in OPERA
 CLASS = re.compile(r"\bclass ([^\s(]{1,300}+)\((?:torch\.)?nn\.Module\):\s*+$")
 FORWARD = re.compile(r"\bdef forward\((?:self\b|[ \t]*+$)", re.MULTILINE)
 LISTING = re.compile(r"\bgraph\([^()\n]{0,100000}+\)(?: -> [^\n:]{1,300}+)?:[ \t]*+$", re.MULTILINE)
+TABLE_HEADER = re.compile(r"opcode\s++name\s++target\s++args\s++kwargs")
+TABLE_ROW = re.compile(
+    r"(placeholder|get_attr|call_function|call_method|call_module|output)[ \t]++(\w++)[ \t]++"
+    r"(<(?:[^<>\n]|<\w++>){1,300}+>|\S++)[ \t]++([(\[].*+)"
+)
+STATEMENT = re.compile(
+    r"""(?:([^\W\d]\w*+)(?:: "\w++[\[(][^"\n]*+" = | = [^;\n]++;  \w++ = )|%(\w++) : .{0,2000}?users=)"""
+)
+"""The start of a line that only FX writes, with the name of its node."""
+_ELISION = re.compile(
+    r"(?:# ?)?[\[(<]? ?(?:\.{3}|\. \. \.|[…⋮]|(?:snip|omitted|truncated|elided|\d++ (?:more )?lines)\b)", re.IGNORECASE
+)
 
 
 def starts_graph(line: str) -> bool:
@@ -40,6 +52,14 @@ class Lines:
     def take(self) -> str:
         self.number += 1
         return self._lines[self.number - 1]
+
+    @property
+    def latest(self) -> str:
+        return self._lines[self.number - 1]
+
+    def is_last(self, number: int) -> bool:
+        """Whether the text ends in this line, with no newline after it."""
+        return number == len(self._lines)
 
     def skip_past(self, text: str) -> None:
         while self.peek() is not None and self.take().strip() != text:
@@ -123,11 +143,35 @@ def mentioned(text: str) -> list[Arg]:
 
 
 class Draft:
-    def __init__(self) -> None:
+    """A graph as far as it has been read. `is_excerpt` says that the text starts in the middle of it."""
+
+    def __init__(self, is_excerpt: bool = False) -> None:
         self.nodes: list[Node] = []
+        self.is_excerpt = is_excerpt
+        self.elided: list[int] = []
+        """The numbers of the lines, such as `...`, that stand for others."""
+        self._lines_of: dict[str, int] = {}
         self.unread: list[int] = []
         """The numbers of the lines that were not understood."""
         self.complete = False
+
+    def add(self, node: Node, line: int) -> None:
+        self.nodes.append(node)
+        self._lines_of[node.name] = line
+
+    def is_new(self, name: str) -> bool:
+        return name not in self._lines_of
+
+    def elides(self, text: str, line: int) -> bool:
+        if found := _ELISION.match(text):
+            self.elided.append(line)
+        return found is not None
+
+    def drop_after(self, line: int) -> None:
+        """Forgets what was read past the end of a graph that has no return line."""
+        while self.nodes and self._lines_of.get(self.nodes[-1].name, 0) > line:
+            self.nodes.pop()
+        self.unread = [number for number in self.unread if number <= line]
 
     def add_output(self, text: str, line: int) -> None:
         try:
@@ -146,4 +190,22 @@ class Draft:
         graph = fx_graph(name, self.nodes)
         if self.unread:
             graph.notes.append(not_understood("line", self.unread))
+        if gaps := list(self._gaps()):
+            defined = {node.name for node in self.nodes}
+            outside = dict.fromkeys(
+                edge.value for node in self.nodes for edge in node.reads if edge.value not in defined
+            )
+            graph.nodes = [*(Node(name, "placeholder", name, outputs=[Value(name)]) for name in outside), *self.nodes]
+            graph.notes += gaps
         return graph
+
+    def _gaps(self) -> Iterator[Note]:
+        inputs = "Names from outside the excerpt are shown as inputs."
+        if self.is_excerpt:
+            yield Note.of(NoteKind.START_MISSING, f"The start of the graph is missing. {inputs}")
+        if self.elided and self.complete:
+            wording = f"A part of the graph was left out at line {{line}}. {inputs}"
+            yield Note.of(NoteKind.LINES_SKIPPED, wording, line=self.elided[0])
+        if not self.complete:
+            scope = "The findings and the memory cover only the nodes that are shown."
+            yield Note.of(NoteKind.CUT_OFF, f"The graph is cut off after {self.nodes[-1].name}. {scope}")

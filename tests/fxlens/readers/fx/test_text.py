@@ -187,14 +187,15 @@ def test_a_graph_in_the_repr_of_an_exception(printer):
 
 
 @pytest.mark.parametrize("printer", ["readable", "listing"])
-def test_a_cut_text_gives_its_complete_graphs(printer):
+def test_a_cut_text_gives_its_graphs_as_far_as_they_go(printer):
     gm, _ = example("aten")
     text = PRINTERS[printer](gm)
-    graph = read(f"{text}\n{text[: len(text) // 2]}")
-    assert structure(graph) == structure(gm)
-    assert "cut off" in graph.notes[0]
+    whole, part = read_all(f"{text}\n{text[: len(text) * 3 // 4]}")
+    assert (structure(whole), whole.notes) == (structure(gm), [])
+    assert structure(part) == structure(gm)[: len(part.nodes)]
+    assert "cut off" in part.notes[0]
     with pytest.raises(Unreadable, match="cut off"):
-        read(text[: len(text) // 2])
+        read(text[: text.index("call_function" if printer == "listing" else " = ")])
 
 
 def test_lines_not_understood_are_counted_and_break_no_edge():
