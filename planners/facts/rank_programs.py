@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fxlens.model import Bundle, Graph, Node, SourceLine
 from fxlens.model.graph import STAGES
+from fxlens.model.notes import NoteKind, typed
 from planners.facts.collectives import Collective, collectives_of
 
 _WORLD = "0"
@@ -57,8 +58,9 @@ def program_of(runs: list[Run]) -> list[Call]:
 def stages_of(bundle: Bundle) -> list[Stage]:
     """Lists the stages that communicate and that two ranks or more have, in compile order, forward before backward."""
     found: dict[tuple[int, str, str, bool], dict[int, list[Run]]] = {}
+    partial = {(graph.rank, graph.stage) for graph in bundle.graphs if _is_partial(graph)}
     for at, graph in enumerate(bundle.graphs):
-        if (rank := graph.rank) is None:
+        if (rank := graph.rank) is None or (rank, graph.stage) in partial:
             continue
         order = STAGES.index(graph.stage) if graph.stage in STAGES else len(STAGES)
         name = f"after {graph.after_pass}" if graph.after_pass else graph.stage or f"{graph.kind} graphs"
@@ -70,6 +72,11 @@ def stages_of(bundle: Bundle) -> list[Stage]:
         for (_, name, _, backward), runs in sorted(found.items())
         if len(runs) > 1 and any(run.calls for own in runs.values() for run in own)
     ]
+
+
+def _is_partial(graph: Graph) -> bool:
+    """Whether the file shows only a part of the graph, so that a collective may seem to be missing."""
+    return any(note.kind in (NoteKind.CUT_OFF, NoteKind.START_MISSING) for note in typed(graph.notes))
 
 
 def members_by_group(stages: list[Stage]) -> dict[str, set[int]]:

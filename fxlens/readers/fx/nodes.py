@@ -79,6 +79,11 @@ def _settle_undefined_names(node: Node, defined: set[str]) -> None:
     match node.op, node.args:
         case "call_method", [Ref("math" | "operator" as module), *rest] if module not in defined:
             node.op, node.target, node.args = "call_function", f"{module}.{node.target}", rest
+        # `graph.python_code("root")` spells `self` so.
+        case "call_method", [Ref("root"), *rest] if "root" not in defined:
+            node.op, node.args = "call_module", rest
+        case _, [Ref("root"), str(attribute)] if "root" not in defined and node.target == "builtins.getattr":
+            node.op, node.target, node.args = "get_attr", attribute, []
     _rewrite(node, settled)
 
 

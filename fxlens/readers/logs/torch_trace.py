@@ -98,7 +98,8 @@ def _is_whole(record: dict[str, Any], text: str) -> bool:
     payload = text.partition("\n")[2].removeprefix("\t").replace("\n\t", "\n")
     if "has_payload" not in record:
         return not payload
-    if payload.endswith("\n}"):  # Whole JSON, even if paths were edited out of it.
+    # Whole JSON counts, even if paths were edited out of it.
+    if payload.endswith("\n}") or ("\n" not in payload and payload.endswith(('"}', "]}"))):
         return True
     return hashlib.md5(payload.encode(errors="replace"), usedforsecurity=False).hexdigest() == record["has_payload"]
 

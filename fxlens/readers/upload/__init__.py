@@ -20,7 +20,14 @@ from fxlens.readers.pieces import Compile, GeneratedCode, Hints, Part, Piece, Pr
 from fxlens.readers.source import Source
 from fxlens.readers.upload import folders
 from fxlens.readers.upload.joining import join
-from fxlens.readers.upload.refusals import Foreign, as_refusal, files_in_words, foreign_cause, nothing_inside
+from fxlens.readers.upload.refusals import (
+    Foreign,
+    advice_on_error,
+    as_refusal,
+    files_in_words,
+    foreign_cause,
+    nothing_inside,
+)
 from fxlens.readers.upload.saved_views import with_saved_views
 from fxlens.wording import and_more
 
@@ -109,6 +116,7 @@ class Upload:
         notes: list[str] = []
         mishaps: list[Note] = []
         faults: list[Unreadable] = []
+        stumps: list[Part] = []
         is_taken, is_saved, without_graph = file.cut_off, False, ""
         for reader in formats.file_readers(source, mishaps, file.cut_off):
             is_taken, without_graph = is_taken or reader.exclusive, reader.without_graph
@@ -124,20 +132,23 @@ class Upload:
                         notes += crash_notes(source)
                         without_graph = ""
                     case Piece():
-                        parts += self._read_message(output, faults, mishaps)
+                        parts += self._read_message(output, faults, stumps, mishaps)
                     case _:
                         parts.append(self._part(whole, output))
         if not is_taken:
             parts += self._read_piece(whole, mishaps)
             notes += crash_notes(source)  # A traceback may stand beside a printed graph.
-        if not _graphs_among(parts):
+        if len(stumps) == len(faults) and not file.cut_off and not _graphs_among(parts):
+            parts, faults = parts + stumps, []
+        if not any(isinstance(part.content, Graph | GeneratedCode) for part in parts):
             if faults:
                 raise faults[0]
             if file.cut_off:
                 raise Unreadable(source.name, _CUT_OFF)
             if without_graph or not (parts or hints_only):
+                cause = (advice_on_error(source) or without_graph) if without_graph else foreign_cause(source)
                 # The reader that is missing may be that of a broken plug-in.
-                causes = [without_graph or foreign_cause(source), *installed_plugins().failures, *mishaps]
+                causes = [cause, *installed_plugins().failures, *mishaps]
                 self._notes += [*mishaps, *(note for note in typed(notes) if note.kind is NoteKind.CRASH)]
                 raise Foreign(source.name, " ".join(dict.fromkeys(causes)))
         self._notes += [*(_left_out(fault, end=" It is left out.") for fault in faults), *typed(notes), *mishaps]
@@ -170,13 +181,19 @@ class Upload:
             graph.function = dump.function
         return parts
 
-    def _read_message(self, piece: Piece, faults: list[Unreadable], mishaps: list[Note]) -> list[Part]:
-        """A fault in one message of a log goes to `faults`, and does not cost the others."""
+    def _read_message(
+        self, piece: Piece, faults: list[Unreadable], stumps: list[Part], mishaps: list[Note]
+    ) -> list[Part]:
+        """A fault in one message of a log goes to `faults`, and does not cost the others.
+
+        A graph that is cut off goes to `stumps` too, for a log that holds no better one.
+        """
         name, start = piece.source.name, piece.line_in_file(1)
         try:
             parts = self._read_piece(piece, mishaps)
             graphs = _graphs_among(parts)
-            if piece.promises_graph and (not graphs or any(note.kind is NoteKind.CUT_OFF for note in graphs[-1].notes)):
+            if piece.promises_graph and (not graphs or _lacks_its_end(graphs[-1])):
+                stumps += [part for part in parts if isinstance(part.content, Graph)][-1:]
                 raise Unreadable(name, "the graph that starts here is cut off.", start)
         except Exception as error:
             fault = as_refusal(error, name)
@@ -239,6 +256,10 @@ def _rank_by_name(parts: list[Part], name: str) -> None:
     graphs = _graphs_among(parts)
     for graph in graphs if all(graph.rank is None for graph in graphs) else ():
         graph.rank = rank
+
+
+def _lacks_its_end(graph: Graph) -> bool:
+    return any(note.kind is NoteKind.CUT_OFF for note in graph.notes) and graph.nodes[-1].op != "output"
 
 
 def _left_out(fault: Unreadable, lead: str = "", end: str = "") -> Note:

@@ -90,7 +90,7 @@ def test_members_never_reach_the_disk_and_links_are_not_followed(tmp_path, monke
 
 
 def test_a_folder_skips_what_is_foreign_or_broken_and_says_so(tmp_path):
-    write(tmp_path, {"10.txt": GRAPH, "9.txt": GRAPH, "cut.txt": GRAPH[:700], "notes.md": "Hello", "x.so": b"\0\1" * 3})
+    write(tmp_path, {"10.txt": GRAPH, "9.txt": GRAPH, "cut.txt": GRAPH[:70], "notes.md": "Hello", "x.so": b"\0\1" * 3})
     (tmp_path / "loop").symlink_to(tmp_path)
     bundle = fxlens.load(tmp_path)
     assert [graph.name for graph in bundle.graphs] == ["9", "10"]

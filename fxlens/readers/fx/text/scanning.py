@@ -26,6 +26,8 @@ from fxlens.readers.fx.text.statements import (
 from fxlens.readers.fx.text.table import Table
 
 _DEEPEST_SUBGRAPH = 32
+_PLAIN_CALL = re.compile(r"(?<!\S)\w++ = \S")
+"""A statement that frees nothing looks like anyone's code, so only the lines after it tell that it is FX's."""
 _GENERIC_CLASS = re.compile(r"GraphModule|<lambda>|Repro|inner_f|joint_helper|_?[a-z_]*fn|f")
 
 
@@ -84,11 +86,17 @@ class Scan:
                 if text.startswith("%"):
                     (draft := Listing(is_excerpt=True)).read(lines)
                 else:
+                    while self._around[-1] and _PLAIN_CALL.match(self._around[-1][-1], len(line) - len(line.lstrip())):
+                        self._around[-1].pop()
+                        lines.number -= 1
                     (draft := Function(lines, self._imports, is_excerpt=True)).read()
-            if lines.number == start:
+            if lines.number <= start:
+                lines.number = start
                 self._around[-1].append(lines.take())
             elif len(draft.nodes) > 1:  # A traceback quotes single lines.
                 self._add(draft.graph(""))
+            else:
+                self._around[-1].clear()
 
     def _keep_if_useful(self, draft: Draft, name: str, start: int) -> bool:
         """Keeps a graph that has no return line, if it shows more than its inputs."""

@@ -205,7 +205,7 @@ class Draft:
             yield Note.of(NoteKind.START_MISSING, f"The start of the graph is missing. {inputs}")
         if self.elided and self.complete:
             wording = f"A part of the graph was left out at line {{line}}. {inputs}"
-            yield Note.of(NoteKind.LINES_SKIPPED, wording, line=self.elided[0])
+            yield Note.of(NoteKind.CUT_OFF, wording, line=self.elided[0])
         if not self.complete:
             scope = "The findings and the memory cover only the nodes that are shown."
             yield Note.of(NoteKind.CUT_OFF, f"The graph is cut off after {self.nodes[-1].name}. {scope}")

@@ -1,6 +1,8 @@
 """Parts of graphs as they stand in bug reports, and output that was stored as JSON."""
 
 import json
+import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -30,6 +32,19 @@ def traced(misplaced: bool = False) -> torch.fx.GraphModule:
     return gm
 
 
+@pytest.fixture(autouse=True)
+def tabulate(monkeypatch):
+    """Stands in for the library to which print_tabular() hands its rows."""
+
+    def table(rows, headers):
+        cells = [headers, *([str(cell) for cell in row] for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        cells.insert(1, ["-" * width for width in widths])
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+    monkeypatch.setitem(sys.modules, "tabulate", SimpleNamespace(tabulate=table))
+
+
 def printed(gm: torch.fx.GraphModule, form: str, capsys) -> list[str]:
     if form == "table":
         gm.graph.print_tabular()
@@ -56,8 +71,8 @@ def true_calls(gm: torch.fx.GraphModule) -> dict[str, set[str]]:
 CUTS = {
     "no return": (lambda lines: lines[:-2], NoteKind.CUT_OFF),
     "dots at the end": (lambda lines: [*lines[:-2], "    ..."], NoteKind.CUT_OFF),
-    "dots in the middle": (lambda lines: [*lines[:-10], "    ...", *lines[-7:]], NoteKind.LINES_SKIPPED),
-    "words in the middle": (lambda lines: [*lines[:-10], "[3 lines omitted]", *lines[-7:]], NoteKind.LINES_SKIPPED),
+    "dots in the middle": (lambda lines: [*lines[:-10], "    ...", *lines[-7:]], NoteKind.CUT_OFF),
+    "words in the middle": (lambda lines: [*lines[:-10], "[3 lines omitted]", *lines[-7:]], NoteKind.CUT_OFF),
     "no start": (lambda lines: lines[-7:], NoteKind.START_MISSING),
     "neither end": (lambda lines: lines[-7:-2], NoteKind.START_MISSING),
 }
@@ -109,9 +124,7 @@ def test_a_rank_whose_graph_is_cut_short_is_not_blamed():
         ]
         lines += [f"    {chr(ord(result) + 1)} = torch.ops._c10d_functional.wait_tensor.default({result})"]
     texts = [[*lines, "    return e"], lines[:4]]
-    bundle = read_sources(
-        [Source.from_text(f"rank{rank}.py", "\n".join(text) + "\n") for rank, text in enumerate(texts)]
-    )
+    bundle = read("".join(f"[rank{rank}]:{line}\n" for rank, text in enumerate(texts) for line in text))
     assert ([graph.rank for graph in bundle.graphs], errors(bundle)) == ([0, 1], [])
 
 
@@ -168,3 +181,9 @@ def test_the_records_of_a_json_log_keep_their_ranks_apart():
     lines = traced().code.strip().split("\n")
     bundle = read("\n".join(json.dumps({"rank": rank, "message": line}) for line in lines for rank in (0, 1)))
     assert [(graph.rank, len(graph.nodes)) for graph in bundle.graphs] == [(0, len(lines) + 1), (1, len(lines) + 1)]
+
+
+def test_code_that_calls_its_module_root_has_no_dangling_input():
+    gm = torch.fx.symbolic_trace(torch.nn.Linear(2, 2))
+    [graph] = read(gm.graph.python_code("root").src).graphs
+    assert [node.op for node in graph.nodes] == [node.op for node in gm.graph.nodes]

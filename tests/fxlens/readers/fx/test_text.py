@@ -193,7 +193,7 @@ def test_a_cut_text_gives_its_graphs_as_far_as_they_go(printer):
     whole, part = read_all(f"{text}\n{text[: len(text) * 3 // 4]}")
     assert (structure(whole), whole.notes) == (structure(gm), [])
     assert structure(part) == structure(gm)[: len(part.nodes)]
-    assert "cut off" in part.notes[0]
+    assert "cut off" in part.notes[-1]
     with pytest.raises(Unreadable, match="cut off"):
         read(text[: text.index("call_function" if printer == "listing" else " = ")])
 
