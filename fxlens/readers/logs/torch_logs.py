@@ -4,19 +4,22 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from fxlens.model.notes import Note, NoteKind
 from fxlens.readers.fx import labels
+from fxlens.readers.fx.text.statements import STATEMENT
 from fxlens.readers.logs import WITHOUT_GRAPH
 from fxlens.readers.logs.crashes import crash_notes
 from fxlens.readers.pieces import Compile, Piece
 from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
+from fxlens.readers.text.passages import Passage
 
 _MARKS = ("def forward(", "graph():", ".unmet_dependencies", "def call(", '"nodes"', "create_symbol s")
 _EXCERPT_MARKS = ("call_function", "call_method", "call_module", " = None", '" = torch.')
 _GRAPH_HEADINGS = ("TRACED GRAPH", "BEFORE FUSION", "AFTER FUSION")
+_GRAPH_LINE = re.compile(rf"^[ \t]*+(?:{STATEMENT.pattern}|\w++\.unmet_dependencies =)", re.MULTILINE)
 _TABLES = re.compile(r"TRACED GRAPH\n *__compiled_fn")
 """TORCH_LOGS=graph has the same heading, but a table under it."""
 _THREAD = re.compile(r"^\d{11,}")
@@ -50,16 +53,16 @@ def read(source: Source) -> Iterator[Piece | Note]:
 
 def _pieces(source: Source, marks: tuple[str, ...]) -> Iterator[Piece]:
     functions: dict[Compile, str] = {}
-    pids: defaultdict[int | None, set[str | None]] = defaultdict(set)
+    processes: defaultdict[int | None, set[str]] = defaultdict(set)
     for passage in source.passages:
-        if passage.compile_id:
-            pids[passage.rank].add(_pid(passage.speaker))
+        if passage.compile_id or (_process(passage) and any(mark in passage.text for mark in marks)):
+            processes[passage.rank].add(_process(passage))
     for passage in source.passages:
         compile_id = passage.compile_id and passage.compile_id.partition("_")[0]
         process = _THREAD.sub("", passage.speaker)
-        pid = _pid(passage.speaker)
-        origin = f"{source.name}/process {pid}" if pid and len(pids[passage.rank]) > 1 else source.name
-        compile = Compile(f"{source.name} {process}", passage.rank, compile_id, in_order=True, origin=origin)
+        is_shared = bool(_process(passage)) and len(processes[passage.rank]) > 1
+        origin = f"{source.name}/process {_process(passage)}" if is_shared else source.name
+        compile = Compile(f"{source.name} {process}", passage.rank, compile_id, True, origin, is_shared)
         if compile_id and (started := _START.search(passage.text, 0, 300)):
             functions[compile] = started[1]
         numbers = passage.line_numbers or range(1, passage.text.count("\n") + 2)
@@ -69,7 +72,9 @@ def _pieces(source: Source, marks: tuple[str, ...]) -> Iterator[Piece]:
             text = passage.text[start:end]
             lines = text.count("\n")
             promised = text.startswith(_GRAPH_HEADINGS) and not _TABLES.match(text) and passage.artifact != "graph"
-            if promised or any(mark in text for mark in marks):
+            # A message whose first lines are lost has no heading, and must not pass for other output.
+            promised = promised or bool(passage.artifact and _GRAPH_LINE.search(text))
+            if promised or any(mark in text for mark in marks) or _has_two(_GRAPH_LINE.finditer(text)):
                 label = labels.message_label(passage.artifact, text)
                 own = Source.from_clean_text(source.name, text)
                 own_lines = numbers[line : line + lines + 1]
@@ -77,8 +82,14 @@ def _pieces(source: Source, marks: tuple[str, ...]) -> Iterator[Piece]:
             line += lines
 
 
-def _pid(speaker: str) -> str | None:
-    return found[0] if (found := _PID.match(_THREAD.sub("", speaker))) else None
+def _process(passage: Passage) -> str:
+    """Names the process that wrote a passage by its pid, by the launcher's label, or by both."""
+    pid = _PID.match(_THREAD.sub("", passage.speaker))
+    return " ".join(filter(None, (pid and pid[0], passage.process.replace("/", " "))))
+
+
+def _has_two(matches: Iterator[re.Match[str]]) -> bool:
+    return len(list(islice(matches, 2))) == 2
 
 
 def _section_starts(text: str) -> list[int]:

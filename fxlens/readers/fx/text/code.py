@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from fxlens.model import Node, SourceLine
+from fxlens.model import Graph, Node, SourceLine
 from fxlens.readers.fx.nodes import UNKNOWN_TARGET, edges
 from fxlens.readers.fx.text import statements
 from fxlens.readers.fx.text.expressions import NotUnderstood, parse
@@ -19,6 +19,8 @@ _UNPACKING = re.compile(r", = (fx_pytree\.tree_flatten_spec|self\._in_shuffle_gr
 _SIGNATURE_END = re.compile(r"\)(?: -> [^#:]{1,2000}+)?:$")
 _PLUMBING = re.compile(r"pass$|args_iter = iter\(|args_list\.clear\(\)|_rf\w*+(?: = torch\._C\._profiler|\.__exit__)")
 _PLACE = re.compile(r"File: (.{1,1000}?):(\d{1,9})(?: in ([^,]*+))?(?:, code: ?(.*))?$")
+_FEWEST_FREES = 8
+"""With fewer, a person may have written the code, and left some out."""
 _STREAM = re.compile(r"Annotation: \{.{0,2000}?'stream': (\d{1,18})[,}]")
 
 
@@ -28,7 +30,7 @@ class Function(Draft):
     def __init__(self, lines: Lines, imports: Mapping[str, str], is_excerpt: bool = False) -> None:
         super().__init__(is_excerpt)
         self.parameters: list[str] = []
-        self.looks_generated = is_excerpt
+        self._freed: set[str] = set()
         self._lines = lines
         self._imports = imports
         self._inputs: dict[str, Node] = {}
@@ -113,6 +115,21 @@ class Function(Draft):
         if summary := _summary(text):
             self._source, self._stream = summary
             self.looks_generated = True
+        if "Annotation: {" in text and "}" not in text:
+            self.unread.append(self._lines.number)  # It may have named a stream.
+
+    def without_their_users(self, graph: Graph) -> list[str]:
+        """FX frees each value in the line of its last user, so one that stays unfreed has lost that line."""
+        if len(self._freed) < _FEWEST_FREES:
+            return []
+        read = {edge.value for node in graph.nodes for edge in node.reads}
+        settled = self._freed | {edge.value for edge in graph.nodes[-1].reads}
+        frees_unused = not self._freed <= read  # Older releases of PyTorch do not.
+        return [
+            node.name
+            for node in graph.nodes[:-1]
+            if node.name not in settled and (node.name in read or (frees_unused and node.op != "placeholder"))
+        ]
 
     def _statement(self, text: str) -> None:
         if text.endswith(" = None"):
@@ -120,6 +137,9 @@ class Function(Draft):
             if semicolon and _FREES.fullmatch(frees):
                 text = statement
                 self.looks_generated = True
+                self._freed.update(frees.split()[:-1:2])
+                if not text:  # A terminal broke the line just before the semicolon.
+                    return
         if text.startswith("return ") or text == "return":
             self._return(text[7:] or "None")
         elif text[0] in "_ap" and _PLUMBING.match(text):

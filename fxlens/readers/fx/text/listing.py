@@ -1,8 +1,9 @@
 """The listing that `str(graph)` prints: `%add : [num_users=1] = call_function[target=...](args = ...)`."""
 
 import re
+from collections import Counter
 
-from fxlens.model import Arg, Call, Name, Node, Ref, Seq
+from fxlens.model import Arg, Call, Graph, Name, Node, Ref, Seq
 from fxlens.readers.fx.nodes import UNKNOWN_TARGET, edges, normal_target
 from fxlens.readers.fx.text.expressions import DEEPEST, NotUnderstood, parse, word
 from fxlens.readers.fx.text.statements import Draft, Lines, starts_graph
@@ -16,6 +17,21 @@ _REPR = re.compile(r"[\w.]++\(.*\)|<.*>")
 class Listing(Draft):
     """Reads a node listing, from the line after `graph():` to the `return`."""
 
+    def __init__(self, is_excerpt: bool = False) -> None:
+        super().__init__(is_excerpt)
+        self.looks_generated = True
+        self._users: dict[str, int] = {}
+
+    def without_their_users(self, graph: Graph) -> list[str]:
+        """Each line says how many users its node has."""
+        found = Counter(edge.value for node in graph.nodes for edge in node.reads)
+        # An argument whose repr is not understood is kept as a string, and may name a node without its `%`.
+        strings = " ".join(
+            str(arg) for node in graph.nodes for arg in (*node.args, *node.kwargs.values()) if _is_repr(arg)
+        )
+        found.update(re.findall(r"\w+", strings))
+        return [name for name, users in self._users.items() if users > found[name]]
+
     def read(self, lines: Lines, header: str = "graph():") -> None:
         for parameter in split_top_level(header[header.rindex("graph(") + 6 :].rpartition(")")[0]):
             name, _, annotation = parameter.partition(":")
@@ -27,6 +43,7 @@ class Listing(Draft):
                 if (self.is_excerpt or self.elided) and not self.is_new(found[1]):
                     break
                 lines.take()
+                self._users[found[1]] = int(text[found.end(2) : found.start(3)].partition("=")[2].partition("]")[0][:9])
                 self._add(last := lines.number, *found.groups())
             elif starts_graph(text):
                 break
@@ -47,6 +64,10 @@ class Listing(Draft):
             target, args, kwargs = UNKNOWN_TARGET, [Ref(name) for name in _REFERENCE.findall(call)], {}
         target = normal_target(target) if op == "call_function" else target
         self.add(Node(name, op, target, args, kwargs, edges(args, kwargs), [annotated_value(name, annotation)]), line)
+
+
+def _is_repr(arg: Arg) -> bool:
+    return any(map(_is_repr, arg.items)) if isinstance(arg, Seq) else isinstance(arg, str) and "(" in arg
 
 
 def _arguments(call: str) -> tuple[list[Arg], dict[str, Arg]]:

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from fxlens.model import Call, Graph
-from fxlens.model.notes import Note, NoteKind
+from fxlens.model.notes import Note, NoteKind, not_understood
 from fxlens.readers.fx import labels
 from fxlens.readers.fx.naming import describe
 from fxlens.readers.fx.text.code import Function
@@ -25,7 +25,8 @@ from fxlens.readers.fx.text.statements import (
 )
 from fxlens.readers.fx.text.table import Table
 
-_DEEPEST_SUBGRAPH = 32
+_MORE_FOLLOWED = re.compile(r"[\[(<]?(?:\.{3}|…)[\])>]?$|Output is truncated\.")
+"""What a person or a notebook writes in place of text."""
 _PLAIN_CALL = re.compile(r"(?<!\S)\w++ = \S")
 """A statement that frees nothing looks like anyone's code, so only the lines after it tell that it is FX's."""
 _GENERIC_CLASS = re.compile(r"GraphModule|<lambda>|Repro|inner_f|joint_helper|_?[a-z_]*fn|f")
@@ -47,7 +48,11 @@ class Scan:
         self._class: str | None = None
         self._around: list[list[str]] = [[]]
         """The other lines: those before each graph, then those after the last."""
+        self._stray: list[int] = []
+        """The lines that are a graph's, or stand for some, and lie in no graph that was read."""
         self._scan()
+        if self.graphs and self._stray:
+            self.graphs[-1].notes.append(not_understood("line", self._stray))
         if not (self.graphs or self.cut_off or is_generated):
             self._lines, self._around = Lines(text), [[]]
             self._scan_excerpts()
@@ -61,7 +66,9 @@ class Scan:
         while lines.peek() is not None:
             line = lines.take()
             if not starts_graph(line):
-                if line.strip():
+                if text := line.strip():
+                    if self._is_stray(text):
+                        self._stray.append(lines.number)
                     self._around[-1].append(line)
             elif found := CLASS.search(line):
                 self._class = found[1]
@@ -70,6 +77,12 @@ class Scan:
                 self._function(line[found.start() :], found.start())
             elif LISTING.search(line):
                 self._listing(line)
+
+    def _is_stray(self, text: str) -> bool:
+        before = self._around[-1]
+        if STATEMENT.match(text):
+            return not (before and before[-1].lstrip().startswith('File "'))  # A traceback quotes single lines.
+        return bool(self.graphs and _MORE_FOLLOWED.match(text) and (not before or text.startswith("Output")))
 
     def _scan_excerpts(self) -> None:
         """Finds tables, and the graphs that a paste starts in the middle of."""
@@ -136,7 +149,7 @@ class Scan:
             graph.phase = "joint"
         while self._open and (class_name is None or self._open[-1][0] >= indent):
             self._open.pop()
-        if self._open and len(self._open) < _DEEPEST_SUBGRAPH:
+        if self._open:
             self._open[-1][1].subgraphs[graph.name] = graph
             describe(graph)
             graph.stage = graph.phase = None

@@ -11,6 +11,7 @@ from fxlens.model import Arg, Call, Graph, Name, Node, Ref, Seq, Value
 from fxlens.model.notes import Note, NoteKind, not_understood
 from fxlens.readers.fx.nodes import UNKNOWN_TARGET, edges, fx_graph, normal_target
 from fxlens.readers.fx.text.expressions import OPERATORS, NotUnderstood, Parser, flat_arguments, parse
+from fxlens.wording import listed
 
 Operation = tuple[str, str, list[Arg], dict[str, Arg]]
 
@@ -148,6 +149,7 @@ class Draft:
     def __init__(self, is_excerpt: bool = False) -> None:
         self.nodes: list[Node] = []
         self.is_excerpt = is_excerpt
+        self.looks_generated = is_excerpt
         self.elided: list[int] = []
         """The numbers of the lines, such as `...`, that stand for others."""
         self._lines_of: dict[str, int] = {}
@@ -187,7 +189,15 @@ class Draft:
         self.complete = True
 
     def graph(self, name: str) -> Graph:
+        is_whole = self.complete and not (self.unread or self.elided or self.is_excerpt)
+        is_mixed = self.looks_generated and len({node.name for node in self.nodes}) < len(self.nodes)
         graph = fx_graph(name, self.nodes)
+        if is_mixed:
+            wording = "FX gives no name twice, so this graph may be mixed with the lines of another."
+            graph.notes.append(Note.of(NoteKind.LINES_SKIPPED, wording))
+        elif is_whole and (bereft := self.without_their_users(graph)):
+            wording = f"Lines seem to be missing: the text shows that {listed(bereft)} had a user that is not there."
+            graph.notes.append(Note.of(NoteKind.LINES_SKIPPED, wording))
         if self.unread:
             graph.notes.append(not_understood("line", self.unread))
         if gaps := list(self._gaps()):
@@ -198,6 +208,10 @@ class Draft:
             graph.nodes = [*(Node(name, "placeholder", name, outputs=[Value(name)]) for name in outside), *self.nodes]
             graph.notes += gaps
         return graph
+
+    def without_their_users(self, graph: Graph) -> list[str]:
+        """Names the nodes of which the format's own bookkeeping says that they had more users than were read."""
+        return []
 
     def _gaps(self) -> Iterator[Note]:
         inputs = "Names from outside the excerpt are shown as inputs."
