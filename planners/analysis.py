@@ -168,7 +168,7 @@ def analyse(graphs: Bundle | Graph) -> Analysis:
 
 def all_rules() -> dict[str, Rule]:
     """Gives the built-in rules and those of plug-ins, by name."""
-    for name in (*PASSES, "ranks"):
+    for name in (*PASSES, "ranks", "memory.runs"):
         import_modules_of(f"planners.{name}")
     installed_plugins()
     return dict(RULES)

@@ -192,5 +192,5 @@ def run_rules(package: str, path: tuple[str, ...] = (), /, **facts: Any) -> Pass
             except Exception as error:
                 _log.debug("The rule %s failed", each.name, exc_info=True)
                 reason = f"The rule {each.name} failed, which is a bug in fxlens: {described(error)}"
-                result.not_checked.append(NotChecked(package.rpartition(".")[2], reason, kind=Gap.FAILED))
+                result.not_checked.append(NotChecked(package.split(".")[1], reason, kind=Gap.FAILED))
     return result

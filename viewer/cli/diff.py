@@ -10,10 +10,11 @@ import msgspec
 
 from fxlens.wording import counted
 from planners.findings import Finding
+from planners.memory.runs.difference import PeakDifference
 from planners.tools.diff import Diff
 from viewer import api
 from viewer.cli.options import add_settings, settings_from
-from viewer.report.diff import change_names, peak_change, side_of
+from viewer.report.diff import change_names, peak_change, run_peak_lines, side_of
 from viewer.service.document import Document
 from viewer.text import printable
 from viewer.text.phrases import graph_labels
@@ -50,6 +51,8 @@ def _lines(found: api.Comparison, arguments: argparse.Namespace) -> Iterator[str
         earlier, later = side_of(found.before, old), side_of(found.after, new)
         yield f"--- {old_labels[old]}, {counted(len(earlier.graph.nodes), 'node')}"
         yield f"+++ {new_labels[new]}, {counted(len(later.graph.nodes), 'node')}"
+        if diff.peak:
+            yield from run_peak_lines(earlier, later, diff.peak, None if arguments.all else _PER_KIND)
         yield from _diff_lines(diff, arguments.all)
         if peak := peak_change(earlier, later):
             yield peak
@@ -89,6 +92,9 @@ def _graph_json(document: Document, position: int) -> dict[str, Any]:
     graph, memory = document.bundle.graphs[position], document.analysis.graphs[position].memory
     facts = {key: getattr(graph, key) for key in ("name", "kind", "stage", "phase", "rank", "after_pass")}
     sizes = {"peak_bytes": memory and memory.peak_bytes, "unknown_sizes": memory and memory.unknown_sizes}
+    if run := document.analysis.graphs[position].run_memory:
+        sizes = {"peak_bytes": run.peak.bytes, "unknown_sizes": 0}
+        facts |= {"covers": run.covers, "method": run.method, "lower_bound": run.caveat}
     return {"index": position, **facts, "nodes": len(graph.nodes), **sizes}
 
 
@@ -102,4 +108,13 @@ def _diff_json(diff: Diff) -> dict[str, Any]:
         "changes": msgspec.to_builtins(diff.changes),
         "findings": {"appeared": list(map(brief, diff.appeared)), "vanished": list(map(brief, diff.vanished))},
         "notes": diff.notes,
+        **({"at_peak": _peak_json(diff.peak)} if diff.peak else {}),
+    }
+
+
+def _peak_json(peak: PeakDifference) -> dict[str, Any]:
+    tables = {"category": peak.by_category, "module": peak.by_module, "line": peak.by_line}
+    return {
+        f"by_{title}": [{title: name, "before_bytes": before, "after_bytes": after} for name, before, after in rows]
+        for title, rows in tables.items()
     }

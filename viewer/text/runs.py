@@ -1,21 +1,11 @@
 """A run's figures in words, each with what it covers and how it was got."""
 
 from fxlens.model import Graph
-from fxlens.model.runs import Category
 from fxlens.model.sizes import format_bytes
 from planners.memory.runs.holders import holder_in_words
-from planners.memory.runs.profile import RunMemory, span_at
-from planners.memory.runs.usage import Peak
+from planners.memory.runs.profile import RunMemory, span_at, span_in_words
+from planners.memory.runs.usage import Peak, categories_in_words
 
-CATEGORY_NAMES: dict[Category, str] = {
-    "parameters": "parameters",
-    "gradients": "gradients",
-    "optimizer": "optimizer state",
-    "activations": "activations",
-    "temporaries": "temporaries",
-    "communication": "communication buffers",
-    "other": "other",
-}
 _LINES_SHOWN = 3
 
 
@@ -24,10 +14,8 @@ def peak_place(graph: Graph, peak: Peak) -> str:
     if peak.node is None or graph.run is None:
         return "before the record began"
     place = f"at {graph.nodes[peak.node].name}"
-    if span := span_at(graph.run, peak.node):
-        place += f", in {'the optimizer' if span.phase == 'optimizer' else span.phase}"
-        place += f" of step {span.step}" if span.step and span.phase != "setup" else ""
-    return place
+    span = span_at(graph.run, peak.node)
+    return f"{place}, in {span_in_words(span)}" if span else place
 
 
 def run_headline(graph: Graph, memory: RunMemory) -> str:
@@ -41,8 +29,7 @@ def run_details(memory: RunMemory) -> list[str]:
     """The lines under a run's headline: what the peak is made of, the allocator's figures and the other devices."""
     peak, lines = memory.peak, []
     if peak.by_category["other"] < peak.bytes:
-        parts = (f"{CATEGORY_NAMES[name]} {format_bytes(size)}" for name, size in peak.by_category.items() if size)
-        lines.append(f"at the peak: {', '.join(parts)}")
+        lines.append(f"at the peak: {categories_in_words(peak.by_category)}")
     if any(holder.key for holder in memory.lines):
         lines += [f"at the peak: {holder_in_words(holder)}" for holder in memory.lines[:_LINES_SHOWN]]
     lines += [f"on {other.device}: peak {format_bytes(other.bytes)}" for other in memory.peaks[1:]]

@@ -66,9 +66,9 @@ def run_memory(graph: Graph) -> RunMemory | None:
         _allocator_figures(run),
         by_line(graph, alive),
         by_module(graph, alive),
-        _covers(run),
+        _covers(graph, run),
         _METHODS.get(run.source, "replayed from the file's allocations"),
-        _caveat(graph, run),
+        _caveat(graph, run, peaks[0].device),
     )
 
 
@@ -104,6 +104,12 @@ def span_at(run: Run, node: int | None) -> Span | None:
     return next((span for span in run.spans if node is not None and span.start <= node < span.stop), None)
 
 
+def span_in_words(span: Span) -> str:
+    """Such as `backward of step 2`."""
+    phase = "the optimizer" if span.phase == "optimizer" else span.phase
+    return f"{phase} of step {span.step}" if span.step and span.phase != "setup" else phase
+
+
 def leading_runs(graphs: Sequence[Graph], memories: Sequence[RunMemory | None]) -> dict[int | None, int]:
     """For each rank with sizes, the position of the run that speaks for it: its fullest one of the best source."""
     sources = list(_METHODS)
@@ -132,7 +138,9 @@ def finished_steps(run: Run) -> int:
     return len({span.step for span in run.spans if span.phase == "optimizer"})
 
 
-def _covers(run: Run) -> str:
+def _covers(graph: Graph, run: Run) -> str:
+    if run.source == "memory_snapshot" and all(node.op in ("placeholder", "output") for node in graph.nodes):
+        return "only the moment of the snapshot"
     steps = finished_steps(run)
     if run.source == "steps":
         return f"the start and {counted(steps, 'whole step')}" if steps else "the program, with no optimizer step"
@@ -140,13 +148,22 @@ def _covers(run: Run) -> str:
     return f"{stretch}, with {counted(steps, 'optimizer step')}" if steps else stretch
 
 
-def _caveat(graph: Graph, run: Run) -> str | None:
+def _caveat(graph: Graph, run: Run, device: str) -> str | None:
     if run.failed_request:
         return "the job ran out of memory before it reached its own peak"
     if any(note.kind.can_hide_fault for note in typed(graph.notes)):
         return "a part of the run is not in the file, as its notes say"
-    if finished_steps(run) == 1:
-        start = min(span.start for span in run.spans if span.phase == "optimizer")
-        if any(made.category == "optimizer" and (made.node or 0) >= start for made in run.allocations):
-            return "the optimizer made its state only at the end of the one recorded step, so record two"
+    if run.source == "profiler_trace" and device == "cpu":
+        return "the profiler does not see host memory that was allocated before it started"
+    if finished_steps(run) == 1 and _state_is_new(run):
+        return "the optimizer made its state only at the end of the one recorded step, so record two"
     return None
+
+
+def _state_is_new(run: Run) -> bool:
+    """Whether the optimizer made state that did not replace as much from before the step."""
+    setup = max((span.stop for span in run.spans if span.phase == "setup"), default=0)
+    start = min(span.start for span in run.spans if span.phase == "optimizer")
+    state = sum(made.bytes for made in run.allocations if made.category == "optimizer" and (made.node or 0) >= start)
+    replaced = sum(made.bytes for made in run.allocations if (made.node or 0) < setup <= start <= (made.last_node or 0))
+    return state > 2 * replaced

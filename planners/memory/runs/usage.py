@@ -5,16 +5,26 @@ Time is counted in allocations: "moment i" is just after allocation i was made.
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import get_args
 
 from msgspec import Struct
 
 from fxlens.model.runs import Allocation, Category
+from fxlens.model.sizes import format_bytes
 
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 """In the order in which a plot stacks them."""
+CATEGORY_NAMES: dict[Category, str] = {
+    "parameters": "parameters",
+    "gradients": "gradients",
+    "optimizer": "optimizer state",
+    "activations": "activations",
+    "temporaries": "temporaries",
+    "communication": "communication buffers",
+    "other": "other",
+}
 
 
 class Peak(Struct):
@@ -106,6 +116,10 @@ def bytes_by_category(allocations: Iterable[Allocation]) -> Counter[Category]:
     for made in allocations:
         found[made.category] += made.bytes
     return found
+
+
+def categories_in_words(sizes: Mapping[Category, int]) -> str:
+    return ", ".join(f"{CATEGORY_NAMES[name]} {format_bytes(sizes[name])}" for name in CATEGORIES if sizes.get(name))
 
 
 def curves(allocations: Sequence[Allocation], node_count: int) -> dict[str, Curve]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from fxlens.model import Graph
 from planners.analysis import GraphAnalysis
 from planners.findings import Finding
+from planners.memory.runs.difference import PeakDifference
 
 KINDS = (
     "added",
@@ -53,6 +54,10 @@ class Diff(Struct):
     appeared: list[Finding] = []
     vanished: list[Finding] = []
     notes: list[str] = []
+    peak: PeakDifference | None = None
+    """For two runs with sizes."""
+    by_counts: bool = False
+    """The nodes were not matched. A change then stands for all the calls of one op in one module."""
 
     @property
     def counts(self) -> dict[str, int]:
@@ -61,9 +66,13 @@ class Diff(Struct):
 
     @property
     def is_empty(self) -> bool:
-        return not (self.changes or self.appeared or self.vanished or self.notes)
+        return not (
+            self.changes or self.appeared or self.vanished or self.notes or (self.peak and not self.peak.is_empty)
+        )
 
     @property
     def summary(self) -> str:
         words = [f"{n:,} {kind if kind.endswith('ed') else f'changed {kind}'}" for kind, n in self.counts.items()]
+        if self.by_counts:
+            return f"by how often each module ran each op: {', '.join(words) or 'no change'}"
         return ", ".join(words) or ("nodes not compared" if self.notes else "no node changed")

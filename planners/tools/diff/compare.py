@@ -11,6 +11,7 @@ from planners.tools.diff.changes import KINDS, Diff, Side
 from planners.tools.diff.describe import Pairing
 from planners.tools.diff.matching import match
 from planners.tools.diff.outline import Outline
+from planners.tools.diff.runs import add_run_changes, can_match_nodes, count_changes
 
 _Path = tuple[str, ...]
 _Renames = Mapping[_Path, tuple[_Path, Mapping[str, str]]]
@@ -18,6 +19,14 @@ _Renames = Mapping[_Path, tuple[_Path, Mapping[str, str]]]
 
 
 def compare(before: Side, after: Side) -> Diff:
+    graphs = before.graph, after.graph
+    diff = _match_nodes(before, after) if all(map(can_match_nodes, graphs)) else count_changes(*graphs)
+    if all(graph.run for graph in graphs):
+        add_run_changes(diff, before, after)
+    return diff
+
+
+def _match_nodes(before: Side, after: Side) -> Diff:
     diff = Diff()
     renames: dict[_Path, tuple[_Path, dict[str, str]]] = {}
     crossed: list[Finding] = []
@@ -97,8 +106,8 @@ def pair_graphs(before: Sequence[Graph], after: Sequence[Graph]) -> list[tuple[i
     for key in _KEYS:
         free: dict[Hashable, deque[int]] = {}
         for at in sorted(set(range(len(before))) - set(partner.values())):
-            free.setdefault(key(before[at]), deque()).append(at)
+            free.setdefault((key(before[at]), before[at].run is None), deque()).append(at)
         for at, graph in enumerate(after):
-            if at not in partner and (alike := free.get(key(graph))):
+            if at not in partner and (alike := free.get((key(graph), graph.run is None))):
                 partner[at] = alike.popleft()
     return [(partner[at], at) for at in sorted(partner)]
