@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from fxlens.inference.allowed import Function, NotInferred
+from fxlens.ops.kinds import is_wait
 
 
 def _with_rows(tensor: torch.Tensor, rows: int) -> torch.Tensor:
@@ -36,10 +37,10 @@ def _for_each(rule: Function) -> Function:
 
 
 _RULES: dict[str, Function] = {
-    **dict.fromkeys(
-        ("wait_tensor", "_wrap_tensor_autograd", "all_reduce_", "all_reduce_coalesced_", "broadcast_"), _same
-    ),
+    **dict.fromkeys(("all_reduce_", "all_reduce_coalesced_", "broadcast_"), _same),
     **dict.fromkeys(("all_gather_into_tensor_out", "reduce_scatter_tensor_out"), lambda *_, out: out),
+    "irecv": _same,
+    "isend": lambda tensor, *_: tensor.new_empty(0),
     "all_reduce": _copy,
     "broadcast": _copy,
     "all_gather_into_tensor": _gathered,
@@ -52,6 +53,8 @@ _RULES: dict[str, Function] = {
 
 
 def collective(target: str) -> Function:
+    if is_wait(target):
+        return _same
     # The deprecated `c10d_functional` ops share these names, but take a tag and ranks before the group's size.
     if not target.startswith("_c10d_functional") or (rule := _RULES.get(target.split(".")[1])) is None:
         raise NotInferred(f"{target} is not among the collectives whose results fxlens knows")

@@ -48,6 +48,8 @@ def effects(node: Node, modules: Mapping[str, ModuleRecord] | None = None) -> Ef
     found = _signature(node, record)
     if found is None:
         return None
+    if "batch_p2p_ops" in node.target:
+        return _of_batch(node)
     if "einsum" in node.target and (rearranged := _only_rearranged(node)):
         return Effects((rearranged,))
     if found.condition == "not training":
@@ -115,7 +117,7 @@ def _keys(target: str, is_method: bool) -> tuple[str, ...]:
 def _whatever_the_arguments(target: str) -> Effects | None:
     """The effects of a function that only ever makes new results, as most do."""
     found = spellings.of_function(target)
-    turns_on_arguments = target.startswith("torch.nn.functional.") or "einsum" in target
+    turns_on_arguments = target.startswith("torch.nn.functional.") or "einsum" in target or "batch_p2p_ops" in target
     if found is None or found.writes or any(found.aliases) or turns_on_arguments:
         return None
     return Effects(results=found.results, pointwise=found.pointwise)
@@ -157,6 +159,16 @@ def _aliases(node: Node, found: Signature) -> tuple[str | None, ...]:
         elif op_name(node) in ("broadcast_tensors", "meshgrid"):
             shared = list(node.args)
     return tuple(arg.name if isinstance(arg, Ref) else None for arg in shared)
+
+
+def _of_batch(batch: Node) -> Effects | None:
+    """A batch of sends and receives returns each tensor that it receives into, and an empty one for each send."""
+    ops, tensors = argument(batch, 0, "op_list"), argument(batch, 3, "tensors")
+    if not isinstance(ops, Seq) or not isinstance(tensors, Seq):
+        return None
+    pairs = zip(ops.items, tensors.items, strict=False)
+    received = tuple(tensor.name if op == "irecv" and isinstance(tensor, Ref) else None for op, tensor in pairs)
+    return Effects(received, tuple(filter(None, received)), results="L")
 
 
 def _only_rearranged(einsum: Node) -> str | None:

@@ -6,12 +6,27 @@ memory. A leading `~` marks a pointwise op. A keyword-only argument has no posit
 """
 
 import json
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 from fxlens.ops.table import PARAMETERS_PATH, TABLE_PATH
 
-NAMESPACES = ("aten", "prims", "c10d", "_c10d_functional", "_c10d_functional_autograd", "_dtensor", "inductor")
-DISTRIBUTED = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor", "symm_mem")
+DISTRIBUTED = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor", "symm_mem", "ao")
+NAMESPACES = ("aten", "prims", "inductor", *DISTRIBUTED)
+
+
+def register_ops() -> None:
+    """Imports the modules that define ops of these namespaces."""
+    for module in (
+        "torch._dynamo.variables.streams",
+        "torch._functorch._activation_offloading.offload_ops",
+        "torch._inductor.inductor_prims",
+        "torch.distributed._symmetric_memory",
+        "torch.distributed.tensor",
+    ):
+        with suppress(ModuleNotFoundError):  # The tests also hold the tables against older versions.
+            import_module(module)
 
 
 def describe(overload: Any) -> str:
@@ -38,9 +53,8 @@ def describe(overload: Any) -> str:
 
 def build_table() -> dict[str, dict[str, str]]:
     import torch
-    import torch._inductor.inductor_prims
-    import torch.distributed.tensor
 
+    register_ops()
     table: dict[str, dict[str, str]] = {}
     for qualified in sorted(torch._C._dispatch_get_all_op_names()):
         namespace, _, name = qualified.partition("::")
@@ -56,9 +70,8 @@ def build_table() -> dict[str, dict[str, str]]:
 
 def build_parameters() -> dict[str, list[str]]:
     import torch
-    import torch.distributed._symmetric_memory
-    import torch.distributed.tensor
 
+    register_ops()
     return {
         schema.name.replace("::", "."): [arg.name for arg in schema.arguments]
         for schema in torch._C._jit_get_all_schemas()

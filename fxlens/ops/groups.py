@@ -4,6 +4,9 @@ GETITEM = ("operator.getitem", "_operator.getitem")
 GETATTR = ("getattr", "builtins.getattr")
 """These two hold whole targets."""
 
+BODY_KERNELS = {"InvokeSubgraph", "Conditional", "WhileLoop"}
+"""The classes of Inductor's IR that run subgraphs."""
+
 # Views.
 SPLITS = {"split", "split_with_sizes", "chunk", "unsafe_split", "unsafe_chunk", "tensor_split", "unbind"}
 NARROWING = {"slice", "select", "narrow", "getitem", "as_strided", "diagonal", *SPLITS}

@@ -11,6 +11,8 @@ from fxlens.ops.table import distributed_parameters
 
 CONTROL_DEPS = "higher_order.control_deps"
 """Wraps an op in order to give it dependencies that its arguments do not show."""
+DYNAMO_WAIT = "torch.distributed._functional_collectives.wait_tensor"
+"""What Dynamo makes of `.wait()`."""
 DEVICE_SYNCS = {f"torch.{backend}.synchronize" for backend in ("cuda", "xpu", "accelerator")}
 DTENSOR_CALLS = {
     # Older versions of Dynamo wrap these calls in closures, which hide the placements asked for.
@@ -26,6 +28,8 @@ class Kind(Enum):
     COLLECTIVE = auto()
     """Every member of a process group must issue it, in the same order."""
     POINT_TO_POINT = auto()
+    TRANSFER = auto()
+    """It offloads a tensor to the host, or reloads it, on a stream of its own."""
     WAIT = auto()
     LAZY_WAIT = auto()
     """It wraps a result in an AsyncCollectiveTensor, which waits when it is first used."""
@@ -35,7 +39,7 @@ class Kind(Enum):
 
 
 class OpKind(Struct, frozen=True):
-    """The fields after `kind` describe collectives and point-to-point ops."""
+    """The fields after `kind` describe collectives, point-to-point ops and transfers."""
 
     kind: Kind
     collective: str | None = None
@@ -71,6 +75,7 @@ _EAGER = {
     **_each("all-to-all", "alltoall_ alltoall_base_"),
     **{f"{name}_": name for name in ("broadcast", "reduce", "gather", "scatter")},
     **_each("barrier", "barrier monitored_barrier_"),
+    **_each(Kind.OTHER, "check_for_nan"),
     **_each(Kind.POINT_TO_POINT, "send recv_ recv_any_source_"),
 }
 _SYMMETRIC_MEMORY = {
@@ -88,6 +93,7 @@ _SYMMETRIC_MEMORY = {
     **_each(Kind.POINT_TO_POINT, "nccl_get nccl_put nccl_put_signal nccl_put_with_signal nccl_wait_signal"),
     **_each(Kind.POINT_TO_POINT, "nvshmem_get nvshmem_put nvshmem_put_with_signal"),
     **_each(Kind.POINT_TO_POINT, "nccl_wait_for_signal nvshmem_wait_for_signal"),
+    **_each(Kind.OTHER, "_async_input_mm _rendezvous get_remote_tensors memset32_ stream_write_value32_"),
 }
 # By name, since the target of a user's own `self.streams[0]` starts with "streams." too.
 _STREAMS = {
@@ -98,11 +104,12 @@ _FUNCTIONAL_NAMESPACES = ("_c10d_functional", "_c10d_functional_autograd", "c10d
 _TABLE = {
     **dict.fromkeys(_FUNCTIONAL_NAMESPACES, _FUNCTIONAL),
     "c10d": _EAGER,
-    "_dtensor": _each("all-to-all", "shard_dim_alltoall"),
+    "_dtensor": _each("all-to-all", "shard_dim_alltoall") | _each(Kind.OTHER, "mesh_get_process_group"),
+    "ao": _each(Kind.TRANSFER, "offload reload") | _each(Kind.WAIT, "wait_tensor"),
     "symm_mem": _SYMMETRIC_MEMORY,
     "streams": _STREAMS,
 }
-"""By namespace and name. A string is a collective's kind."""
+"""By namespace and name. A string is a collective's kind. It lists every op of these namespaces."""
 _UNEVEN = {"allgather_", "alltoall_", "multi_root_tile_reduce"}
 _OTHER = OpKind(Kind.OTHER)
 
@@ -133,19 +140,22 @@ def kind_of(target: str) -> OpKind:
     """
     if target in DEVICE_SYNCS:
         return OpKind(Kind.SYNC)
+    if target == DYNAMO_WAIT:
+        return OpKind(Kind.WAIT)
     namespace, _, rest = target.partition(".")
     name = rest.partition(".")[0]
     if (entry := _TABLE.get(namespace, {}).get(name)) is None:
         return _OTHER
-    if isinstance(entry, Kind) and entry is not Kind.POINT_TO_POINT:
+    if isinstance(entry, Kind) and entry not in (Kind.POINT_TO_POINT, Kind.TRANSFER):
         return OpKind(entry)
     schemas = distributed_parameters()
     parameters = schemas.get(f"{namespace}.{name}") or schemas.get(f"_c10d_functional.{name}", ())
     returns_work = namespace == "c10d" and name != "monitored_barrier_"
+    returns_early = namespace in (*_FUNCTIONAL_NAMESPACES, "ao") or name.startswith("_low_contention")
     return OpKind(
         Kind.COLLECTIVE if isinstance(entry, str) else entry,
         entry if isinstance(entry, str) else None,
-        "wait_tensor" if namespace in _FUNCTIONAL_NAMESPACES else "work" if returns_work else None,
+        "wait_tensor" if returns_early else "work" if returns_work else None,
         parameters,
         _payload(entry, parameters),
         name in _UNEVEN,
@@ -162,8 +172,14 @@ def _payload(entry: Kind | str, parameters: tuple[str, ...]) -> int | None:
     return int(takes_input_second)
 
 
+def is_unlisted(target: str) -> bool:
+    """Whether the op is in a namespace of ops that communicate or synchronise, but is newer than our table."""
+    namespace, _, rest = target.partition(".")
+    return namespace in _TABLE and bool(rest) and rest.partition(".")[0] not in _TABLE[namespace]
+
+
 def is_distributed(target: str) -> bool:
-    """Whether the op is a collective, a point-to-point op, or a wait for either."""
+    """Whether the op is a collective, a point-to-point op, a transfer, or a wait for one of them."""
     return kind_of(target).kind not in (Kind.OTHER, Kind.SYNC)
 
 

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from fxlens.ops.kinds import DYNAMO_WAIT
 from fxlens.ops.table import FIRST, Signature, signature
 
 FRESH = Signature()
@@ -91,7 +92,7 @@ def of_function(target: str) -> Signature | None:
         return NO_TENSOR
     if module.startswith("torch._dynamo.") and name in ("prim_to_local", "prim_from_local"):
         return VIEW
-    if target == "torch._C._autograd._get_data_attr":  # Dynamo's spelling of `x.data`.
+    if target in ("torch._C._autograd._get_data_attr", DYNAMO_WAIT):  # Dynamo's `x.data` and `x.wait()`.
         return VIEW
     if module in _TENSOR_CLASSES:
         return of_method(name)

@@ -29,7 +29,9 @@ UNMARKED_VIEWS = {
     *(f"aten.{op}" for op in ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk", "lift")),
     *(f"aten.{op}" for op in ("atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "meshgrid", "data")),
     "_c10d_functional.wait_tensor",
+    "c10d_functional.wait_tensor",
     "_c10d_functional._wrap_tensor_autograd",
+    "symm_mem.get_remote_tensors",
 }
 CONDITIONS = {
     **dict.fromkeys(["aten.reshape", "aten.reshape_as", "aten.flatten"], "viewable"),
@@ -45,7 +47,7 @@ _WRITES_FIRST = (
     *("allgather_", "_allgather_base_", "allgather_coalesced_", "allgather_into_tensor_coalesced_", "scatter_"),
     *("reduce_scatter_", "_reduce_scatter_base_", "reduce_scatter_tensor_coalesced_", "alltoall_", "alltoall_base_"),
 )
-UNMARKED_WRITES = {f"c10d.{op}" for op in _WRITES_FIRST}
+UNMARKED_WRITES = {*(f"c10d.{op}" for op in _WRITES_FIRST), "_c10d_functional.irecv", "c10d_functional.irecv"}
 
 
 @cache
@@ -55,7 +57,7 @@ def schemas() -> dict[str, dict[str, str]]:
 
 @cache
 def distributed_parameters() -> dict[str, tuple[str, ...]]:
-    """The names of the parameters of each op in the namespaces of torch.distributed."""
+    """The names of the parameters of each op in the namespaces of torch.distributed and of activation offloading."""
     return msgspec.json.decode(PARAMETERS_PATH.read_bytes(), type=dict[str, tuple[str, ...]])
 
 

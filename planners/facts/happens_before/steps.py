@@ -11,7 +11,7 @@ from fxlens.model import Graph, Node, references
 from fxlens.model.graph import OpDeclaration
 from fxlens.ops import FUNCTIONALISED, Effects, argument, declaration_of, op_arguments, op_name
 from fxlens.ops.groups import FETCH, INDEXING, MAY_FETCH, OVERWRITES
-from fxlens.ops.kinds import DEVICE_SYNCS, is_sync, is_wait, needs_wait, starts_or_awaits_work
+from fxlens.ops.kinds import DEVICE_SYNCS, Kind, is_sync, is_wait, kind_of, needs_wait, starts_or_awaits_work
 from planners.facts.aliasing import storages
 from planners.facts.devices import HOST, device_use, is_accelerator, is_non_blocking
 from planners.facts.side_effects import accessed_values
@@ -103,7 +103,7 @@ class _Reader:
                 continue
             effect = self._use.effect(node)
             stream = _stream_lane(node.stream or 0)
-            if is_wait(node.target):
+            if is_wait(node.target) or (node.op == "call_method" and node.target == "wait"):
                 values = [edge.value for edge in node.reads if edge.keeps_alive]
                 yield Wait(position, HOST_LANE if self._on_host(values) else stream, values)
             elif (reads := accessed_values(graph, node, effect)) is None:
@@ -209,6 +209,8 @@ def _written_by_custom_op(node: Node, declared: OpDeclaration | None) -> Iterato
 
 
 def _group_lane(collective: Node) -> Lane:
+    if kind_of(collective.target).kind is Kind.TRANSFER:
+        return "transfers"
     names = [arg for arg in (*collective.args, collective.kwargs.get("group_name")) if isinstance(arg, str)]
     return f"group {names[-1]!r}" if names else "collectives"
 

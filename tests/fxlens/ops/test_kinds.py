@@ -9,7 +9,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fxlens.ops import generate, groups, table
-from fxlens.ops.kinds import Kind, is_attention, is_distributed, is_random, is_sync, kind_of, needs_wait
+from fxlens.ops.kinds import Kind, is_attention, is_distributed, is_random, is_sync, is_unlisted, kind_of, needs_wait
 
 on_torch_2_13 = pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="The table is made from 2.13.")
 
@@ -41,6 +41,16 @@ def test_an_op_communicates_if_its_schema_names_a_group_or_a_peer():
             assert kind_of(op).kind is Kind.POINT_TO_POINT, op
         else:
             assert (kind_of(op).kind is Kind.COLLECTIVE) == (has_group and op not in only_look_up_memory), op
+
+
+def test_the_table_lists_every_op_that_pytorch_registers_in_its_namespaces():
+    """This holds on any version of PyTorch, so that an upgrade shows which ops to add."""
+    generate.register_ops()
+    registered = {schema.name.replace("::", ".") for schema in torch._C._jit_get_all_schemas()}
+    watched = [op for op in registered if op.partition(".")[0] in (*generate.DISTRIBUTED, "streams")]
+    assert len(watched) > 50 and not list(filter(is_unlisted, watched))
+    assert not [op for op in watched if not op.startswith("streams.") and table.signature(op) is None]
+    assert is_unlisted("symm_mem.four_shot_all_reduce.default")
 
 
 class Dispatched(TorchDispatchMode):
