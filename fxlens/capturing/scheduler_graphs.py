@@ -8,8 +8,16 @@ from fxlens.capturing.provenance import module_of, source_of
 from fxlens.model import Edge, EdgeKind, Graph, Node, Ref, Value
 from fxlens.model.identifying import with_tangents
 from fxlens.model.scheduler import first_names
+from fxlens.ops.groups import BODY_KERNELS
 from fxlens.ops.kinds import is_distributed, is_stream_op
 from fxlens.readers.inductor.scheduler_ir.nodes import label
+
+_BODIES = ("subgraph", "true_subgraph", "false_subgraph", "cond_subgraph", "body_subgraph")
+_OPERANDS = {
+    "InvokeSubgraph": ("inputs",),
+    "Conditional": ("operands",),
+    "WhileLoop": ("carried_inputs", "additional_inputs"),
+}
 
 
 def scheduler_graph(nodes: list[Any], lowering: Any, name: str = "forward") -> Graph:
@@ -69,6 +77,10 @@ class _Copier:
         if is_distributed(node.target) or is_stream_op(node.target):
             inputs = [Ref(item.get_name()) for item in operation.inputs if hasattr(item, "get_name")]
             node.args = [*inputs, *map(self._buffers.constant, operation.constant_args)]
+        if type(operation).__name__ in BODY_KERNELS:
+            node.bodies = [body.graph.name for name in _BODIES if (body := getattr(operation, name, None))]
+            operands = [item for name in _OPERANDS[type(operation).__name__] for item in getattr(operation, name, ())]
+            node.args = [Ref(name) for item in operands if (name := _buffer_name(item))]
         if type(operation).__name__ == "ComputedBuffer" and (facts := outputs[0].buffer):
             facts.reduction = bool(live.is_reduction())
             facts.overwritable = _overwritable(live, accesses)
@@ -110,6 +122,14 @@ def _overwritable(live: Any, accesses: dict[str, set[Any]]) -> list[str]:
         and (dep.index, dep.size) == (write.index, write.size)
         and len(accesses[dep.name]) == 1
     ]
+
+
+def _buffer_name(operand: Any) -> str | None:
+    """Returns None for a size or another operand that is no tensor."""
+    try:
+        return operand.get_name()
+    except (AttributeError, NotImplementedError):
+        return None
 
 
 def _commonest(choices: list[Any]) -> Any:

@@ -13,6 +13,7 @@ from fxlens.capturing.tracing import PassTrace, pass_label
 from fxlens.errors import Unreadable
 from fxlens.model import Graph
 from fxlens.model.notes import Note, NoteKind
+from fxlens.model.walks import with_subgraphs
 
 _SCHEDULER = "torch._inductor.scheduler:Scheduler"
 
@@ -62,7 +63,7 @@ class SchedulerStages(threading.local):
         self._run = outer
         if run is None:
             if call.error is None and hasattr(lowering, "parent"):
-                self._attach_body(call.args[0].nodes, lowering)
+                self._attach_body(call.args[0].nodes, lowering, "post_fusion")
         elif run.pre_fusion is not None:
             self._finish(run, call.error)
         elif call.error is None or hasattr(run.scheduler, "mutation_renames"):  # Its nodes have their edges.
@@ -83,11 +84,13 @@ class SchedulerStages(threading.local):
         if error:
             self._scopes.blame(graph, error)
 
-    def _attach_body(self, nodes: list[Any], lowering: Any) -> None:
+    def _attach_body(self, nodes: list[Any], lowering: Any, stage: str) -> None:
         """Attaches a higher-order op's body, which is scheduled while the code for its outer graph is generated."""
         from fxlens.capturing.scheduler_graphs import scheduler_graph
 
-        if holder := self._latest_post_fusion():
+        if self._latest_post_fusion() and (outer := self._latest(stage)):
+            callers = {path[-1]: body for path, body in with_subgraphs(outer) if path}
+            holder = callers.get(lowering.parent.name, outer)
             holder.subgraphs[lowering.name] = scheduler_graph(nodes, lowering, lowering.name)
 
     def _latest_post_fusion(self) -> Graph | None:
@@ -110,6 +113,8 @@ class SchedulerStages(threading.local):
             run.pre_fusion = self._scopes.add(self._copy(run, run.scheduler.nodes, "pre_fusion"))
             if self._trace_passes:
                 run.trace = PassTrace(scheduler_wiring(run.scheduler.nodes), run.pre_fusion)
+        elif hasattr(lowering := sys.modules["torch._inductor.virtualized"].V.graph, "parent"):
+            self._attach_body(call.args[0].nodes, lowering, "pre_fusion")
         yield
 
     def _fusion(self, call: Call) -> Steps:
@@ -131,8 +136,20 @@ class SchedulerStages(threading.local):
             self._check(run, run.scheduler.nodes, _custom_pass("_post_fusion_custom_pass") or "the end of fusion")
         yield
 
+    def _share_before_fusion(self, fused: Graph) -> None:
+        """Only the code tells which results of a region are its inputs, and that holds before fusion too."""
+        shared = {value.name: value.storage for node in fused.nodes for value in node.outputs if value.storage}
+        if shared and (unfused := self._latest("pre_fusion")):
+            for value in (value for node in unfused.nodes for value in node.outputs):
+                value.storage = shared.get(value.name)
+
+    def _latest(self, stage: str) -> Graph | None:
+        recorded = scope.recorded if (scope := self._scopes.innermost) else []
+        return next((graph for graph in reversed(recorded) if graph.stage == stage), None)
+
     def _codegen(self, call: Call) -> Steps:
-        from fxlens.readers.inductor.wrapper import with_wrapper
+        from fxlens.readers.inductor.annotating import set_wrapper
+        from fxlens.readers.inductor.wrapper import read_bodies, with_wrapper
 
         yield
         graph = self._latest_post_fusion()
@@ -145,7 +162,9 @@ class SchedulerStages(threading.local):
             return
         try:
             wrapped = with_wrapper(graph, code, "the generated wrapper")
-            graph.wrapper, graph.inputs, graph.dims = wrapped.wrapper, wrapped.inputs, wrapped.dims
+            graph.inputs, graph.dims = wrapped.inputs, wrapped.dims
+            set_wrapper(graph, wrapped.wrapper, read_bodies(code, "the generated wrapper", wrapped.wrapper))
+            self._share_before_fusion(graph)
         except Unreadable as error:
             graph.notes.append(
                 Note.of(NoteKind.NOT_RECORDED, "Its allocations are not recorded{detail}", detail=str(error))

@@ -70,7 +70,7 @@ def _returned_storages(forward: Graph) -> list[tuple[str, Dim | None]]:
             return [step.name]
         if (value := values.get(step.name)) is None:
             return []
-        alias = value.buffer.aliases[0] if value.buffer and value.buffer.aliases else ""
+        alias = value.storage or (value.buffer.aliases[0] if value.buffer and value.buffer.aliases else "")
         if alias in interpreter.buffers:
             return [alias]
         return [storage.name for storage in interpreter.variables.get(alias, [])] or [step.name]

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from fxlens.limits import collector_paused
 from fxlens.model import Graph
 from fxlens.model.scheduler import is_simulated
-from fxlens.wording import listed
-from planners.memory.compiled.buffers import buffer_plan
+from fxlens.wording import counted, listed
+from planners.memory.compiled.bodies import add_bodies
+from planners.memory.compiled.buffers import BufferPlan, buffer_plan
 from planners.memory.compiled.predict import predict
 from planners.memory.compiled.replay import fits, replay
 from planners.memory.eager import eager_ledger
@@ -63,22 +64,16 @@ def profile_or_reason(graph: Graph) -> tuple[MemoryProfile | None, str]:
 
 
 def _compiled_ledger(graph: Graph, estimate: InductorEstimate) -> Ledger:
-    ledger = Ledger(Sizer(graph))
     if is_simulated(graph):
-        ledger.basis, ledger.blocks = "inductor", estimate.blocks
+        ledger = Ledger(Sizer(graph), "inductor", estimate.blocks)
         ledger.notes.append("This file holds only Inductor's own sizes, so the curve is Inductor's estimate.")
         return ledger
-    plan = buffer_plan(graph, ledger)
-    if fits(graph):
-        ledger.basis = "wrapper"
-        replay(graph, plan, ledger)
-    else:
-        ledger.basis = "predicted"
-        predict(graph, plan, ledger, estimate.curve)
-        if graph.wrapper:
-            ledger.notes.append("The output_code.py that came with this graph belongs to another, and is not used.")
-    if graph.subgraphs:
-        ledger.notes.append("What the subgraphs allocate while they run is not counted.")
+    ledger, plan = _allocations(graph, estimate)
+    if partitions := len({step.partition for step in graph.wrapper} - {None}):
+        ledger.notes.append(
+            f"The code is cut into {counted(partitions, 'partition')} for CUDA graphs. These also keep copies of "
+            "their inputs and hold their memory pool between calls, which is not counted."
+        )
     if graph.stage == "pre_fusion":
         ledger.notes.append("Before fusion every node has a buffer of its own; the post-fusion graph is what runs.")
     if any(buffer.category == "saved" and buffer.value.storage is None for buffer in plan.buffers.values()):
@@ -88,6 +83,27 @@ def _compiled_ledger(graph: Graph, estimate: InductorEstimate) -> Ledger:
             "Add the output_code.py of both the forward and the backward graph to tell."
         )
     return ledger
+
+
+def _allocations(
+    graph: Graph, estimate: InductorEstimate | None, handed: frozenset[str] | None = None
+) -> tuple[Ledger, BufferPlan]:
+    ledger = Ledger(Sizer(graph))
+    plan = buffer_plan(graph, ledger, handed)
+    if fits(graph):
+        ledger.basis = "wrapper"
+        replay(graph, plan, ledger)
+    else:
+        ledger.basis = "predicted"
+        predict(graph, plan, ledger, (estimate or inductor_estimate(graph)).curve)
+        if graph.wrapper:
+            ledger.notes.append("The output_code.py that came with this graph belongs to another, and is not used.")
+
+    def of_body(body: Graph, freed: frozenset[str]) -> Ledger:
+        return _allocations(replace(body, dims=body.dims | graph.dims), None, freed)[0]
+
+    add_bodies(graph, plan, ledger, of_body)
+    return ledger, plan
 
 
 def _remedy(graph: Graph, ledger: Ledger) -> str:

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from fxlens.model import Graph
 from fxlens.model.sizes import format_type
-from fxlens.model.walks import bodies_with_facts
-from fxlens.ops import FUNCTIONALISED, declaration_of, op_keys
-from fxlens.ops.kinds import is_distributed, is_sync
+from fxlens.model.walks import bodies_with_facts, with_subgraphs
+from fxlens.ops import FUNCTIONALISED, declaration_of, op_key, op_keys
+from fxlens.ops.kinds import is_distributed, is_sync, is_unlisted
 from fxlens.wording import listed
 from planners.facts.devices import HOST, NO_DEVICES, device_use, is_accelerator
 from planners.facts.happens_before.steps import HOST_LANE, Blocks, Record, Step, Sync, Wait, Work
@@ -60,15 +60,37 @@ def check(graph: Graph) -> PassResult:
     if not device_use(graph).recorded:
         reasons.insert(0, f"Host reads were not checked. {NO_DEVICES}" if outer else NO_DEVICES)
     result.not_checked += [NotChecked("streams", reason) for reason in dict.fromkeys(reasons)]
+    result.not_checked += _unlisted_ops(graph)
     result.details = lanes_of(outer) if outer else None
     return result
+
+
+def _unlisted_ops(graph: Graph) -> list[NotChecked]:
+    bodies = [body for _, body in with_subgraphs(graph)]
+    targets = {target for body in bodies for target in device_use(body).targets if is_unlisted(target)}
+    ops = {
+        op_key(node.target)
+        for body in (bodies if targets else ())
+        for node in body.nodes
+        if node.target in targets and node.op not in ("placeholder", "get_attr", "call_module")
+    }
+    reason = (
+        f"fxlens does not know how {listed(sorted(ops))} communicates, waits or writes, so faults there are missed."
+    )
+    return [NotChecked("streams", reason, kind=Gap.UNKNOWN_OP)] if ops else []
 
 
 def _gaps(ordering: Ordering) -> Iterator[str]:
     graph = ordering.graph
     use = device_use(graph)
     if graph.kind == "scheduler" and any(map(is_sync, use.targets)):
-        yield "A scheduler graph does not say on which stream a kernel runs. Open the post-grad graph for races."
+        if graph.wrapper and any(node.stream for node in graph.nodes):
+            yield "Here only the reuse of buffers across streams is checked. Open the post-grad graph for other races."
+        else:
+            yield (
+                "Without its generated code, a scheduler graph does not show which buffers are reused across streams. "
+                "Open the post-grad graph for other races."
+            )
     if storages := [clash.storage for clash in ordering.undecided]:
         yield f"Two streams use slices of {listed(storages)} whose places are unknown."
     if HOST not in use.recorded or not any(map(is_accelerator, use.recorded)):

@@ -8,13 +8,25 @@ from planners.streams import clash_finding, knows_streams, names, verb
 @rule("stream-race", Severity.ERROR, order=3)
 def stream_race(ordering: Ordering) -> Iterator[Finding]:
     """Two streams access one storage, at least one writes, and nothing orders them. Views count; slices that share no
-    element do not.
+    element do not. In generated code, so does a buffer that takes over the storage of another.
 
     Why it matters: the result depends on which kernel the device happens to run first, so it is wrong only sometimes,
     and most often under load.
 
     Fix: record an event after the first access and have the second stream wait for it, or use wait_stream.
     """
+    for clash in ordering.early_reuses:
+        first, second = names(ordering.graph, clash)
+        earlier, later = clash.first, clash.second
+        message = (
+            f"The generated code reuses {clash.storage} for {later.value}, so {second} overwrites it on {later.lane} "
+            f"while {first} may still {verb(earlier)[:-1]} it on {earlier.lane}."
+        )
+        fix = (
+            f"Make {later.lane} wait for {earlier.lane} before {second}, "
+            "or set torch._inductor.config.allow_buffer_reuse = False and keep the tensor alive until that wait."
+        )
+        yield clash_finding(ordering.graph, clash, message, "no wait between streams", fix)
     if not knows_streams(ordering.graph):
         return
     for clash in ordering.races:

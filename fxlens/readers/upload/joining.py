@@ -12,7 +12,7 @@ from fxlens.model.notes import Note, NoteKind
 from fxlens.model.scheduler import BufferFacts, is_simulated
 from fxlens.model.sizes import element_count
 from fxlens.model.wrapper import WrapperStep, arguments
-from fxlens.readers.inductor import origins, wrapper
+from fxlens.readers.inductor import annotating, origins, wrapper
 from fxlens.readers.pieces import Compile, GeneratedCode, Hints, Part, Provenance
 
 _LOWERED_STAGES = ("post_grad", "before_post_grad", "aot", None)
@@ -106,6 +106,7 @@ class _Joiner:
             return
         try:
             steps, dims = wrapper.read_wrapper(code.text, code.file)
+            bodies = wrapper.read_bodies(code.text, code.file, steps)
         except Unreadable as error:
             self._leave_out(code, "the generated code is left out{detail}", error.cause)
             return
@@ -119,7 +120,7 @@ class _Joiner:
             _take_wrapper_inputs(graph, steps)
             # The simulator's JSON is written before the last reordering, which the code follows.
             if graph.stage != "pre_fusion" and not is_simulated(graph) and not graph.wrapper:
-                graph.wrapper = steps
+                annotating.set_wrapper(graph, steps, bodies)
             origins.set_origins(graph, code.text, self._provenance(at))
             if lowered := self._lowered_from.get(near):
                 origins.set_places(graph, lowered)

@@ -42,6 +42,8 @@ class Ordering:
     """With its wrappers opened; positions and names are the original's."""
     steps: list[Step] = field(default_factory=list)
     races: list[Clash] = field(default_factory=list)
+    early_reuses: list[Clash] = field(default_factory=list)
+    """The generated code writes a new buffer into the storage of one that another stream may still be using."""
     early_host_reads: list[Clash] = field(default_factory=list)
     unwaited: list[Clash] = field(default_factory=list)
     idle_syncs: list[Sync] = field(default_factory=list)
@@ -113,6 +115,7 @@ class _Walk:
         self._home: dict[str, Lane] = {}
         self._lent: dict[tuple[Lane, Lane], dict[str, int]] = {}
         """By the lane that made them and another that uses them: storages, with the tick of that use."""
+        self._reuses = {step.name: step.uses[0] for step in graph.wrapper if step.action == "reuse"}
         self._reported: set[tuple[object, ...]] = set()
 
     @collector_paused()
@@ -223,6 +226,8 @@ class _Walk:
             history = self._history.get(storage)
             if history is None:
                 history = self._history[storage] = {}
+                if storage in self._reuses and lane.startswith("stream"):
+                    self._check_reuse(storage, access, clock)
                 if access.writes and storage == access.value and lane.startswith("stream"):
                     self._home[storage] = lane
             elif storage in self._pending and self._meets_collective(storage, access):
@@ -238,6 +243,16 @@ class _Walk:
                 lent = self._lent.setdefault((home, lane), {})
                 lent.pop(storage, None)
                 lent[storage] = access.tick
+
+    def _check_reuse(self, storage: str, access: Access, clock: Clock) -> None:
+        old = storage
+        for _ in self._reuses:  # A buffer that only passes the storage on has no access of its own.
+            old = self._storages.of.get(self._reuses[old], self._reuses[old])
+            if old in self._history or old not in self._reuses:
+                break
+        unordered = self._unordered(old, self._history.get(old, {}), access._replace(writes=True), clock)
+        if earlier := max((one for one in unordered if one.lane.startswith("stream")), default=None):
+            self._found.early_reuses.append(Clash(old, earlier, access))
 
     def _meets_collective(self, storage: str, access: Access) -> bool:
         for started, _, _ in self._pending[storage][-MOST_COMPARED:]:

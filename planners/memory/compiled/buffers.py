@@ -1,10 +1,12 @@
 """The facts about a scheduler graph's storages that hold in every order, and which of its nodes share a call."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from msgspec import Struct
 
 from fxlens.model import Graph, Node, Value, ValueKind
+from fxlens.model.sizes import ITEM_BYTES
 from fxlens.ops.kinds import may_communicate
 from fxlens.ops.spellings import of_function
 from planners.facts.aliasing import storages
@@ -13,6 +15,7 @@ from planners.memory.profile import Block
 from planners.memory.unread import unread_result
 
 _NO_STORAGE = ("NoneLayout", "MultiOutputLayout")
+_PADDED_TO = 128  # Bytes.
 _MOST_ARGUMENTS = 500  # Past this many, the C++ backend starts a new function.
 
 
@@ -46,10 +49,13 @@ class BufferPlan:
     """The storages that several inputs are views of."""
 
 
-def buffer_plan(graph: Graph, ledger: Ledger) -> BufferPlan:
-    """Lists the buffers of a scheduler graph, and enters its resident inputs in `ledger`."""
+def buffer_plan(graph: Graph, ledger: Ledger, handed: Collection[str] | None = None) -> BufferPlan:
+    """Lists the buffers of a scheduler graph, and enters its resident inputs in `ledger`.
+
+    For the body of a higher-order op, `handed` names the inputs that its caller has let go of.
+    """
     plan = BufferPlan(storages(graph).of)
-    _add_inputs(graph, plan, ledger)
+    _add_inputs(graph, plan, ledger, handed)
     users = _add_produced(graph, plan, ledger)
     for name in graph.outputs:
         if buffer := plan.buffers.get(plan.of.get(name, "")):
@@ -93,7 +99,7 @@ def _add_produced(graph: Graph, plan: BufferPlan, ledger: Ledger) -> dict[str, l
     return users
 
 
-def _add_inputs(graph: Graph, plan: BufferPlan, ledger: Ledger) -> None:
+def _add_inputs(graph: Graph, plan: BufferPlan, ledger: Ledger, handed: Collection[str] | None) -> None:
     backward = is_backward(graph)
     resident = {
         plan.of[value.name]
@@ -102,6 +108,8 @@ def _add_inputs(graph: Graph, plan: BufferPlan, ledger: Ledger) -> None:
         or is_resident_name(value.storage or value.name)
         or (value.buffer and value.buffer.type == "ConstantBuffer")
     }
+    if handed is not None:
+        resident = {plan.of[value.name] for value in graph.inputs if value.name not in handed}
     for value in graph.inputs:
         name = value.name
         if plan.of[name] != name:
@@ -113,10 +121,26 @@ def _add_inputs(graph: Graph, plan: BufferPlan, ledger: Ledger) -> None:
         if name in resident:
             ledger.add_resident(size, value.device)
             continue
-        if value.storage is None and size:
+        if value.storage is None and size and not _is_padded(value):
             # Saved slices of one tensor each span all of it; by their elements they add up to it once.
             size = min(size, ledger.sizer.of_layout(value.dtype, value.shape, None) or size)
-        plan.buffers[name] = Buffer(value, size, -1, [], category="temporary" if value.role == "tangent" else "saved")
+        is_saved = value.role != "tangent" and handed is None
+        plan.buffers[name] = Buffer(value, size, -1, [], category="saved" if is_saved else "temporary")
+
+
+def _is_padded(value: Value) -> bool:
+    """Whether a layout's only gaps are those that round its strides up, as Inductor does for a GPU."""
+    item = ITEM_BYTES.get(value.dtype or "")
+    layout = [(step, size) for step, size in zip(value.stride or (), value.shape or (), strict=False) if size != 1]
+    numbers = [(step, size) for step, size in layout if isinstance(step, int) and isinstance(size, int)]
+    if not item or not layout or len(numbers) < len(layout):
+        return False
+    extent = 1
+    for step, size in sorted(numbers):
+        if step != extent and not (0 < (step - extent) * item < min(_PADDED_TO, extent) and step * item % 16 == 0):
+            return False
+        extent = step * size
+    return True
 
 
 def _add_results(graph: Graph, plan: BufferPlan, ledger: Ledger, at: int, whole: Value, takers: list[int]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from fxlens.model import Graph, Node, Value
 from planners.memory.compiled.buffers import Buffer, BufferPlan, call_spans, is_extern, is_nop
+from planners.memory.compiled.mix_order import plan_mix_order
 from planners.memory.ledger import Ledger
 from planners.memory.profile import Block
 
@@ -17,6 +18,7 @@ _CHUNK = 128
 def predict(graph: Graph, plan: BufferPlan, ledger: Ledger, estimate: list[int]) -> None:
     """Predicts the wrapper's allocations. `estimate` is Inductor's own curve, by which it decides what to reuse."""
     nodes, buffers, of = graph.nodes, plan.buffers, plan.of
+    workspaces = plan_mix_order(graph, plan, ledger)
     starts, ends = call_spans(graph)
     headroom = Headroom(estimate)
     end = len(nodes) - 1
@@ -64,7 +66,7 @@ def predict(graph: Graph, plan: BufferPlan, ledger: Ledger, estimate: list[int])
                 if (dead := alive.pop(name, None)) and name in of and name not in unaligned:
                     pools.setdefault(_reuse_key(buffers[name]), []).append(dead)
     ledger.unknown += [name for name, buffer in buffers.items() if buffer.size is None and not buffer.internal]
-    ledger.blocks = [block for block in blocks if block.last >= block.first and block.last >= 0]
+    ledger.blocks = [block for block in blocks if block.last >= block.first and block.last >= 0] + workspaces
 
 
 def _unaligned(graph: Graph) -> set[str]:

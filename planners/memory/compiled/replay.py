@@ -10,7 +10,7 @@ from planners.memory.profile import Block
 def fits(graph: Graph) -> bool:
     """Whether the wrapper was generated from this graph."""
     values = graph.index.values
-    made = [step for step in graph.wrapper if step.action == "allocate" and step.name.startswith("buf")]
+    made = [step for step in graph.wrapper if step.action == "allocate" and "buf" in step.name]
     strangers = sum(step.name not in values or values[step.name].dtype not in (None, step.dtype) for step in made)
     return bool(graph.wrapper) and strangers * 10 <= len(made)
 
@@ -90,8 +90,13 @@ def _positions(graph: Graph, starts: list[int], ends: list[int]) -> list[int]:
     nodes, producer = graph.nodes, graph.index.producer
     calls: list[tuple[int, int | None]] = []
     filled: int | None = None
+    workspaces: set[str] = set()
     for number, step in enumerate(graph.wrapper):
         at = producer.get(step.name) if step.action != "free" else None
+        if step.action == "allocate" and at is None:
+            workspaces.add(step.name)
+        elif _is_call(step) and calls and step.uses and workspaces.issuperset(step.uses):
+            at = calls[-1][1]  # It adds up what a mix-order reduction left there, in place of a later node.
         if at is not None and not is_nop(nodes[at]):
             filled = at if filled is None or _is_call(step) else max(filled, at)
         if _is_call(step):

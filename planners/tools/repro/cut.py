@@ -14,7 +14,7 @@ def cut(graph: Graph, keep: Collection[int]) -> Graph:
     """Returns the graph with only the nodes at `keep`. A read of what nothing produces stays as it is."""
     kept = [graph.nodes[at] for at in sorted(keep)]
     part = _cut_fx(graph, kept) if graph.kind == "fx" else _cut_scheduler(graph, kept)
-    targets = {node.target for node in part.nodes}
+    targets = {key for node in part.nodes for key in (node.target, *node.bodies)}
     return replace(
         part,
         subgraphs={key: body for key, body in graph.subgraphs.items() if key in targets},

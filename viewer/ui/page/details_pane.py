@@ -67,7 +67,7 @@ def _facts(context: Context, node: Node, position: int) -> Iterator[tuple[str, l
     if node.target in graph.subgraphs:
         yield "subgraph", [_subgraph_link(node.target)]
     needed = (graph.nodes[at].target for at in graph.index.predecessors[position])
-    yield "subgraphs", [_subgraph_link(key) for key in needed if key in graph.subgraphs]
+    yield "subgraphs", [_subgraph_link(key) for key in (*needed, *node.bodies) if key in graph.subgraphs]
     if not context.view.subgraph and (memory := context.analysis.memory):
         at_least = "at least " if memory.unknown_sizes else ""
         peak = ", the peak" if position == memory.peak_position else ""

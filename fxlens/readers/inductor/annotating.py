@@ -1,0 +1,100 @@
+"""Gives the nodes of a scheduler graph what only its generated code says: streams, and the bodies that they run."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+
+from fxlens.model import Graph, Node, Ref, ValueKind
+from fxlens.model.walks import with_members, with_subgraphs
+from fxlens.model.wrapper import Storage, WrapperInterpreter, WrapperStep, arguments
+from fxlens.ops.kinds import is_stream_op
+
+
+def set_wrapper(graph: Graph, steps: list[WrapperStep], bodies: Mapping[str, list[WrapperStep]]) -> None:
+    """Gives a graph the steps of its generated code, and each of its subgraphs those of the function of that name."""
+    for path, body in reversed(list(with_subgraphs(graph))):  # What a body returns depends on those inside it.
+        body.wrapper = bodies.get(path[-1], []) if path else steps
+        _set_streams(body)
+        _set_bodies(body)
+        _set_shared_results(body)
+        if path:  # A dump lists a body's inputs as they are read, and a call hands them over in this order.
+            order = {name: at for at, name in enumerate(arguments(body.wrapper))}
+            body.inputs = sorted(body.inputs, key=lambda value: order.get(value.name, len(order)))
+
+
+def _set_streams(graph: Graph) -> None:
+    """A dump has neither the stream of a kernel nor the arguments of a sync."""
+    if not any(step.stream for step in graph.wrapper):
+        return
+    for node, step in _steps_of_nodes(graph):
+        for part in with_members(node):
+            part.stream = step.stream
+        if is_stream_op(node.target) and not node.args:
+            node.args = [*step.numbers]
+
+
+def _steps_of_nodes(graph: Graph) -> Iterator[tuple[Node, WrapperStep]]:
+    steps = graph.wrapper
+    bound = {step.name: at for at, step in enumerate(steps) if step.action not in ("input", "free")}
+    syncs: dict[str, deque[int]] = defaultdict(deque)
+    for at, step in enumerate(steps):
+        if is_stream_op(target := (step.kernel or "").removeprefix("torch.ops.")):
+            syncs[target].append(at)
+    done = -1
+    for node in graph.nodes:
+        own = [bound[value.name] for value in node.outputs if value.name in bound]
+        if syncs.get(node.target):
+            done = syncs[node.target].popleft()
+            yield node, steps[done]
+        elif not node.op.startswith("Nop") and node.target != "MultiOutput":
+            # A kernel is the first call after its buffers are bound. One that binds none writes in place.
+            calls = (at for at in range(max(own, default=done + 1), len(steps)) if steps[at].action == "call")
+            if (call := next(calls, None)) is not None:
+                done = call
+                yield node, steps[call]
+
+
+def _set_bodies(graph: Graph) -> None:
+    """Names the bodies of each higher-order op, and the buffers that it hands to them."""
+    producer = graph.index.producer
+    for step in graph.wrapper:
+        if step.bodies and step.name in producer:
+            node = graph.nodes[producer[step.name]]
+            node.bodies, node.args = step.bodies, [Ref(name) for name in step.uses]
+
+
+def _set_shared_results(graph: Graph) -> None:
+    """A region that is trained returns what it saves, which may be its own inputs, or one buffer in several views."""
+    returned = {key: _returned(body) for key, body in graph.subgraphs.items()}
+    tensors = {
+        key: {value.name for value in body.inputs if value.kind is not ValueKind.OTHER}
+        for key, body in graph.subgraphs.items()
+    }
+    calls = {step.name: step for step in graph.wrapper if len(step.bodies) == 1 and step.bodies[0] in returned}
+    owners: dict[tuple[str, Storage], str] = {}
+    for pick in graph.wrapper:
+        if pick.action != "pick" or (call := calls.get(pick.uses[0])) is None:
+            continue
+        value, storage = graph.index.values.get(pick.name), returned[call.bodies[0]].get(pick.item)
+        if value is None or storage is None:
+            continue
+        body = graph.subgraphs[call.bodies[0]]
+        inputs = [
+            name
+            for name, step in arguments(body.wrapper).items()
+            if step.shape is not None or name in tensors[call.bodies[0]]
+        ]
+        if storage.origin.action == "input":
+            if len(inputs) == len(call.uses) and storage.origin.name in inputs:
+                value.storage = call.uses[inputs.index(storage.origin.name)]
+        elif (owner := owners.setdefault((call.name, storage), pick.name)) != pick.name:
+            value.storage = owner
+
+
+def _returned(body: Graph) -> dict[int | None, Storage]:
+    """The storage of each tensor that a body returns, by its place among the results."""
+    interpreter, values = WrapperInterpreter(), body.index.values
+    for step in body.wrapper:
+        shared = values[step.name].storage if step.action == "pick" and step.name in values else None
+        interpreter.run(step, [shared or step.name])
+    results = body.wrapper[-1].uses if body.wrapper else []
+    return {at: held[0] for at, name in enumerate(results) if (held := interpreter.variables.get(name))}
