@@ -20,6 +20,10 @@ _MARKS = ("def forward(", "graph():", ".unmet_dependencies", "def call(", '"node
 _EXCERPT_MARKS = ("call_function", "call_method", "call_module", " = None", '" = torch.')
 _GRAPH_HEADINGS = ("TRACED GRAPH", "BEFORE FUSION", "AFTER FUSION")
 _GRAPH_LINE = re.compile(rf"^[ \t]*+(?:{STATEMENT.pattern}|\w++\.unmet_dependencies =)", re.MULTILINE)
+_GRAPH_ARTIFACTS = ("graph_code", "aot_graphs", "aot_joint_graph", "pre_grad_graphs", "post_grad_graphs")
+_TAIL = re.compile(r"\s*+(?:return |\Z)")
+_WHOLE_PREFIX = re.compile(r"\[__\w++\] *+$")
+_NUMBER = re.compile(r"\d++")
 _TABLES = re.compile(r"TRACED GRAPH\n *__compiled_fn")
 """TORCH_LOGS=graph has the same heading, but a table under it."""
 _THREAD = re.compile(r"^\d{11,}")
@@ -44,6 +48,12 @@ def read(source: Source) -> Iterator[Piece | Note]:
     if pieces and "x across cluster]" in source.decoded:
         wording = "{file}: Ray left out repeated lines, so graphs may lack nodes. Set RAY_DEDUP_LOGS=0."
         yield Note.of(NoteKind.LINES_SKIPPED, wording, file=source.name)
+    if pieces and _ends_in_a_prefix(source.decoded):
+        wording = "{file}: the log is cut off at line {line}, where a message starts."
+        yield Note.of(NoteKind.CUT_OFF, wording, file=source.name, line=source.decoded.count("\n") + 1)
+    if pieces and _starts_in_a_line(source.passages):
+        wording = "{file}: the start of the log is cut off, so earlier graphs may be missing."
+        yield Note.of(NoteKind.START_MISSING, wording, file=source.name)
     if len(pieces) > 1 or any(passage.artifact for passage in source.passages):
         yield from pieces
         yield from crash_notes(source)
@@ -73,7 +83,7 @@ def _pieces(source: Source, marks: tuple[str, ...]) -> Iterator[Piece]:
             lines = text.count("\n")
             promised = text.startswith(_GRAPH_HEADINGS) and not _TABLES.match(text) and passage.artifact != "graph"
             # A message whose first lines are lost has no heading, and must not pass for other output.
-            promised = promised or bool(passage.artifact and _GRAPH_LINE.search(text))
+            promised = promised or bool(passage.artifact and (_GRAPH_LINE.search(text) or _is_graph_tail(passage)))
             if promised or any(mark in text for mark in marks) or _has_two(_GRAPH_LINE.finditer(text)):
                 label = labels.message_label(passage.artifact, text)
                 own = Source.from_clean_text(source.name, text)
@@ -86,6 +96,28 @@ def _process(passage: Passage) -> str:
     """Names the process that wrote a passage by its pid, by the launcher's label, or by both."""
     pid = _PID.match(_THREAD.sub("", passage.speaker))
     return " ".join(filter(None, (pid and pid[0], passage.process.replace("/", " "))))
+
+
+def _is_graph_tail(passage: Passage) -> bool:
+    return passage.artifact in _GRAPH_ARTIFACTS and _TAIL.match(passage.text) is not None
+
+
+def _starts_in_a_line(passages: list[Passage]) -> bool:
+    """Whether the first line has lost its prefix, and the message that goes on after it has lost its heading."""
+    if len(passages) < 2 or passages[0].artifact:
+        return False
+    rest = passages[1]
+    is_graph = rest.artifact in _GRAPH_ARTIFACTS and "def forward(" in rest.text
+    return is_graph and rest.line_numbers[0] == 2 and not rest.text.startswith(_GRAPH_HEADINGS)
+
+
+def _ends_in_a_prefix(text: str) -> bool:
+    """Whether the last line stops inside what the log puts before a heading, or inside the heading itself."""
+    last = text[text.rfind("\n") + 1 :]
+    if not last.strip() or _WHOLE_PREFIX.search(last[-80:]) or (at := text.find("] TRACED GRAPH")) < 0:
+        return False
+    heading = text[text.rfind("\n", 0, at) + 1 : at] + "] TRACED GRAP"
+    return _NUMBER.sub("0", heading).startswith(_NUMBER.sub("0", last))
 
 
 def _has_two(matches: Iterator[re.Match[str]]) -> bool:

@@ -5,8 +5,8 @@ import unicodedata
 
 _BINARY_STARTS = (b"\x80", b"PK\x03\x04", b"PK\x05\x06", b"\x1f\x8b", b"\x89PNG", b"%PDF")
 _CONTROL_BYTES = bytes([*range(7), *range(14, 26), *range(28, 32)])
-# No code pages: one stray byte would make all of a UTF-8 log look like one.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_ENCODINGS = ("ascii", "cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_WIDE = ("utf-16", "utf-32")
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|[\]_][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
 _LINE_END = re.compile(r"\r\r?\n?")
 # What a browser or a chat program puts into copied text.
@@ -18,19 +18,20 @@ def is_binary(head: bytes) -> bool:
     content = head.rstrip(b"\0") or head  # A crash can leave zeros at the end of a log.
     controls = len(content) - len(content.translate(None, _CONTROL_BYTES))
     # In the wider encodings, a part of a letter can be any byte.
-    return head.startswith(_BINARY_STARTS) or (controls > len(content) * 0.02 and _encoding(head) == "utf-8")
+    return head.startswith(_BINARY_STARTS) or (controls > len(content) * 0.02 and not _encoding(head).startswith(_WIDE))
 
 
 def decode(data: bytes) -> str:
-    """The plain text of a file. A stray byte becomes U+FFFD."""
+    """The plain text of a file. A byte that its encoding does not have becomes U+FFFD."""
     return plain(data.decode(_encoding(data), errors="replace"))
 
 
 def _encoding(data: bytes) -> str:
     import chardet  # Capture imports this module, in an environment that need not have the library.
 
-    # It names no encoding for a log with many colour codes or zeros.
-    return chardet.detect(data, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"] or "utf-8"
+    # It names no encoding for a log with many colour codes or zeros, and sees only the start of a long one.
+    found = chardet.detect(data, include_encodings=_ENCODINGS, no_match_encoding="utf-8")["encoding"]
+    return "utf-8" if found in (None, "ascii") else found.lower()
 
 
 def plain(text: str) -> str:

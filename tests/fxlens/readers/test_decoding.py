@@ -74,19 +74,25 @@ def test_printed_graphs_of_two_ranks_are_taken_apart():
 @pytest.mark.parametrize(
     ("encoding", "end", "file"),
     [
-        ("utf-8", b"# \xff\n", "modèle.py"),
+        ("utf-8", b"# \xe2\x86", "modèle.py"),
+        ("utf-8", b"# \xff\n", "modÃ¨le.py"),  # That byte is a letter of Windows-1252, and none of UTF-8.
         ("utf-8-sig", b"# \xe2\x86", "modèle.py"),
         ("utf-16", b"#\0#", "modèle.py"),
         ("utf-16-le", b"", "modèle.py"),
         ("utf-16-be", b"\0", "modèle.py"),
-        ("cp1252", b"", "mod\ufffdle.py"),
+        ("cp1252", b"", "modèle.py"),
     ],
 )
-def test_an_invalid_byte_costs_one_character(encoding, end, file):
+def test_no_encoding_and_no_invalid_byte_costs_a_node(encoding, end, file):
     text = dump(*SAMPLES["readable"])
     nodes = read(text.replace("model.py", "modèle.py").encode(encoding) + end).graphs[0].nodes
     assert [node.name for node in nodes] == [node.name for node in read(text).graphs[0].nodes]
     assert {node.source.file for node in nodes if node.source} == {file}
+
+
+def test_a_long_file_that_starts_in_ascii_is_utf_8():
+    text = "# A comment.\n" * 20_000 + dump(*SAMPLES["readable"]).replace("model.py", "模型.py")
+    assert {node.source.file for node in read(text).graphs[0].nodes if node.source} == {"模型.py"}
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
