@@ -54,6 +54,7 @@ NODES = Limit("FXLENS_MAX_NODES", 2_000_000, "the upload has more than {} nodes"
 GRAPHS = Limit("FXLENS_MAX_GRAPHS", 20_000, "the upload has more than {} graphs")
 NESTING = Limit("FXLENS_MAX_NESTING", 50, "its subgraphs, fused nodes or arguments nest more than {} deep")
 PICKLE_STEPS = Limit("FXLENS_MAX_PICKLE_STEPS", 60_000_000, "this pickle has more than {} opcodes", error=Unreadable)
+RECORDED_NODES = Limit("FXLENS_MAX_RECORDED_NODES", 1_000_000, "the run has more than {} nodes")
 
 WORKER_SECONDS = Limit("FXLENS_WORKER_SECONDS", 300, "the work on it took more than {} seconds")
 WORKER_MEMORY = Limit("FXLENS_WORKER_MEMORY_MB", 4096, "the work on it needs more than {} MiB of memory", MIB)

@@ -15,7 +15,8 @@ from fxlens.capturing.session import Session
 
 def main(out: str, mode: str, script: str, arguments: list[str]) -> None:
     words = mode.split(",")
-    session = Session(destination(Path(out)), "trace" in words, name=Path(script).name)
+    steps = next((int(word.removeprefix("steps=")) for word in words if word.startswith("steps=")), None)
+    session = Session(destination(Path(out)), "trace" in words, Path(script).name, steps)
     session.start()
     atexit.register(session.close)  # The first handler runs last: after the script's threads and its own handlers.
     sys.argv = [script, *arguments]

@@ -42,6 +42,11 @@ def launched_ranks() -> int | None:
     return next((_number(size) for rank, size in _LAUNCHERS if _number(rank) is not None), None)
 
 
+def world_size() -> int | None:
+    dist = _distributed()
+    return dist.get_world_size() if dist else launched_ranks()
+
+
 def workspace_settings() -> dict[str, int]:
     """Returns the workspace size, in bytes, that each environment variable sets."""
     sizes = {}

@@ -86,7 +86,7 @@ class FxStages:
                 self._scopes.record(Scope(module, phase, "aot", phase, self._recording.compile_id(aot_id)))
 
     def _passes(self, stage: str, call: Call) -> Steps:
-        aot_id, phase = _aot_context()
+        aot_id, phase = aot_context()
         outer = self._scopes.innermost
         if stage == "post_grad" and outer:
             phase = outer.phase
@@ -113,7 +113,7 @@ class FxStages:
         flags = call.kwargs
         phase: Phase = "backward" if flags.get("is_backward") else "forward"
         phase = "inference" if flags.get("is_inference") else phase
-        scope = Scope(call.args[0], phase, "before_post_grad", phase, self._recording.compile_id(_aot_context()[0]))
+        scope = Scope(call.args[0], phase, "before_post_grad", phase, self._recording.compile_id(aot_context()[0]))
         self._recording.mark_inductor(scope.compile_id)
         yield from self._scopes.within(scope)
         if call.error:
@@ -142,7 +142,7 @@ class FxStages:
             self._recording.note(crashes.note_on(call.error, f"Exporting {name} failed"))
 
 
-def _aot_context() -> tuple[int | None, Any]:
+def aot_context() -> tuple[int | None, Any]:
     """Returns the id and the phase of the graph that AOTAutograd is having compiled."""
     logging_utils = sys.modules.get(f"{_AOT}.logging_utils")
     names = logging_utils.get_aot_compilation_context()[0] if logging_utils else []

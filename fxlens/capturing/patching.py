@@ -5,7 +5,7 @@ A script may set environment variables before it imports torch, so capture must 
 
 import functools
 import sys
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -39,10 +39,17 @@ class Hook:
 
 
 class Patcher(MetaPathFinder):
-    def __init__(self, hooks: Sequence[Hook], on_fault: Callable[[Exception], None]) -> None:
+    def __init__(
+        self,
+        hooks: Sequence[Hook],
+        on_fault: Callable[[Exception], None],
+        on_import: Mapping[str, Callable[[ModuleType], None]] | None = None,
+    ) -> None:
+        """`on_import` has, by the name of a module, what to call once it is imported."""
+        self._on_import = dict(on_import or {})
         self._hooks = hooks
         self._on_fault = on_fault
-        self._waiting: dict[str, list[tuple[Hook, str]]] = {}
+        self._waiting: dict[str, list[tuple[Hook, str]]] = {name: [] for name in self._on_import}
         self._undo: list[tuple[Any, str, Any, Any]] = []
         self._active = False
         for hook in hooks:
@@ -99,6 +106,11 @@ class Patcher(MetaPathFinder):
                 setattr(owner, name, replacement)
                 self._undo.append((owner, name, original, replacement))
                 hook.found.append(path)
+        if self._active and (imported := self._on_import.pop(module.__name__, None)):
+            try:
+                imported(module)
+            except Exception as fault:
+                self._on_fault(fault)
 
     def _watched(self, function: Callable[..., Any], observer: Observer) -> Callable[..., Any]:
         @functools.wraps(function)

@@ -13,7 +13,7 @@ _FRAME = re.compile(r'^\s*File "(.+)", line (\d+), in (.+)(?:\n(?!\s*File ")(.*)
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _PATH_SYNTAX = re.compile(r"getattr\(|\[slice\(.*?\)\]|\b[LG](?=\[)")
 _PATH_WORD = re.compile(r"[^.\[\]'\"(), ]+")
-_PLUMBING = {"_modules", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module", "__dict__", "__self__"}
+PLUMBING = {"_modules", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module", "__dict__", "__self__"}
 _ROOTS = (["self"], ["fn"], ["args", "0"])
 """What Dynamo calls the compiled module, by how its `forward` is wrapped."""
 
@@ -31,7 +31,7 @@ def module_of(node: Any) -> str | None:
 @lru_cache(maxsize=4096)
 def module_path(expression: str) -> str | None:
     """Returns the module in a source expression: `layers.0.attn` for `L['self']._modules['layers'][0].attn`."""
-    words = [word for word in _PATH_WORD.findall(_PATH_SYNTAX.sub("", expression)) if word not in _PLUMBING]
+    words = [word for word in _PATH_WORD.findall(_PATH_SYNTAX.sub("", expression)) if word not in PLUMBING]
     if "L[" in expression:
         words = next((words[len(root) :] for root in _ROOTS if words[: len(root)] == root), words)
     return ".".join(words) or None

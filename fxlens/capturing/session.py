@@ -21,8 +21,10 @@ from fxlens.capturing.patching import Call, Hook, Patcher, Steps
 from fxlens.capturing.recording import Recording
 from fxlens.capturing.scheduler_stages import SchedulerStages
 from fxlens.capturing.scopes import Scopes
+from fxlens.capturing.steps.recorder import StepRecorder
 from fxlens.model import Bundle
 from fxlens.model.notes import Note, NoteKind
+from fxlens.wording import counted, listed
 
 _NOTHING_RECORDED = (
     "nothing was compiled or exported. Code that was compiled before capture began is not compiled again"
@@ -34,13 +36,14 @@ _UNFINISHED = Note.of(
 
 
 @contextlib.contextmanager
-def capture(path: str | os.PathLike[str], *, trace_passes: bool = False) -> Iterator[None]:
+def capture(path: str | os.PathLike[str], *, trace_passes: bool = False, steps: int | None = None) -> Iterator[None]:
     """Writes every graph that the block compiles or exports to the .fxl file `path`, also if it raises.
 
     Under torchrun, `path` is a folder with a file for each rank. With `trace_passes`, the graph is also checked
-    after each FX pass and each fusion round, so that a finding can name the pass that broke it.
+    after each FX pass and each fusion round, so that a finding can name the pass that broke it. With `steps`, what the
+    block runs is recorded too, until that many optimizer steps have ended.
     """
-    session = Session(destination(Path(path)), trace_passes)
+    session = Session(destination(Path(path)), trace_passes, steps=steps)
     session.start()
     try:
         yield
@@ -54,7 +57,7 @@ def capture(path: str | os.PathLike[str], *, trace_passes: bool = False) -> Iter
 class Session:
     """Captures one process. No method raises: a fault in capture becomes a note in the file and a line on stderr."""
 
-    def __init__(self, path: Path, trace_passes: bool, name: str | None = None) -> None:
+    def __init__(self, path: Path, trace_passes: bool, name: str | None = None, steps: int | None = None) -> None:
         self._trace_passes = trace_passes
         self._recording = Recording(name or path.stem, self._changed)
         self._writer = Writer(path, self._bundle)
@@ -68,7 +71,9 @@ class Session:
         hooks += SchedulerStages(self._scopes, trace_passes).hooks()
         hooks += FxPasses(self._scopes).hooks() if trace_passes else []
         hooks.append(Hook(["multiprocessing.spawn:get_preparation_data"], self._spawning))
-        self._patcher = Patcher(hooks, self._fault)
+        self._run = None if steps is None else StepRecorder(steps, self._recording, self._writer, self._fault)
+        hooks += self._run.hooks() if self._run else []
+        self._patcher = Patcher(hooks, self._fault, self._run and self._run.imports())
 
     def start(self) -> None:
         say(f"recording to {self._writer.path}; the compile caches are bypassed.")
@@ -85,6 +90,8 @@ class Session:
 
     def crashed(self, error: BaseException) -> None:
         try:
+            if self._run:
+                self._run.crashed(error)
             if isinstance(error, Exception):
                 self._scopes.record_crash(error)
                 self._recording.note(crashes.note_on_stop(error))
@@ -96,6 +103,8 @@ class Session:
         if self._is_child or os.getpid() != self._pid:
             return
         try:
+            if self._run:
+                self._run.close()
             if lacking := self._patcher.lacking():
                 wording = f"PyTorch {sys.modules['torch'].__version__} has no hook for {', '.join(lacking)}."
                 self._tell(Note.of(NoteKind.NOT_RECORDED, wording))
@@ -109,11 +118,13 @@ class Session:
             say(f"could not write {self._writer.path}: {self._writer.failure}.")
         else:
             shutil.rmtree(self._parts, ignore_errors=True)
-            say(f"wrote {count} graph{'s' * (count != 1)} to {self._writer.path}" if count else _NOTHING_RECORDED)
+            parts = [counted(count, "graph")] * bool(count) + (self._run.summary() if self._run else [])
+            say(f"wrote {listed(parts)} to {self._writer.path}" if parts else _NOTHING_RECORDED)
 
     def _bundle(self) -> Bundle:
         """Until the session is closed, the file says so: a killed process cannot add that afterwards."""
         bundle = self._recording.bundle()
+        bundle.graphs += self._run.graphs() if self._run else []
         return bundle if self._is_closed else replace(bundle, notes=[*bundle.notes, _UNFINISHED])
 
     def _changed(self) -> None:

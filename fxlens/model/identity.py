@@ -1,9 +1,21 @@
-"""Which compile a graph belongs to, and which step of it the graph is."""
+"""Which compile a graph belongs to, which step of it the graph is, and which line a node came from."""
 
 import re
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 Phase = Literal["forward", "backward", "joint", "inference"]
+
+
+class SourceLine(Struct, omit_defaults=True, frozen=True, gc=False):
+    file: str
+    line: int | None = None
+    function: str | None = None
+    code: str | None = None
+
+    def __str__(self) -> str:
+        return self.file if self.line is None else f"{self.file}:{self.line}"
 
 _RANK_WORD = re.compile(r"(?<![a-z])(?<!lora.)(?<!low.)(?<!svd.)(?:global)?rank[-_=. ]?(\d{1,7})(?!\d)", re.IGNORECASE)
 _RANK_LETTER = re.compile(r"(?:^|\.)r(\d{1,7})\.")

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from fxlens.model.identity import Phase, SourceLine
+
 RunSource = Literal["steps", "memory_snapshot", "profiler_trace", "flight_recorder", "watchdog_log"]
 StepPhase = Literal["setup", "forward", "backward", "optimizer"]
 Category = Literal["parameters", "gradients", "optimizer", "activations", "temporaries", "communication", "other"]
@@ -27,6 +29,13 @@ class Allocation(Struct, omit_defaults=True, gc=False):
     """A storage has one category for its whole life. It is `other` where the file does not say."""
     storage: str | None = None
     """As in `Value.storage`."""
+    inner: str | None = None
+    """Inside a compiled call: the buffer or node of the called graph that it was made for."""
+    module: str | None = None
+    """Where it says more than its node's: the module that holds a parameter, its gradient or its optimizer state, or
+    the one inside a compiled call."""
+    source: SourceLine | None = None
+    """The line inside a compiled call."""
 
 
 class Span(Struct, omit_defaults=True, gc=False):
@@ -63,6 +72,63 @@ class FailedRequest(Struct, omit_defaults=True):
     """The largest unused block among the allocator's own segments."""
 
 
+class CompiledCall(Struct, frozen=True, gc=False):
+    """Which graph a node ran. `fxlens.model.calls.called_graph` finds it."""
+
+    compile_id: str | None
+    """None if it was compiled before the capture began."""
+    phase: Phase
+
+
+class Communication(Struct, omit_defaults=True, frozen=True, gc=False):
+    bytes: int
+    """Of the tensors that this rank hands in, or receives from a scatter or a `recv`."""
+    group: str | None = None
+    """The process group's name."""
+    group_size: int | None = None
+    mesh_dim: str | None = None
+    """The name of the device mesh's dimension that the group is."""
+
+
+class Execution(Struct, omit_defaults=True, gc=False):
+    """What only a recorded step knows of a node."""
+
+    call: int | None = None
+    """The place in `Run.module_calls` of the innermost call around it. Backward ops are in none."""
+    forward: int | None = None
+    """For a backward op, the position of the node whose gradient it computes."""
+    recomputed: bool = False
+    """A forward op that activation checkpointing runs again during backward."""
+    flops: int | None = None
+    """Of matrix products, convolutions and attention; for a compiled call, of those that it does not generate."""
+    compiled: CompiledCall | None = None
+    """Set for a compiled call. Its `members` are the collectives that it issued."""
+    communication: Communication | None = None
+    current_device: str | None = None
+    """The accelerator that was current on the node's thread."""
+
+
+class ModuleCall(Struct, omit_defaults=True, gc=False):
+    module: str
+    """Its path, which is empty for the model itself."""
+    type: str
+    """The class's dotted name."""
+    start: int
+    stop: int
+    """The position after its last node."""
+    parent: int | None = None
+    """The place in `Run.module_calls` of the call that made this one."""
+    inputs: list[str] = []
+    """The storages of the tensors that it was given."""
+
+
+class OptimizerRecord(Struct, omit_defaults=True):
+    type: str
+    """The class's dotted name."""
+    settings: dict[str, bool | int | float | None] = {}
+    """The plain settings of its first parameter group, such as `foreach` and `momentum`."""
+
+
 class Run(Struct, omit_defaults=True):
     """A run is an FX-like `Graph` whose `run` is set, so the canvas, search, diff and sharing serve it too.
 
@@ -78,3 +144,6 @@ class Run(Struct, omit_defaults=True):
     spans: list[Span] = []
     allocator: list[AllocatorReading] = []
     failed_request: FailedRequest | None = None
+    module_calls: list[ModuleCall] = []
+    """In the order in which they began. Calls inside a compiled graph are not among them."""
+    optimizers: list[OptimizerRecord] = []

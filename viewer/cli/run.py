@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from fxlens import limits
 from fxlens.capturing.output import destination
 from fxlens.errors import Unavailable, Unreadable
 
@@ -15,10 +16,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", required=True, type=Path, metavar="OUT", help="the .fxl file; under torchrun, a folder"
     )
+    parser.add_argument(
+        "--steps", type=_count, metavar="N", help="also record all that the program runs, up to its Nth optimizer step"
+    )
     parser.add_argument("--trace-passes", action="store_true", help="find the FX pass or fusion round behind a fault")
     parser.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is a module, as for `python -m`")
     # One list: argparse would drop a `--` that follows a separate SCRIPT argument.
     parser.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT [ARG...]", help="an unchanged script")
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"give a whole number above 0, not {text!r}")
+    return int(text)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -29,6 +39,9 @@ def run(arguments: argparse.Namespace) -> int:
         _check_script(Path(program[0]), arguments.output)
     _check_output(arguments.output)
     mode = f"{'module' if arguments.is_module else 'script'},{'trace' if arguments.trace_passes else 'stages'}"
+    if arguments.steps:
+        limits.RECORDED_NODES.check("run", 0)  # A bad setting is refused now, in plain words.
+        mode += f",steps={arguments.steps}"
     # A new interpreter, so that the script's own viewer.py or planners.py is not shadowed by ours.
     command = [sys.executable, "-P", *(["-u"] if sys.stdout.write_through else [])]  # type: ignore[union-attr]
     command += ["-m", "fxlens.capturing", str(arguments.output), mode, *program]

@@ -1,0 +1,246 @@
+"""Builds a run from the recorder's events. It needs no torch, and may be repeated as more events come."""
+
+import bisect
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fxlens.capturing.steps import events as ev
+from fxlens.limits import collector_paused
+from fxlens.model import Graph, Node, Note, Run, Value
+from fxlens.model.calls import called_graph
+from fxlens.model.runs import (
+    Allocation,
+    AllocatorReading,
+    Category,
+    Execution,
+    FailedRequest,
+    ModuleCall,
+    Span,
+    StepPhase,
+)
+
+_CATEGORIES: dict[ev.Use, Category] = {
+    ev.Use.ACCUMULATED: "gradients",
+    ev.Use.COLLECTIVE: "communication",
+    ev.Use.GRADIENT: "gradients",
+    ev.Use.OPTIMIZER_STATE: "optimizer",
+    ev.Use.PARAMETER: "parameters",
+    ev.Use.GATHERED: "communication",
+}
+
+
+def assemble(events: Sequence[ev.Event], origin: str, compiled: Sequence[Graph]) -> Graph:
+    """Returns the run that `events` describe. `compiled` holds the graphs that its compiled calls may have run."""
+    with collector_paused():
+        return _Assembly(origin).build(events, compiled)
+
+
+def _module_paths(modules: Iterable[ev.ModuleNamed]) -> dict[int, str]:
+    """The largest model keeps the paths of its `named_modules()`. Those of any other begin with its class."""
+    named = {module.module: module for module in modules}
+    sizes: Counter[int] = Counter()
+    for module in named.values():
+        sizes[module.root] += module.parameters
+    prefixes: dict[int, str] = {}
+    seen: Counter[str] = Counter()
+    for root, size in sizes.most_common():
+        name = named[root].type.rpartition(".")[2]
+        seen[name] += bool(size)  # A loss that is made anew in every step stays one module.
+        prefixes[root] = (name if seen[name] < 2 else f"{name}_{seen[name]}") if prefixes else ""
+    return {key: ".".join(filter(None, (prefixes[one.root], one.path))) for key, one in named.items()}
+
+
+class _Assembly:
+    def __init__(self, origin: str) -> None:
+        self._run = Run("steps")
+        self._graph = Graph("run", "fx", [], run=self._run, origin=origin)
+        self._nodes = self._graph.nodes
+        self._positions: dict[str, int] = {}
+        self._started: list[ev.Started] = []
+        self._results: dict[str, ev.Finished] = {}
+        self._members: dict[str, list[Node]] = {}
+        self._live: dict[str, Allocation] = {}
+        self._uses: dict[str, ev.Used] = {}
+        self._modules: dict[int, ev.ModuleNamed] = {}
+        self._calls: list[ev.ModuleCalled] = []
+        self._optimizer_edges: list[tuple[int, int | None]] = []
+        """Where an optimizer's step began, with None, or ended, with the number of complete steps."""
+
+    def build(self, events: Sequence[ev.Event], compiled: Sequence[Graph]) -> Graph:
+        for event in events:
+            self._take(event)
+        paths = _module_paths(self._modules.values())
+        self._complete_nodes(paths)
+        self._run.spans = self._spans()
+        self._categorise(paths)
+        self._attribute_inner_allocations(compiled, set(paths.values()))
+        return self._graph
+
+    def _take(self, event: Any) -> None:
+        run, kind, latest = self._run, type(event), max(len(self._nodes) - 1, 0)
+        if kind is ev.Started:
+            self._positions[event.node.name] = len(self._nodes)
+            self._nodes.append(event.node)
+            self._started.append(event)
+        elif kind is ev.Finished:
+            self._results[event.value.name] = event
+        elif kind is ev.Allocated:
+            earlier = self._live.pop(event.storage, None)
+            if event.bytes:
+                node = self._positions.get(event.node)
+                made = Allocation(event.bytes, event.device, node, storage=event.storage, inner=event.inner)
+                run.allocations.append(self._live.setdefault(event.storage, made))
+            self._free(earlier, latest)
+        elif kind is ev.Freed:
+            self._free(self._live.pop(event.storage, None), latest)
+        elif kind is ev.Used:
+            known = self._uses.get(event.storage, event)
+            owner = known.owner if event.owner is None else event.owner
+            self._uses[event.storage] = ev.Used(event.storage, max(known.use, event.use), owner)
+        elif kind is ev.ModuleCalled:
+            self._calls.append(event)
+        elif kind is ev.ModuleNamed:
+            self._modules[event.module] = event
+        elif kind is ev.Communicated:
+            event.node.execution = Execution(communication=event.communication)
+            self._members.setdefault(event.call, []).append(event.node)
+        elif kind is ev.OptimizerBegan:
+            self._optimizer_edges.append((len(self._nodes), None))
+            run.optimizers += [event.optimizer] if event.optimizer else []
+        elif kind is ev.OptimizerEnded:
+            self._optimizer_edges.append((len(self._nodes), event.steps))
+        elif kind is ev.AllocatorRead:
+            reading = AllocatorReading(latest, event.device, event.reserved, event.allocated, event.peak_allocated)
+            run.allocator.append(reading)
+        elif kind is ev.RequestFailed:
+            facts = (event.bytes, event.device_free, event.largest_free_block)
+            run.failed_request = FailedRequest(latest, event.device, *facts)
+        elif kind is ev.Noted:
+            self._graph.notes.append(Note(event.note))
+        elif kind is ev.Declared:
+            self._graph.declarations, self._graph.rank = event.declarations, event.declarations.rank
+            run.world_size = event.world_size
+
+    def _free(self, allocation: Allocation | None, node: int) -> None:
+        if allocation is not None:
+            allocation.freed_before, allocation.last_node = len(self._run.allocations), node
+
+    def _complete_nodes(self, paths: dict[int, str]) -> None:
+        nodes, calls = self._nodes, self._run.module_calls
+        places: dict[int | None, int] = {called.call: at for at, called in enumerate(self._calls)}
+        for called in self._calls:
+            path, kind = paths[called.module], self._modules[called.module].type
+            calls.append(ModuleCall(path, kind, len(nodes), 0, places.get(called.parent), called.inputs))
+        for at, started in enumerate(self._started):
+            node, result = started.node, self._results.get(started.node.name)
+            node.outputs = [result.value if result else Value(node.name)]
+            call, forward = places.get(started.call), self._positions.get(started.forward or "")
+            if call is not None:
+                node.module = calls[call].module or None
+                calls[call].start, calls[call].stop = min(calls[call].start, at), at + 1
+            elif forward is not None:
+                node.module, node.source = nodes[forward].module, node.source or nodes[forward].source
+            if node.name in self._members:
+                node.members = self._members[node.name]
+                for member in node.members:
+                    member.module, member.source = node.module, node.source
+            flops = result.flops if result else None
+            facts = (started.compiled, started.communication, started.current_device)
+            node.execution = Execution(call, forward, started.recomputed, flops, *facts)
+        for inner in reversed(calls):  # A caller comes before what it calls.
+            if inner.parent is not None:
+                outer = calls[inner.parent]
+                outer.start, outer.stop = min(outer.start, inner.start), max(outer.stop, inner.stop)
+        for one in calls:
+            one.stop = max(one.start, one.stop)
+
+    def _spans(self) -> list[Span]:
+        """What lies between a backward pass and the optimizer, such as gradient clipping, counts as the optimizer's."""
+        edges: dict[int, list[int | None]] = {}
+        for at, steps in self._optimizer_edges:
+            edges.setdefault(at, []).append(steps)
+        first = self._first_forward_node()
+        labels: list[tuple[StepPhase, int | None]] = []
+        step, complete, is_stepping = 1, 0, False
+        since: int | None = None  # Where the nodes after a backward pass or an optimizer began, if no module ran since.
+        for at, started in enumerate(self._started):
+            for steps in edges.get(at, ()):
+                is_stepping = steps is None
+                if steps is not None:
+                    complete, since = steps, at
+                elif since is not None:
+                    step = labels[since - 1][1] or 1 if since else 1
+                    labels[since:] = [("optimizer", step)] * (at - since)
+            if started.in_backward:
+                since = at + 1
+                labels.append(("backward", step))
+            elif is_stepping:
+                labels.append(("optimizer", step))
+            elif at < first:
+                labels.append(("setup", None))
+            else:
+                step = complete + 1
+                since = since if started.call is None and started.compiled is None else None
+                labels.append(("forward", step))
+        spans, start = [], 0
+        for (phase, number), run in itertools.groupby(labels):
+            spans.append(Span(phase, start, start := start + sum(1 for _ in run), number))
+        return spans
+
+    def _first_forward_node(self) -> int:
+        """Setup ends at the first module or compiled call, or at the first op that a backward pass goes back to."""
+        calls = (at for at, started in enumerate(self._started) if started.call is not None or started.compiled)
+        derived = (self._positions.get(started.forward, 0) for started in self._started if started.forward)
+        return min(itertools.chain(itertools.islice(calls, 1), derived), default=0)
+
+    def _categorise(self, paths: dict[int, str]) -> None:
+        spans = self._run.spans
+        starts = [span.start for span in spans]
+        for allocation in self._run.allocations:
+            used = self._uses.get(allocation.storage or "")
+            if used and used.owner is not None:
+                allocation.module = paths[used.owner] or None
+            if used and used.use in _CATEGORIES:
+                allocation.category = _CATEGORIES[used.use]
+            elif allocation.node is not None:
+                at = bisect.bisect_right(starts, allocation.node) - 1
+                category = self._by_life(allocation, allocation.node, spans[at], spans[at + 1 : at + 2])
+                allocation.category = "communication" if used and category == "temporaries" else category
+
+    def _by_life(self, allocation: Allocation, node: int, span: Span, following: list[Span]) -> Category:
+        last = allocation.last_node
+        if span.phase == "setup":
+            return "other"
+        if self._started[node].recomputed:
+            return "activations"
+        if span.phase != "forward" or last == node:
+            return "temporaries"
+        is_dropped = last is not None and last < span.stop - 1
+        return "temporaries" if is_dropped and following else "activations"
+
+    def _attribute_inner_allocations(self, compiled: Sequence[Graph], paths: set[str]) -> None:
+        """Gives what a compiled call allocates the module and the line of the node, inside its graph, that made it."""
+        makers: dict[object, dict[str, Node]] = {}
+        for allocation in self._run.allocations:
+            if allocation.inner is None or allocation.node is None:
+                continue
+            outer, call = self._nodes[allocation.node], self._started[allocation.node].compiled
+            if call not in makers:
+                at = called_graph(compiled, self._graph, outer)
+                inside = [] if at is None else compiled[at].nodes
+                parts = (part for node in inside for part in (node, *node.members))
+                makers[call] = {value.name: part for part in parts for value in part.outputs}
+            if maker := makers[call].get(allocation.inner):
+                allocation.source = maker.source
+                if maker.module and allocation.module is None:
+                    allocation.module = _placed(maker.module, outer.module, paths)
+
+
+def _placed(inner: str, outer: str | None, paths: set[str]) -> str | None:
+    """A graph's paths start at the module that was compiled, or at a variable's name, as in `model.layers.0`."""
+    words = inner.split(".")
+    tails = (".".join(words[at:]) for at in range(len(words)))
+    choices = (path for tail in tails for path in ((f"{outer}.{tail}", tail) if outer else (tail,)))
+    return next((path for path in choices if path in paths), outer or inner)

@@ -1,0 +1,83 @@
+"""Puts the tracker and all that feeds it into a process that has imported torch, and takes them out again."""
+
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from fxlens.capturing.steps.compiled import CompiledCalls
+from fxlens.capturing.steps.events import Event
+from fxlens.capturing.steps.intercepting import Replacements
+from fxlens.capturing.steps.ledger import instances
+from fxlens.capturing.steps.optimizers import Steps
+from fxlens.capturing.steps.tracker import Tracker
+
+
+class Tracking:
+    def __init__(
+        self,
+        events: list[Event],
+        limit: int,
+        on_step: Callable[[int], None],
+        on_end: Callable[[Exception | None], None],
+    ) -> None:
+        self.tracker = Tracker(events, limit, on_end)
+        self._replacements = Replacements()
+        self.compiled = CompiledCalls(self.tracker, self._replacements)
+        self.steps = Steps(self.tracker, on_step)
+        self._waiting: dict[str, Callable[[ModuleType], None]] = {
+            "torch._inductor.output_code": self.compiled.watch_inductor,
+            "torch._functorch._aot_autograd.runtime_wrappers": self.compiled.watch_aot,
+            "torch.distributed.device_mesh": self._watch_meshes,
+        }
+
+    def start(self, has_run: bool) -> None:
+        """`has_run` says that the program may have made tensors and meshes already."""
+        tracker, around = self.tracker, self._replacements.around
+        for name in list(self._waiting):
+            if name in sys.modules:
+                self.imported(sys.modules[name])
+        if has_run:
+            tracker.ledger.count_existing()
+            if mesh := getattr(sys.modules.get("torch.distributed.device_mesh"), "DeviceMesh", None):
+                for existing in instances(mesh):
+                    tracker.groups.add_mesh(existing)
+        around(torch.UntypedStorage, "resize_", tracker.resize_storage)
+        for method in ("numpy", "tolist"):
+            around(torch.Tensor, method, self._host_read)
+        # Not `with`: the record ends inside a step, perhaps beneath a mode that the program has entered since.
+        torch._C._push_on_torch_dispatch_stack(tracker)
+
+    def imported(self, module: ModuleType) -> None:
+        if self.tracker.is_active and (watch := self._waiting.pop(module.__name__, None)):
+            watch(module)
+
+    def stop(self) -> None:
+        self.tracker.is_active = False
+        self.tracker.ledger.close()
+        self._replacements.undo()
+
+    def leave_dispatcher(self) -> None:
+        """Has no effect inside an op, which puts the mode back, nor on another thread."""
+        modes = [torch._C._get_dispatch_stack_at(at) for at in range(torch._C._len_torch_dispatch_stack())]
+        if self.tracker in modes:
+            above = [torch._C._pop_torch_dispatch_stack(None) for _ in modes[modes.index(self.tracker) :]]
+            for mode in reversed(above[:-1]):
+                torch._C._push_on_torch_dispatch_stack(mode)
+
+    def _host_read(self, read: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        result = read(tensor, *args, **kwargs)
+        tracker = self.tracker
+        # From a device, the copy that it makes is the node.
+        if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.is_cpu and tracker.is_on_this_thread():
+            tracker.guarded(tracker.note_call, f"torch.Tensor.{read.__name__}", (tensor,))
+        return result
+
+    def _watch_meshes(self, device_mesh: ModuleType) -> None:
+        def made(initialise: Callable[..., None], mesh: Any, *args: Any, **kwargs: Any) -> None:
+            initialise(mesh, *args, **kwargs)
+            self.tracker.guarded(self.tracker.groups.add_mesh, mesh)
+
+        self._replacements.around(device_mesh.DeviceMesh, "__init__", made)
