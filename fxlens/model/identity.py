@@ -17,6 +17,7 @@ class SourceLine(Struct, omit_defaults=True, frozen=True, gc=False):
     def __str__(self) -> str:
         return self.file if self.line is None else f"{self.file}:{self.line}"
 
+
 _RANK_WORD = re.compile(r"(?<![a-z])(?<!lora.)(?<!low.)(?<!svd.)(?:global)?rank[-_=. ]?(\d{1,7})(?!\d)", re.IGNORECASE)
 _RANK_LETTER = re.compile(r"(?:^|\.)r(\d{1,7})\.")
 """Only between dots: `deepseek_r1.py` and `resnet_r50.py` name models."""
