@@ -16,14 +16,13 @@ from typing import Any
 
 import torch
 
-import fxlens
 from fxlens.capturing.provenance import PLUMBING
 from fxlens.capturing.steps.events import Event, ModuleCalled, ModuleNamed, Use
 from fxlens.capturing.steps.ledger import Ledger, instances, tensors_in
 from fxlens.model import SourceLine
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-_OURS = os.path.dirname(fxlens.__file__) + os.sep
+_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
 _BACKWARD = torch.autograd.graph._engine_run_backward.__code__
