@@ -50,12 +50,10 @@ def _each(bundle: Bundle, analysis: Analysis) -> Iterator[Omission]:
         lead = f"These passes did not finish: {listed(analysis.unfinished, 9)}." if analysis.unfinished else ""
         yield Omission(Gap.FAILED, f"{lead or 'The analysis did not finish.'} {analysis.stopped or ''}".strip())
     yield from (Omission(note.kind, note) for note in typed(bundle.notes) if note.kind.can_hide_fault)
-    lossless = {graph.identity._replace(file=None) for graph in bundle.graphs if not _is_lossy(graph)}
+    covered = _covered(bundle.graphs)
     for at, (graph, part) in enumerate(zip(bundle.graphs, analysis.graphs, strict=True)):
-        # What a lossy file lacks is no loss where the upload has the same graph in full.
-        is_covered = graph.identity._replace(file=None) in lossless
         for note in _notes(graph):
-            if note.kind.can_hide_fault and not (note.kind is NoteKind.LOSSY_FORMAT and is_covered):
+            if note.kind.can_hide_fault and not (note.kind is NoteKind.LOSSY_FORMAT and at in covered):
                 yield Omission(note.kind, note, (at,))
         if bodies := missing_bodies(graph):
             reason = f"The file lacks the code of {listed(bodies)}. print_readable() prints subgraphs too."
@@ -70,5 +68,14 @@ def _notes(graph: Graph) -> list[Note]:
     return typed(note for _, body in with_subgraphs(graph) for note in body.notes)
 
 
-def _is_lossy(graph: Graph) -> bool:
-    return any(note.kind is NoteKind.LOSSY_FORMAT for note in typed(graph.notes))
+def _covered(graphs: list[Graph]) -> set[int]:
+    """Finds the graphs of a lossy format that only add to a full dump: one of their compile, or with their buffers."""
+
+    def buffers(graph: Graph) -> tuple[int | None, frozenset[str]]:
+        return graph.rank, frozenset(value.name for node in graph.nodes for value in node.outputs)
+
+    lossy = {at for at, graph in enumerate(graphs) if any(n.kind is NoteKind.LOSSY_FORMAT for n in typed(graph.notes))}
+    full = [graph for at, graph in enumerate(graphs) if at not in lossy] if lossy else []
+    compiles = {graph.compile for graph in full if graph.compile_id}
+    scheduled = {buffers(graph) for graph in full if graph.kind == "scheduler"}
+    return {at for at in lossy if graphs[at].compile in compiles or buffers(graphs[at]) in scheduled}

@@ -1,6 +1,7 @@
 """Rules and readers of a separately installed package, through the real command and a real team server."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -139,7 +140,7 @@ def test_a_team_server_reads_checks_and_shares_with_them(folder, installed):
         details = page.get_by_test_id("finding-details")
         for text in ("rank 1", "data.py:41", "A rank has finished fewer steps"):
             expect(details).to_contain_text(text)
-        expect(page.locator(".fx-findings")).not_to_contain_text("Not checked")
+        expect(page.locator(".fx-findings")).not_to_contain_text(re.compile("Not checked|Incomplete"))
         tabs = page.locator(".st-key-panel_tabs")
         expect(tabs).not_to_contain_text("Memory")
         for title in ("Why", "Diff", "Nodes", "Code", "Declare"):

@@ -97,7 +97,8 @@ class Need:
             where = "It is over before the first node." if base > budget else f"The first node over is {name}."
             return Verdict("over", needed, f"{text}, {format_bytes(needed - budget)} too much. {where}", first)
         if self.unknown_sizes:
-            text += f", which is a lower bound: there is no size for {counted(self.unknown_sizes, 'tensor')}."
+            also = f" Also, {self.caveat}." if self.caveat else ""
+            text += f", which is a lower bound: there is no size for {counted(self.unknown_sizes, 'tensor')}.{also}"
             return Verdict("unknown", needed, text)
         if self.caveat:
             return Verdict("unknown", needed, f"{text}, which is a lower bound: {self.caveat}.")

@@ -11,7 +11,8 @@ from fxlens.readers.text import decoding
 _MESSAGE_KEYS = ("log", "message", "msg", "textPayload", "MESSAGE", "_raw", "line", "@message")
 """Those of Docker and Fluent Bit, Python's JSON formatters, Google Cloud, journald, Splunk, Loki and CloudWatch."""
 _MESSAGE = re.compile(rf'"(?:{"|".join(_MESSAGE_KEYS)})" ?: ?"')
-_START = re.compile(r"\s*+(\[\s*+)?\{")
+_START = re.compile(r"\s*+(?:(?:```|#|//).*+\s*+){0,3}+(?=(\[\s*+)?\{)")
+"""A Markdown fence or a comment may stand before the first record."""
 _REACH = 4096
 
 
@@ -28,7 +29,7 @@ def unwrapped(text: str) -> str:
         records = _decoded(text)
         is_log = isinstance(records, list) and _message_key(records[0])
     else:
-        lines = text.strip().split("\n")
+        lines = text[start.end() :].strip().split("\n")
         is_log = _message_key(_decoded(lines[0]))
         records = (record if isinstance(record := _decoded(line), dict) else line for line in lines)
     return decoding.plain("".join(_log_lines(records))) if is_log else text

@@ -141,8 +141,8 @@ def test_a_fallback_kernel_is_coloured_by_its_op_and_not_its_overload():
 
 
 def test_a_pass_that_found_a_fault_is_not_called_unchecked():
-    assert "Not checked: sharding" in str(_coverage(opened(chain(3))))
+    assert "Not checked: sharding" in str(_coverage(opened(chain(3)), is_complete=True))
     plan = fxlens.load(next(sample.path for sample in samples.catalogue() if sample.key == "wrong_cluster"))
     context = opened(plan.graphs[0])
     context.analysis.not_checked.append(NotChecked("sharding", "One op has no strategy."))
-    assert "Partly checked: sharding" in str(_coverage(context))
+    assert "Partly checked: sharding" in str(_coverage(context, is_complete=True))
