@@ -1,6 +1,6 @@
 """The graph model, the .fxl format, readers and capture: all that a training process imports.
 
-`check`, `diff`, `order` and `repro` are offered here too. They need the full install, and load it when first named.
+`check`, `check_pass`, `diff`, `order` and `repro` are offered too. They need the full install, and load it on demand.
 """
 
 import importlib
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fxlens.model import Bundle, Graph
     from fxlens.readers import load
     from viewer.api import check as check
+    from viewer.api import check_pass as check_pass
     from viewer.api import diff as diff
     from viewer.api import order as order
     from viewer.api import repro as repro
@@ -36,7 +37,7 @@ _HOMES = {
     "view": "fxlens.capturing.viewing",
 }
 # These stay out of `__all__` and `dir`, so that `import *` and `help` work in the light install.
-_OF_FULL_INSTALL = dict.fromkeys(["check", "diff", "order", "repro"], "viewer.api")
+_OF_FULL_INSTALL = dict.fromkeys(["check", "check_pass", "diff", "order", "repro"], "viewer.api")
 
 
 def __getattr__(name: str) -> Any:

@@ -76,6 +76,9 @@ class _Copier:
         custom = live.meta.get("custom")
         if isinstance(custom, dict) and type(custom.get("stream")) is int:
             node.stream = custom["stream"]
+        # ExecuTorch's tag, or the one that split_by_tags goes by, which is ignored on an attribute.
+        tag = live.meta.get("delegation_tag", None if live.op == "get_attr" else getattr(live, "tag", None))
+        node.partition = str(tag) if type(tag) is int or (isinstance(tag, str) and tag) else None
         example = next((live.meta[key] for key in _EXAMPLE_KEYS if key in live.meta), _ABSENT)
         if live.op == "placeholder":
             _describe_input(node, live, example)

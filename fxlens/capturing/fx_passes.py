@@ -8,7 +8,7 @@ from typing import Any
 
 from fxlens.capturing.patching import Call, Hook, Steps
 from fxlens.capturing.scopes import Scope, Scopes
-from fxlens.capturing.structure import fx_wiring
+from fxlens.capturing.structure import fx_details, fx_wiring, graph_of
 from fxlens.capturing.tracing import pass_label
 
 _OBSERVER = "torch.fx.passes.graph_transform_observer:GraphTransformObserver"
@@ -20,6 +20,7 @@ class _Pass:
 
     module: Any
     name: str
+    by_user: bool = False
 
 
 class FxPasses(threading.local):
@@ -30,7 +31,7 @@ class FxPasses(threading.local):
 
     def __init__(self, scopes: Scopes) -> None:
         self._scopes = scopes
-        self._running: list[str] = []
+        self._running: list[_Pass] = []
 
     def hooks(self) -> list[Hook]:
         return [
@@ -52,49 +53,55 @@ class FxPasses(threading.local):
         function = function.func if isinstance(function, partial) else function
         observed = observer._fxlens_pass
         if "custom" in observed.name and not getattr(function, "__module__", "").startswith("torch."):
-            observed.name = pass_label(observed.name, function)
+            observed.name, observed.by_user = pass_label(observed.name, function), True
         yield
 
     def _entered(self, call: Call) -> Steps:
         observed = call.args[0]._fxlens_pass
-        so_far = self._running[-1] if self._running else f"the passes before {observed.name}"
-        self._running.append(observed.name)
-        self._check(observed.module, so_far)
+        so_far = self._running[-1].name if self._running else f"the passes before {observed.name}"
+        by_user = any(each.by_user for each in self._running)
+        self._running.append(observed)
+        self._check(observed.module, so_far, by_user)
         yield
 
     def _left(self, call: Call) -> Steps:
-        name = " > ".join(dict.fromkeys(self._running))
+        name = " > ".join(dict.fromkeys(each.name for each in self._running))
+        by_user = any(each.by_user for each in self._running)
         self._running.pop()
-        self._check(call.args[0]._fxlens_pass.module, name)
+        self._check(call.args[0]._fxlens_pass.module, name, by_user)
         yield
 
     def _finished_by_hand(self, call: Call) -> Steps:
         scope = self._scopes.innermost
-        if scope and scope.stage == "dynamo" and (name := _calling_pass()):
-            self._check(scope.module, name)
+        if scope and scope.stage == "dynamo" and (name := calling_pass()):
+            # A pass that builds a new graph on the way, as a partitioner does, is not done with this one.
+            finished = vars(call.args[0]).get("_graph", call.args[0])
+            if any(graph_of(part) is finished for part in scope.module.modules()):
+                self._check(scope.module, name, by_user=True)
         yield
 
-    def _check(self, module: Any, name: str) -> None:
+    def _check(self, module: Any, name: str, by_user: bool) -> None:
         scope = self._scopes.innermost
         if scope and scope.trace and _follows(scope, module):
-            scope.trace.check(name, fx_wiring(scope.module), partial(self._scopes.copy, scope))
+            copy = partial(self._scopes.copy, scope)
+            scope.trace.check(name, fx_wiring(scope.module), copy, fx_details(scope.module), by_user)
 
 
 def _follows(scope: Scope, module: Any) -> bool:
     """Whether `module` is the stage's graph, and not one of the patterns that passes trace for themselves."""
     if any(part is module for part in scope.module.modules()):
         return True
-    if scope.stage == "pre_grad" and _input_names(module) == _input_names(scope.module):
+    if scope.stage == "pre_grad" and input_names(module) == input_names(scope.module):
         scope.module = module  # These passes may work on a copy.
         return True
     return False
 
 
-def _input_names(module: Any) -> list[str]:
+def input_names(module: Any) -> list[str]:
     return [node.name for node in module.graph.nodes if node.op == "placeholder"]
 
 
-def _calling_pass() -> str | None:
+def calling_pass() -> str | None:
     """Returns the name of the user's function that is running, or of the pass that a PassManager has just run."""
     frame: Any = sys._getframe()
     while frame is not None:

@@ -3,20 +3,64 @@
 import os
 import pickle
 import sys
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from fxlens import fxl
+from fxlens.capturing.structure import graph_of
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle, Graph
 from fxlens.model.identifying import with_tangents
 
 
-def save(graphs: Any, path: str | os.PathLike[str]) -> None:
+def save(graphs: Any, path: str | os.PathLike[str], *, partitions: Any = None) -> None:
     """Writes a Bundle, a Graph, or a live GraphModule, fx.Graph, ExportedProgram or networkx graph. Never weights.
 
-    A file that is already at `path` is replaced only once the new one is complete.
+    A file that is already at `path` is replaced only once the new one is complete. `partitions` says which node is
+    in which partition, in any form that `with_partitions` takes.
     """
-    fxl.write(Bundle([graphs]) if isinstance(graphs, Graph) else bundle_of(graphs), path)
+    bundle = Bundle([graphs]) if isinstance(graphs, Graph) else bundle_of(graphs)
+    fxl.write(with_partitions(bundle, graphs, partitions), path)
+
+
+def with_partitions(bundle: Bundle, live: Any, partitions: Any) -> Bundle:
+    """Puts the nodes of the one graph in `bundle` into partitions, in place of any that its metadata holds.
+
+    `partitions` is a list of partitions, a dict of them by name, a dict from node to partition, or a function of a node
+    as `split_module` takes. A partition is a `Partition`, or a collection of nodes or of their names.
+    """
+    if partitions is None:
+        return bundle
+    if len(bundle.graphs) != 1:
+        raise Unreadable("partitions", f"they can be given for one graph only, and this is {len(bundle.graphs)}.")
+    (graph,), found = bundle.graphs, dict[str, str]()
+    for node, label in _labelled(partitions, graph if isinstance(live, Bundle) else graph_of(live)):
+        if (name := getattr(node, "name", node)) not in graph.index.position:
+            raise Unreadable("partitions", f"the graph has no node {name!r}.")
+        if label is not None and found.setdefault(name, str(label)) != str(label):
+            raise Unreadable("partitions", f"{name} is both in partition {found[name]} and in partition {label}.")
+    nodes = [replace(node, partition=found.get(node.name)) for node in graph.nodes]
+    return replace(bundle, graphs=[replace(graph, nodes=nodes)])
+
+
+def _labelled(partitions: Any, graph: Any) -> Iterator[tuple[Any, object]]:
+    if callable(partitions):
+        yield from ((node, partitions(node)) for node in graph.nodes if node.op.startswith("call_"))
+        return
+    if isinstance(partitions, str) or not isinstance(partitions, Iterable):
+        raise Unreadable("partitions", f"give a list, a dict or a function, not {partitions!r}.")
+    is_named = isinstance(partitions, Mapping)
+    for key, item in partitions.items() if isinstance(partitions, Mapping) else enumerate(partitions):
+        members = getattr(item, "nodes", item)
+        if isinstance(members, Iterable) and not isinstance(members, str):
+            label = key if is_named or getattr(item, "id", None) is None else item.id
+            yield from ((node, label) for node in members)
+        elif is_named:
+            yield key, item
+        else:
+            raise Unreadable("partitions", f"each item of the list must be a collection of nodes, and {item} is not.")
 
 
 def bundle_of(live: Any) -> Bundle:

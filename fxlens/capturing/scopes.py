@@ -100,9 +100,13 @@ class Scopes:
         """Keeps `graph` as the copy of the scope's live graph, for as long as that keeps this wiring."""
         self._copies[graph_of(scope.module)] = wiring, graph
 
+    def unchanged_copy(self, live: Any) -> Graph | None:
+        """Returns the recorded copy of a live graph, if that still has the same wiring."""
+        wiring, graph = self._copies.get(graph_of(live), (None, None))
+        return graph if graph is not None and wiring == fx_wiring(live) else None
+
     def record_if_changed(self, scope: Scope) -> Graph:
-        wiring, graph = self._copies.get(graph_of(scope.module), (None, None))
-        if graph is not None and wiring == fx_wiring(scope.module):
+        if graph := self.unchanged_copy(scope.module):
             return graph
         return self.record(scope, "the backend" if scope.stage in ("dynamo", "aot") else None)
 

@@ -51,6 +51,14 @@ def fx_wiring(live: Any) -> Wiring:
     return wiring
 
 
+def fx_details(live: Any) -> list[object]:
+    """Returns each node's arguments and example value. An edit replaces them, so they are compared by identity."""
+    from torch.fx import GraphModule
+
+    nodes = (node for module in live.modules() if isinstance(module, GraphModule) for node in module.graph.nodes)
+    return [part for n in nodes for part in (n.args, n.kwargs, n.meta.get("val"), n.meta.get("example_value"))]
+
+
 def scheduler_wiring(nodes: list[Any]) -> Wiring:
     producer = {name: node.get_name() for node in nodes for name in _buffer_names(node)}
 

@@ -11,19 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from fxlens import fxl
-from fxlens.capturing.live import bundle_of
+from fxlens.capturing.live import bundle_of, with_partitions
 from fxlens.capturing.output import say
 
 _URL = re.compile(r"https?://\S+(?=\s)")
 _PATIENCE_SECONDS = 120
 
 
-def view(graph: Any, *, port: int | None = None, browser: bool = True) -> str:
+def view(graph: Any, *, port: int | None = None, browser: bool = True, partitions: Any = None) -> str:
     """Opens a GraphModule, fx.Graph, ExportedProgram, networkx graph or Bundle, and returns the page's URL.
 
     It returns once the dashboard is up. The dashboard outlives the caller, so a script may end or crash.
+    `partitions` is as for `fxlens.save`.
     """
-    bundle = bundle_of(graph)
+    bundle = with_partitions(bundle_of(graph), graph, partitions)
     folder = Path(tempfile.mkdtemp(prefix="fxlens-"))
     file, log = folder / "graph.fxl", folder / "dashboard.log"
     fxl.write(bundle, file)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from fxlens.model import Bundle, Graph
 from fxlens.model.graph import STAGES
 from fxlens.model.identity import CompileKey
+from fxlens.model.walks import unfused
 
 AFTER_AOT = frozenset({"aot", "before_post_grad", "post_grad"})
 _EDITED_IN_PLACE = ({"dynamo", "pre_grad"}, AFTER_AOT, {"pre_fusion", "post_fusion"})
@@ -14,7 +15,8 @@ _WORDS = {"pre_fusion": "the graph before fusion", "post_fusion": "the graph aft
 
 
 class Stages:
-    """Graphs are known by their place in the bundle. One whose stage is unknown is related to none."""
+    """Graphs are known by their place in the bundle. One whose stage is unknown is related to none,
+    unless the bundle is just two versions of one graph."""
 
     def __init__(self, bundle: Bundle) -> None:
         self._graphs = bundle.graphs
@@ -23,6 +25,17 @@ class Stages:
         for at, graph in enumerate(bundle.graphs):
             if graph.stage in _RANKS or graph.after_pass:
                 self._compiles.setdefault(graph.compile, []).append(at)
+        graphs = bundle.compiled_graphs
+        self.are_versions = len(graphs) == 2 and self.previous(0) == self.previous(1) and _are_versions(*graphs)
+        """The bundle is two files, of which only the nodes say that one is an edit of the other."""
+        if self.are_versions:
+            is_reversed = _RANKS.get(graphs[0].stage or "", -1) > _RANKS.get(graphs[1].stage or "", len(_RANKS))
+            self._previous = {0: 1, 1: None} if is_reversed else {0: None, 1: 0}
+
+    def words(self, position: int) -> str:
+        """Names a graph by its stage, or by its file where that is what tells it from the other."""
+        graph = self._graphs[position]
+        return graph.file if self.are_versions and graph.file else stage_words(graph)
 
     def previous(self, position: int) -> int | None:
         if position not in self._previous:
@@ -39,7 +52,7 @@ class Stages:
     def later(self, position: int) -> list[int]:
         """The nearest first. After the joint graph, both the forward and the backward stages follow."""
         following: dict[int | None, list[int]] = {}
-        for at in self._compile_of(position):
+        for at in (0, 1) if self.are_versions else self._compile_of(position):
             following.setdefault(self.previous(at), []).append(at)
         found = [position]
         for at in found:
@@ -55,13 +68,29 @@ class Stages:
         peers = [at for at in self._compile_of(position) if at != position and _can_precede(graphs[at], graph)]
         if any(graphs[at].after_pass for at in (position, *peers)):
             # Only a capture records passes, and it lists its graphs in compile order.
-            return max((at for at in peers if at < position), default=None)
+            # What a backend did to Dynamo's graph may be known only after the stages that it went on to run.
+            own = _RANKS.get(graph.stage or "", len(_RANKS))
+            earlier = (at for at in peers if at < position and _RANKS.get(graphs[at].stage or "", -1) <= own)
+            return max(earlier, default=None)
         rank = _RANKS.get(graph.stage or "", -1)
 
         def closeness(at: int) -> tuple[int, bool, int]:
             return _RANKS[graphs[at].stage or ""], at < position, -abs(position - at)
 
         return max((at for at in peers if _RANKS[graphs[at].stage or ""] < rank), key=closeness, default=None)
+
+
+def _are_versions(one: Graph, other: Graph) -> bool:
+    """Whether two files hold one graph, with the same inputs and mostly the same nodes, fused or not."""
+
+    def facts(graph: Graph) -> tuple[object, ...]:
+        inputs = [node.name for node in graph.nodes if node.op == "placeholder"]
+        return graph.kind, graph.rank, graph.phase, graph.compile_id, inputs
+
+    if one.file == other.file or facts(one) != facts(other):
+        return False
+    ours, theirs = ({part.name for node in graph.nodes for part in unfused(node)} for graph in (one, other))
+    return 2 * len(ours & theirs) >= max(len(ours), len(theirs))
 
 
 def keeps_names(one: Graph, other: Graph) -> bool:

@@ -1,11 +1,13 @@
-"""The dependency pass: loops, nodes out of order, and reads of what nothing produces."""
+"""The dependency pass: loops, nodes out of order, reads of what nothing produces, and what a pass has broken."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from fxlens.inference.stale import with_implied_types
 from fxlens.model import Bundle, Graph
 from fxlens.model.stages import Stages, keeps_names
 from fxlens.model.walks import with_subgraphs
 from planners.dependency.mutation_reordered import crossed_writes
+from planners.dependency.stale_metadata import stale_metadata
 from planners.dependency.structure import Structure
 from planners.dependency.when import add_history
 from planners.findings import PassResult, in_subgraph, run_rules
@@ -18,6 +20,22 @@ def check(graph: Graph) -> PassResult:
     return result
 
 
+def check_edit(
+    before: Graph, after: Graph, path: tuple[str, ...], same: Mapping[str, str] | None = None, types: bool = False
+) -> PassResult:
+    """Finds the faults that show only beside the earlier version of the body at `path`.
+
+    `same` maps the earlier names to the later, where they differ. `types` also checks the changed nodes' recorded
+    types, which capture does for itself while it still knows whose pass is running.
+    """
+    result = run_rules(__name__, path, before=before, after=after, same=same)
+    result.findings += in_subgraph(path, crossed_writes(before, after, same))
+    if types and not after.from_inductor:
+        earlier_names = None if same is None else {now: was for was, now in same.items()}
+        result.findings += in_subgraph(path, stale_metadata(with_implied_types(before, after, earlier_names)))
+    return result
+
+
 def check_bundle(bundle: Bundle, results: Sequence[PassResult]) -> PassResult:
     """Compares each stage with the one before. What that shows belongs to the later graph, so none spans graphs."""
     stages = Stages(bundle)
@@ -27,6 +45,6 @@ def check_bundle(bundle: Bundle, results: Sequence[PassResult]) -> PassResult:
             bodies = dict(with_subgraphs(bundle.graphs[before]))
             for path, body in with_subgraphs(graph):
                 if path in bodies:
-                    result.findings += in_subgraph(path, crossed_writes(bodies[path], body))
+                    result.add(check_edit(bodies[path], body, path, types=stages.are_versions))
     add_history(bundle, [result.findings for result in results])
     return PassResult()

@@ -44,7 +44,7 @@ def _fix(why: Why) -> str:
     if why.fusion and why.fusion.closed_by:
         return (
             f"Undo the fusion into {why.fusion.closed_by[0]}. Two nodes may fuse only if no path leads from one to "
-            "the other through a third: ask Scheduler.will_fusion_create_cycle first."
+            f"the other through a third: ask Scheduler.will_fusion_create_cycle first. {why.remedy}"
         )
     step = why.loop[-1]
     return (

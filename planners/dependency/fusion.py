@@ -1,21 +1,49 @@
-"""Whether a loop exists among the members of its fused nodes, or only because they were fused."""
+"""Whether a loop exists among the members of its fused nodes, or only because they were fused.
+
+A partition is a fusion that has yet to happen, so it is judged as one.
+"""
 
 from collections.abc import Collection
 
 from msgspec import Struct
 
 from fxlens.model import Graph, Node
-from fxlens.model.walks import members_of
+from fxlens.model.walks import members_of, unfused
 from fxlens.wording import listed
+from planners.dependency.regrouping import regroup
 from planners.dependency.structure import Link
 
 _MOST_SUSPECTS = 8
+_PARTITION = "partition"
 
 
 class FusionVerdict(Struct):
     closed_by: list[str]
     """The fused nodes that closed the loop. Empty if it exists among the members too."""
     text: str
+    remedy: str = ""
+    """The fewest members to move, and the split, either of which ends a loop that fusion closed."""
+
+
+def fused_by_partition(graph: Graph) -> Graph | None:
+    """Returns the graph with one fused node for each partition, or None if it has no partitions."""
+    if not any(node.partition is not None for node in graph.nodes):
+        return None
+    nodes: list[Node] = []
+    fused: dict[str, Node] = {}
+    for node in graph.nodes:
+        if node.partition is None or node.op in ("placeholder", "output"):
+            nodes.append(node)
+            continue
+        if node.partition not in fused:
+            fused[node.partition] = Node(f"partition {node.partition}", _PARTITION)
+            nodes.append(fused[node.partition])
+        fused[node.partition].members.append(node)
+    for unit in fused.values():
+        unit.outputs = [value for member in unit.members for value in member.outputs]
+        own = {value.name for value in unit.outputs}
+        unit.reads = [edge for member in unit.members for edge in member.reads if edge.value not in own]
+    return Graph(graph.name, graph.kind, nodes, inputs=graph.inputs)
 
 
 def judge_cycle(graph: Graph, component: list[int], loop: list[Link]) -> FusionVerdict | None:
@@ -30,12 +58,18 @@ def judge_cycle(graph: Graph, component: list[int], loop: list[Link]) -> FusionV
     on_loop = [graph.nodes[at] for at, _ in loop if graph.nodes[at].members]
     only = "The members alone are acyclic: the loop exists only through"
     culprits = [node for node in on_loop[:_MOST_SUSPECTS] if not _loop_when_opened(nodes, {node.name})]
+    members = [part.name for node in nodes for part in unfused(node)]
+    groups = {member.name: node.name for node in nodes for member in members_of(node)}
+    remedy = regroup(members, _edges_when_opened(nodes, fused), groups).advice
     if not culprits:
         names = [node.name for node in on_loop]
-        return FusionVerdict(names, f"{only} fusion. Its shortest loop runs through the fused {listed(names)}.")
+        text = f"{only} fusion. Its shortest loop runs through the fused {listed(names)}."
+        if any(node.op == _PARTITION for node in on_loop):
+            text = f"{only} several partitions. Its shortest loop runs through {listed(names)}."
+        return FusionVerdict(names, text, remedy)
     fusions = " together with ".join(_fusion_words(node) for node in culprits[:3])
     text = f"{only} {fusions}." + (" Undoing any one of them breaks it." if len(culprits) > 1 else "")
-    return FusionVerdict([node.name for node in culprits], text + _squeezed(graph, loop, culprits[0]))
+    return FusionVerdict([node.name for node in culprits], text + _squeezed(graph, loop, culprits[0]), remedy)
 
 
 def judge_self_loop(node: Node) -> FusionVerdict | None:
@@ -54,7 +88,8 @@ def judge_self_loop(node: Node) -> FusionVerdict | None:
 
 
 def _fusion_words(node: Node) -> str:
-    return f"the fusion of {listed([member.name for member in members_of(node)])} into {node.name}"
+    members = listed([member.name for member in members_of(node)])
+    return f"the {'grouping' if node.op == _PARTITION else 'fusion'} of {members} into {node.name}"
 
 
 def _squeezed(graph: Graph, loop: list[Link], fused: Node) -> str:
@@ -74,9 +109,15 @@ def _loop_when_opened(nodes: list[Node], opened: Collection[str]) -> list[str]:
     """Returns the nodes that still lie on a cycle once the `opened` ones are replaced by their members."""
     import networkx as nx
 
-    parts = {node.name: list(members_of(node)) if node.name in opened else [node] for node in nodes}
+    components = nx.strongly_connected_components(nx.DiGraph(_edges_when_opened(nodes, opened)))
+    looped: set[str] = next((found for found in components if len(found) > 1), set())
+    return [part.name for node in nodes for part in _parts(node, opened) if part.name in looped]
+
+
+def _edges_when_opened(nodes: list[Node], opened: Collection[str]) -> list[tuple[str, str]]:
+    parts = {node.name: _parts(node, opened) for node in nodes}
     producer = {value.name: part.name for group in parts.values() for part in group for value in part.outputs}
-    digraph = nx.DiGraph()
+    edges: list[tuple[str, str]] = []
     for node in nodes:
         group = parts[node.name]
         accounted = {edge.value for part in group for edge in part.reads}
@@ -84,7 +125,10 @@ def _loop_when_opened(nodes: list[Node], opened: Collection[str]) -> list[str]:
         # A dependency that was put on the fused node itself holds back every member.
         shared = [edge for edge in node.reads if edge.value not in accounted]
         for part in group:
-            needed = [producer.get(edge.value) for edge in (*part.reads, *shared) if not edge.met]
-            digraph.add_edges_from((name, part.name) for name in needed if name not in (None, part.name))
-    looped: set[str] = next((found for found in nx.strongly_connected_components(digraph) if len(found) > 1), set())
-    return [part.name for group in parts.values() for part in group if part.name in looped]
+            needed = dict.fromkeys(producer.get(edge.value) for edge in (*part.reads, *shared) if not edge.met)
+            edges += [(name, part.name) for name in needed if name is not None and name != part.name]
+    return edges
+
+
+def _parts(node: Node, opened: Collection[str]) -> list[Node]:
+    return unfused(node) if node.name in opened else [node]

@@ -10,6 +10,8 @@ from fxlens.model.walks import subgraph_at, with_members
 from planners.findings import Finding, Severity
 
 _LOOPS = ("cycle", "self-loop")
+_SEEN_ONCE = ("mutation-reordered", "unsafe-mutation", "stale-metadata", "partition-cycle")
+"""Only the stage that made such a fault shows it, so its absence from the next is no sign of a repair."""
 
 
 class Onset(Struct):
@@ -42,16 +44,16 @@ class History:
             first, finding = at, same
         graph = self._graphs[first]
         if before is None:
-            text = f"It is already in {stage_words(graph)}, the earliest stage in this upload."
+            text = f"It is already in {self.stages.words(first)}, the earliest stage in this upload."
             return None if first == position else Onset(first, finding, None, text)
-        seen = f"It first appears in {stage_words(graph)}"
+        seen = f"It first appears in {self.stages.words(first)}"
         if graph.after_pass:
             seen = f"{graph.after_pass} introduced it"
         clean = [before]
         if self._graphs[before].after_pass:
             stage = next((at for at in self.stages.earlier(before) if not self._graphs[at].after_pass), None)
             clean += [stage] if stage is not None and not self._same_fault(first, finding, stage) else []
-        states = ", and ".join(f"{stage_words(self._graphs[at])} {self._state(at, finding)}" for at in clean)
+        states = ", and ".join(f"{self.stages.words(at)} {self._state(at, finding)}" for at in clean)
         return Onset(first, finding, before, f"{seen}: {states}.")
 
     def repaired_in(self, position: int, finding: Finding) -> int | None:
@@ -90,8 +92,7 @@ def add_history(bundle: Bundle, findings: Sequence[Sequence[Finding]]) -> None:
         for finding in found:
             if onset := history.onset(position, finding):
                 finding.evidence = [*finding.evidence, onset.text]
-            # A moved read is seen only in the stage that moved it, yet it stays where it is.
-            passing = bundle.graphs[position].after_pass and finding.rule != "mutation-reordered"
+            passing = bundle.graphs[position].after_pass and finding.rule not in _SEEN_ONCE
             if passing and (end := history.repaired_in(position, finding)) is not None:
                 finding.severity = Severity.INFO
                 finding.evidence = [

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fxlens.model import Graph
 from fxlens.model.walks import subgraph_at
 from fxlens.wording import counted, listed
-from planners.dependency.fusion import FusionVerdict, judge_cycle, judge_self_loop
+from planners.dependency.fusion import FusionVerdict, fused_by_partition, judge_cycle, judge_self_loop
 from planners.dependency.loops import LoopSearch
 from planners.dependency.steps import Step, step_of
 from planners.dependency.structure import Link, Structure
@@ -31,6 +32,12 @@ class Why(Struct):
     least_cut: int
     """No smaller set of edges breaks every loop."""
     fusion: FusionVerdict | None
+    of_partitions: bool = False
+    """The loop's nodes are partitions, and nodes that are in none. Its edges are all sound, so none is to be cut."""
+
+    @property
+    def remedy(self) -> str:
+        return self.fusion.remedy if self.fusion else ""
 
     @property
     def heading(self) -> str:
@@ -49,7 +56,7 @@ class Why(Struct):
         if self.length > len(lines):
             lines.insert(len(lines) // 2, f"… {self.length - len(lines):,} more edges …")
         if self.length > 1:
-            lines = [f"{self.heading}:", *lines, self.advice]
+            lines = [f"{self.heading}:", *lines, *([] if self.of_partitions else [self.advice])]
         return [*lines, self.fusion.text] if self.fusion else lines
 
 
@@ -70,16 +77,27 @@ def explain_cycles(structure: Structure) -> Iterator[tuple[list[int], Why]]:
         yield component, Why(len(loop), steps, is_shortest, len(cut), cut_steps, least, fusion)
 
 
+def explain_partitions(structure: Structure) -> Iterator[tuple[list[int], Why]]:
+    """Explains the cycles of a graph that is fused by partition, but not those that the graph has without."""
+    for component, why in explain_cycles(structure):
+        if why.fusion and why.fusion.closed_by:
+            # Partitions have no order yet that an edge could run against.
+            yield component, replace(why, loop=[replace(step, backward=False) for step in why.loop], of_partitions=True)
+
+
 def explain_self_loop(graph: Graph, position: int) -> Why:
     step = step_of(graph, (position, position))
     return Why(1, [step], True, 1, [step], 1, judge_self_loop(graph.nodes[position]))
 
 
 def explain(graph: Graph, finding: Finding) -> Why | None:
-    """Explains a cycle or a self-loop of the outer `graph`. Returns None for any other finding."""
-    if finding.rule not in ("cycle", "self-loop"):
+    """Explains a cycle, a self-loop or a partition cycle of the outer `graph`. Returns None for any other finding."""
+    if finding.rule not in ("cycle", "self-loop", "partition-cycle"):
         return None
     body = subgraph_at(graph, finding.subgraph)
+    if finding.rule == "partition-cycle" and (fused := fused_by_partition(body)):
+        position = fused.index.producer[body.index.node(finding.nodes[0]).outputs[0].name]
+        return next((why for component, why in explain_partitions(Structure(fused)) if position in component), None)
     position = body.index.position[finding.nodes[0]]
     if finding.rule == "self-loop":
         return explain_self_loop(body, position)

@@ -48,6 +48,12 @@ class Overlaps:
             return None
         return _share_a_byte((start, *layouts[0]), (other_start, *layouts[1]))
 
+    def are_displaced(self, one: str, other: str) -> bool:
+        """Whether two views are known to share elements, and to hold them at different indices."""
+        places = [(self._offset(name)[0], self._layout(name)) for name in (one, other)]
+        is_known = all(start is not None and layout is not None for start, layout in places)
+        return is_known and places[0] != places[1] and self.between(one, other) is True
+
     @cached_property
     def _layouts(self) -> Layouts:
         """The graph's layouts.

@@ -1,4 +1,4 @@
-"""`check`, `diff`, `order` and `repro` as Python functions.
+"""`check`, `diff`, `order` and `repro` as Python functions, and `check_pass` for a test suite.
 
 Users reach them as `fxlens.check` and so on, and the commands of the same names call them.
 """
@@ -9,9 +9,21 @@ if not is_fully_installed():
     raise ImportError(f"Each of fxlens.check, diff, order and repro {NEEDS_FULL_INSTALL}")
 
 from viewer.api.checking import check
+from viewer.api.checking_passes import PassBroke, check_pass
 from viewer.api.comparing import Comparison, diff
 from viewer.api.ordering import OrderedGraph, order
 from viewer.api.reproducing import Reproduction, repro
 from viewer.report.outcome import Outcome
 
-__all__ = ["Comparison", "OrderedGraph", "Outcome", "Reproduction", "check", "diff", "order", "repro"]
+__all__ = [
+    "Comparison",
+    "OrderedGraph",
+    "Outcome",
+    "PassBroke",
+    "Reproduction",
+    "check",
+    "check_pass",
+    "diff",
+    "order",
+    "repro",
+]

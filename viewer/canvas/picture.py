@@ -54,8 +54,14 @@ class Picture:
         boxes, legend = self._boxes(parts, locate, hidden_inputs, overlay)
         for hub, number in Counter(hubs.values()).items():
             boxes[hub].rows.append(hub_row(boxes[hub], number))
-        for box, (_, frame) in zip(boxes, placed, strict=True):
+        outlines: dict[str, Frame] = {}
+        for box, (part, frame) in zip(boxes, placed, strict=True):
             box.frame = frame
+            # A partition need not be one stretch of the order, so it is outlined and never folded.
+            if isinstance(part, int) and (partition := self.folding.nodes[part].partition) is not None:
+                box.frame = f"partition {partition} in {frame}"
+                outlines.setdefault(box.frame, Frame(box.frame, f"partition {shorten(partition, 30)}", frame))
+        frames += outlines.values()
         _mark(boxes, locate, overlay)
         _add_badges(boxes, locate, overlay)
         for box in boxes:

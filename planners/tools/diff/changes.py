@@ -23,6 +23,7 @@ KINDS = (
     "placement",
     "device",
     "stream",
+    "partition",
 )
 
 

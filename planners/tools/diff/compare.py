@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from fxlens.model import Graph
+from fxlens.model.stages import keeps_names
+from planners.dependency import check_edit
 from planners.dependency.mutation_reordered import crossed_writes
 from planners.facts.placements import with_known_placements
 from planners.findings import Finding, in_subgraph
@@ -48,7 +50,13 @@ def _match_nodes(before: Side, after: Side) -> Diff:
         forward = _names(pairing.became, old, new)
         renames[old_path] = (new_path, forward)
         items = [(outlines[0].items[one], outlines[1].items[other]) for one, other in pairing.pairs]
-        crossed += in_subgraph(new_path, crossed_writes(old, new, {one.name: other.name for one, other in items}))
+        same = {one.name: other.name for one, other in items}
+        if before.graph.stage is None or after.graph.stage is None or keeps_names(before.graph, after.graph):
+            edit = check_edit(old, new, new_path, same, types=after.graph.stage in (None, "export"))
+            crossed += edit.findings
+            diff.notes += [gap.reason for gap in edit.not_checked]
+        else:  # Traced anew, a graph has writes of another kind.
+            crossed += in_subgraph(new_path, crossed_writes(old, new, same))
         bodies = {one.target: other.target for one, other in items if one.target in old.subgraphs}
         waiting += [
             ((*old_path, one), old.subgraphs[one], (*new_path, other), new.subgraphs[other])

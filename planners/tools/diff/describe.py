@@ -58,6 +58,8 @@ class Pairing:
             yield from _module_changes(before.graph.modules.get(one.target), after.graph.modules.get(other.target))
         if (one.stream or 0) != (other.stream or 0):
             yield "stream", f"stream {one.stream or 0} → stream {other.stream or 0}"
+        if one.partition != other.partition:
+            yield "partition", " → ".join(f"partition {n.partition}" if n.partition else "none" for n in (one, other))
         for first, second in zip(one.outputs, other.outputs, strict=False):
             yield from self._retyped(first, second, before.types[old] != after.types[new])
 

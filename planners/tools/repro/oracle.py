@@ -43,7 +43,7 @@ class Oracle:
         wanted = self._wanted
         if (found.rule, found.subgraph) != (wanted.rule, wanted.subgraph):
             return False
-        if wanted.rule == "cycle":
+        if wanted.rule in ("cycle", "partition-cycle"):
             return set(found.nodes) <= set(wanted.nodes)
         return (found.nodes, found.severity, found.cause) == (wanted.nodes, wanted.severity, wanted.cause)
 

@@ -18,7 +18,7 @@ from fxlens.ops import op_keys
 from planners.devices.ownership import rank_of
 from planners.tools.repro.reduce import Repro
 
-_MODULES = ("rebuild", "order", "sharding", "hazards")
+_MODULES = ("rebuild", "order", "passes", "sharding", "hazards")
 _GENERIC_CHECK = "check_pattern"
 _EXAMPLE_SIZE = 64
 _HEADER = '''"""A graph that fxlens cut down to one fault. The test fails for as long as the fault is in the graph.
@@ -119,6 +119,7 @@ def _node(graph: Graph, node: Node) -> dict[str, Any]:
         }
         if mesh := value.mesh:
             record |= {"mesh": mesh.shape, "mesh_names": mesh.dim_names, "mesh_ranks": mesh.ranks}
+    record["partition"] = node.partition
     record |= {"stream": node.stream, "sharding": msgspec.to_builtins(node.sharding) or None}
     record["source"] = node.source and str(node.source)
     return {key: value for key, value in record.items() if value not in (None, "", [], {})}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fxlens.inference.stale import with_implied_types
 from fxlens.model import Bundle, Graph
 from fxlens.model.stages import Stages
 from fxlens.model.walks import subgraph_at
@@ -17,7 +18,7 @@ from planners.tools.repro.cut import cut, returning_its_ends, with_fewer_inputs
 from planners.tools.repro.minimise import minimise
 from planners.tools.repro.oracle import Oracle
 
-_ORDER_RULES = ("cycle", "self-loop", "use-before-def", "dangling-input")
+_ORDER_RULES = ("cycle", "self-loop", "use-before-def", "dangling-input", "partition-cycle")
 _SECONDS = 30.0
 
 
@@ -65,6 +66,8 @@ def _seeds(graph: Graph, finding: Finding) -> set[str]:
     """Returns the nodes that every repro must keep."""
     if finding.rule == "cycle" and (why := explain(graph, finding)) and why.length == len(why.loop):
         return {step.user for step in why.loop}
+    if finding.rule == "partition-cycle" and not finding.subgraph and (why := explain(graph, finding)):
+        return {(step.user_members or [step.user])[0] for step in why.loop}
     return set() if finding.subgraph else set(finding.nodes)
 
 
@@ -102,13 +105,22 @@ def _starting_points(
         return with_known_placements(bundle.graphs[at], analysis.graphs[at].details.get("sharding"))
 
     places = [finding.graphs or [position]]
-    if not finding.graphs and (before := Stages(bundle).previous(position)) is not None:
+    stages = Stages(bundle)
+    if not finding.graphs and (before := stages.previous(position)) is not None:
         places.append([before, position])
     for chosen in places:
         graphs, holder = [known(at) for at in chosen], 0 if finding.graphs else len(chosen) - 1
+        if stages.are_versions and holder:
+            graphs = _as_stages(*graphs)
         if finding.subgraph:
             yield [_lifted(graph, finding.subgraph) for graph in graphs], holder, replace(finding, subgraph=())
         yield graphs, holder, finding
+
+
+def _as_stages(before: Graph, after: Graph) -> list[Graph]:
+    """Records that one version follows the other, which their nodes no longer show once they are cut."""
+    after = replace(with_implied_types(before, after), after_pass="the pass", origin=before.origin)
+    return [replace(before, after_pass="the earlier passes"), after]
 
 
 def _lifted(graph: Graph, path: tuple[str, ...]) -> Graph:

@@ -39,6 +39,7 @@ class PickledNodes:
             node.outputs = [self._value(name, meta.get("val", meta.get("example_value")), 0)]
         node.source = source_line(text(meta.get("stack_trace")) or "")
         node.stream = integer(fields(meta.get("custom")).get("stream"))
+        node.partition = text(meta.get("delegation_tag")) or None
         match next(reversed(fields(meta.get("nn_module_stack")).values()), None):
             case (str(path), _):
                 node.module = path.removeprefix("L['self']").strip(".") or None

@@ -2,6 +2,8 @@
 
 import graphlib
 
+import torch
+
 from planners.tools.repro.checks.rebuild import Nodes, in_order
 
 
@@ -11,6 +13,22 @@ def check_cycle(graphs: list[Nodes], nodes: Nodes, names: list[str]) -> None:
         graphlib.TopologicalSorter(waits_for).prepare()
     except graphlib.CycleError as error:
         raise AssertionError("cycle: " + " -> ".join(node.name for node in error.args[1])) from None
+
+
+def check_partition_cycle(graphs: list[Nodes], nodes: Nodes, names: list[str]) -> None:
+    """A node's partition is its `meta["partition"]`. To test a fix, change that."""
+
+    def unit(node: torch.fx.Node) -> str:
+        in_one = node.meta.get("partition") is not None and node.meta.get("op") != "placeholder"
+        return f"partition {node.meta['partition']}" if in_one else node.name
+
+    waits_for: dict[str, set[str]] = {}
+    for node in in_order(nodes):
+        waits_for.setdefault(unit(node), set()).update({*map(unit, node.all_input_nodes)} - {unit(node)})
+    try:
+        graphlib.TopologicalSorter(waits_for).prepare()
+    except graphlib.CycleError as error:
+        raise AssertionError("partition-cycle: " + " -> ".join(error.args[1])) from None
 
 
 def check_self_loop(graphs: list[Nodes], nodes: Nodes, names: list[str]) -> None:

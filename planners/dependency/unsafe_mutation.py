@@ -1,0 +1,156 @@
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from fxlens.model import Graph, Node
+from fxlens.wording import listed
+from planners.dependency.contents import Contents, Read, counterparts
+from planners.dependency.structure import Structure
+from planners.facts.orders import nearest_valid
+from planners.findings import Finding, MarkedEdge, Severity, rule
+
+
+@rule("unsafe-mutation", Severity.ERROR)
+def unsafe_mutation(before: Graph, after: Graph, same: Mapping[str, str] | None) -> Iterator[Finding]:
+    """A pass made an op write in place, or made two values share storage, while the old contents are still needed: a
+    later node reads them or a view of them, they are returned or saved for backward, or they are the caller's. It is
+    found by comparing an FX graph with the stage before, so a write that the program itself makes is never reported.
+
+    Why it matters: nothing raises, and the result is wrong.
+
+    Fix: write in place only if no later node reads the value or any view of it, and it is no input or output of the
+    graph. Remove a copy, or merge two equal values, only if nothing writes to either afterwards.
+    """
+    if after.kind != "fx" or not Contents.has_writes(after):
+        return
+    graphs = [graph for graph in map(_as_it_will_run, (before, after)) if graph]
+    if len(graphs) < 2:
+        return  # A cycle, which has its own finding.
+    change = _Change(Contents(graphs[0]), Contents(graphs[1]), same)
+    nodes = change.new.graph.nodes
+    victims: dict[int, list[Read]] = {}
+    for read in change.new.reads_after_writes():
+        for writer in (writer for writer in read.writers if change.is_spoiled(read, writer)):
+            victims.setdefault(writer, []).append(read)
+    for writer in change.new.written:
+        if not change.wrote_before(writer) and (read := change.new.read_while_writing(writer)):
+            victims.setdefault(writer, []).append(read)
+    for writer in change.new.written:
+        if reads := victims.get(writer):
+            yield _overwritten(change, writer, reads)
+        elif owner := change.spoiled_input(writer):
+            write = nodes[writer]
+            message = f"{write.name} now overwrites {owner.name}, an input of the graph, which the caller still holds."
+            evidence = [change.explain(writer, owner.name), f"The earlier graph made no such write to {owner.name}."]
+            edges = [MarkedEdge(owner.name, write.name, "overwritten")]
+            yield Finding.at([write.name, owner.name], message, evidence, change.fix(writer), edges, cause="input")
+
+
+def _as_it_will_run(graph: Graph) -> Graph | None:
+    """Sorts a graph that a pass left unsorted, as Inductor goes on to do. Returns None if it has a cycle."""
+    structure = Structure(graph)
+    if not (structure.backward or structure.self_loops):
+        return graph
+    order = nearest_valid(graph.index.predecessors, range(len(graph.nodes)))
+    return replace(graph, nodes=[graph.nodes[at] for at in order]) if order else None
+
+
+class _Change:
+    """Two versions of a graph. Nodes are known by their positions."""
+
+    def __init__(self, old: Contents, new: Contents, same: Mapping[str, str] | None) -> None:
+        self.old, self.new = old, new
+        self._was = counterparts(old, new, same)
+        self._kept = set(self._was.values())
+        self._bit = {
+            was: 1 << number for number, now in enumerate(new.written) if (was := self._was.get(now)) is not None
+        }
+        self._influences = old.influences(self._bit)
+
+    def wrote_before(self, writer: int) -> bool:
+        return self._was.get(writer) in self.old.written
+
+    def is_spoiled(self, read: Read, writer: int) -> bool:
+        """Whether `read` sees the effect of `writer`, where the earlier graph read contents that were free of it."""
+        old, was_writer, was_origin = self.old, self._was.get(writer), self._was.get(read.origin)
+        if (was_reader := self._was.get(read.reader)) is None:
+            # A new node stands in for a reader that is gone, unless the new contents are passed on by their old name.
+            is_passed_on = bool(self.new.graph.index.successors[writer])
+            orphaned = was_origin is not None and not self._kept.issuperset(old.readers_of.get(was_origin, ()))
+            return was_writer is not None and not self.wrote_before(writer) and is_passed_on and orphaned
+        earlier = old.reads(was_reader)
+        if unchanged := [each for each in earlier if each.origin == was_origin]:
+            if any(each.storage in old.written.get(was_writer, ()) for each in unchanged if was_writer is not None):
+                return False  # It always wrote there. If the two changed places, that is mutation-reordered.
+            return not self._replaces(writer, [other for each in unchanged for other in each.writers])
+        # The reader was rewired. Reinplacing does that too, but only to a reader of what the write computes.
+        origins = {self._was.get(each.origin) for each in self.new.reads(read.reader)}
+        lost = [each for each in earlier if each.origin not in origins]
+        if was_writer is None or not lost:
+            return False
+        sources = (at for each in lost for at in (each.origin, *each.writers))
+        return not any(self._influences[at] & self._bit[was_writer] for at in sources)
+
+    def spoiled_input(self, writer: int) -> Node | None:
+        """Returns the input in which the write leaves contents that the earlier graph did not leave there."""
+        for storage in self.new.written[writer]:
+            at = self.new.input_of(storage)
+            if at is None or (was := self._was.get(at)) is None or writer not in self.new.lasting_writers(storage):
+                continue
+            earlier = self.old.writers_of.get(self.old.storage_of(was), [])
+            if self._was.get(writer) not in earlier and not self._replaces(writer, earlier):
+                return self.new.graph.nodes[at]
+        return None
+
+    def _replaces(self, writer: int, earlier: list[int]) -> bool:
+        """Whether the write stands in for one of `earlier` that is gone, as `x.add_(1)` does for `x.copy_(x + 1)`."""
+        gone = [at for at in earlier if at not in self._kept]
+        was = self._was.get(writer)
+        return bool(gone) if was is None else any(self._influences[at] & self._bit[was] for at in gone)
+
+    def explain(self, writer: int, storage: str) -> str:
+        node, was = self.new.graph.nodes[writer], self._was.get(writer)
+        place = f" ({node.source})" if node.source else ""
+        if was is None:
+            return f"{node.name} is a new call of {node.target}, which writes to {storage}{place}."
+        if was in self.old.written:
+            earlier = listed(self.old.written[was])
+            return (
+                f"{node.name} wrote to {earlier} before too, but two values that were apart now share {storage}{place}."
+            )
+        target = self.old.graph.nodes[was].target
+        became = f"was {target} and is now {node.target}" if target != node.target else "used to make a new tensor"
+        return f"{node.name} {became}, and writes to {storage}{place}."
+
+    def fix(self, writer: int) -> str:
+        name = self.new.graph.nodes[writer].name
+        if self.wrote_before(writer):
+            return (
+                f"Keep the two values apart: a copy may go only if nothing writes to either side later, as {name} does."
+            )
+        return (
+            f"Let {name} make a new tensor again. An op may write in place only if no later node reads the value or a "
+            "view of it, and it is no input or output of the graph."
+        )
+
+
+def _overwritten(change: _Change, writer: int, reads: list[Read]) -> Finding:
+    graph, read = change.new.graph, reads[0]
+    write, reader = graph.nodes[writer], graph.nodes[read.reader]
+    what = "it" if read.value == read.storage else f"{read.value}, which shares its storage"
+    if reader is write:
+        need = f"it reads {read.value}, another view of it"
+    elif reader.op != "output":
+        need = f"{reader.name} still reads {what}"
+    else:
+        need = f"the graph still returns {'or saves for backward ' * (graph.phase == 'forward')}{what}"
+    message = f"{write.name} now overwrites {read.storage} in place, while {need}."
+    evidence = [
+        change.explain(writer, read.storage),
+        f"{reader.name} needs the old contents of {read.value}{f' ({reader.source})' if reader.source else ''}.",
+    ]
+    if others := list(dict.fromkeys(graph.nodes[each.reader].name for each in reads if each.reader != read.reader)):
+        evidence.append(f"The old contents are also needed by {listed(others)}.")
+    names = list(dict.fromkeys([write.name, reader.name]))
+    edges = [MarkedEdge(write.name, reader.name, f"overwrites {read.storage} first")] if reader is not write else []
+    return Finding.at(names, message, evidence, change.fix(writer), edges, cause="read")

@@ -1,0 +1,193 @@
+"""Random partitions and random in-place rewrites of small traced graphs. PyTorch says which of them are faults."""
+
+import itertools
+from random import Random
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.passes.reinplace import reinplace
+from torch.fx.passes.split_module import split_module
+from torch.fx.passes.utils.fuser_utils import fuse_by_partitions
+
+from fxlens.capturing.fx_graphs import fx_graph
+from fxlens.capturing.live import bundle_of, with_partitions
+from planners import dependency
+from planners.dependency.regrouping import regroup
+
+aten = torch.ops.aten
+# None of these hides a change of its input, as relu or a product with zero would.
+UNARY = {aten.sin.default: aten.sin_.default, aten.asinh.default: aten.asinh_.default}
+BINARY = {aten.atan2.default: aten.atan2_.default, aten.mul.Tensor: aten.mul_.Tensor}
+IN_PLACE = UNARY | BINARY
+VIEWS = (torch.t, torch.detach, lambda x: x[:2], lambda x: x[2:], lambda x: x[1:3], lambda x: x.chunk(2)[1])
+
+
+def inputs():
+    generator = torch.Generator().manual_seed(0)
+    return [torch.rand(4, 4, generator=generator, dtype=torch.float64) + 0.5 for _ in range(2)]
+
+
+def traced(seed, writes=False):
+    def program(*values):
+        chance, values = Random(seed), list(values)
+        for _ in range(10):
+            x, roll = chance.choice(values[-4:]), chance.random()
+            if roll < 0.25 and x.shape == (4, 4):
+                values.append(chance.choice(VIEWS)(x))
+            elif roll < 0.4:
+                values.append(x.clone())
+            elif roll < 0.55 and writes:
+                x.add_(0.25)
+            elif roll < 0.75:
+                values.append(chance.choice(list(UNARY))(x))
+            else:
+                values.append(chance.choice(list(BINARY))(x, chance.choice([y for y in values if y.shape == x.shape])))
+        return values[-1], *chance.sample(values[2:], 2)
+
+    return make_fx(program)(*inputs())
+
+
+def copy_of(module):
+    graph = torch.fx.Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    return torch.fx.GraphModule(module, graph)
+
+
+def calls(module):
+    return [node for node in module.graph.nodes if node.op == "call_function"]
+
+
+def is_refused(module, labels, splitter):
+    module = copy_of(module)
+    try:
+        if splitter is split_module:
+            split_module(module, None, lambda node: labels.get(node.name, node.name))
+        else:
+            groups = dict.fromkeys(labels.values())
+            fuse_by_partitions(module, [{n: None for n in calls(module) if labels.get(n.name) == g} for g in groups])
+    except (AssertionError, RuntimeError) as error:
+        assert "cycle" in str(error)
+        return True
+    return False
+
+
+@pytest.mark.parametrize("splitter", [split_module, fuse_by_partitions])
+def test_a_cycle_is_reported_exactly_when_pytorch_refuses_the_partitions(splitter):
+    verdicts = []
+    for seed in range(20):
+        module, chance = traced(seed), Random(seed)
+        for _ in range(4):
+            labels = {node.name: chance.choice("ABC") for node in calls(module) if chance.random() < 0.7}
+            (graph,) = with_partitions(bundle_of(module), module, labels).graphs
+            result = dependency.check(graph)
+            verdicts.append(is_refused(module, labels, splitter))
+            assert not result.not_checked
+            assert {finding.rule for finding in result.findings} == ({"partition-cycle"} if verdicts[-1] else set())
+    assert 15 < sum(verdicts) < 65
+
+
+def test_pytorch_accepts_each_remedy_and_no_fewer_moves_would_do():
+    sizes = []
+    for seed in range(25):
+        module, chance = traced(seed), Random(seed)
+        names = [node.name for node in calls(module)]
+        labels = {name: chance.choice("AB") for name in names if chance.random() < 0.9}
+        if not is_refused(module, labels, split_module):
+            continue
+        edges = [(node.name, user.name) for node in calls(module) for user in node.users if user.op != "output"]
+        remedy = regroup(names, edges, labels)
+        sizes.append(len(remedy.moves))
+
+        def moved(moves, labels=labels):
+            return {name: label for name, label in (labels | moves).items() if label}
+
+        pieces = [piece for found in remedy.pieces.values() for piece in found]
+        split = {name: f"piece{number}" for number, piece in enumerate(pieces) for name in piece}
+        for moves in (remedy.moves, remedy.removals or remedy.moves, split):
+            assert not is_refused(module, moved(moves), split_module)
+        if len(remedy.moves) == 2:
+            for name, to in itertools.product(names, (None, "A", "B")):
+                assert is_refused(module, moved({name: to}), split_module)
+    assert {1, 2} <= set(sizes)
+
+
+def outcome(module):
+    """The results and the inputs after a call, or None if PyTorch refuses a write that overlaps its operand."""
+    module.recompile()
+    given = inputs()
+    try:
+        return [*module(*given), *given]
+    except RuntimeError as error:
+        assert "single memory location" in str(error)
+        return None
+
+
+def retarget(module, node):
+    node.target = IN_PLACE[node.target]
+
+
+def replace_node(module, node):
+    with module.graph.inserting_after(node):
+        new = module.graph.call_function(IN_PLACE[node.target], node.args)
+    node.replace_all_uses_with(new, propagate_meta=True)
+    module.graph.erase_node(node)
+
+
+def drop_copy(module, node):
+    node.replace_all_uses_with(node.args[0])
+    module.graph.erase_node(node)
+
+
+def copy_to_view(module, node):
+    node.target, node.kwargs = aten.alias.default, {}
+
+
+REWRITES = {
+    retarget: IN_PLACE,
+    replace_node: IN_PLACE,
+    drop_copy: [aten.clone.default],
+    copy_to_view: [aten.clone.default],
+}
+
+
+def unsafe_writes(before, module):
+    result = dependency.check_edit(before, fx_graph(module), ())
+    assert not result.not_checked
+    return result.findings
+
+
+@pytest.mark.parametrize("rewrite", REWRITES)
+def test_a_rewrite_is_reported_exactly_when_it_changes_the_numbers(rewrite, seeds=40):
+    verdicts = []
+    for seed in range(seeds):
+        original = traced(seed, writes=REWRITES[rewrite] is not IN_PLACE or seed % 2)
+        original.graph.eliminate_dead_code()
+        expected, chance = outcome(original), Random(seed)
+        for count in (1, 1, 2):
+            module = copy_of(original)
+            before = fx_graph(module)
+            candidates = [node for node in calls(module) if node.target in REWRITES[rewrite]]
+            for node in chance.sample(candidates, min(count, len(candidates))):
+                rewrite(module, node)
+            found = outcome(module)
+            changed = found is None or not all(
+                torch.allclose(a, b, 1e-12, 0) for a, b in zip(found, expected, strict=True)
+            )
+            verdicts.append(changed)
+            rules = {finding.rule for finding in unsafe_writes(before, module)}
+            assert rules == ({"unsafe-mutation"} if changed else set()), f"{seed}: {original.code}{module.code}"
+    assert 5 < sum(verdicts) < len(verdicts) - 5
+
+
+def test_pytorchs_own_reinplacing_is_reported_only_where_it_changes_the_numbers():
+    rewritten = 0
+    for seed in range(15):
+        module = traced(seed)
+        module.graph.eliminate_dead_code()
+        before, expected = fx_graph(module), outcome(module)
+        found = outcome(reinplace(module, *inputs()))
+        rewritten += any(node.target in IN_PLACE.values() for node in calls(module))
+        changed = found is None or not all(map(torch.allclose, found, expected))
+        assert bool(unsafe_writes(before, module)) == changed, module.code
+    assert rewritten > 5
