@@ -75,8 +75,8 @@ class FxPasses(threading.local):
         scope = self._scopes.innermost
         if scope and scope.stage == "dynamo" and (name := calling_pass()):
             # A pass that builds a new graph on the way, as a partitioner does, is not done with this one.
-            finished = vars(call.args[0]).get("_graph", call.args[0])
-            if any(graph_of(part) is finished for part in scope.module.modules()):
+            # A lazy module recompiles through its class, of which it is the only instance.
+            if any(call.args[0] in (part, type(part), graph_of(part)) for part in scope.module.modules()):
                 self._check(scope.module, name, by_user=True)
         yield
 

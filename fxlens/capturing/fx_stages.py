@@ -6,10 +6,12 @@ from functools import partial
 from typing import Any, get_args
 
 from fxlens.capturing import crashes
+from fxlens.capturing.fx_passes import input_names
+from fxlens.capturing.partitioners import Partitioners
 from fxlens.capturing.patching import Call, Hook, Steps
 from fxlens.capturing.scopes import Scope, Scopes
-from fxlens.capturing.structure import faults, fx_wiring
-from fxlens.capturing.tracing import PassTrace
+from fxlens.capturing.structure import faults, fx_details, fx_wiring
+from fxlens.capturing.tracing import PassTrace, writes_differ
 from fxlens.model.graph import Phase
 from fxlens.model.notes import Note, NoteKind
 
@@ -40,17 +42,18 @@ class FxStages:
             Hook([f"{_INDUCTOR}:_recursive_post_grad_passes"], partial(self._passes, "post_grad"), "post-grad graphs"),
             Hook([f"{_INDUCTOR}:fx_codegen_and_compile"], self._inductor, "Inductor's graphs"),
             Hook(exports, self._export, "exported programs"),
+            *Partitioners(self._scopes).hooks(),
         ]
 
     def _begin_trace(self, scope: Scope) -> None:
         if self._trace_passes:
-            scope.trace = PassTrace(fx_wiring(scope.module), self._scopes.copy(scope))
+            scope.trace = PassTrace(fx_wiring(scope.module), self._scopes.copy(scope), fx_details(scope.module))
 
-    def _end_trace(self, scope: Scope, last_pass: str) -> list[Note]:
+    def _end_trace(self, scope: Scope, last_pass: str, by_user: bool = False) -> list[Note]:
         if scope.trace is None:
             return []
         wiring = fx_wiring(scope.module)
-        scope.trace.check(last_pass, wiring, partial(self._scopes.copy, scope))
+        scope.trace.check(last_pass, wiring, partial(self._scopes.copy, scope), fx_details(scope.module), by_user)
         for graph in scope.trace.culprits():
             if graph is not scope.trace.start:
                 self._scopes.add(graph)
@@ -70,11 +73,16 @@ class FxStages:
         if call.error and crashes.is_restart(call.error):
             self._recording.discard(scope.recorded)
         elif not (call.error and self._scopes.is_explained(call.error)):
-            self._end_trace(scope, "the backend")
+            is_users = not scope.recorded[0].from_inductor
+            if is_users and _is_rewrite(call.result, module):
+                scope.module = call.result
+            self._end_trace(scope, "the backend", is_users)
             if call.error:
                 self._scopes.record_crash(call.error, scope)
             elif faults(fx_wiring(module)):
                 self._scopes.record_if_changed(scope)
+            elif is_users and not self._trace_passes and writes_differ(scope.recorded[0], self._scopes.copy(scope)):
+                self._scopes.record(scope, "the backend")
 
     def _aot_log(self, phase: Phase | None, call: Call) -> Steps:
         """Records AOTAutograd's graphs, which it hands to a lazy formatter whether or not anything is logged."""
@@ -94,11 +102,16 @@ class FxStages:
             stage = "aot"
         if outer and outer.stage == stage:
             return  # A subgraph, which is recorded with the graph that holds it.
+        if outer and outer.stage == "dynamo" and outer.module is call.args[0]:
+            self._end_trace(outer, "the backend", by_user=True)  # From here on, the edits are Inductor's.
+            outer.trace = None
         name = phase or (outer.name if outer else "forward")
         scope = Scope(call.args[0], name, stage, phase, self._recording.compile_id(aot_id))
         self._recording.mark_inductor(scope.compile_id)
         self._begin_trace(scope)
         yield from self._scopes.within(scope)
+        if call.error and self._scopes.is_explained(call.error):
+            return  # A partitioner refused, and has left the graph half rewritten.
         if hasattr(call.result, "graph"):
             scope.module = call.result
         notes = self._end_trace(scope, f"the last {stage} passes")
@@ -148,3 +161,8 @@ def aot_context() -> tuple[int | None, Any]:
     names = logging_utils.get_aot_compilation_context()[0] if logging_utils else []
     number, _, phase = names[0].partition("_") if names else ("", "", "")
     return (int(number) if number.isdigit() else None), (phase if phase in get_args(Phase) else None)
+
+
+def _is_rewrite(result: Any, module: Any) -> bool:
+    """Whether a backend has returned a GraphModule that takes the inputs of the one it was given."""
+    return isinstance(result, sys.modules["torch.fx"].GraphModule) and input_names(result) == input_names(module)

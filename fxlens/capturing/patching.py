@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 
@@ -35,6 +35,8 @@ class Hook:
     observer: Observer
     records: str | None = None
     """What is lost without it, if that is worth telling."""
+    imported_by_name: bool = False
+    """Programs say `from module import function`, perhaps before capture began, so those names are patched too."""
     found: list[str] = field(default_factory=list)
 
 
@@ -106,6 +108,17 @@ class Patcher(MetaPathFinder):
                 setattr(owner, name, replacement)
                 self._undo.append((owner, name, original, replacement))
                 hook.found.append(path)
+                if hook.imported_by_name and not class_name:
+                    self._patch_importers(name, function, wrapper)
+
+    def _patch_importers(self, name: str, function: Any, wrapper: Any) -> None:
+        for module in list(sys.modules.values()):
+            held = vars(module).get(name) if type(module) is ModuleType else None
+            # It may hold the wrapper of a capture that has ended, which has the code of all our wrappers.
+            is_ours = type(held) is FunctionType and held.__code__ is wrapper.__code__ and held is not wrapper
+            if held is function or (is_ours and vars(held)["__wrapped__"] is function):
+                setattr(module, name, wrapper)
+                self._undo.append((module, name, held, wrapper))
         if self._active and (imported := self._on_import.pop(module.__name__, None)):
             try:
                 imported(module)

@@ -2,7 +2,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from fxlens.model import Graph, Node
+from fxlens.model import Graph, Node, references
 from fxlens.wording import listed
 from planners.dependency.contents import Contents, Read, counterparts
 from planners.dependency.structure import Structure
@@ -78,17 +78,29 @@ class _Change:
             is_passed_on = bool(self.new.graph.index.successors[writer])
             orphaned = was_origin is not None and not self._kept.issuperset(old.readers_of.get(was_origin, ()))
             return was_writer is not None and not self.wrote_before(writer) and is_passed_on and orphaned
-        earlier = old.reads(was_reader)
-        if unchanged := [each for each in earlier if each.origin == was_origin]:
-            if any(each.storage in old.written.get(was_writer, ()) for each in unchanged if was_writer is not None):
-                return False  # It always wrote there. If the two changed places, that is mutation-reordered.
-            return not self._replaces(writer, [other for each in unchanged for other in each.writers])
-        # The reader was rewired. Reinplacing does that too, but only to a reader of what the write computes.
+        return any(self._was_free_of(writer, was_origin, earlier) for earlier in self._earlier_reads(read, was_reader))
+
+    def _earlier_reads(self, read: Read, was_reader: int) -> list[list[Read]]:
+        """Returns, for each argument in which the value stands, the reads that may have stood there before."""
+        earlier = self.old.reads(was_reader)
         origins = {self._was.get(each.origin) for each in self.new.reads(read.reader)}
-        lost = [each for each in earlier if each.origin not in origins]
-        if was_writer is None or not lost:
+        then, now = _operands(self.old.graph.nodes[was_reader]), _operands(self.new.graph.nodes[read.reader])
+        if len(then) == len(now) and origins != {each.origin for each in earlier}:
+            names = {was for was, name in zip(then, now, strict=True) if name == read.value}
+            return [[each] for each in earlier if each.value in names]
+        unchanged = [each for each in earlier if each.origin == self._was.get(read.origin)]
+        return [unchanged or [each for each in earlier if each.origin not in origins]]
+
+    def _was_free_of(self, writer: int, was_origin: int | None, earlier: list[Read]) -> bool:
+        was_writer = self._was.get(writer)
+        if earlier and earlier[0].origin == was_origin:
+            if was_writer in self.old.written and any(each.storage in self.old.written[was_writer] for each in earlier):
+                return False  # It always wrote there. If the two changed places, that is mutation-reordered.
+            return not self._replaces(writer, [other for each in earlier for other in each.writers])
+        # The reader was rewired. Reinplacing does that too, but only to a reader of what the write computes.
+        if was_writer is None or not earlier:
             return False
-        sources = (at for each in lost for at in (each.origin, *each.writers))
+        sources = (at for each in earlier for at in (each.origin, *each.writers))
         return not any(self._influences[at] & self._bit[was_writer] for at in sources)
 
     def spoiled_input(self, writer: int) -> Node | None:
@@ -132,6 +144,10 @@ class _Change:
             f"Let {name} make a new tensor again. An op may write in place only if no later node reads the value or a "
             "view of it, and it is no input or output of the graph."
         )
+
+
+def _operands(node: Node) -> list[str]:
+    return list(references([*node.args, *node.kwargs.values()]))
 
 
 def _overwritten(change: _Change, writer: int, reads: list[Read]) -> Finding:

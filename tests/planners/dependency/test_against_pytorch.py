@@ -18,7 +18,7 @@ from planners.dependency.regrouping import regroup
 aten = torch.ops.aten
 # None of these hides a change of its input, as relu or a product with zero would.
 UNARY = {aten.sin.default: aten.sin_.default, aten.asinh.default: aten.asinh_.default}
-BINARY = {aten.atan2.default: aten.atan2_.default, aten.mul.Tensor: aten.mul_.Tensor}
+BINARY = {aten.add.Tensor: aten.add_.Tensor, aten.mul.Tensor: aten.mul_.Tensor}
 IN_PLACE = UNARY | BINARY
 VIEWS = (torch.t, torch.detach, lambda x: x[:2], lambda x: x[2:], lambda x: x[1:3], lambda x: x.chunk(2)[1])
 
