@@ -76,7 +76,8 @@ class FxPasses(threading.local):
         if scope and scope.stage == "dynamo" and (name := calling_pass()):
             # A pass that builds a new graph on the way, as a partitioner does, is not done with this one.
             # A lazy module recompiles through its class, of which it is the only instance.
-            if any(call.args[0] in (part, type(part), graph_of(part)) for part in scope.module.modules()):
+            own = (each for part in scope.module.modules() for each in (part, type(part), graph_of(part)))
+            if any(each is call.args[0] for each in own):
                 self._check(scope.module, name, by_user=True)
         yield
 
