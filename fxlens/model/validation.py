@@ -23,6 +23,7 @@ def validate(graph: Graph, source: str) -> int:
             limits.NODES.check(source, count)
             _settle_results(body, source)
             _check_names(body, source)
+            _check_run(body, source)
             if any(step.action in ("view", "reuse", "pick") and not step.uses for step in body.wrapper):
                 raise Unreadable(source, "a step of the generated code does not say whose storage it takes.")
             if _nests_deeper(body, deepest):
@@ -43,6 +44,16 @@ def _check_names(graph: Graph, source: str) -> None:
         if len(distinct) < len(names):
             [(name, times)] = Counter(names).most_common(1)
             raise Unreadable(source, f"{times} {what} of one graph are named {name[:80]!r}.")
+
+
+def _check_run(graph: Graph, source: str) -> None:
+    if (run := graph.run) is None:
+        return
+    nodes, count = range(len(graph.nodes)), len(run.allocations)
+    for index, made in enumerate(run.allocations):
+        is_placed = (made.node is None or made.node in nodes) and (made.last_node is None or made.last_node in nodes)
+        if made.bytes < 0 or not is_placed or not (made.freed_before is None or index < made.freed_before <= count):
+            raise Unreadable(source, f"allocation {index:,} of the run has an impossible size or life.")
 
 
 def _settle_results(graph: Graph, source: str) -> None:

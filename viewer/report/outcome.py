@@ -19,7 +19,7 @@ from viewer.report.baseline import Known
 from viewer.service.document import Document
 from viewer.text.graph_titles import tally
 from viewer.text.phrases import graph_labels, memory_summary
-from viewer.text.runs import run_details, run_headline
+from viewer.text.runs import communication_lines, run_details, run_headline
 
 ENTRIES_PER_RULE = 10
 LINES_PER_LIST = 12
@@ -203,9 +203,22 @@ class Outcome:
         runs = [(at, memory) for at, part in enumerate(self.analysis.graphs) if (memory := part.run_memory)]
         lines = []
         for at, memory in sorted(runs, key=lambda run: -run[1].peak.bytes):
-            details = run_details(memory) if limit is None or not lines else []
+            details = run_details(self.graphs[at], memory) if limit is None or not lines else []
             label = f"{self.labels[at]}: " if len(self.graphs) > 1 else ""
             lines += [label + run_headline(self.graphs[at], memory), *details]
+        return lines[:limit], len(lines) - len(lines[:limit])
+
+    def communication(self, limit: int | None) -> tuple[list[str], int]:
+        """Describes what the recorded runs communicated. Ranks that did the same share their lines."""
+        alike: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        for at, (graph, part) in enumerate(zip(self.graphs, self.analysis.graphs, strict=True)):
+            if graph.run and graph.run.source in ("steps", "profiler_trace"):
+                alike[tuple(communication_lines(graph, part.run_memory))].append(at)
+        lines = [
+            line + (self._within(positions) if not number else "")
+            for own, positions in alike.items()
+            for number, line in enumerate(own)
+        ]
         return lines[:limit], len(lines) - len(lines[:limit])
 
     def size(self) -> str:
@@ -245,6 +258,7 @@ class Outcome:
             ("Memory of the run", *run_lines),
             ("Memory of single graphs" if run_lines[0] else "Memory", memory, unlisted),
             (*self.budget_section(), 0),
+            ("Communication of the run", *self.communication(limit)),
             ("Notes", self.notes(), 0),
             ("Not checked", self.not_checked(), 0),
             ("Incomplete", self.incomplete(), 0),

@@ -4,7 +4,7 @@ from typing import Any
 
 from fxlens.model import Bundle, Graph
 from planners.analysis import Analysis
-from planners.facts.communication import collective_count
+from planners.facts.communication import collective_count, traffic_of
 from planners.memory.runs.holders import Holder
 from planners.memory.runs.profile import RunMemory, leading_runs, span_at
 
@@ -31,6 +31,12 @@ def runs_json(bundle: Bundle, analysis: Analysis) -> list[dict[str, Any]]:
         }
         if rank in leading and (memory := memories[leading[rank]]):
             entry |= _memory(bundle.graphs[leading[rank]], memory)
+        entry["communication"] = [
+            {"mesh_dim": dimension, "module": module, "collective": collective, "calls": calls, "bytes": size}
+            for dimension, module, collective, calls, size, _ in traffic_of(
+                max(graphs, key=lambda graph: collective_count(graph) or 0)
+            )
+        ]
         entry["notes"] = [str(note) for graph in graphs for note in graph.notes]
         entries.append(entry)
     return entries

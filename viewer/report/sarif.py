@@ -42,7 +42,10 @@ def as_sarif(outcome: Outcome, paths: Sequence[Path]) -> dict[str, Any]:
         for line in outcome.incomplete()
     ]
     notices += [("warning", f"Not checked: {line}") for line in outcome.not_checked()]
-    notices += [("note", line) for line in (*within, *outcome.run_lines(None)[0], *outcome.notes())]
+    notices += [
+        ("note", line)
+        for line in (*within, *outcome.run_lines(None)[0], *outcome.communication(None)[0], *outcome.notes())
+    ]
     driver = {"name": "fxlens", "version": version("fxlens"), "rules": [_rule(rule) for rule in rules.values()]}
     invocation = {
         "executionSuccessful": not outcome.pass_failed,

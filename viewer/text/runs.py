@@ -1,12 +1,17 @@
 """A run's figures in words, each with what it covers and how it was got."""
 
+import re
+
 from fxlens.model import Graph
 from fxlens.model.sizes import format_bytes
+from fxlens.wording import counted
+from planners.facts.communication import Traffic, merged, traffic_of
 from planners.memory.runs.holders import holder_in_words
-from planners.memory.runs.profile import RunMemory, span_at, span_in_words
+from planners.memory.runs.profile import RunMemory, finished_steps, span_at, span_in_words
 from planners.memory.runs.usage import Peak, categories_in_words
 
 _LINES_SHOWN = 3
+_LAYER_NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
 def peak_place(graph: Graph, peak: Peak) -> str:
@@ -25,7 +30,7 @@ def run_headline(graph: Graph, memory: RunMemory) -> str:
     return f"{text}; a lower bound, since {memory.caveat}" if memory.caveat else text
 
 
-def run_details(memory: RunMemory) -> list[str]:
+def run_details(graph: Graph, memory: RunMemory) -> list[str]:
     """The lines under a run's headline: what the peak is made of, the allocator's figures and the other devices."""
     peak, lines = memory.peak, []
     if peak.by_category["other"] < peak.bytes:
@@ -36,6 +41,28 @@ def run_details(memory: RunMemory) -> list[str]:
     for device, figures in memory.allocator.items():
         allocated = "" if figures.allocated is None else f"{format_bytes(figures.allocated)} allocated, "
         lines.append(f"the allocator of {device}, at its highest: {allocated}{format_bytes(figures.reserved)} reserved")
+    if graph.run and finished_steps(graph.run) < 2:
+        lines.append("growth from step to step is not checked: that needs two optimizer steps")
     if memory.accelerator_peak.device != "cpu":
         lines.append("not counted: the CUDA context, NCCL's own buffers and other processes on the device")
     return lines
+
+
+def communication_lines(graph: Graph, memory: RunMemory | None) -> list[str]:
+    """A run's communication: the total, then by mesh dimension, then by module with repeated layers as one."""
+    if not (rows := traffic_of(graph)):
+        return []
+    covers = f"; covers {memory.covers}" if memory else ""
+    sizes = "; sizes are those of the tensors handed in" if any(row.bytes is not None for row in rows) else ""
+    by_dimension = merged(rows, lambda row: row._replace(module=None))
+    by_module = merged(rows, lambda row: row._replace(module=row.module and _LAYER_NUMBER.sub("*", row.module)))
+    return [
+        f"{counted(sum(row.calls for row in rows), 'collective')}, with sends and receives{covers}{sizes}",
+        *map(_traffic, by_dimension),
+        *(f"in {row.module or 'no module'}: {_traffic(row)}" for row in by_module if by_module != by_dimension),
+    ]
+
+
+def _traffic(row: Traffic) -> str:
+    text = f"{row.calls:,} × {row.collective}{f' on {row.dimension}' if row.dimension else ''}"
+    return text if row.bytes is None else f"{text}, {format_bytes(row.bytes)}"

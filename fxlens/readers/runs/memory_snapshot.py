@@ -9,7 +9,8 @@ from fxlens.readers.source import Source
 
 def recognises(source: Source) -> bool:
     head = source.head
-    has_segments = b"total_size" in head and b"blocks" in head
+    # A segment's own stack comes before its blocks, and may fill the head.
+    has_segments = b"total_size" in head and (b"segment_type" in head or b"blocks" in head)
     return head.startswith(b"\x80") and (has_segments or b"device_traces" in head[:64])
 
 
