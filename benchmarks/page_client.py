@@ -1,13 +1,16 @@
 """A visitor without a browser: it speaks Streamlit's protocol to a server of ours on loopback."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from streamlit.components.v2.bidi_component.main import _make_trigger_id
 from streamlit.proto.Alert_pb2 import Alert
 from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
@@ -17,6 +20,7 @@ from viewer.service.sharing.remote import RemoteOwnerActions
 
 OWNER_KEY = "benchmark-" * 4
 _PATIENCE_SECONDS = 300
+_FINISHED = (ForwardMsg.FINISHED_SUCCESSFULLY, ForwardMsg.FINISHED_FRAGMENT_RUN_SUCCESSFULLY)
 
 
 class Visitor:
@@ -27,8 +31,16 @@ class Visitor:
         )
         self._widgets: set[str] = set()
         self._cached: set[str] = set()
+        self._polled: set[str] = set()
+        self._threads: tuple[str, str, dict[str, Any]] | None = None
+        """The component of the selection's threads: its id, its fragment's id and its data."""
         self.errors: list[str] = []
         self.texts: list[str] = []
+
+    def load(self) -> None:
+        """Opens the page as a browser does: first the graph, and then the rest."""
+        self.run()
+        self.run()
 
     def close(self) -> None:
         self._socket.close()
@@ -44,12 +56,37 @@ class Visitor:
             received = self._socket.recv(_PATIENCE_SECONDS)
             assert isinstance(received, bytes)
             answer = ForwardMsg.FromString(received)
-            if answer.HasField("script_finished") and answer.script_finished == ForwardMsg.FINISHED_SUCCESSFULLY:
+            if answer.HasField("script_finished") and answer.script_finished in _FINISHED:
                 return
             self._note(answer)
 
+    def poll(self) -> None:
+        """Runs each fragment that a browser runs every few seconds."""
+        for fragment in sorted(self._polled):
+            message = BackMsg()
+            message.rerun_script.fragment_id, message.rerun_script.is_auto_rerun = fragment, True
+            self.run(message)
+
     def comment(self, text: str) -> bool:
-        """Whether the page then shows it."""
+        """Writes a comment on the selection, and returns whether the page then shows it."""
+        if self._threads is None:
+            return self._comment_in_form(text)
+        component, fragment, data = self._threads
+        key, subject = os.urandom(8).hex(), data["subjects"][0]["value"]
+        event = {"type": "comment", "text": text, "subject": subject, "draft": key, "attempt": key}
+        message = BackMsg()
+        message.rerun_script.fragment_id = fragment
+        message.rerun_script.widget_states.widgets.add(
+            id=_make_trigger_id(component, "events"),
+            json_trigger_value=json.dumps([{"event": "event", "value": event}]),
+        )
+        self.run(message)
+        data = self._threads[2]
+        self.errors += filter(None, [data["answers"].get(key)])
+        return any(comment["text"] == text for thread in data["threads"] for comment in thread["comments"])
+
+    def _comment_in_form(self, text: str) -> bool:
+        """The first release has a form of Streamlit's widgets."""
         message = BackMsg()
         states = message.rerun_script.widget_states.widgets
         states.add(id=self._widget("comments_text"), string_value=text)
@@ -63,10 +100,17 @@ class Visitor:
     def _note(self, answer: ForwardMsg) -> None:
         if answer.metadata.cacheable:
             self._cached.add(answer.hash)
+        if answer.HasField("auto_rerun"):
+            self._polled.add(answer.auto_rerun.fragment_id)
+        elif answer.HasField("new_session") and not answer.new_session.fragment_ids_this_run:
+            self._polled.clear()
         element = answer.delta.new_element
         match element.WhichOneof("type"):
             case "text_area" | "button" as kind:
                 self._widgets.add(getattr(element, kind).id)
+            case "bidi_component" if element.bidi_component.id.endswith("comments_list"):
+                component = element.bidi_component
+                self._threads = component.id, answer.delta.fragment_id, json.loads(component.bytes)["data"]
             case "text":
                 self.texts.append(element.text.body)
             case "exception":

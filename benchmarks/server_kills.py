@@ -54,7 +54,7 @@ def _comment_until_killed(
 ) -> None:
     visitor = Visitor(f"{link(owner_actions.base, token)}&panel=nodes")
     with contextlib.suppress(ConnectionClosed):
-        visitor.run()
+        visitor.load()
         while True:
             text = f"{_COMMENT}{next(_numbers)}."
             if not visitor.comment(text):

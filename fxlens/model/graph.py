@@ -242,6 +242,8 @@ class Bundle(Struct, omit_defaults=True):
     """The compiled graphs, and after them the runs. Findings and views know both by their place in this list."""
     name: str = ""
     notes: list[Note] = []
+    without_source: bool = False
+    """Source lines, stacks, paths and host names were taken out of it."""
 
     @property
     def compiled_graphs(self) -> list[Graph]:

@@ -51,8 +51,9 @@ def chromium():
         browser.close()
 
 
-def new_page(browser, width=1366, height=768, dark=False):
+def new_page(browser, width=1366, height=768, dark=False, **options):
     """A page in a browser context of its own."""
-    context = browser.new_context(viewport={"width": width, "height": height}, color_scheme="dark" if dark else "light")
+    size, scheme = {"width": width, "height": height}, "dark" if dark else "light"
+    context = browser.new_context(viewport=size, color_scheme=scheme, **options)
     context.set_default_timeout(PATIENCE_MS)
     return context.new_page()

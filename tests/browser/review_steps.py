@@ -44,7 +44,22 @@ def comment(page, text, name=None):
 
 
 def shown_comments(page):
-    return page.locator('.st-key-comments [data-testid="stText"]')
+    return page.locator(".st-key-comments").get_by_test_id("comment")
+
+
+def downloaded(page, button):
+    with page.expect_download() as download:
+        button.click()
+    return download.value.path().read_bytes()
+
+
+def add_revision(page, path, declarations):
+    panel = open_review_tab(page)
+    panel.locator('input[type="file"]').set_input_files(path)
+    expect(panel.get_by_text(path.name[-9:])).to_be_visible()
+    panel.get_by_text("Other shapes and declarations").click()
+    panel.get_by_label("Declarations").fill(declarations)
+    panel.get_by_role("button", name="Add revision").click()
 
 
 def open_review_tab(page):

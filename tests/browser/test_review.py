@@ -1,13 +1,21 @@
 """An author and a reviewer, each in a browser context of their own."""
 
+import base64
+import csv
+import gzip
+import re
+
 import pytest
 from playwright.sync_api import expect
 
+import samples
 from tests.browser.driver import DRAWN, dashboard, free_port, new_page
 from tests.browser.review_steps import (
+    add_revision,
     close_dialog,
     comment,
     create_link,
+    downloaded,
     open_dialog,
     open_review_tab,
     shown_comments,
@@ -18,6 +26,7 @@ from tests.viewer.sharing.team import TOKEN, team_server
 from viewer.cli import main
 
 FUSED = "op1_op2_op3_op4"
+DEVICE_SAMPLES = ("wrong_device", "wrong_device_fixed")
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +35,7 @@ def server(tmp_path_factory):
         yield running.url
 
 
-def test_share_comment_reply_revise_revoke(browser, server):
+def test_comments_from_the_draft_to_the_revoked_share(browser, server):
     author, reviewer = new_page(browser), new_page(browser)
     upload(author, server, SELF_LOOP)
     dialog = open_dialog(author)
@@ -34,14 +43,24 @@ def test_share_comment_reply_revise_revoke(browser, server):
     expect(dialog).to_contain_text("works on this machine only")
     link = create_link(author, dialog)
 
+    # A draft outlasts another selection, another tab and a reload, stays on its finding, and is posted once.
     reviewer.goto(link)
     expect(reviewer.locator(DRAWN)).to_have_attribute("data-selected", FUSED)
-    comment(reviewer, "Is this the weak edge?", name="Grace")
+    form = reviewer.locator(".st-key-comments")
+    form.get_by_placeholder("Your comment").fill("Is this the weak edge?")
+    open_review_tab(reviewer)
+    expect(reviewer.locator(".st-key-review_threads textarea")).to_have_value("Is this the weak edge?")
+    reviewer.goto(f"{link}&node=op0&panel=review")
+    expect(reviewer.locator(DRAWN)).to_have_attribute("data-selected", "op0")
+    expect(form.locator("option:checked")).to_contain_text(f"On the self-loop finding at {FUSED}")
+    form.get_by_placeholder("Your name").fill("Grace")
+    form.get_by_role("button", name="Comment", exact=True).dblclick()
+    threads = reviewer.locator(".st-key-review_threads")
+    expect(threads).to_contain_text("1 open thread")
+    expect(form.get_by_placeholder("Your comment")).to_have_value("")
+    reviewer.get_by_test_id("share-banner").get_by_text("Is this the weak edge?").click()
+    expect(shown_comments(reviewer)).to_have_text(["Is this the weak edge?"])
     reviewer.get_by_role("button", name="Mark as expected").click()
-    dialog = open_dialog(reviewer)
-    expect(dialog.get_by_role("button", name="Download the report")).to_be_visible()
-    expect(dialog.get_by_role("button", name="Revoke")).to_have_count(0)
-    close_dialog(reviewer)
 
     # The author does nothing to see these.
     expect(shown_comments(author)).to_have_text(["Is this the weak edge?"])
@@ -49,22 +68,24 @@ def test_share_comment_reply_revise_revoke(browser, server):
     badges = "canvas => canvas.canvas.scene.boxes.flatMap(box => (box.badges ?? []).map(badge => badge.kind))"
     assert "comment" in author.locator(DRAWN).evaluate(badges)
     thread = author.locator(".st-key-comments")
+    expect(thread.get_by_role("button", name="Edit")).to_have_count(0)
     thread.get_by_role("button", name="Reply").click()
     thread.get_by_placeholder("Your reply").fill("Yes, a fix is coming.")
     thread.get_by_role("button", name="Send").click()
     expect(shown_comments(reviewer)).to_have_text(["Is this the weak edge?", "Yes, a fix is coming."])
-    reviewer.locator(".st-key-comments").get_by_role("button", name="Resolve").click()
+    expect(form.get_by_role("button", name="Delete")).to_have_count(1)
+    form.get_by_role("button", name="Edit").click()
+    form.get_by_placeholder("Your edit").fill("Is it the WeakDep?")
+    form.get_by_role("button", name="Save").click()
+    expect(shown_comments(reviewer).first).to_have_text("Is it the WeakDep?")
+    form.get_by_role("button", name="Resolve").click()
+    expect(threads).to_contain_text("Resolved by Grace")
+    first, _ = csv.DictReader(downloaded(reviewer, threads.get_by_role("button", name="CSV")).decode().splitlines())
+    assert (first["text"], first["nodes"]) == ("Is it the WeakDep?", FUSED) and "after fusion" in first["graph"]
     expect(thread).to_contain_text("Resolved by Grace")
-
-    panel = open_review_tab(author)
-    panel.locator('input[type="file"]').set_input_files(HEALTHY)
-    expect(panel.get_by_text("ir_pre_fusion")).to_be_visible()
-    panel.get_by_role("button", name="Add revision").click()
-    reviewer.get_by_role("button", name="Open revision 2").click()
-    changes = reviewer.locator(".st-key-panel_review")
-    expect(changes).to_contain_text("1 finding went away")
-    expect(changes).to_contain_text("unfused")
-    expect(changes.get_by_role("button", name="Add revision")).to_have_count(0)
+    thread.get_by_role("button", name="Delete").first.click()
+    thread.get_by_role("button", name="Delete for good").click()
+    expect(thread).to_contain_text("This comment was deleted.")
 
     # A new tab has only the cookie, as after a restart of the browser.
     tab = author.context.new_page()
@@ -75,13 +96,57 @@ def test_share_comment_reply_revise_revoke(browser, server):
     tab.get_by_role("button", name="Revoke").click()
     expect(reviewer.get_by_role("alert")).to_contain_text("revoked")
     expect(reviewer.locator(DRAWN)).to_have_count(0)
-    reviewer.get_by_text("My shares").click()
-    expect(reviewer.get_by_text("You have none yet")).to_be_visible()
+    assert reviewer.url.startswith(link)
+    tab.get_by_role("button", name="Read it").click()
+    expect(shown_comments(tab)).to_have_text(["Yes, a fix is coming."])
+    expect(tab.get_by_test_id("share-banner")).to_contain_text("revoked")
+    reviewer.goto(tab.url)
+    expect(reviewer.get_by_role("alert")).to_contain_text("you do not own it")
 
-    tab.get_by_role("button", name="Delete", exact=True).click()
-    tab.get_by_role("button", name="Delete for good").click()
-    expect(tab.get_by_text("You have none yet")).to_be_visible()
+    dialog = open_dialog(tab)
+    dialog.get_by_role("button", name="Delete", exact=True).click()
+    dialog.get_by_role("button", name="Delete for good").click()
+    expect(tab.get_by_test_id("share-banner")).to_have_count(0)
     for page in (tab, reviewer):
+        page.context.close()
+
+
+def test_fixed_means_fixed(browser, server):
+    faulty, fixed = (next(one for one in samples.catalogue() if one.key == key) for key in DEVICE_SAMPLES)
+    author, reviewer = new_page(browser), new_page(browser)
+    author.goto(f"{server}/?sample=wrong_device")
+    link = create_link(author)
+    reviewer.goto(link)
+    banner = reviewer.get_by_test_id("share-banner")
+    expect(banner).to_contain_text("Revision 1 of 1")
+
+    # The same file again, without its declarations, and compared with another file.
+    upload(author, server, faulty.path)
+    author.locator(".st-key-panel_tabs").get_by_text("Diff").click()
+    author.get_by_role("button", name="Compare with a file").click()
+    author.get_by_test_id("stPopoverBody").locator('input[type="file"]').set_input_files(HEALTHY)
+    expect(author.locator(".st-key-diff_changes")).to_be_attached()
+    author.keyboard.press("Escape")
+    dialog = open_dialog(author)
+    dialog.locator(".st-key-share_as").get_by_role("combobox").click()
+    author.get_by_role("option", name="A revision of").click()
+    dialog.get_by_role("button", name="Add revision").click()
+    expect(author.get_by_test_id("share-banner")).to_contain_text("Since revision 1: 1 finding still there. Peak")
+    close_dialog(author)
+
+    reviewer.reload()
+    expect(banner).to_contain_text("Revision 1 of 2")
+    expect(banner.get_by_role("button", name="Open revision 2")).to_be_visible()
+    reviewer.goto(f"{link}&panel=diff")
+    expect(reviewer.locator(".st-key-diff_changes")).to_contain_text("a scheduler graph")
+
+    add_revision(author, fixed.path, fixed.settings.declare)
+    banner.get_by_role("button", name="Open revision 3").click()
+    expect(banner).to_contain_text("Since revision 2: 1 finding went away only with the new settings. Peak")
+    changes = reviewer.locator(".st-key-panel_review")
+    expect(changes).to_contain_text("device-mismatch")
+    expect(changes.get_by_role("button", name="Add revision")).to_have_count(0)
+    for page in (author, reviewer):
         page.context.close()
 
 
@@ -132,11 +197,31 @@ def test_a_link_holds_the_view_and_the_settings_and_can_leave_out_the_source(bro
         expect(author.get_by_test_id("node-details")).to_contain_text(SOURCE.code)
         dialog = open_dialog(author)
         dialog.get_by_text("Leave out source lines").click()
+        expect(dialog).to_contain_text("is now without them")
+        dialog.get_by_text("Forbid copies").click()
         link = create_link(author, dialog)
         assert b"secret" not in (tmp_path / "shares.db").read_bytes()
+
+        # The choice holds for every other way out.
+        report = downloaded(author, author.get_by_role("button", name="Report", exact=True))
+        packed = gzip.decompress(base64.b64decode(re.search(rb"H4sI[\w+/=]+", report)[0]))
+        assert b"n2" in packed and b"secret" not in packed + report and b"host names are left out" in report
+        author.locator(".st-key-panel_tabs").get_by_text("Memory").click()
+        table = downloaded(author, author.get_by_role("button", name="CSV of these"))
+        assert b"n2" in table and b"secret" not in table
+        dialog = open_dialog(author)
+        dialog.get_by_role("button", name="Share this view separately").click()
+        expect(dialog.get_by_role("checkbox", name="Leave out source lines")).to_be_checked()
+        dialog.get_by_text("Leave out source lines").click()
+        expect(author.get_by_test_id("node-details")).to_contain_text(SOURCE.code)
         author.context.close()
+
         reviewer.goto(link)
         expect(reviewer.get_by_test_id("node-details")).to_contain_text("4 KiB")
+        expect(reviewer.get_by_role("button", name="Report", exact=True).first).to_be_disabled()
+        dialog = open_dialog(reviewer)
+        expect(dialog).to_contain_text("does not allow downloads or copies")
+        expect(dialog.get_by_role("button", name=re.compile("Revoke|separately|Download"))).to_have_count(0)
         assert "secret" not in reviewer.content()
         reviewer.goto("about:blank")
     with dashboard(port=port, env=environment):

@@ -26,7 +26,9 @@ http {
   client_body_temp_path body; proxy_temp_path proxy;
   fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;
   server {
-    listen 127.0.0.1:PORT;
+    listen 127.0.0.1:PORT ssl;
+    ssl_certificate certificate.pem;
+    ssl_certificate_key key.pem;
     location /tools/fxlens {
       proxy_pass UPSTREAM;
       proxy_http_version 1.1;
@@ -46,6 +48,10 @@ http {
 
 @contextlib.contextmanager
 def nginx(folder, port, upstream):
+    """Serves TLS with a certificate of its own, whose path it yields."""
+    request = "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=localhost -keyout key.pem -out certificate.pem"
+    command = [shutil.which("openssl") or missing("openssl"), *request.split()]
+    subprocess.run([*command, "-addext", "subjectAltName=IP:127.0.0.1"], cwd=folder, check=True, capture_output=True)
     program = shutil.which("nginx") or shutil.which("/usr/sbin/nginx") or missing("nginx")
     (folder / "nginx.conf").write_text(NGINX_CONFIG.replace("PORT", str(port)).replace("UPSTREAM", upstream))
 
@@ -56,23 +62,26 @@ def nginx(folder, port, upstream):
     with subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as process:
         try:
             wait_until(listening)
-            yield
+            yield str(folder / "certificate.pem")
         finally:
             process.terminate()
 
 
 def signed_in(browser, url, user):
-    page = new_page(browser)
+    page = new_page(browser, ignore_https_errors=True)
     page.goto(url)
     page.get_by_role("button", name="Sign in").click()
     page.get_by_role("button", name=user, exact=True).click()
     return page
 
 
-def test_sign_in_behind_a_proxy_under_a_prefix(browser, tmp_path, capsys):
-    users = {"ada": {"name": "Ada L.", "email": "ada@example.org"}, "eve": {"email": "eve@example.com"}}
+def test_sign_in_and_out_behind_a_proxy_with_tls_under_a_prefix(browser, tmp_path, capsys, monkeypatch):
+    users = {
+        "ada": {"name": "Ada L.", "email": "ada@example.org", "email_verified": True},
+        "eve": {"email": "eve@example.org"},
+    }
     port = free_port()
-    public = f"http://127.0.0.1:{port}/tools/fxlens"
+    public = f"https://127.0.0.1:{port}/tools/fxlens"
     with contextlib.ExitStack() as stack:
         issuer = stack.enter_context(oidc_provider(users, f"{public}/oauth2callback"))
         env = {
@@ -83,7 +92,7 @@ def test_sign_in_behind_a_proxy_under_a_prefix(browser, tmp_path, capsys):
             "FXLENS_SECRET": "s" * 40,
         }
         server = stack.enter_context(team_server(tmp_path / "shares.db", "--public-url", public, env=env))
-        stack.enter_context(nginx(tmp_path, port, server.url))
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", stack.enter_context(nginx(tmp_path, port, server.url)))
 
         assert (
             requests.get(f"{public}/health").json() == requests.get(f"{server.url}/health").json() == {"status": "ok"}
@@ -95,7 +104,7 @@ def test_sign_in_behind_a_proxy_under_a_prefix(browser, tmp_path, capsys):
         assert link.startswith(f"{public}/?share=")
 
         eve = signed_in(browser, link, "eve")
-        expect(eve.get_by_role("alert")).to_contain_text("may not use this server")
+        expect(eve.get_by_role("alert")).to_contain_text("does not say whether")
         assert eve.locator(DRAWN).count() == 0
         assert eve.request.get(f"{public}/_stcore/metrics").status == 401
         eve.context.close()
@@ -109,12 +118,23 @@ def test_sign_in_behind_a_proxy_under_a_prefix(browser, tmp_path, capsys):
         assert requests.get(download.value.url).status_code == 401
         upload(ada, public, SELF_LOOP)
         own_link = create_link(ada)
-        ada.context.close()
 
         elsewhere = signed_in(browser, public, "ada")
         elsewhere.get_by_text("My shares").click()
         expect(elsewhere.locator(".st-key-my_shares code")).to_have_text([own_link])
+
+        # Signing out ends the browser's other tabs and a copy of its cookie, and not the account's other browsers.
+        other_tab, cookies = elsewhere.context.new_page(), {c["name"]: c["value"] for c in elsewhere.context.cookies()}
+        other_tab.goto(public)
+        assert requests.get(f"{public}/media/absent", cookies=cookies).status_code == 404
+        other_tab.get_by_role("button", name="Sign out").click()
+        expect(other_tab.get_by_role("button", name="Sign in")).to_be_visible()
+        elsewhere.get_by_role("button", name="Revoke").click()
+        expect(elsewhere.get_by_text("You have signed out")).to_be_visible()
+        assert requests.get(f"{public}/media/absent", cookies=cookies).status_code == 401
         elsewhere.context.close()
+        comment(ada, "The link still works.")
+        ada.context.close()
 
 
 def test_replicas_serve_each_other_s_links_and_outlast_their_database(browser):
@@ -132,9 +152,7 @@ def test_replicas_serve_each_other_s_links_and_outlast_their_database(browser):
         try:
             assert requests.get(f"{first}/health").status_code == 503
             write_comment(author, "Written while it is down.")
-            expect(author.locator('.st-key-comments [data-testid="stAlertContentError"]')).to_contain_text(
-                "database is down"
-            )
+            expect(author.locator(".fx-comments").get_by_role("alert")).to_contain_text("database is down")
             expect(author.locator(DRAWN)).to_be_visible()
             reviewer.goto(link)
             expect(reviewer.get_by_role("alert")).to_contain_text("database is down")

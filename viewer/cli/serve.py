@@ -9,7 +9,15 @@ from fxlens.errors import CannotServe
 from fxlens.model.sizes import parse_size
 from viewer.server.launch import serve
 from viewer.service import worker
-from viewer.service.deployment import DEFAULT_PORT, Deployment, SignIn, checked_url, deploy, is_loopback
+from viewer.service.deployment import (
+    DEFAULT_PORT,
+    Deployment,
+    SignIn,
+    checked_public_url,
+    checked_url,
+    deploy,
+    is_loopback,
+)
 from viewer.service.sharing import library
 from viewer.service.store.records import StoreUnavailable
 
@@ -21,7 +29,8 @@ _SHORTEST_SECRET = 32
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "Secrets come from the environment: FXLENS_API_TOKENS, FXLENS_DATABASE_URL, and for sign-in "
-        "FXLENS_OIDC_ISSUER, FXLENS_OIDC_CLIENT_ID, FXLENS_OIDC_CLIENT_SECRET, FXLENS_OIDC_ALLOWED and FXLENS_SECRET."
+        "FXLENS_OIDC_ISSUER, FXLENS_OIDC_CLIENT_ID, FXLENS_OIDC_CLIENT_SECRET, FXLENS_OIDC_ALLOWED, "
+        "FXLENS_OIDC_TRUST_EMAIL and FXLENS_SECRET."
     )
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on; default: %(default)s")
     parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
@@ -60,7 +69,7 @@ def deployment_from(arguments: argparse.Namespace) -> Deployment:
             raise CannotServe(f"Sign-in: it needs FXLENS_SECRET, of at least {_SHORTEST_SECRET} random characters.")
     return Deployment(
         team=True,
-        public_url=checked_url(arguments.public_url, "--public-url") if arguments.public_url else None,
+        public_url=checked_public_url(arguments.public_url) if arguments.public_url else None,
         database_url=arguments.database,
         sign_in=sign_in,
         secret=secret,
@@ -81,7 +90,10 @@ def _sign_in() -> SignIn | None:
         raise CannotServe("Sign-in: it needs Authlib. Install fxlens[server].")
     issuer, client_id, client_secret = (os.environ[name] for name in names)
     metadata_url = checked_url(issuer, names[0]).removesuffix(_DISCOVERY) + _DISCOVERY
-    return SignIn(metadata_url, client_id, client_secret, tuple(map(str.lower, _words("FXLENS_OIDC_ALLOWED"))))
+    allowed = tuple(word if word.startswith("sub:") else word.lower() for word in _words("FXLENS_OIDC_ALLOWED"))
+    if (trust := os.environ.get("FXLENS_OIDC_TRUST_EMAIL", "")) not in ("", "0", "1"):
+        raise CannotServe("FXLENS_OIDC_TRUST_EMAIL: it must be 1 or 0.")
+    return SignIn(metadata_url, client_id, client_secret, allowed, trust_email=trust == "1")
 
 
 def _words(variable: str) -> tuple[str, ...]:

@@ -12,13 +12,14 @@ from fxlens.wording import counted
 from viewer.cli.options import add_settings, settings_from
 from viewer.service.deployment import DEFAULT_PORT, checked_url, http_url
 from viewer.service.sharing import library
-from viewer.service.sharing.links import expiry_time, is_local, link_status, moment, token_in
+from viewer.service.sharing.links import REVOKING_LIMIT, expiry_time, is_local, link_status, moment, token_in
 from viewer.service.sharing.owner_actions import Listing, OwnerActions, Upload
-from viewer.service.sharing.packing import pack_files
+from viewer.service.sharing.packing import prepare
 from viewer.service.store.folder import last_address, own_key
 from viewer.service.store.keys import Identity, derived_key, is_share_id, is_token, share_id_of
 from viewer.service.store.records import NoAccess
 from viewer.text import printable
+from viewer.text.phrases import source_notice
 
 if TYPE_CHECKING:
     from viewer.service.sharing.remote import RemoteOwnerActions
@@ -34,10 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--note", default="", help="a line on this revision")
     parser.add_argument("--no-source", action="store_true", help="leave out source lines and paths")
     parser.add_argument("--expires", metavar="TIME", help="such as 12h, 7d or never, which is the default")
+    parser.add_argument("--copies", choices=["allow", "forbid"], help="whether reviewers may download and share anew")
+    parser.add_argument("--reset-settings", action="store_true", help="a revision inherits no shapes or declarations")
     parser.add_argument("--owner-link", action="store_true", help="also print the link that makes a browser an owner")
     manage = parser.add_argument_group("your shares, each by its link or id").add_mutually_exclusive_group()
     manage.add_argument("--list", action="store_true")
-    manage.add_argument("--update", metavar="SHARE", help="add PATH as a new revision, or set --expires")
+    manage.add_argument("--update", metavar="SHARE", help="add PATH as a new revision, or set --expires or --copies")
     manage.add_argument("--revoke", metavar="SHARE", help="end its link, and keep its data")
     manage.add_argument("--delete", metavar="SHARE", help="remove its graphs and comments")
     add_settings(parser)
@@ -58,18 +61,24 @@ def _act(owner_actions: "OwnerActions | RemoteOwnerActions", arguments: argparse
     if arguments.list:
         for share in owner_actions.shares():
             facts = [share.id, moment(share.created_at), counted(share.revisions, "revision")]
-            facts += [link_status(share.revoked, share.expires_at), share.title, share.link or ""]
+            facts += [link_status(share.revoked, share.expires_at), share.title, share.link or _why_no_link(share)]
             print("\t".join(map(printable, facts)))
     elif arguments.revoke is not None:
-        _say(f"Revoked {owner_actions.revoke(_share_id(arguments.revoke)).title}.")
+        _say(f"Revoked {owner_actions.revoke(_share_id(arguments.revoke)).title}. {REVOKING_LIMIT}")
     elif arguments.delete is not None:
         owner_actions.delete(_share_id(arguments.delete))
         _say("Deleted.")
     elif arguments.update is not None:
         _update(owner_actions, arguments)
     else:
-        share = owner_actions.create(_upload(arguments), arguments.expires or "never")
+        share = owner_actions.create(_upload(arguments), arguments.expires or "never", arguments.copies == "forbid")
         _announce(share, owner_actions, arguments.owner_link or sys.stderr.isatty())
+
+
+def _why_no_link(share: Listing) -> str:
+    if share.revoked:
+        return "no link: it was revoked, and New link under My shares makes another"
+    return "no link: it was made by a browser or with another key, and only its maker can read it"
 
 
 def _check_usage(arguments: argparse.Namespace) -> None:
@@ -78,13 +87,15 @@ def _check_usage(arguments: argparse.Namespace) -> None:
     if arguments.list or arguments.revoke is not None or arguments.delete is not None:
         if arguments.paths:
             raise Unreadable("share", "--list, --revoke and --delete take no PATH.")
-    elif not arguments.paths and not (arguments.update and arguments.expires):
+    elif not arguments.paths and not (arguments.update and (arguments.expires or arguments.copies)):
         raise Unreadable("share", "give a PATH to upload.")
     # A flag that is passed over in silence would leave the user believing that it worked.
     if not arguments.paths and (arguments.no_source or arguments.note or settings_from(arguments) != Settings()):
         raise Unreadable("share", "--no-source, --note, sizes and declarations need a PATH; what is stored stays.")
-    if not arguments.paths and arguments.expires and not arguments.update:
-        raise Unreadable("--expires", "it needs a PATH, or --update.")
+    if not arguments.paths and (arguments.expires or arguments.copies) and not arguments.update:
+        raise Unreadable("--expires" if arguments.expires else "--copies", "it needs a PATH, or --update.")
+    if arguments.reset_settings and not (arguments.paths and arguments.update):
+        raise Unreadable("--reset-settings", "it needs a PATH and --update.")
     if (arguments.title or arguments.owner_link) and (arguments.update is not None or not arguments.paths):
         raise Unreadable("share", "--title and --owner-link are for a new share.")
 
@@ -113,12 +124,13 @@ def _owner_actions(arguments: argparse.Namespace) -> "OwnerActions | RemoteOwner
 def _upload(arguments: argparse.Namespace, revised: Listing | None = None) -> Upload:
     """Packs the files on this machine, so that weights and omitted source lines never leave it."""
     without_source = arguments.no_source or bool(revised and revised.without_source)
-    typed = settings_from(arguments)
-    wanted = revised.settings if revised and revised.settings and typed == Settings() else typed
-    title, data, settings = pack_files(arguments.paths, wanted, without_source, inherited=wanted != typed)
-    if wanted != typed and settings == typed:
-        _say("The earlier sizes and declarations do not fit this revision, and were left out.")
-    return Upload(data, arguments.title or title, settings, without_source, arguments.author, arguments.note)
+    earlier = revised.settings if revised and not arguments.reset_settings else None
+    prepared = prepare(arguments.paths, settings_from(arguments), without_source, earlier)
+    if prepared.warning:
+        _say(prepared.warning)
+    _say(source_notice(without_source))
+    title = arguments.title or prepared.title
+    return Upload(prepared.data, title, prepared.settings, without_source, arguments.author, arguments.note)
 
 
 def _update(owner_actions: "OwnerActions | RemoteOwnerActions", arguments: argparse.Namespace) -> None:
@@ -127,6 +139,11 @@ def _update(owner_actions: "OwnerActions | RemoteOwnerActions", arguments: argpa
         if arguments.no_source and not share.without_source:
             _say("Earlier revisions keep their source lines. Only deleting the share removes those.")
         share = owner_actions.revise(share.id, _upload(arguments, share))
+        for line in share.changes:
+            _say(line)
+    if arguments.copies:
+        share = owner_actions.forbid_copies(share.id, arguments.copies == "forbid")
+        _say(f"Reviewers may {'not ' * share.copies_forbidden}download from it or share it anew.")
     if arguments.expires:
         share = owner_actions.expire(share.id, arguments.expires)
     _say(f"{share.title}: revision {share.revisions}, {link_status(share.revoked, share.expires_at)}.")

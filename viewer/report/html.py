@@ -17,6 +17,7 @@ from viewer.report.outcome import Outcome
 from viewer.service.document import Document
 from viewer.text import printable
 from viewer.text.graph_titles import SIGNS
+from viewer.text.phrases import source_notice
 
 _STATIC = Path(__file__).with_name("static")
 _MOST_LINES = 50
@@ -32,6 +33,7 @@ def as_html(document: Document, budget: int | None = None) -> str:
     return templates.from_string(_static("report.html.jinja")).render(
         outcome=outcome,
         exhibits=exhibits,
+        source_notice=source_notice(document.original.without_source),
         rules=all_rules(),
         signs=SIGNS,
         most_lines=_MOST_LINES,

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -11,16 +11,16 @@ from starlette.datastructures import FormData, Headers, UploadFile
 
 from fxlens.errors import Unreadable
 from fxlens.settings import Settings
-from viewer.service import worker
+from viewer.service import scratch, worker
 from viewer.service.opening_jobs import Uploaded
 from viewer.service.sharing import library
 from viewer.service.sharing.links import expiry_time
 from viewer.service.sharing.owner_actions import Listing, OwnerActions, Upload
-from viewer.service.sharing.packing import pack_files
+from viewer.service.sharing.packing import prepare
 from viewer.service.store.keys import Identity, is_key, new_key
 
 OWNER_HEADER = "X-Fxlens-Owner"
-_FIELDS = {"file", "title", "note", "author", "settings", "expires", "source"}
+_FIELDS = {"file", "title", "note", "author", "settings", "expires", "source", "copies"}
 
 
 @dataclass
@@ -29,6 +29,7 @@ class Call:
     headers: Headers
     form: FormData
     base: str
+    warning: str | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         # A misspelt `source` must not publish the source.
@@ -46,29 +47,35 @@ class Call:
             raise Unreadable(OWNER_HEADER, "it must be 32 to 128 letters, digits, dashes or underscores.")
         return OwnerActions(library.store(), Identity.of_key(key), self.base)
 
-    def text(self, field: str, default: str = "") -> str:
-        value = self.form.get(field, default)
+    def text(self, name: str, default: str = "") -> str:
+        value = self.form.get(name, default)
         if not isinstance(value, str):
-            raise Unreadable(field, "this field takes text, not a file.")
+            raise Unreadable(name, "this field takes text, not a file.")
         return value
+
+    def forbids_copies(self, default: str = "") -> bool:
+        if (copies := self.text("copies", default)) not in ("allow", "forbid"):
+            raise Unreadable("copies", "it must be allow or forbid.")
+        return copies == "forbid"
 
     def upload(self, revised: Listing | None = None) -> Upload:
         """Reads the upload from the form. Fields that are left out keep their values from the `revised` share."""
         source = self.text("source", "omit" if revised and revised.without_source else "keep")
         if source not in ("keep", "omit"):
             raise Unreadable("source", "it must be keep or omit.")
-        inherited = revised.settings if revised and "settings" not in self.form else None
-        settings = inherited or self._settings()
-        with tempfile.TemporaryDirectory(prefix="fxlens-") as folder:
+        typed, given = self._settings()
+        earlier = None
+        if revised and revised.settings and (given or "settings" not in self.form):  # `{}` asks for no settings.
+            earlier = msgspec.structs.replace(revised.settings, **{name: getattr(typed, name) for name in given})
+        with tempfile.TemporaryDirectory(dir=scratch.folder()) as folder:
             files = self._save_files(Path(folder))
-            title, data, settings = worker.call(
-                pack_files, files, settings, source == "omit", inherited is not None, subject=files[0].name
-            )
-        return Upload(
-            data, self.text("title") or title, settings, source == "omit", self.text("author"), self.text("note")
-        )
+            prepared = worker.call(prepare, files, typed, source == "omit", earlier, subject=files[0].name)
+        self.warning = prepared.warning
+        title, author, note = self.text("title") or prepared.title, self.text("author"), self.text("note")
+        return Upload(prepared.data, title, prepared.settings, prepared.without_source, author, note)
 
-    def _settings(self) -> Settings:
+    def _settings(self) -> tuple[Settings, list[str]]:
+        """Returns the form's settings, and the keys that it gave."""
         try:
             given = msgspec.json.decode(self.text("settings", "{}"), type=dict)
             settings = msgspec.convert(given, Settings)
@@ -78,7 +85,7 @@ class Call:
             raise Unreadable(
                 "settings", f"it has no key {unknown[0][:50]!r}, only {', '.join(Settings.__struct_fields__)}."
             )
-        return settings
+        return settings, list(given)
 
     def _save_files(self, folder: Path) -> list[Uploaded]:
         files = self.form.getlist("file")
@@ -95,12 +102,17 @@ class Call:
 def _create(call: Call) -> Listing:
     owner_actions, expires = call.owner_actions, call.text("expires", "never")
     expiry_time(expires)
-    return owner_actions.create(call.upload(), expires)
+    copies_forbidden = call.forbids_copies("allow")
+    return owner_actions.create(call.upload(), expires, copies_forbidden)
 
 
 def _revise(call: Call) -> Listing:
     share = call.owner_actions.show(call.share_id)
-    return call.owner_actions.revise(share.id, call.upload(share))
+    if "copies" in call.form:
+        raise Unreadable("copies", "it belongs to the share, not to a revision. Set it with PUT /shares/ID/copies.")
+    revised = call.owner_actions.revise(share.id, call.upload(share))
+    revised.changes += [call.warning] if call.warning else []
+    return revised
 
 
 def _delete(call: Call) -> dict[str, str]:
@@ -114,6 +126,7 @@ ACTIONS: dict[str, Callable[[Call], object]] = {
     "show": lambda call: call.owner_actions.show(call.share_id),
     "revise": _revise,
     "expire": lambda call: call.owner_actions.expire(call.share_id, call.text("expires")),
+    "copies": lambda call: call.owner_actions.forbid_copies(call.share_id, call.forbids_copies()),
     "revoke": lambda call: call.owner_actions.revoke(call.share_id),
     "delete": _delete,
 }

@@ -26,6 +26,7 @@ _ROUTES = [
     ("GET", "/{share}", "show"),
     ("POST", "/{share}/revisions", "revise"),
     ("PUT", "/{share}/expiry", "expire"),
+    ("PUT", "/{share}/copies", "copies"),
     ("DELETE", "/{share}/link", "revoke"),
     ("DELETE", "/{share}", "delete"),
 ]

@@ -11,10 +11,11 @@ from urllib.parse import urlsplit
 
 from fxlens import limits
 from fxlens.errors import CannotServe
+from viewer.service import scratch
 from viewer.service.deployment import (
     DEFAULT_PORT,
     Deployment,
-    checked_url,
+    checked_public_url,
     deploy,
     http_url,
     is_every_interface,
@@ -54,8 +55,9 @@ def serve(
     host = host or "127.0.0.1"
     deployment = deployment or Deployment()
     if public_url:
-        deployment = replace(deployment, public_url=checked_url(public_url, "--public-url"))
+        deployment = replace(deployment, public_url=checked_public_url(public_url))
     deploy(deployment)
+    threading.Thread(target=scratch.remove_leftovers, daemon=True).start()
     with _listen(host, port) as listener:
         port = listener.getsockname()[1]
         url = deployment.public_url or http_url("127.0.0.1" if is_every_interface(host) else host, port)

@@ -5,6 +5,7 @@
 
 from urllib.parse import quote, unquote
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
@@ -12,7 +13,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from viewer.server.front import cookie, editing_headers
 from viewer.service.deployment import SignIn
-from viewer.ui.kit.streamlit_internals import SIGN_IN_CALLBACK, SIGN_IN_FOLDERS, SIGN_IN_PATHS, signed_in_claims
+from viewer.service.sharing.sign_outs import is_signed_out, sign_out
+from viewer.ui.kit.streamlit_internals import (
+    SIGN_IN_CALLBACK,
+    SIGN_IN_FOLDERS,
+    SIGN_IN_PATHS,
+    SIGN_OUT_PATH,
+    signed_in_claims,
+)
 
 _RETURN_COOKIE = "fxlens_return"
 _RETURN_SECONDS = 1800
@@ -35,14 +43,19 @@ class RequireSignIn:
         path = scope["path"].removeprefix(self._prefix)
         if path == SIGN_IN_CALLBACK:
             send = editing_headers(send, lambda headers: self._return_to_link(request, headers))
-        elif not self._sign_in.admits(signed_in_claims(request.cookies)):
-            if path not in _OPEN_PATHS and not path.startswith(_OPEN_FOLDERS):
-                return await JSONResponse({"error": "Sign in first."}, status_code=401)(scope, receive, send)
-            if path == "/":
-                query = quote(scope["query_string"][:_LONGEST_QUERY], safe="=&")
-                wanted = cookie(_RETURN_COOKIE, query, self._prefix, _RETURN_SECONDS)
-                send = editing_headers(send, lambda headers: headers.append("set-cookie", wanted))
+        elif path == SIGN_OUT_PATH:
+            await run_in_threadpool(sign_out, signed_in_claims(request.cookies))
+        elif path == "/" and not await self._admits(request):
+            query = quote(scope["query_string"][:_LONGEST_QUERY], safe="=&")
+            wanted = cookie(_RETURN_COOKIE, query, self._prefix, _RETURN_SECONDS)
+            send = editing_headers(send, lambda headers: headers.append("set-cookie", wanted))
+        elif path not in _OPEN_PATHS and not path.startswith(_OPEN_FOLDERS) and not await self._admits(request):
+            return await JSONResponse({"error": "Sign in first."}, status_code=401)(scope, receive, send)
         return await self._app(scope, receive, send)
+
+    async def _admits(self, request: HTTPConnection) -> bool:
+        claims = signed_in_claims(request.cookies)
+        return self._sign_in.admits(claims) and not await run_in_threadpool(is_signed_out, claims)
 
     def _return_to_link(self, request: HTTPConnection, headers: MutableHeaders) -> None:
         if (wanted := request.cookies.get(_RETURN_COOKIE)) and "location" in headers:

@@ -22,14 +22,35 @@ class SignIn:
     client_id: str
     client_secret: str = field(repr=False)
     allowed: tuple[str, ...] = ()
-    """Addresses, and domains such as `@example.org`. With none, whoever the provider signs in is admitted."""
+    """Addresses, domains such as `@example.org`, and subjects such as `sub:1234`. With none, all are admitted."""
+    trust_email: bool = False
+    """An address counts as verified where the provider does not say whether it is."""
 
     def admits(self, claims: Mapping[str, Any]) -> bool:
-        if not (claims.get("is_logged_in") and claims.get("sub")):
-            return False
-        email = str(claims.get("email") or "").lower()
-        listed = any(email.endswith(entry) if entry.startswith("@") else email == entry for entry in self.allowed)
-        return not self.allowed or (listed and claims.get("email_verified") not in (False, "false"))
+        return bool(claims.get("is_logged_in") and claims.get("sub")) and self.refusal(claims) is None
+
+    def refusal(self, claims: Mapping[str, Any]) -> str | None:
+        """Says why an account that the provider signed in is not admitted."""
+        subject, email = f"sub:{claims.get('sub')}", str(claims.get("email") or "").lower()
+        if not self.allowed or subject in self.allowed:
+            return None
+        if not email:
+            return (
+                "The provider sent no email address for this account, so it is not on this server's list. "
+                f"Whoever runs the server can add {subject} to FXLENS_OIDC_ALLOWED."
+            )
+        addresses = [entry for entry in self.allowed if not entry.startswith("sub:")]
+        if not any(email.endswith(entry) if entry.startswith("@") else email == entry for entry in addresses):
+            return f"{email} may not use this server. Ask whoever runs it."
+        verified = claims.get("email_verified")
+        if verified is True or verified == "true" or (verified is None and self.trust_email):
+            return None
+        if verified is None:
+            return (
+                f"The provider does not say whether {email} is verified. If it verifies every address, whoever runs "
+                "this server can set FXLENS_OIDC_TRUST_EMAIL=1."
+            )
+        return f"The provider says that {email} is not verified. Verify it there, and sign in again."
 
 
 @dataclass(frozen=True)
@@ -74,6 +95,14 @@ def checked_url(text: str, flag: str) -> str:
     if not sound or parts.query or parts.fragment or parts.username or any(sign in text.strip() for sign in ' ;"{}'):
         raise Unreadable(flag, f"{text!r} is not of the form https://HOST[:PORT][/PATH].")
     return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
+
+
+def checked_public_url(text: str) -> str:
+    """Returns `--public-url` as a browser spells it, without the scheme's own port. Sign-in compares the two."""
+    parts = urlsplit(checked_url(text, "--public-url"))
+    default = {"http": 80, "https": 443}[parts.scheme]
+    host = parts.netloc.rpartition(":")[0] if parts.port == default else parts.netloc
+    return f"{parts.scheme}://{host}{parts.path}"
 
 
 def is_loopback(host: str) -> bool:

@@ -16,7 +16,7 @@ from fxlens.model import Bundle
 from fxlens.settings import Settings
 from fxlens.wording import and_more
 from planners.analysis import PASSES, Analysis, PassOutcome
-from viewer.service import opening_jobs, worker
+from viewer.service import opening_jobs, scratch, worker
 from viewer.service.document import Document
 from viewer.service.opening_jobs import Applied, Packed, Step, Uploaded
 
@@ -54,7 +54,7 @@ class Opening:
         subject = and_more(files[0][0], len(files))
 
         def steps() -> Iterator[Step]:
-            with tempfile.TemporaryDirectory(prefix="fxlens-") as folder:
+            with tempfile.TemporaryDirectory(dir=scratch.folder()) as folder:
                 uploads = [Uploaded(name, Path(folder, str(number))) for number, (name, _) in enumerate(files)]
                 for upload, (_, stream) in zip(uploads, files, strict=True):
                     with upload.path.open("wb") as copy:

@@ -21,6 +21,13 @@ def graph_labels(bundle: Bundle) -> list[str]:
     return [label if uses[label] == 1 else f"{label} #{at + 1}" for at, label in enumerate(labels)]
 
 
+def source_notice(left_out: bool) -> str:
+    """What every link, report and download says about the user's code."""
+    if left_out:
+        return "Source lines, stacks, paths and host names are left out."
+    return "It may include source lines, stacks, paths and host names."
+
+
 def first_lines(lines: Sequence[str], limit: int | None, unlisted: int = 0) -> list[str]:
     """Returns the first `limit` lines, and one more that counts the rest and the `unlisted`."""
     shown = list(lines[:limit])

@@ -12,7 +12,7 @@ from fxlens.errors import CannotServe
 from viewer.cli import main
 from viewer.server.admission import RateLimit, admitted
 from viewer.server.launch import FIXED_OPTIONS, serve, streamlit_options
-from viewer.service.deployment import Deployment, SignIn
+from viewer.service.deployment import Deployment, SignIn, checked_public_url
 
 OIDC = {"FXLENS_OIDC_ISSUER": "http://127.0.0.1:1", "FXLENS_OIDC_CLIENT_ID": "id", "FXLENS_OIDC_CLIENT_SECRET": "s"}
 
@@ -58,14 +58,21 @@ def test_half_a_set_up_does_not_start(monkeypatch, capsys, env, flags, cause):
 
 
 def test_who_is_admitted():
-    sign_in = SignIn("", "", "", allowed=("@example.org", "bob@example.com"))
+    def admits(email, trust=False, **claims):
+        sign_in = SignIn("", "", "", ("@example.org", "bob@example.com", "sub:Ab"), trust)
+        return sign_in.admits({"is_logged_in": True, "sub": "1", "email": email, "email_verified": True} | claims)
 
-    def admits(email, **claims):
-        return sign_in.admits({"is_logged_in": True, "sub": "1", "email": email} | claims)
+    assert admits("Ada@Example.org") and admits("bob@example.com") and admits(None, sub="Ab")
+    assert not admits("eve@notexample.org") and not admits("notbob@example.com") and not admits("sub:Ab")
+    assert not admits(None) and not admits("ada@example.org", is_logged_in=False)
+    assert not admits("ada@example.org", email_verified=None) and admits("ada@example.org", True, email_verified=None)
+    assert not admits("ada@example.org", True, email_verified=False)
+    assert "add sub:1 to" in SignIn("", "", "", ("@example.org",)).refusal({"sub": "1"})
 
-    assert admits("Ada@Example.org") and admits("bob@example.com")
-    assert not admits("eve@notexample.org") and not admits("notbob@example.com")
-    assert not admits("ada@example.org", email_verified=False) and not admits("ada@example.org", is_logged_in=False)
+
+def test_the_public_url_is_spelled_as_a_browser_spells_its_origin():
+    typed = ["https://Host:443/fx/", "http://[::1]:80", "https://host:80", "http://host:443"]
+    assert list(map(checked_public_url, typed)) == ["https://host/fx", "http://[::1]", *typed[2:]]
 
 
 def test_without_tokens_the_route_is_for_programs_and_only_while_sign_in_is_off():

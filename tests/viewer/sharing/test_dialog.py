@@ -27,9 +27,9 @@ def test_the_dialog_leaves_out_the_source_and_says_what_the_link_lacks(tmp_path,
     app = AppTest.from_function(page, default_timeout=90)
     app.session_state["session"] = session
     press(app.run(), "Share")
-    app.checkbox[0].check()
+    app.checkbox[0].check().run()
     press(app, "Create link")
-    assert "Source lines were left out" in app.caption[0].value
+    assert "Source lines were left out" in " ".join(caption.value for caption in app.caption)
     assert b"secret" not in (tmp_path / "shares.db").read_bytes()
     assert not any("lacks your changes" in warning.value for warning in app.warning)
 

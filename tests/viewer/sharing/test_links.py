@@ -2,18 +2,17 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from msgspec.structs import replace
 
 from fxlens import fxl
 from fxlens.model import Bundle
 from fxlens.settings import Settings
 from tests.viewer.service.store.examples import ADA, NODE, snapshot
-from tests.viewer.sharing.graphs import chain, node
-from viewer.service.document import Document
+from tests.viewer.sharing.graphs import chain
 from viewer.service.sharing import library
 from viewer.service.sharing.links import reach
-from viewer.service.sharing.progress import progress
-from viewer.service.store.records import Comment, Thread
-from viewer.ui.review.tab import comments_csv
+from viewer.service.store.records import Comment, Place, Thread
+from viewer.ui.review.targets import comments_csv
 
 
 @pytest.mark.parametrize(
@@ -38,29 +37,16 @@ def test_how_far_a_link_reaches(monkeypatch, public_url, browser_url, host, base
 def test_visitors_of_one_link_share_one_document_and_two_links_share_none():
     data = fxl.dumps(Bundle([chain()]))
     token, other = (library.store().create("Chain", snapshot(data), [ADA]) for _ in range(2))
+    [revision] = library.store().review(token).revisions
     with ThreadPoolExecutor(8) as pool:
-        documents = list(pool.map(lambda _: library.document(token, 1, Settings()), range(8)))
+        documents = list(pool.map(lambda _: library.document(token, revision), range(8)))
     assert len(set(map(id, documents))) == 1
 
-    resized = library.document(token, 1, Settings(dims={"s0": 2}))
+    resized = library.document(token, replace(revision, settings=Settings(dims={"s0": 2})))
     assert resized is not documents[0] and resized.original is documents[0].original
-    assert library.document(other, 1, Settings()).original is not resized.original
+    assert library.document(other, revision).original is not resized.original
 
 
-def test_progress_tells_fixed_from_new_and_from_missing():
-    before = Document.analysed(Bundle([chain(4, loops=[0, 1], phase="forward"), chain(loops=[2], phase="backward")]))
-    fixed = chain(4, loops=[1], phase="forward")
-    fixed.nodes[4] = node("n3", "n2", "ghost")
-    found = progress(before, Document.analysed(Bundle([fixed])))
-    named = [[(f.rule, f.nodes) for f in group] for group in (found.vanished, found.appeared, found.unchecked)]
-    assert named == [[("self-loop", ["n0"])], [("dangling-input", ["n3"])], [("self-loop", ["n2"])]]
-
-
-def test_one_document_in_two_shares_shows_each_its_own_progress():
-    fixed, one, other = (Document.analysed(Bundle([chain(loops=loops)])) for loops in ([], [0], [1]))
-    assert [progress(before, fixed).vanished[0].nodes for before in (one, other)] == [["n0"], ["n1"]]
-
-
-def test_a_formula_stays_text_in_csv():
-    row = comments_csv([Thread(1, NODE, [Comment(1, 1, "@ada", "=1+1", 0)])]).splitlines()[1]
-    assert row == "1,add,1,'@ada,1970-01-01 00:00 UTC,'=1+1,"
+def test_the_csv_names_the_place_and_a_formula_stays_text():
+    thread = Thread(1, NODE, [Comment(1, 1, "@ada", "=1+1", 0)], place=Place("backward", ("add",), (3,)))
+    assert comments_csv([thread]).splitlines()[1] == "1,add,1,'@ada,1970-01-01 00:00 UTC,'=1+1,,add,backward,3,"

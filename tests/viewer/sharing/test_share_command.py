@@ -39,7 +39,10 @@ def test_a_share_from_its_upload_to_its_deletion(share, tmp_path):
 
     assert share(path, "--update", link, "--expires", "never").out == link
     assert share("--list").out.endswith(f"2 revisions\tnever expires\tgraph.fxl\t{link}")
-    share("--revoke", link)
+    share("--update", link, "--copies", "forbid")
+    assert store.review(token).share.copies_forbidden
+    assert "cannot take back" in share("--revoke", link).err
+    assert "no link: it was revoked" in share("--list").out
     with pytest.raises(NoAccess):
         store.review(token)
     share("--delete", share("--list").out.split()[0])
@@ -74,10 +77,19 @@ def test_a_revision_keeps_the_settings_unless_new_ones_are_given(share, tmp_path
 
 
 def test_settings_that_no_longer_fit_do_not_stop_a_revision(share, tmp_path):
-    link = share(saved(tmp_path, chain()), "--mesh", "tp=2", "--placement", "x=S(0)").out
+    link = share(saved(tmp_path, chain()), "--mesh", "tp=2", "--placement", "x=S(0)", "--dim", "s0=4").out
     other = Graph("other", "fx", [node("y", op="placeholder"), node("output", "y", op="output")])
     assert "do not fit" in share(saved(tmp_path, other), "--update", link).err
-    assert library.store().review(token_in(link)).revisions[1].settings.placements == {}
+    settings = library.store().review(token_in(link)).revisions[1].settings
+    assert (settings.placements, settings.dims) == ({}, {"s0": 4})
+
+
+def test_new_settings_join_the_earlier_ones_and_the_command_says_what_changed(share, tmp_path):
+    link = share(saved(tmp_path, chain(loops=[0])), "--dim", "s0=4", "--mesh", "tp=2").out
+    assert "1 finding went away" in share(saved(tmp_path, chain()), "--update", link, "--dim", "s1=8").err
+    share(saved(tmp_path, chain()), "--update", link, "--reset-settings")
+    _, joined, reset = (revision.settings for revision in library.store().review(token_in(link)).revisions)
+    assert (joined.dims, joined.mesh, reset.dims, reset.mesh) == ({"s0": 4, "s1": 8}, "tp=2", {}, None)
 
 
 @pytest.mark.parametrize(

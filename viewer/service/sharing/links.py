@@ -9,6 +9,10 @@ from urllib.parse import parse_qs, urlsplit
 from fxlens.errors import Unreadable
 from viewer.service.deployment import http_url, is_every_interface, is_loopback
 
+REVOKING_LIMIT = (
+    "Revoking cannot take back what reviewers have already seen, downloaded, or copied into shares of their own."
+)
+
 
 @dataclass(frozen=True)
 class Reach:

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from fxlens.errors import FxlensError
 from fxlens.settings import Settings
 from viewer.service.sharing import library
 from viewer.service.sharing.links import expiry_time, link
+from viewer.service.sharing.progress import progress
 from viewer.service.store.keys import Identity, new_key, share_id_of
 from viewer.service.store.records import Revision, Share, Snapshot
 from viewer.service.view_state import ViewState
@@ -44,6 +46,9 @@ class Listing(Struct):
     """Both are those of the newest revision, and are left out of a list."""
     owner_key: str | None = None
     """Only in the answer to its creation."""
+    copies_forbidden: bool = False
+    changes: list[str] = []
+    """Only in the answer to a new revision: what it fixed, and how the peak changed."""
 
 
 @dataclass
@@ -52,10 +57,10 @@ class OwnerActions:
     owner: Identity
     base: str
 
-    def create(self, upload: Upload, expires: str) -> Listing:
+    def create(self, upload: Upload, expires: str, copies_forbidden: bool = False) -> Listing:
         key = new_key()
         holders = [self.owner, Identity.of_key(key)]
-        token = self.store.create(upload.title, upload.snapshot(), holders, expiry_time(expires))
+        token = self.store.create(upload.title, upload.snapshot(), holders, expiry_time(expires), copies_forbidden)
         listing = self.show(share_id_of(token))
         listing.owner_key = key
         return listing
@@ -67,7 +72,13 @@ class OwnerActions:
         return [self._listing(share) for share in self.store.owned_by(self.owner)]
 
     def revise(self, share_id: str, upload: Upload) -> Listing:
-        self.store.revise(share_id, self.owner, upload.snapshot())
+        number = self.store.revise(share_id, self.owner, upload.snapshot())
+        listing = self.show(share_id)
+        listing.changes = self._changes(share_id, number)
+        return listing
+
+    def forbid_copies(self, share_id: str, forbidden: bool) -> Listing:
+        self.store.forbid_copies(share_id, self.owner, forbidden)
         return self.show(share_id)
 
     def expire(self, share_id: str, expires: str) -> Listing:
@@ -83,6 +94,14 @@ class OwnerActions:
         self.store.delete(share_id, self.owner)
         library.forget(share_id)
 
+    def _changes(self, share_id: str, number: int) -> list[str]:
+        try:
+            revisions = self.store.review_as_owner(share_id, self.owner).revisions[number - 2 : number]
+            found = progress(*(library.document(share_id, revision, self.owner) for revision in revisions))
+        except FxlensError as error:  # The revision is stored all the same.
+            return [f"It could not be compared with the revision before. {error}"]
+        return [*found.summary(), *dict.fromkeys(reason for _, reason in found.unchecked[:5])]
+
     def _listing(self, share: Share, newest: Revision | None = None) -> Listing:
         url = link(self.base, share.token) if share.token else None
         return Listing(
@@ -95,4 +114,5 @@ class OwnerActions:
             share.revisions,
             newest.without_source if newest else None,
             newest.settings if newest else None,
+            copies_forbidden=share.copies_forbidden,
         )

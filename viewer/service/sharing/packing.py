@@ -1,40 +1,104 @@
-"""Turns an upload into the bytes that a share stores. A server runs these functions in its capped child."""
+"""Turns an upload into what a share stores. The page, the routes and `fxlens share` all make revisions here.
+
+A server runs these functions in its capped child.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 import msgspec
+from msgspec.structs import replace
 
 from fxlens import fxl
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle
 from fxlens.settings import Settings, apply_settings
-from viewer.service.opening_jobs import Uploaded, read
+from fxlens.wording import listed
+from viewer.service.opening_jobs import Packed, Uploaded, read
 from viewer.service.sharing.privacy import settings_without_source, without_source
 
+_SETTINGS = {
+    "dims": "sizes",
+    "inputs": "input shapes",
+    "mesh": "mesh",
+    "placements": "placements",
+    "declare": "declarations",
+}
+"""In the order in which they are applied, each with its name in a message."""
 
-def pack(bundle: Bundle, leave_out_source: bool) -> bytes:
-    return fxl.dumps(without_source(bundle) if leave_out_source else bundle)
+
+class Prepared(msgspec.Struct):
+    title: str
+    data: bytes
+    """An .fxl file."""
+    settings: Settings
+    without_source: bool
+    warning: str | None = None
+    """Names the earlier settings that were left out."""
 
 
-def pack_files(
-    files: Sequence[Path] | Sequence[Uploaded], settings: Settings, leave_out_source: bool, inherited: bool = False
-) -> tuple[str, bytes, Settings]:
-    """Reads the files, and returns a title, the bytes and the settings to store.
+def prepare(
+    upload: Packed | Sequence[Path] | Sequence[Uploaded],
+    typed: Settings,
+    leave_out_source: bool,
+    earlier: Settings | None = None,
+) -> Prepared:
+    """Reads an upload, and gives it the `typed` settings and, where those say nothing, the `earlier` revision's.
 
-    Wrong settings are refused now, rather than in front of a reviewer. Those `inherited` from the last revision
-    are dropped instead.
+    Typed settings that are wrong are refused now, rather than in front of a reviewer. An earlier one that no longer
+    fits is dropped, and the others stay.
     """
-    _check_storable(settings)
-    bundle = read(files)
+    _check_storable(typed)
+    bundle = upload.unpack() if isinstance(upload, Packed) else read(upload)
+    settings, dropped = _fitted(bundle, typed, earlier or Settings())
+    prepared = as_it_is(bundle, settings, leave_out_source)
+    if dropped:
+        prepared.warning = f"Some earlier settings do not fit this revision, and were left out: {listed(dropped, 5)}."
+    return prepared
+
+
+def as_it_is(bundle: Bundle, settings: Settings, leave_out_source: bool) -> Prepared:
+    """Packs graphs whose settings are known to fit."""
+    if leave_out_source:
+        bundle, settings = without_source(bundle), settings_without_source(settings)
+    return Prepared(title_of(bundle), fxl.dumps(bundle), settings, leave_out_source)
+
+
+def _fitted(bundle: Bundle, typed: Settings, earlier: Settings) -> tuple[Settings, list[str]]:
+    everything = typed
+    for name in _SETTINGS:
+        everything = _inheriting(everything, earlier, name)
+    if everything != typed and _fits(bundle, everything):
+        return everything, []
+    settings, dropped = typed, []
+    for name, words in _SETTINGS.items():
+        if (tried := _inheriting(settings, earlier, name)) != settings:
+            if _fits(bundle, tried):
+                settings = tried
+            else:
+                dropped.append(words)
+    if settings == typed:
+        apply_settings(bundle, typed)
+    return settings, dropped
+
+
+def _inheriting(settings: Settings, earlier: Settings, name: str) -> Settings:
+    own, old = getattr(settings, name), getattr(earlier, name)
+    if isinstance(own, dict):
+        return replace(settings, **{name: old | own})
+    if own or not old:
+        return settings
+    if name == "declare":
+        return replace(settings, declare=old, declare_name=earlier.declare_name)
+    return replace(settings, **{name: old})
+
+
+def _fits(bundle: Bundle, settings: Settings) -> bool:
     try:
         apply_settings(bundle, settings)
     except Unreadable:
-        if not inherited:
-            raise
-        settings = Settings()
-    stored = settings_without_source(settings) if leave_out_source else settings
-    return title_of(bundle), pack(bundle, leave_out_source), stored
+        return False
+    return True
 
 
 def _check_storable(settings: Settings) -> None:

@@ -1,32 +1,35 @@
-"""Takes the author's source code, and the paths that lead to it, out of what is shared."""
+"""Takes the author's source code, and the paths and hosts that lead to it, out of what is shared."""
 
 import re
+from functools import cache
 from pathlib import PureWindowsPath
 from typing import Any
 
-from msgspec import Struct, toml
-from msgspec.structs import astuple, replace
+from msgspec import NODEFAULT, Struct, toml
+from msgspec.structs import FieldInfo, astuple, fields, replace
 
 from fxlens.model import Bundle, Graph, SourceLine
+from fxlens.model.arguments import Call, Seq
 from fxlens.model.notes import Note, typed
 from fxlens.settings import Settings
+from viewer.service.sharing.text_fields import Holds, text_fields
 from viewer.service.view_state import ViewState
 
 LEFT_OUT = "<source left out>"
-# A frame of a traceback, or a comment in generated code. The code follows it, so the whole text goes.
-_FRAME = re.compile(r'\.pyw?(?:", line |:)\d|File:? \S{1,500}(?:, line |:)\d')
+_WORD = r"(?!.*\.pyw?\b)[\w.:+-]{0,120}"
+_EQUATION = r"[a-zA-Z.,]+|[a-zA-Z.,() ]+->[a-zA-Z.() ]*"
+_SIZE = r"(?:[su]\d+\b|\d+\b|[ ()*+%-]|//)+"
+_PLACEMENTS = r"(?:R|_?[SP]\([\w, ]*\))+"
+_HARMLESS_CONSTANT = re.compile("|".join([_WORD, _EQUATION, _SIZE, _PLACEMENTS]), re.ASCII)
+_MODES = frozenset(["activation", "approximate", "mode", "nonlinearity", "padding", "padding_mode", "reduction"])
 _SEARCH_FOR_NAMES = re.compile(r"(?!.*(?:source:|\.py))[\w .:|*]*")
+_CHOICE = re.compile(r"(?!.*\.py\b)[^/\\]*")
 
 
 def without_source(bundle: Bundle) -> Bundle:
-    """Returns a copy without source lines. Every field is searched, so that one added later cannot leak."""
-    bare: Bundle = _scrubbed(bundle)
-    origins = _origins_without_folders(bundle)
-    graphs = [
-        replace(_without_paths(graph), origin=origins[whole.origin])
-        for graph, whole in zip(bare.graphs, bundle.graphs, strict=True)
-    ]
-    return replace(bare, graphs=graphs, name=_file_name(bare.name), notes=_notes(bare.notes))
+    """Returns a copy that holds only the text that `text_fields` declares harmless."""
+    bare: Bundle = _Scrubber(bundle).struct(bundle)
+    return replace(bare, name="run" if bundle.runs else bare.name, without_source=True)
 
 
 def settings_without_source(settings: Settings) -> Settings:
@@ -40,46 +43,91 @@ def settings_without_source(settings: Settings) -> Settings:
 
 
 def view_without_source(view: ViewState) -> ViewState:
-    """Drops the view's search if it may be for a path or a line of code."""
-    return view if _SEARCH_FOR_NAMES.fullmatch(view.search) else replace(view, search="")
+    """Drops the view's search, and any choice in a panel, if it may be a path or a line of code."""
+    options = {name: text for name, text in view.options.items() if _CHOICE.fullmatch(text)}
+    return replace(view, search=view.search if _SEARCH_FOR_NAMES.fullmatch(view.search) else "", options=options)
 
 
-def _scrubbed(part: Any) -> Any:
-    """Returns `part` without source lines and stack frames. It recurses only as deep as values nest."""
-    if not part or isinstance(part, Note):  # A note knows which of its parts must go.
-        return part
-    if isinstance(part, str):
-        return LEFT_OUT if _FRAME.search(part) else part
-    if isinstance(part, SourceLine):
-        return None
-    if isinstance(part, Struct):
-        fields = zip(part.__struct_fields__, astuple(part), strict=True)
-        return replace(part, **{name: _scrubbed(field) for name, field in fields if field})
-    if isinstance(part, list | tuple):
-        return type(part)(_scrubbed(item) for item in part if not isinstance(item, SourceLine))
-    if isinstance(part, dict):
-        return {key: _scrubbed(item) for key, item in part.items()}
-    return part
+class _Scrubber:
+    """Walks a bundle by the types of its parts. It recurses only as deep as values nest."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._places: dict[str, str] = {}
+        files = dict.fromkeys(_file_name(run.file) for run in bundle.runs if run.file)
+        self._run_files = {name: f"run {number}" for number, name in enumerate(files, 1)}
+
+    def struct(self, part: Any) -> Any:
+        changed = {}
+        kind: Any = type(part)
+        for (name, holds), value in zip(_plan(kind), astuple(part), strict=True):
+            if value:
+                changed[name] = _emptied(kind, name, value) if holds is Holds.SOURCE else self._value(value, holds)
+        if isinstance(part, Graph | Bundle):
+            changed["notes"] = list(dict.fromkeys(map(self._note, typed(part.notes))))
+        return replace(part, **changed)
+
+    def _note(self, note: Note) -> Note:
+        facts = self.struct(note.without_source().facts)
+        return Note(replace(facts, wording=facts.wording.replace("{detail}", ".")))
+
+    def _value(self, value: Any, holds: Holds | None) -> Any:
+        if isinstance(value, str):
+            return value if holds in (None, Holds.NAME) or not value else self._text(value, holds)
+        if isinstance(value, SourceLine):
+            return None
+        if isinstance(value, Call) and value.function.endswith("Path"):  # Its folders are separate words.
+            return LEFT_OUT
+        if holds is Holds.ATTRIBUTE and isinstance(value, Call):
+            inner = Holds.CONSTANT if value.function in ("device", "torch.device") else holds
+            return Call(value.function, self._value(value.args, inner), self._value(value.kwargs, inner))
+        if holds is Holds.ATTRIBUTE and isinstance(value, Seq):
+            return Seq(self._value(value.items, holds), value.is_tuple)
+        if isinstance(value, Struct):
+            return self.struct(value)
+        if isinstance(value, list | tuple | set | frozenset):
+            items = [self._value(item, holds) for item in value if not isinstance(item, SourceLine)]
+            return getattr(value, "_make", type(value))(items)
+        if isinstance(value, dict):
+            return dict(self._entry(key, item, holds) for key, item in value.items() if type(item) is not SourceLine)
+        return value
+
+    def _entry(self, key: Any, item: Any, holds: Holds | None) -> tuple[Any, Any]:
+        if holds is Holds.ATTRIBUTE:
+            return self._value(key, Holds.CONSTANT), self._value(item, Holds.CONSTANT if key in _MODES else holds)
+        return self._value(key, holds), self._value(item, holds)
+
+    def _text(self, text: str, holds: Holds | None) -> str:
+        match holds:
+            case Holds.CONSTANT if len(text) <= 200 and _HARMLESS_CONSTANT.fullmatch(text):
+                return text
+            case Holds.TITLE if not re.search(r"(?<!\d)[/\\]|[/\\](?!\d)", text):  # A compile id has a slash too.
+                return self._run_files.get(text, text)
+            case Holds.PATH | Holds.TITLE:
+                return self._run_files.get(name := _file_name(text), name)
+            case Holds.PLACE:
+                return self._places.setdefault(text, f"source {len(self._places) + 1}")
+        return LEFT_OUT
 
 
-def _origins_without_folders(bundle: Bundle) -> dict[str, str]:
-    """An origin may be nothing but a folder. Numbers keep the compiles apart."""
-    origins = dict.fromkeys(graph.origin for graph in bundle.graphs if graph.origin)
-    return {"": ""} | {origin: f"source {number}" for number, origin in enumerate(origins, 1)}
+@cache
+def _plan(kind: type[Struct]) -> list[tuple[str, Holds | None]]:
+    """Says for each field what its own text holds: None if it has none, and source if nobody declared it."""
+    texts = text_fields(kind)
+    return [(name, (texts[name] or Holds.SOURCE) if name in texts else None) for name in kind.__struct_fields__]
 
 
-def _without_paths(graph: Graph) -> Graph:
-    return replace(
-        graph,
-        file=graph.file and _file_name(graph.file),
-        function=None,
-        notes=_notes(graph.notes),
-        subgraphs={key: _without_paths(body) for key, body in graph.subgraphs.items()},
-    )
+def _emptied(kind: Any, name: str, value: object) -> Any:
+    field = _fields_of(kind)[name]
+    if field.default_factory is not NODEFAULT:
+        return field.default_factory()
+    if field.default is not NODEFAULT:
+        return field.default
+    return LEFT_OUT if isinstance(value, str) else type(value)()
 
 
-def _notes(notes: list[Note]) -> list[Note]:
-    return list(dict.fromkeys(note.without_source() for note in typed(notes)))
+@cache
+def _fields_of(kind: type[Struct]) -> dict[str, FieldInfo]:
+    return {field.name: field for field in fields(kind)}
 
 
 def _file_name(path: str) -> str:

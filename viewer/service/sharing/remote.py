@@ -31,8 +31,9 @@ class RemoteOwnerActions:
     owner_key: str = field(repr=False)
     token: str | None = field(repr=False)
 
-    def create(self, upload: Upload, expires: str) -> Listing:
-        return self._request(Listing, "POST", "", upload, expires=expires)
+    def create(self, upload: Upload, expires: str, copies_forbidden: bool = False) -> Listing:
+        copies = {"copies": "forbid"} if copies_forbidden else {}  # An older server refuses the field.
+        return self._request(Listing, "POST", "", upload, expires=expires, **copies)
 
     def show(self, share_id: str) -> Listing:
         return self._request(Listing, "GET", f"/{share_id}")
@@ -46,6 +47,9 @@ class RemoteOwnerActions:
     def expire(self, share_id: str, expires: str) -> Listing:
         return self._request(Listing, "PUT", f"/{share_id}/expiry", expires=expires)
 
+    def forbid_copies(self, share_id: str, forbidden: bool) -> Listing:
+        return self._request(Listing, "PUT", f"/{share_id}/copies", copies="forbid" if forbidden else "allow")
+
     def revoke(self, share_id: str) -> Listing:
         return self._request(Listing, "DELETE", f"/{share_id}/link")
 
@@ -57,7 +61,8 @@ class RemoteOwnerActions:
     ) -> _Answer:
         if upload:
             fields |= {"title": upload.title, "note": upload.note, "author": upload.author}
-            fields["settings"] = msgspec.json.encode(upload.settings).decode()
+            # Every key, so that the server adds nothing of the earlier revision's.
+            fields["settings"] = msgspec.json.encode(msgspec.structs.asdict(upload.settings)).decode()
             fields["source"] = "omit" if upload.without_source else "keep"
         for attempts_left in reversed(range(_ATTEMPTS_OVER_RATE)):
             response = self._send(method, path, fields, upload)

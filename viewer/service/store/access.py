@@ -17,6 +17,7 @@ def shares_as_seen_by(visitor: Identity | None) -> Select[Any]:
 
 def as_share(row: Any, visitor: Identity | None) -> Share:
     share = Share(row.id, row.title, row.created_at, row.expires_at, not row.token_hash, row.revisions, row.changes)
+    share.copies_forbidden = row.copies_forbidden
     if visitor:
         share.owned = visitor.administrator or row.sealed_token is not None
         if row.sealed_token and row.token_hash:
@@ -33,8 +34,8 @@ def by_link(connection: Connection, token: str, visitor: Identity | None = None,
     return share
 
 
-def by_owner(connection: Connection, share_id: str, owner: Identity) -> Share:
-    row = _row(connection, share_id, owner, lock=True) if is_share_id(share_id) else None
+def by_owner(connection: Connection, share_id: str, owner: Identity, lock: bool = True) -> Share:
+    row = _row(connection, share_id, owner, lock) if is_share_id(share_id) else None
     if row is None or not (share := as_share(row, owner)).owned:
         raise NoAccess("This share", "it does not exist, or you do not own it.")
     return share

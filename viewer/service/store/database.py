@@ -4,7 +4,7 @@ import errno
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,8 @@ class Database:
         self.engine = _engine(_url(location))
         self._sqlite = self.engine.dialect.name == "sqlite"
         self._migrated = False
+        # SQLite makes a second writer sleep and try again, which is far slower than waiting in line here.
+        self._writing = threading.Lock()
 
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[Connection]:
@@ -50,7 +52,7 @@ class Database:
 
     @contextmanager
     def _begin(self, write: bool) -> Iterator[Connection]:
-        with self.engine.begin() as connection:
+        with self._writing if write and self._sqlite else nullcontext(), self.engine.begin() as connection:
             if self._sqlite:
                 # A reader that turns into a writer fails at once if another writes; an immediate one waits.
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")

@@ -30,6 +30,8 @@ class Snapshot(Struct):
     without_source: bool = False
     author: str = ""
     note: str = ""
+    baseline: bytes | None = None
+    """The .fxl file that the view's diff is against."""
 
 
 class Revision(Struct):
@@ -40,6 +42,7 @@ class Revision(Struct):
     settings: Settings
     view: ViewState
     without_source: bool
+    has_baseline: bool = False
 
 
 class Share(Struct):
@@ -54,6 +57,8 @@ class Share(Struct):
     owned: bool = False
     token: str | None = None
     """For an owner who made or claimed the current link."""
+    copies_forbidden: bool = False
+    """Reviewers may neither share it anew nor download from it."""
 
     @property
     def expired(self) -> bool:
@@ -70,12 +75,24 @@ class Target(Struct, frozen=True, omit_defaults=True):
     finding: str | None = None
 
 
+class Place(Struct, frozen=True, omit_defaults=True):
+    """A target in words, kept for the revisions that no longer have it."""
+
+    graph: str = ""
+    nodes: tuple[str, ...] = ()
+    ranks: tuple[int, ...] = ()
+
+
 class Comment(Struct):
     id: int
     revision: int
     author: str
     text: str
+    """Empty for a deleted comment that still has replies."""
     created_at: float
+    writer: str | None = None
+    """The digest of the identity that may edit it. The first schema did not record it."""
+    edited_at: float | None = None
 
 
 class Thread(Struct):
@@ -85,6 +102,7 @@ class Thread(Struct):
     target: Target
     comments: list[Comment]
     resolved_by: str | None = None
+    place: Place | None = None
 
 
 class Review(Struct):

@@ -1,8 +1,8 @@
 """The schema. A change here needs a migration in migrations/versions, and `SCHEMA_VERSION` set to its revision."""
 
-from sqlalchemy import Boolean, Column, Double, ForeignKey, Integer, LargeBinary, MetaData, String, Table, Text
+from sqlalchemy import Boolean, Column, Double, ForeignKey, Integer, LargeBinary, MetaData, String, Table, Text, false
 
-SCHEMA_VERSION = "1"
+SCHEMA_VERSION = "2"
 
 metadata = MetaData()
 
@@ -22,6 +22,7 @@ shares = Table(
     Column("expires_at", Double),
     Column("revisions", Integer, nullable=False),
     Column("changes", Integer, nullable=False),
+    Column("copies_forbidden", Boolean, nullable=False, server_default=false()),
 )
 
 owners = Table(
@@ -46,6 +47,14 @@ revisions = Table(
     Column("data", LargeBinary, nullable=False),  # Last, so that SQLite reads the rest without paging through it.
 )
 
+baselines = Table(  # The file that a revision's view compares with.
+    "baselines",
+    metadata,
+    _share_id(primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("data", LargeBinary, nullable=False),
+)
+
 comments = Table(
     "comments",
     metadata,
@@ -56,7 +65,18 @@ comments = Table(
     Column("resolved_by", Text),
     Column("revision", Integer, nullable=False),
     Column("author", Text, nullable=False),
-    Column("text", Text, nullable=False),
+    Column("text", Text, nullable=False),  # Empty once deleted. The row stays, so that its id is never used again.
+    Column("created_at", Double, nullable=False),
+    Column("place", Text),
+    Column("writer", String(64)),
+    Column("draft", String(64)),
+    Column("edited_at", Double),
+)
+
+sign_outs = Table(
+    "sign_outs",
+    metadata,
+    Column("sign_in", String(64), primary_key=True),
     Column("created_at", Double, nullable=False),
 )
 

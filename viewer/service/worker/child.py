@@ -54,7 +54,9 @@ def _serve(job: Job, requests: IO[bytes], replies: IO[bytes], scratch: str) -> N
     finished = threading.Event()
     if sys.platform != "linux":
         threading.Thread(target=_watch_memory, args=(job.memory_bytes, finished), daemon=True).start()
-    with tempfile.TemporaryDirectory(prefix=scratch, ignore_cleanup_errors=True) as tempfile.tempdir:
+    folder, prefix = os.path.split(scratch)
+    os.makedirs(folder, mode=0o700, exist_ok=True)  # Systems clean their temporary folder.
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=folder, ignore_cleanup_errors=True) as tempfile.tempdir:
         healthy = _run(job, requests, replies)
     tempfile.tempdir = None
     finished.set()

@@ -7,11 +7,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from pathlib import Path
 from typing import Any
 
+from viewer.service import scratch
 from viewer.service.worker.messages import receive, send, unpacked
 
 _PACKAGES = Path(__file__).resolve().parents[3]
@@ -25,14 +25,14 @@ _SECRET = re.compile("SECRET|PASSWORD|TOKEN|DATABASE|_KEY")
 
 class Child:
     def __init__(self) -> None:
-        self._scratch = f"fxlens-job-{os.urandom(8).hex()}-"
+        self._scratch = scratch.folder() / f"job-{os.urandom(8).hex()}-"
         self._lock = threading.Lock()
         self._stopped = False
         posix = os.name == "posix"
         far_end, self._lifeline = os.pipe()
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, str(_PACKAGES), self._scratch, str(far_end if posix else -1)],
+                [sys.executable, "-P", "-c", _START, str(_PACKAGES), str(self._scratch), str(far_end if posix else -1)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=_environment(),
@@ -70,7 +70,7 @@ class Child:
             self._process.kill()
             self._process.wait()
             os.close(self._lifeline)
-            for folder in Path(tempfile.gettempdir()).glob(f"{self._scratch}*"):
+            for folder in self._scratch.parent.glob(f"{self._scratch.name}*"):
                 shutil.rmtree(folder, ignore_errors=True)
 
     def close(self) -> None:

@@ -39,8 +39,9 @@ def _static(name: str) -> str:
 
 @cache
 def _loader() -> Callable[..., object]:
-    script = "\n".join([dom_script(), assets.script(), _static("tree.js"), _static("drop.js"), _static("loaded.js")])
-    style = assets.style() + page_style() + _static("tree.css")
+    own = map(_static, ["tree.js", "comments.js", "drop.js", "loaded.js"])
+    script = "\n".join([dom_script(), assets.script(), *own])
+    style = assets.style() + page_style() + _static("tree.css") + _static("comments.css")
     return st.components.v2.component("fxlens.scripts", js=script, css=style, isolate_styles=False)
 
 

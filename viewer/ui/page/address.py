@@ -25,9 +25,8 @@ def follow_url(session: Session) -> None:
             with st.spinner("Opening the link"):
                 document, view = open_link(token)
         except FxlensError as error:
-            session.error = str(error)
+            session.error, session.address = str(error), {"share": token}
         else:
-            session.address = {"share": token}
             session.show(document, _view_in_url(view))
     elif token := query.get("open"):
         if found := published(token):
@@ -49,6 +48,8 @@ def write_url(session: Session) -> None:
     if session.pending and not session.pending.shown:
         return
     shown = st.query_params.to_dict()
+    if "share" in session.address and not session.document:
+        return  # A link that does not work now may be extended, so it stays as it is.
     if "share" in shown and "share" not in session.address:
         close_link()
         shown = st.query_params.to_dict()

@@ -20,7 +20,7 @@ from viewer.ui.page.graph_pane import draw_graph_pane
 from viewer.ui.page.header import draw_header
 from viewer.ui.page.panel_tabs import draw_panels, prepare_panels
 from viewer.ui.page.start import draw_start
-from viewer.ui.review.page import draw_comments, sign_in_gate
+from viewer.ui.review.page import draw_banner, draw_comments, sign_in_gate
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.02
@@ -69,7 +69,7 @@ def _draw_dashboard(session: Session) -> None:
     # The plot and the widgets would hold the graph back, so a tab's first drawing is of the panes alone.
     # The canvas asks for the rest once it is on screen.
     panes_alone, session.has_drawn = not session.has_drawn, True
-    header = st.container(key="top")
+    header = st.container(key="top", gap="xsmall")
     with st.container(key="panes", horizontal=True, gap="xsmall", wrap=False):
         with st.container(key="findings_pane"):
             draw_findings_pane(context, session.complete)
@@ -80,11 +80,14 @@ def _draw_dashboard(session: Session) -> None:
             draw_comments(context)
     write_url(session)
     if panes_alone:
-        header.space(37)
+        with header:
+            st.space(37)
+            draw_banner(context)
         prepare_panels()
         return
     with header:
         draw_header(session, context)
+        draw_banner(context)
     if session.complete:
         draw_panels(context)
 

@@ -15,6 +15,7 @@ from viewer.report.order import MODEL_NAMES, method_rows, progress_line, summary
 from viewer.service import worker
 from viewer.text import plain
 from viewer.ui.kit.context import Context, keep_option
+from viewer.ui.kit.downloads import download_button
 from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.kit.tree import draw_tree, table, tag
 
@@ -86,15 +87,15 @@ def _offer_export(context: Context, ordering: Ordering, place: Container) -> Non
         place.caption(plain(reason))
         return
     usage = "apply_order(gm)" if graph.kind == "fx" else "install() before the model is compiled"
-    place.download_button(
-        "Export the order",
-        lambda: export_order(graph, ordering.order),
-        "fxlens_order.py",
-        "text/x-python",
-        key="order_export",
-        on_click="ignore",
-        help=plain(f"A Python file: import it and call {usage}."),
-    )
+    with place:
+        download_button(
+            "Export the order",
+            lambda: export_order(graph, ordering.order),
+            "fxlens_order.py",
+            "text/x-python",
+            key="order_export",
+            about=f"A Python file: import it and call {usage}.",
+        )
 
 
 def _draw_result(context: Context, ordering: Ordering) -> None:

@@ -1,67 +1,60 @@
-"""Threads on the selection, and the forms that add to them."""
+"""Threads, and what a visitor can do to them. static/comments.js draws them, and keeps the drafts.
 
-from collections.abc import Callable
+They are fragments, so writing a comment redraws them and not the graph.
+"""
 
+from functools import partial
+from typing import Any
+
+import msgspec
 import streamlit as st
 
-from fxlens.wording import counted
-from planners.findings import Finding
-from viewer.service.document import finding_key, graph_keys
+from fxlens.errors import FxlensError, Unreadable
 from viewer.service.sharing import library
 from viewer.service.sharing.links import moment
-from viewer.service.store.records import LONGEST_COMMENT, Target, Thread
+from viewer.service.store.records import LONGEST_COMMENT, LONGEST_LABEL, Comment, Place, Target, Thread
 from viewer.text import plain
+from viewer.ui.kit.components import Event, mount
 from viewer.ui.kit.context import Context
 from viewer.ui.review import visitor
-from viewer.ui.review.visit import Visit, action, draw_failure, open_visit, switch
+from viewer.ui.review.targets import describe, place_in, select, selected_targets
+from viewer.ui.review.visit import POLL_SECONDS, Visit, action, draw_failure, open_visit, polled_visit
 
 _MOST_THREADS = 10
-_REPLYING = "replying_to"
+_MOST_ANSWERS = 8
+_LONGEST_SUBJECT = 20_000
 
 
-def finding_target(context: Context, finding: Finding) -> Target:
-    holder = finding.graphs[0] if finding.graphs else context.view.graph
-    return Target(graph_keys(context.document)[holder], finding.subgraph, finding=finding_key(finding))
+class _Subject(msgspec.Struct):
+    """What a new thread is about. The browser keeps it with the draft, so a later selection does not change it."""
 
-
-def describe(target: Target) -> str:
-    if target.finding:
-        return f"the {target.finding.rpartition('-')[0]} finding"
-    return target.node or "the graph"
+    target: Target
+    place: Place | None
+    revision: int
 
 
 def draw_comments(context: Context) -> None:
     if not (visit := open_visit()):
         return
-    targets = _targets(context)
     with st.container(key="comments", gap="xsmall"):
         if visit.outage:
             st.warning(plain(visit.outage))
-        if visit.number < (newest := visit.review.share.revisions):
-            show = action("comments")(switch)
-            st.button(f"Open revision {newest}, the newest", on_click=show, args=(visit.token, newest, "review"))
-        if "Finding" in targets:
-            _draw_expected(visit, targets["Finding"])
-        threads = [thread for thread in visit.review.threads if thread.target in targets.values()]
-        threads.sort(key=lambda thread: thread.resolved_by is None)
-        if len(threads) > _MOST_THREADS:
-            st.caption(f"The Review tab has {counted(len(threads) - _MOST_THREADS, 'more thread')}.")
-        for thread in threads[-_MOST_THREADS:]:
-            with st.container(border=True, gap="xxsmall", key=f"comments_thread_{thread.id}"):
-                st.caption(plain(f"On {describe(thread.target)}"))
-                draw_thread(visit, thread, "comments")
+        if target := selected_targets(context).get("Finding"):
+            _draw_expected(visit, target)
         draw_failure("comments")
-        draw_new_thread(context, visit, "comments")
+        _draw_selected_threads(context)
+        visit.fragments.add("selected_threads")
 
 
-def _targets(context: Context) -> dict[str, Target]:
-    graph = graph_keys(context.document)[context.view.graph]
-    targets = {}
-    if finding := context.finding:
-        targets["Finding"] = finding_target(context, finding)
-    if node := context.node:
-        targets["Node"] = Target(graph, context.view.subgraph, node=node.name)
-    return targets | {"Graph": Target(graph, context.view.subgraph)}
+@st.fragment(key="selected_threads", run_every=POLL_SECONDS)
+def _draw_selected_threads(context: Context) -> None:
+    if visit := polled_visit():
+        targets = set(selected_targets(context).values())
+        threads = [thread for thread in visit.review.threads if thread.target in targets]
+        threads.sort(key=lambda thread: thread.resolved_by is None)
+        hidden = max(len(threads) - _MOST_THREADS, 0)
+        note = f"The Review tab has {hidden:,} more." if hidden else ""
+        draw_threads(context, visit, threads[hidden:], "comments_list", note)
 
 
 def _draw_expected(visit: Visit, target: Target) -> None:
@@ -75,70 +68,111 @@ def _draw_expected(visit: Visit, target: Target) -> None:
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         if marker is not None:
             st.caption(plain(f"{marker} marked this finding as expected."), width="content")
-        label = "Mark as expected" if marker is None else "Undo"
-        st.button(label, key=f"comments_expected_{marker is None}", on_click=mark, args=(target.finding,))
+        if not visit.read_only:
+            label = "Mark as expected" if marker is None else "Undo"
+            st.button(label, key=f"comments_expected_{marker is None}", on_click=mark, args=(target.finding,))
 
 
-def draw_thread(
-    visit: Visit, thread: Thread, place: str, draw_first_button: Callable[[], object] | None = None
+def draw_threads(
+    context: Context, visit: Visit, threads: list[Thread], key: str, note: str = "", overview: bool = False
 ) -> None:
-    """Draws a thread. `place` tells apart the two parts of the page that may show one thread."""
-    key = f"{place}_{thread.id}"
-    for comment in thread.comments:
-        revision = f" · revision {comment.revision}" if visit.review.share.revisions > 1 else ""
-        st.caption(f"**{plain(comment.author)}** · {plain(moment(comment.created_at))}{revision}")
-        st.text(comment.text)
-
-    @action(place)
-    def resolve() -> None:
-        library.store().resolve(visit.token, thread.id, visitor.name(), resolved=thread.resolved_by is None)
-
-    @action(place)
-    def reply() -> None:
-        text, author = st.session_state[f"{key}_text"], visitor.name(f"{key}_name")
-        library.store().reply(visit.token, visit.number, thread.id, author, text)
-        st.session_state[_REPLYING] = None
-
-    if st.session_state.get(_REPLYING) == key:
-        with st.form(f"{key}_form", border=False):
-            _text_field("Your reply", f"{key}_text")
-            visitor.name_field(f"{key}_name")
-            with st.container(horizontal=True, gap="xsmall"):
-                st.form_submit_button("Send", on_click=reply, type="primary")
-                st.form_submit_button("Cancel", on_click=_start_reply, args=(None,))
-        return
-    with st.container(horizontal=True, vertical_alignment="center"):
-        if draw_first_button:
-            draw_first_button()
-        st.button("Reply", key=f"{key}_reply", type="tertiary", on_click=_start_reply, args=(key,))
-        label = "Resolve" if thread.resolved_by is None else "Reopen"
-        st.button(label, key=f"{key}_{label}", type="tertiary", on_click=resolve)
-        if thread.resolved_by is not None:
-            st.caption(plain(f"✓ Resolved by {thread.resolved_by}"), width="content")
+    """Draws threads and the form for a new one. In an `overview`, each has a button that selects its target."""
+    me = visitor.identity().digest
+    subjects = []
+    for target in selected_targets(context).values():
+        place = place_in(context.document, target)
+        stored = _Subject(target, _as_shared(visit, target, place), visit.number)
+        subjects.append({"label": describe(target, stored.place), "value": msgspec.json.encode(stored).decode()})
+    data = {
+        "share": visit.review.share.id,
+        "threads": [_thread(context, visit, thread, me) for thread in threads],
+        "subjects": subjects,
+        "note": note,
+        "overview": overview,
+        "readOnly": visit.read_only,
+        "needsName": not visitor.name(),
+        "answers": visit.answers,
+        "longest": {"text": LONGEST_COMMENT, "name": LONGEST_LABEL},
+    }
+    mount("fxlensComments", data, key, partial(_receive, context, visit))
 
 
-def _start_reply(key: str | None) -> None:
-    st.session_state[_REPLYING] = key
+def _as_shared(visit: Visit, target: Target, place: Place | None) -> Place | None:
+    """A graph's title may hold a file's or a function's name, which the author's own copy has and the share lacks."""
+    return place_in(visit.document_of(visit.number), target) if visit.revision.without_source else place
 
 
-def draw_new_thread(context: Context, visit: Visit, place: str) -> None:
-    targets = _targets(context)
-    choice = f"{place}_on_{len(targets)}_{next(iter(targets))}"
-
-    @action(place)
-    def post() -> None:
-        target = targets[st.session_state[choice]]
-        text, author = st.session_state[f"{place}_text"], visitor.name(f"{place}_name")
-        library.store().comment(visit.token, visit.number, target, author, text)
-        st.session_state[f"{place}_text"] = ""  # Only now, so that a failure loses nothing.
-
-    with st.form(f"{place}_form", border=False), st.container(gap="xsmall"):
-        _text_field("Your comment", f"{place}_text")
-        with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
-            visitor.name_field(f"{place}_name")
-            st.form_submit_button("Comment", on_click=post)
-            st.radio("Comment on", list(targets), key=choice, horizontal=True, label_visibility="collapsed")
+def _thread(context: Context, visit: Visit, thread: Thread, me: str) -> dict[str, Any]:
+    here = place_in(context.document, thread.target)
+    return {
+        "id": thread.id,
+        "about": f"On {describe(thread.target, thread.place or here)}{'' if here else ' · not in this revision'}",
+        "present": here is not None,
+        "resolvedBy": thread.resolved_by,
+        "comments": [_comment(visit, comment, me) for comment in thread.comments],
+    }
 
 
-def _text_field(label: str, key: str) -> None:
-    st.text_area(label, key=key, placeholder=label, height=68, max_chars=LONGEST_COMMENT, label_visibility="collapsed")
+def _comment(visit: Visit, comment: Comment, me: str) -> dict[str, Any]:
+    share = visit.review.share
+    facts = [moment(comment.created_at), share.revisions > 1 and f"revision {comment.revision}"]
+    return {
+        "id": comment.id,
+        "author": comment.author,
+        "facts": " · ".join(fact for fact in (*facts, comment.edited_at and "edited") if fact),
+        "text": comment.text,
+        "mayEdit": comment.writer == me,
+        "mayDelete": comment.writer == me or share.owned,
+    }
+
+
+def _receive(context: Context, visit: Visit, event: Event) -> None:
+    match event:
+        case {"type": "show", "thread": int(number)}:
+            show_thread(context, visit, number)
+            st.rerun()
+        case {"attempt": str(attempt)}:
+            try:
+                _write(visit, event)
+                answer = ""
+            except FxlensError as error:
+                answer = str(error)
+            visit.answers = dict([*visit.answers.items(), (attempt[:64], answer)][-_MOST_ANSWERS:])
+            visit.read_at, visit.has_written = None, True
+            st.rerun(sorted(visit.fragments) or "app")
+
+
+def show_thread(context: Context, visit: Visit, number: int) -> None:
+    for thread in visit.review.threads:
+        if thread.id == number:
+            select(context, thread.target)
+            if not place_in(context.document, thread.target):
+                context.view.panel = "review"
+
+
+def _write(visit: Visit, event: Event) -> None:
+    visitor.require_admission()
+    if isinstance(name := event.get("name"), str):
+        visitor.remember_name(name)
+    store, token, author, writer = library.store(), visit.token, visitor.name(), visitor.identity()
+    match event:
+        case {"type": "comment", "text": str(text), "draft": str(draft), "subject": str(encoded)}:
+            about = _subject(encoded)
+            store.comment(token, about.revision, about.target, author, text, writer, draft, about.place)
+        case {"type": "reply", "text": str(text), "draft": str(draft), "id": int(thread)} if 0 < thread < 2**31:
+            store.reply(token, visit.number, thread, author, text, writer, draft)
+        case {"type": "edit", "text": str(text), "id": int(comment)} if 0 < comment < 2**31:
+            store.edit_comment(token, comment, writer, text)
+        case {"type": "delete", "id": int(comment)} if 0 < comment < 2**31:
+            store.delete_comment(token, comment, writer)
+        case {"type": "resolve" | "reopen" as verb, "id": int(thread)} if 0 < thread < 2**31:
+            store.resolve(token, thread, author, resolved=verb == "resolve")
+        case _:
+            raise Unreadable("The comment", "the page sent something that this server does not know. Reload it.")
+
+
+def _subject(encoded: str) -> _Subject:
+    try:
+        return msgspec.json.decode(encoded[:_LONGEST_SUBJECT].encode(errors="replace"), type=_Subject)
+    except msgspec.DecodeError as error:
+        raise Unreadable("The comment", "what it is about could not be read. Choose that again.") from error

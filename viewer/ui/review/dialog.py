@@ -4,21 +4,26 @@ import re
 
 import streamlit as st
 
-from fxlens.errors import FxlensError
+from fxlens.errors import FxlensError, Unreadable
 from fxlens.wording import counted, listed
 from viewer.service.deployment import current
 from viewer.service.document import Document
 from viewer.service.opening import open_bundle
 from viewer.service.sharing import library
 from viewer.service.sharing.links import expiry_time, link, link_status
-from viewer.service.sharing.packing import pack, title_of
+from viewer.service.sharing.packing import as_it_is, title_of
 from viewer.service.sharing.privacy import settings_without_source, view_without_source, without_source
 from viewer.service.store.records import LONGEST_LABEL, Revision, Share, Snapshot
 from viewer.text import plain
+from viewer.text.phrases import source_notice
+from viewer.ui.kit import session as sessions
 from viewer.ui.kit.context import Context
+from viewer.ui.kit.downloads import BAN, download_button
+from viewer.ui.panels.diff.baseline import compared_file
 from viewer.ui.panels.memory.budget import budget_of
-from viewer.ui.review import visit, visitor
-from viewer.ui.review.owner import EXPIRIES, draw_controls
+from viewer.ui.review import source_choice, visit, visitor
+from viewer.ui.review.owner import ABOUT_COPIES, EXPIRIES, FORBID_COPIES, draw_controls
+from viewer.ui.review.revisions import prepare_revision
 from viewer.ui.review.visit import Visit, action, draw_failure
 
 _STEP = "share_step"
@@ -41,11 +46,16 @@ def draw_share_dialog(context: Context) -> None:
 
 def _draw(context: Context, step: str, opened: Visit | None) -> None:
     """Draws the share dialog. A click in here runs this function alone, with the arguments of the page's last run."""
+    if not visitor.is_admitted():
+        st.rerun()
+    session = sessions.current()
+    address = session.address
     visit.recheck()
-    if st.session_state.get(_STEP) != step or visit.open_visit() is not opened:
+    moved = session.document is not context.document or session.address != address
+    if moved or st.session_state.get(_STEP) != step or visit.open_visit() is not opened:
         st.rerun()
     draw_failure("share")
-    if step == "form":
+    if step == "form" and (opened is None or opened.may_copy):
         _draw_form(context)
     elif opened:
         _draw_link(context, opened)
@@ -57,30 +67,49 @@ def _draw_form(context: Context) -> None:
     document = context.document
     st.text(_what_is_stored(document))
     earlier = _choose_share()
-    omit_key = f"share_omit_{earlier and earlier.id}"
-    leave_out = st.checkbox("Leave out source lines and paths", value=_left_out(earlier), key=omit_key)
+    _draw_source_choice(document)
     with st.container(horizontal=True, gap="xsmall"):
         if earlier:
             st.text_input("What changed", key="share_note", max_chars=LONGEST_LABEL)
         else:
             st.text_input("Title", title_of(document.bundle), key="share_title", max_chars=LONGEST_LABEL)
             st.selectbox("Expires", EXPIRIES, format_func=EXPIRIES.__getitem__, key="share_expiry", width=150)
+    if earlier:
+        st.caption("Where you typed in no shapes or declarations, the revision takes those of the one before.")
+    else:
+        st.checkbox(FORBID_COPIES, key="share_no_copies", help=ABOUT_COPIES)
     visitor.name_field("share_name")
     _draw_reach()
     with st.container(horizontal=True, gap="xsmall"):
         label = "Add revision" if earlier else "Create link"
-        st.button(label, type="primary", on_click=_store, args=(context, earlier, omit_key))
-        report_button(context, "Download the report", "share_report", leave_out)
+        st.button(label, type="primary", on_click=_store, args=(earlier,))
+        report_button(context, "Download the report", "share_report")
 
 
 def _what_is_stored(document: Document) -> str:
     graphs = document.original.graphs
     size = f"{counted(len(graphs), 'graph')} with {counted(sum(len(graph.nodes) for graph in graphs), 'node')}"
+    source = "" if document.original.without_source else ", and also source lines, stacks, file paths and host names"
+    compared = ", the file that you compare with" if compared_file(document) else ""
     return (
-        f"This stores {size} in this server's database: names, ops, constant arguments, shapes, module paths, file "
-        "paths and source lines. With them go your view, and the shapes and declarations that you typed in. "
+        f"This stores {size} in this server's database: names, ops, constant arguments, shapes and module paths"
+        f"{source}. With them go your view{compared}, and the shapes and declarations that you typed in. "
         "Weights are never stored."
     )
+
+
+def _draw_source_choice(document: Document) -> None:
+    made = source_choice.choice()
+    st.session_state["share_omit"] = made.leave_out
+    st.checkbox(
+        "Leave out source lines and paths",
+        key="share_omit",
+        on_change=action("share")(lambda: source_choice.choose(st.session_state["share_omit"])),
+        disabled=document.original.without_source and made.whole is None,
+    )
+    if document.original.without_source:
+        back = "Untick the box to have them back." if made.whole else "This upload came without them."
+        st.caption(f"This page, and every link, report and download from it, is now without them. {back}")
 
 
 def _choose_share() -> Share | None:
@@ -97,63 +126,89 @@ def _choose_share() -> Share | None:
         ["", *live],
         format_func=lambda key: f"A revision of {live[key].title} ({key[:6]})" if key else "A new link",
         key="share_as",
+        on_change=_follow_earlier_choice,
     )
     return live.get(chosen)
 
 
-def _left_out(earlier: Share | None) -> bool:
-    try:
-        return bool(earlier and library.store().owned(earlier.id, visitor.identity())[1].without_source)
-    except FxlensError:
-        return True
+@action("share")
+def _follow_earlier_choice() -> None:
+    share_id = st.session_state["share_as"]
+    if share_id and library.store().owned(share_id, visitor.identity())[1].without_source:
+        source_choice.choose(leave_out=True)
 
 
 @action("share")
-def _store(context: Context, earlier: Share | None, omit_key: str) -> None:
-    state, document, leave_out = st.session_state, context.document, st.session_state[omit_key]
-    data = pack(document.original, leave_out)
-    settings, view = document.settings, context.view
-    if leave_out:
-        settings, view = settings_without_source(settings), view_without_source(view)
-    snapshot = Snapshot(data, settings, view, leave_out, visitor.name("share_name"))
+def _store(earlier: Share | None) -> None:
+    state, session, store = st.session_state, sessions.current(), library.store()
+    if opened := visit.open_visit():
+        opened.refresh()
+        if not opened.may_copy:
+            raise Unreadable("This share", "its owner does not allow copies.")
+    # The box may have been ticked so shortly before that the page has not followed yet.
+    if leave_out := state["share_omit"] or source_choice.choice().leave_out:
+        source_choice.choose(leave_out=True)
+    if not (document := session.document):
+        return
+    if earlier:
+        new = prepare_revision(earlier.id, document.original, document.settings, leave_out)
+    else:
+        new = as_it_is(document.original, document.settings, leave_out)
+    view = view_without_source(session.view) if leave_out else session.view
+    snapshot = Snapshot(new.data, new.settings, view, leave_out, visitor.name("share_name"))
+    if baseline := compared_file(document):
+        snapshot.baseline = as_it_is(baseline.original, baseline.settings, leave_out).data
     if earlier and earlier.token:
         snapshot.note = state["share_note"]
-        token, number = earlier.token, library.store().revise(earlier.id, visitor.identity(), snapshot)
+        token, number = earlier.token, store.revise(earlier.id, visitor.identity(), snapshot)
     else:
-        expires_at = expiry_time(state["share_expiry"])
-        token, number = library.store().create(state["share_title"], snapshot, [visitor.identity()], expires_at), 1
-    visit.attach(token, number, stored=None if leave_out else document.original)
+        expires_at, owners = expiry_time(state["share_expiry"]), [visitor.identity()]
+        token, number = store.create(state["share_title"], snapshot, owners, expires_at, state["share_no_copies"]), 1
+    if settings_without_source(new.settings) == settings_without_source(document.settings):
+        visit.attach(token, number, document.original)
+    else:  # It inherited settings, which may change the findings.
+        visit.switch(token, number)
     _go_to("link")
 
 
 def _draw_link(context: Context, opened: Visit) -> None:
     share = opened.review.share
     st.text(share.title)
-    with st.container(key="share_link"):
-        st.code(link(visit.page_reach().base, opened.token), language=None, wrap_lines=True)
-    who = "Anyone who has it and signs in" if current().sign_in else "Anyone who has it"
-    source = source_status(opened.review.revisions)
-    st.caption(
-        plain(
-            f"{who} can look and comment. It {link_status(share.revoked, share.expires_at)}. {source}"
-            "It opens the newest revision as its author saw it; the address bar has a link to your own selection."
+    if opened.read_only:
+        status = link_status(share.revoked, share.expires_at)
+        st.text(f"Its link: {status}. Only its owners can open this address, and only to read.")
+    else:
+        with st.container(key="share_link"):
+            st.code(link(visit.page_reach().base, opened.token), language=None, wrap_lines=True)
+        who = "Anyone who has it and signs in" if current().sign_in else "Anyone who has it"
+        status = link_status(share.revoked, share.expires_at)
+        st.caption(
+            plain(
+                f"{who} can look and comment. It {status}. {source_status(opened.review.revisions)}"
+                "It opens the newest revision as its author saw it; the address bar has a link to your own selection."
+            )
         )
-    )
+    if compared_file(context.document) and not opened.revision.has_baseline:
+        st.warning("The link lacks the file that you compare with. Share this view separately for that.")
     if settings_without_source(context.document.settings) != settings_without_source(opened.revision.settings):
         st.warning("The link lacks your changes to the shapes and declarations. Share this view separately for those.")
     _draw_reach()
     if share.owned:
         draw_controls(share, "share")
-    with st.container(horizontal=True, gap="xsmall"):
-        report_button(context, "Download the report", "share_report", opened.stored is None)
+    if not opened.may_copy:
+        st.caption(BAN)
+        return
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+        report_button(context, "Download the report", "share_report")
         st.button("Share this view separately", on_click=_go_to, args=("form",))
+        st.caption(source_notice(context.document.original.without_source), width="content")
 
 
 def source_status(revisions: list[Revision]) -> str:
     """Says which revisions hold source lines. The link opens every revision, so any one gives them away."""
     holding = [str(revision.number) for revision in revisions if not revision.without_source]
     if len(holding) == len(revisions):
-        return ""
+        return "It includes source lines and paths. "
     return f"Source lines are still in revision {listed(holding)}. " if holding else "Source lines were left out. "
 
 
@@ -168,16 +223,17 @@ def _draw_reach() -> None:
         st.info(plain(reach.caveat))
 
 
-def report_button(context: Context, label: str, key: str, leave_out_source: bool = False) -> None:
-    document, budget = context.document, budget_of(context)
+def report_button(context: Context, label: str, key: str) -> None:
+    document, budget, made = context.document, budget_of(context), source_choice.choice()
 
     def report() -> bytes:
         from viewer.report.html import as_html
 
-        # Findings may quote the source, so they are found again without it.
-        shown = open_bundle(without_source(document.original), document.settings) if leave_out_source else document
+        shown = document
+        if made.leave_out and not document.original.without_source:  # The page has not followed the box yet.
+            shown = open_bundle(without_source(document.original), document.settings)
         return as_html(shown, budget).encode(errors="replace")
 
     stem = re.sub(r"[^\w-]+", "_", title_of(document.bundle).partition(".")[0])[:80] or "graph"
     hint = "One HTML file with the findings, the graph around each, and the memory plot. It works offline."
-    st.download_button(label, report, f"{stem}-report.html", "text/html", key=key, on_click="ignore", help=hint)
+    download_button(label, report, f"{stem}-report.html", "text/html", key=key, about=hint)

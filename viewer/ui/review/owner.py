@@ -5,7 +5,7 @@ import streamlit as st
 from fxlens.errors import FxlensError
 from fxlens.wording import counted
 from viewer.service.sharing import library
-from viewer.service.sharing.links import expiry_time, link, link_status, moment
+from viewer.service.sharing.links import REVOKING_LIMIT, expiry_time, link, link_status, moment
 from viewer.service.store.records import Share
 from viewer.text import plain
 from viewer.ui.kit.paging import one_page
@@ -13,6 +13,8 @@ from viewer.ui.review import visitor
 from viewer.ui.review.visit import action, draw_failure, page_reach, switch
 
 EXPIRIES = {"never": "Never", "1h": "In an hour", "1d": "In a day", "7d": "In a week", "30d": "In 30 days"}
+FORBID_COPIES = "Forbid copies"
+ABOUT_COPIES = "Reviewers can then neither share it anew nor download from it. They can still copy what they see."
 _PAGE = 10
 _CONFIRMING = "confirming_deletion"
 
@@ -46,12 +48,12 @@ def _draw_share(share: Share) -> None:
         st.caption(plain(" · ".join(facts)))
         if share.token and not share.expired:
             st.code(link(page_reach().base, share.token), language=None)
-            st.button(
-                "Open",
-                key=f"my_shares_open_{share.id}",
-                on_click=action("my_shares")(switch),
-                args=(share.token, share.revisions),
-            )
+        st.button(
+            "Open" if share.token and not share.expired else "Read it",
+            key=f"my_shares_open_{share.id}",
+            on_click=action("my_shares")(switch),
+            args=(share.id, share.revisions),
+        )
         draw_controls(share, "my_shares")
 
 
@@ -78,6 +80,10 @@ def draw_controls(share: Share, place: str) -> None:
         store.delete(share.id, visitor.identity())
         library.forget(share.id)
 
+    @action(place)
+    def forbid() -> None:
+        store.forbid_copies(share.id, visitor.identity(), st.session_state[f"{key}_copies"])
+
     def confirm(asked: str | None) -> None:
         st.session_state[_CONFIRMING] = asked
 
@@ -99,7 +105,16 @@ def draw_controls(share: Share, place: str) -> None:
             width=150,
         )
         if not share.revoked:
-            st.button("Revoke", key=f"{key}_revoke", on_click=revoke, help="Ends the link, and keeps the data.")
+            st.button(
+                "Revoke",
+                key=f"{key}_revoke",
+                on_click=revoke,
+                help=f"Ends the link, and keeps the data. {REVOKING_LIMIT}",
+            )
         if not share.token:
             st.button("New link", key=f"{key}_renew", on_click=renew, help="It replaces any earlier link.")
         st.button("Delete", key=f"{key}_delete", on_click=confirm, args=(key,))
+        st.session_state[f"{key}_copies"] = share.copies_forbidden
+        st.checkbox(FORBID_COPIES, key=f"{key}_copies", on_change=forbid, help=ABOUT_COPIES)
+    if place == "share" or share.revoked:
+        st.caption(REVOKING_LIMIT)

@@ -1,12 +1,11 @@
 """What the page calls for sharing. The store is imported only once a share is needed."""
 
 import contextlib
-from collections import Counter
 
 import streamlit as st
 
 from fxlens.errors import FxlensError
-from viewer.service.document import Document, graph_keys
+from viewer.service.document import Document
 from viewer.service.sharing import library
 from viewer.service.store.keys import Identity
 from viewer.service.store.records import NoAccess, StoreUnavailable
@@ -14,14 +13,18 @@ from viewer.service.view_state import ViewState
 from viewer.text import plain
 from viewer.ui.kit import session as sessions
 from viewer.ui.kit.context import Context
-from viewer.ui.review import visit, visitor
-from viewer.ui.review.comments import draw_comments, finding_target
+from viewer.ui.kit.downloads import forbid_downloads
+from viewer.ui.review import source_choice, visit, visitor
+from viewer.ui.review.banner import comment_counts, draw_banner
+from viewer.ui.review.comments import draw_comments
 from viewer.ui.review.dialog import draw_share_dialog, open_share_dialog, report_button
 from viewer.ui.review.owner import draw_my_shares
+from viewer.ui.review.targets import finding_target
 
 __all__ = [
     "close_link",
     "comment_counts",
+    "draw_banner",
     "draw_comments",
     "draw_my_shares",
     "expected_findings",
@@ -30,14 +33,16 @@ __all__ = [
     "sign_in_gate",
 ]
 
-_POLL_SECONDS = 4
-
 
 def sign_in_gate() -> bool:
     """Whether to draw the page. It also takes away a share whose link has died since the last run."""
     if not visitor.admit():
         return False
     visit.recheck()
+    if opened := visit.open_visit():
+        opened.fragments.clear()
+    if not sessions.current().document:
+        source_choice.forget()
     return sessions.current().started or _store_answers()
 
 
@@ -68,38 +73,11 @@ def close_link() -> None:
 
 
 def share_button(context: Context) -> None:
+    opened = visit.open_visit()
+    forbid_downloads(bool(opened and not opened.may_copy))
     report_button(context, "Report", key="report_download")
     st.button("Share", key="share_open", type="primary", on_click=open_share_dialog)
     draw_share_dialog(context)
-    if visit.open_visit():
-        _watch_link()
-
-
-@st.fragment(run_every=_POLL_SECONDS)
-def _watch_link() -> None:
-    """Brings in others' comments, a new revision or a revocation without a click."""
-    if not (opened := visit.open_visit()):
-        return
-    before = opened.review.share, opened.outage
-    with contextlib.suppress(NoAccess):
-        opened.refresh()
-        if (opened.review.share, opened.outage) == before:
-            return
-    st.rerun()
-
-
-def comment_counts(context: Context) -> dict[str, int]:
-    """Counts the comments of open threads by node. One on a finding counts for the finding's first node."""
-    counts: Counter[str] = Counter()
-    if opened := visit.open_visit():
-        here = graph_keys(context.document)[context.view.graph], context.view.subgraph
-        for thread in opened.review.threads:
-            target = thread.target
-            if thread.resolved_by is None and (target.graph, target.subgraph) == here:
-                finding = context.findings.get(target.finding or "")
-                if node := target.node or (finding and next(iter(finding.nodes), None)):
-                    counts[node] += len(thread.comments)
-    return dict(counts)
 
 
 def expected_findings(context: Context) -> set[str]:

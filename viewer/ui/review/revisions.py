@@ -2,24 +2,27 @@
 
 import streamlit as st
 
-from fxlens.errors import FxlensError, Unreadable
+from fxlens.errors import Unreadable
+from fxlens.model import Bundle
 from fxlens.settings import Settings
-from fxlens.wording import counted
-from viewer.service.document import Document
-from viewer.service.opening import Opening, open_bundle
+from viewer.service import worker
+from viewer.service.opening import Opening
+from viewer.service.opening_jobs import Packed
 from viewer.service.sharing import library
 from viewer.service.sharing.links import moment
-from viewer.service.sharing.packing import pack
-from viewer.service.sharing.progress import Progress, progress
+from viewer.service.sharing.packing import Prepared, prepare
+from viewer.service.sharing.progress import Progress
 from viewer.service.store.records import LONGEST_LABEL, Snapshot
 from viewer.service.view_state import ViewState
 from viewer.text import plain
-from viewer.text.phrases import first_lines
+from viewer.text.phrases import first_lines, source_notice
 from viewer.ui.kit.context import Context
 from viewer.ui.review import visitor
 from viewer.ui.review.visit import Visit, action, switch
 
 _MOST_FINDINGS = 20
+_MOST_PEAKS = 4
+_FIELDS = ("inputs", "dims", "mesh", "declare")
 
 
 def draw_revisions(visit: Visit) -> None:
@@ -29,7 +32,7 @@ def draw_revisions(visit: Visit) -> None:
     else:
         st.caption(plain(_title(visit, 1)))
     if visit.number > 1:
-        _draw_progress(progress(visit.document_of(visit.number - 1), visit.document_of(visit.number)), visit.number - 1)
+        _draw_progress(visit.progress())
     if visit.review.share.owned:
         _draw_uploader(visit)
 
@@ -70,25 +73,28 @@ def _draw_picker(visit: Visit) -> None:
     )
 
 
-def _draw_progress(found: Progress, since: int) -> None:
-    groups = {
-        "went away": found.vanished,
-        "appeared": found.appeared,
-        "in graphs that this revision lacks": found.unchecked,
-    }
-    if not any(groups.values()):
-        st.text(f"The findings are the same as in revision {since}.")
-    if found.lost_passes:
-        st.warning(f"No longer checked: {', '.join(sorted(found.lost_passes))}. What went away may still be there.")
-    for verb, findings in groups.items():
-        if findings:
-            st.markdown(f"**{counted(len(findings), 'finding')} {verb}**")
-            lines = list(dict.fromkeys(f"{finding.rule}: {finding.message}" for finding in findings))
-            st.text("\n".join(first_lines(lines, _MOST_FINDINGS)))
+def _draw_progress(found: Progress) -> None:
+    if not (groups := found.groups()):
+        st.text(f"{found.summary()[0]}.")
+    for heading, lines in groups:
+        st.markdown(f"**{heading}**")
+        st.text("\n".join(first_lines(list(dict.fromkeys(lines)), _MOST_FINDINGS)))
+    if found.peaks:
+        st.text("\n".join(first_lines(list(map(str, found.peaks)), _MOST_PEAKS)))
+
+
+def prepare_revision(share_id: str, bundle: Bundle, typed: Settings, leave_out_source: bool) -> Prepared:
+    """Packs the next revision of one of the visitor's shares, and says which earlier settings it could not keep."""
+    _, newest = library.store().owned(share_id, visitor.identity())
+    prepared = worker.call(prepare, Packed.of(bundle), typed, leave_out_source, newest.settings, subject="The revision")
+    if prepared.warning:
+        st.toast(plain(prepared.warning), duration="long")
+    return prepared
 
 
 def _draw_uploader(visit: Visit) -> None:
-    key = f"review_files_{visit.review.share.revisions}"
+    share, newest = visit.review.share, visit.review.revisions[-1]
+    key = f"review_files_{share.revisions}"
 
     @action("review")
     def add() -> None:
@@ -96,35 +102,44 @@ def _draw_uploader(visit: Visit) -> None:
             raise Unreadable("The revision", "choose its files first.")
         for file in files:
             file.seek(0)
+        typed = _typed_settings(key)
         opened = Opening.of_streams([(file.name, file) for file in files]).result()
-        newest = visit.review.revisions[-1]
-        opened = _with_settings(opened, newest.settings)
-        data, note = pack(opened.original, newest.without_source), st.session_state[f"{key}_note"]
-        snapshot = Snapshot(data, opened.settings, ViewState(), newest.without_source, visitor.name(), note)
-        number = library.store().revise(visit.review.share.id, visitor.identity(), snapshot)
-        if not newest.without_source:
+        new = prepare_revision(share.id, opened.original, typed, newest.without_source)
+        note = st.session_state[f"{key}_note"]
+        snapshot = Snapshot(new.data, new.settings, ViewState(), new.without_source, visitor.name(), note)
+        number = library.store().revise(share.id, visitor.identity(), snapshot)
+        if not new.without_source and new.settings == opened.settings:
             library.adopt(visit.token, number, opened)
         switch(visit.token, number, "review")
 
-    with (
-        st.form("review_upload", border=False),
-        st.container(horizontal=True, vertical_alignment="center", gap="xsmall"),
-    ):
-        st.file_uploader("The new revision's files", accept_multiple_files=True, key=key, label_visibility="collapsed")
-        st.text_input(
-            "What changed",
-            key=f"{key}_note",
-            placeholder="What changed",
-            max_chars=LONGEST_LABEL,
-            label_visibility="collapsed",
-        )
-        st.form_submit_button("Add revision", on_click=add)
+    with st.form("review_upload", border=False):
+        with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+            label = "The new revision's files"
+            st.file_uploader(label, accept_multiple_files=True, key=key, label_visibility="collapsed")
+            st.text_input(
+                "What changed",
+                key=f"{key}_note",
+                placeholder="What changed",
+                max_chars=LONGEST_LABEL,
+                label_visibility="collapsed",
+            )
+            st.form_submit_button("Add revision", on_click=add)
+        st.caption(f"It takes the shapes and declarations of the newest. {source_notice(newest.without_source)}")
+        with st.expander("Other shapes and declarations"):
+            earlier = newest.settings
+            sizes = ", ".join(f"{name}={size}" for name, size in earlier.dims.items())
+            st.text_input("Input shapes", key=f"{key}_inputs", placeholder=earlier.inputs or "f32[8,32],i64[8]")
+            st.text_input("Symbolic sizes", key=f"{key}_dims", placeholder=sizes or "s0=128, s1=4")
+            st.text_input("Device mesh", key=f"{key}_mesh", placeholder=earlier.mesh or "dp=2,tp=4")
+            st.text_area("Declarations, as for --declare", key=f"{key}_declare", placeholder=earlier.declare)
 
 
-def _with_settings(opened: Document, settings: Settings) -> Document:
-    """Applies the earlier revision's shapes and declarations to `opened`, if they fit."""
-    try:
-        return opened if settings == opened.settings else open_bundle(opened.original, settings)
-    except FxlensError as error:
-        st.toast(plain(f"The earlier sizes and declarations do not fit this revision, and were left out. {error}"))
-        return opened
+def _typed_settings(key: str) -> Settings:
+    inputs, sizes, mesh, declare = (st.session_state[f"{key}_{name}"].strip() for name in _FIELDS)
+    dims = {}
+    for pair in filter(str.strip, sizes.split(",")):
+        name, _, size = map(str.strip, pair.partition("="))
+        if not (name and size.isascii() and size.isdigit() and len(size) < 19):
+            raise Unreadable("The symbolic sizes", f"{pair.strip()[:50]!r} is not of the form s0=128.")
+        dims[name] = int(size)
+    return Settings(inputs=inputs or None, dims=dims, mesh=mesh or None, declare=declare or None)

@@ -74,6 +74,36 @@ def test_threads_replies_resolution_and_expected_findings(store):
     assert (review.threads[0].resolved_by, review.expected) == (None, {})
 
 
+def test_a_draft_is_stored_once_and_only_its_writer_or_an_owner_can_change_it(store):
+    token, eve = store.create("Llama", snapshot(), [ADA]), Identity.of_key("e" * 40)
+    with ThreadPoolExecutor(4) as pool:
+        [thread] = set(pool.map(lambda _: store.comment(token, 1, NODE, "Bob", "Why?", BOB, "draft"), range(4)))
+    reply = store.reply(token, 1, thread, "Eve", "private", eve, "draft")
+    for attempt in (
+        lambda: store.edit_comment(token, thread, ADA, "Mine"),
+        lambda: store.delete_comment(token, thread, eve),
+        lambda: store.delete_comment(store.create("Own", snapshot(), [eve]), thread, eve),
+    ):
+        with pytest.raises(NoAccess):
+            attempt()
+    store.edit_comment(token, thread, BOB, "How?")
+    first = store.review(token).threads[0].comments[0]
+    assert first.text == "How?" and first.edited_at
+
+    store.delete_comment(token, thread, BOB)
+    assert [comment.text for comment in store.review(token).threads[0].comments] == ["", "private"]
+    store.delete_comment(token, reply, ADA)
+    assert store.review(token).threads == [] and "private" not in repr(every_row(store))
+
+
+def test_a_sign_out_reaches_other_replicas(store, location):
+    store.sign_out("one")
+    store.sign_out("one")
+    other = Store(location)
+    assert other.is_signed_out("one") and not other.is_signed_out("two")
+    other.close()
+
+
 def test_bad_comments_are_refused(store):
     token, other = (store.create("Llama", snapshot(), [ADA]) for _ in range(2))
     foreign = store.comment(other, 1, NODE, "Bob", "Elsewhere")
@@ -100,6 +130,8 @@ def test_a_reviewer_can_do_nothing_that_an_owner_can(store):
             (store.delete,),
             (store.renew_link,),
             (store.owned,),
+            (store.review_as_owner,),
+            (store.forbid_copies,),
             (store.set_expiry, 1.0),
             (store.revise, snapshot()),
         ]:
@@ -128,6 +160,11 @@ def test_a_dead_link_can_neither_read_nor_write(store, end):
     ):
         with pytest.raises(NoAccess, match="expired" if end == "expire" else "revoked or deleted"):
             attempt()
+    if end != "delete":
+        assert len(store.review_as_owner(share_id_of(token), ADA).threads) == 1
+        assert store.data(share_id_of(token), 1, ADA) == b"graph"
+    with pytest.raises(NoAccess):
+        store.data(share_id_of(token), 1, BOB)
 
 
 def test_a_new_link_keeps_the_comments_and_ends_the_old_link(store):
@@ -145,7 +182,7 @@ def test_deleting_removes_the_data(store, location):
     kept = store.create("Other", snapshot(), [BOB])
     before = every_row(store)
     token = store.create("private-title", snapshot(b"private-graph" * 100_000), [ADA])
-    store.revise(share_id_of(token), ADA, snapshot(b"private-revision"))
+    store.revise(share_id_of(token), ADA, snapshot(b"private-revision", baseline=b"private-baseline"))
     store.comment(token, 2, NODE, "Bob", "private-comment")
     store.mark_expected(token, "g", "private-finding", "Bob")
     store.delete(share_id_of(token), ADA)

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 
 from fxlens import Unreadable
 from tests.viewer.service.worker import jobs
-from viewer.service import worker
+from viewer.service import scratch, worker
 from viewer.service.worker.pool import Pool
 
 ROOT = Path(__file__).parents[4]
@@ -132,7 +133,7 @@ def test_the_working_folder_is_not_on_the_path(fresh_pool, tmp_path, monkeypatch
 
 
 @on_linux
-def test_children_die_with_a_killed_server(tmp_path):
+def test_children_die_with_a_killed_server(tmp_path, monkeypatch):
     program = (
         "from tests.viewer.service.worker import jobs; from viewer.service import worker; "
         "stream = worker.stream(jobs.hold_the_gil); print(*next(stream)[:2], flush=True); next(stream)"
@@ -142,3 +143,11 @@ def test_children_die_with_a_killed_server(tmp_path):
         child, helper = map(int, server.stdout.readline().split())
         server.kill()
     assert ends(child) and ends(helper)
+
+    # The next start removes what it left, and nothing of a process that still runs.
+    [left] = tmp_path.iterdir()
+    assert any(left.iterdir())
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    own = scratch.folder()
+    scratch.remove_leftovers()
+    assert list(tmp_path.iterdir()) == [own]

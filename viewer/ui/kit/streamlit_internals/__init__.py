@@ -20,6 +20,7 @@ STATIC_FOLDER = Path(st.__file__).with_name("static")
 """Streamlit serves these files at the root of the page's path."""
 
 SIGN_IN_CALLBACK = "/oauth2callback"
+SIGN_OUT_PATH = "/auth/logout"
 SIGN_IN_PATHS = frozenset(
     ["/", "/favicon.png", SIGN_IN_CALLBACK, "/_stcore/health", "/_stcore/host-config", "/_stcore/stream"]
 )

@@ -15,10 +15,7 @@ from viewer.ui.kit.context import Context
 def choose_baseline(context: Context) -> tuple[Document, int] | None:
     """Draws the controls, and gives the chosen graph's document and its place there."""
     document, view = context.document, context.view
-    owner, uploaded = st.session_state.get("diff_upload", (None, None))
-    if owner is not document.original:
-        uploaded = None
-        st.session_state.pop("diff_upload", None)
+    uploaded = compared_file(document)
     choices = {str(at): (document, at) for at in range(len(document.bundle.graphs)) if at != view.graph}
     if uploaded:
         choices |= {f"upload {at}": (uploaded, at) for at in range(len(uploaded.bundle.graphs))}
@@ -68,6 +65,18 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
     return choices.get(chosen)
 
 
+def compared_file(document: Document) -> Document | None:
+    """Returns the second upload that this tab compares `document` with."""
+    owner, uploaded = st.session_state.get("diff_upload", (None, None))
+    if owner is not document.original:
+        st.session_state.pop("diff_upload", None)
+    return uploaded if owner is document.original else None
+
+
+def compare_with(document: Document, uploaded: Document | None) -> None:
+    st.session_state["diff_upload"] = document.original, uploaded
+
+
 def _default_choice(context: Context, uploaded: Document | None) -> str:
     graphs, position = context.document.bundle.graphs, context.view.graph
     if uploaded:
@@ -101,7 +110,7 @@ def _draw_uploader(context: Context, option: str) -> None:
         except FxlensError as error:
             state["diff_error"] = str(error)
             return
-        state["diff_upload"] = context.document.original, _with_same_settings(uploaded, context.document)
+        compare_with(context.document, _with_same_settings(uploaded, context.document))
         context.view.options.pop(option, None)
 
     st.file_uploader("The earlier version, in any format", accept_multiple_files=True, key=key, on_change=receive)

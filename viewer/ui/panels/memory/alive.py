@@ -12,6 +12,7 @@ from viewer.charts.alive import lifetimes_figure, treemap_figure
 from viewer.charts.style import LABELS, PLAIN_CHART
 from viewer.text import to_csv
 from viewer.ui.kit.context import chosen_option, keep_option
+from viewer.ui.kit.downloads import download_button
 from viewer.ui.kit.tree import Tree, node_link
 from viewer.ui.panels.memory.scope import Scope, draw_table, forward_position
 
@@ -79,7 +80,7 @@ def curve_csv(scope: Scope) -> str:
 
 
 def _offer_csv(label: str, name: str, make: Callable[[], str]) -> None:
-    st.download_button(label, make, f"{name}.csv", "text/csv", key=f"memory_{name}_csv", on_click="ignore")
+    download_button(label, make, f"{name}.csv", "text/csv", key=f"memory_{name}_csv")
 
 
 def _row(scope: Scope, tensor: Tensor) -> list[Tree | int]:

@@ -9,6 +9,7 @@ from fxlens.model.sizes import format_bytes
 from planners.sharding.results import ShardingResults, Transfer, totals_by_module
 from viewer.text import shorten, to_csv
 from viewer.ui.kit.context import Context
+from viewer.ui.kit.downloads import download_button
 from viewer.ui.kit.tree import Tree, capped, cells, choice, draw_tree, jump, listing, node_link, tag
 
 _MOST_ROWS = 300
@@ -37,13 +38,12 @@ def draw_transfers(context: Context, details: ShardingResults) -> None:
     heads = [_head(name, column, descending) for name in _COLUMNS]
     rows = [_row(context, transfer) for transfer in ordered[:_MOST_ROWS]]
     draw_tree(context, listing(heads, rows, _rest(len(ordered))), "sharding_transfers")
-    st.download_button(
+    download_button(
         "Download as CSV",
         lambda: to_csv(list(_COLUMNS), ([cell(transfer) for cell in _COLUMNS.values()] for transfer in ordered)),
         "collectives.csv",
         "text/csv",
         key="sharding_csv",
-        on_click="ignore",
         type="tertiary",
     )
 

@@ -12,6 +12,7 @@ from viewer.report.bug_report import ReproFiles, as_markdown, make_repro
 from viewer.service import worker
 from viewer.text import plain
 from viewer.ui.kit.context import Context
+from viewer.ui.kit.downloads import download_button, what_leaves
 from viewer.ui.kit.tree import draw_tree, tag
 from viewer.ui.panels.why.explanation import explanation_rows
 from viewer.ui.panels.why.stages import draw_stage
@@ -38,7 +39,7 @@ def draw(context: Context) -> None:
                 with st.popover("Repro", key="why_repro"):
                     _draw_repro(context, position, finding)
             with st.popover("Copy as Markdown", key="why_markdown"):
-                st.caption("A bug report with a Mermaid drawing. The icon at its top right copies it.")
+                st.caption(f"A bug report with a Mermaid drawing. The icon at its top right copies it. {what_leaves()}")
                 st.code(context.cached(("report", key), lambda: as_markdown(graph, finding)), language=None, height=260)
         draw_tree(context, tag("div", *explanation_rows(context, position, finding, why, onset)), "why_text")
     if onset and onset.before is not None:
@@ -73,4 +74,5 @@ def _draw_repro(context: Context, position: int, finding: Finding) -> None:
     st.text(files.summary)
     with st.container(horizontal=True, gap="xsmall"):
         for name, content in (("repro.fxl", files.graph), ("test_repro.py", files.test), ("repro.md", files.report)):
-            st.download_button(plain(name), content, name, key=f"why_download_{name}", on_click="ignore")
+            notice = "Names and source lines are replaced." if anonymous else None
+            download_button(plain(name), content, name, key=f"why_download_{name}", notice=notice)
