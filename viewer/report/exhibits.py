@@ -128,7 +128,10 @@ def _of_finding(outcome: Outcome, entry: Entry) -> tuple[Exhibit, Picture]:
     ]
     lines = first_lines(finding.evidence, _MOST_EVIDENCE)
     exhibit = Exhibit(finding, listed(finding.nodes, 3), finding.message, [fact for fact in facts if fact[1]], lines)
-    return exhibit, _picture(at, subgraph_at(outcome.graphs[at], finding.subgraph), finding.nodes, finding)
+    graph = subgraph_at(outcome.graphs[at], finding.subgraph)
+    if not finding.nodes:  # As for a crash. The end of the graph is then shown, not an empty canvas.
+        return exhibit, _picture(at, graph, [node.name for node in graph.nodes[-1:]], None)
+    return exhibit, _picture(at, graph, finding.nodes, finding)
 
 
 def _of_peak(outcome: Outcome, at: int, profile: MemoryProfile) -> tuple[Exhibit, Picture]:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from fxlens.model import Bundle
 from fxlens.settings import Settings, apply_settings
 from planners.analysis import Analysis, analyse
+from planners.completeness import Omission, omissions
 from planners.findings import Finding
 
 _Result = TypeVar("_Result")
@@ -37,6 +38,11 @@ class Document:
         settings = settings or Settings()
         bundle = apply_settings(original, settings)
         return cls(original, settings, bundle, analyse(bundle))
+
+    def omissions(self) -> list[Omission]:
+        """Lists what was not read or compared, as far as the analysis has got."""
+        key = ("omissions", len(self.analysis.passes), self.analysis.stopped)
+        return self.cached(key, lambda: omissions(self.bundle, self.analysis))
 
     def cached(self, key: Hashable, compute: Callable[[], _Result]) -> _Result:
         """Computes a result once and keeps the most recently used ones, so that a click repeats no work."""

@@ -5,7 +5,7 @@ from collections import defaultdict
 from fxlens.model.notes import typed
 from fxlens.wording import counted, listed
 from planners import plugins
-from planners.completeness import Omission, omissions, shortfall
+from planners.completeness import Omission, shortfall
 from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Finding, Severity
 from viewer.text import shorten
@@ -39,8 +39,7 @@ def draw_findings_pane(context: Context, complete: bool) -> None:
     notes = typed([*context.document.bundle.notes, *context.outer_graph.notes])
     coverage = []
     if complete:
-        document = context.document
-        omitted = document.cached("omissions", lambda: omissions(document.bundle, document.analysis))
+        omitted = context.document.omissions()
         coverage = [*_incomplete(context, omitted), *_coverage(context, is_complete=not omitted)]
         notes = [note for note in notes if all(note != each.reason for each in omitted)]
     sections = [tag("h3", "Findings"), *rows, *coverage, *_elsewhere(context)]

@@ -1,6 +1,7 @@
 """The ranks' collectives as aligned lanes, with the first divergence marked."""
 
 from fxlens.wording import counted
+from planners.completeness import shortfall
 from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Severity
 from planners.ranks.lanes import Lane, Lanes, RankResults
@@ -23,7 +24,9 @@ def draw(context: Context) -> None:
     worst = min(details.stages, key=lambda stage: (not stage.fault, _severity(stage).order, not stage.doubt))
     stage = stages.get(options.get("ranks.stage", ""), worst)
     tabs = [_tab(one, one is stage) for one in stages.values()]
-    draw_tree(context, tag("div", tag("div.links", *tabs, _verdict(stage)), _table(context, stage)), "ranks_lanes")
+    draw_tree(
+        context, tag("div", tag("div.links", *tabs, _verdict(context, stage)), _table(context, stage)), "ranks_lanes"
+    )
 
 
 def _severity(stage: Lanes) -> Severity:
@@ -35,12 +38,13 @@ def _sign(stage: Lanes) -> str:
     return SIGNS[stage.fault.severity] if stage.fault else "?"
 
 
-def _verdict(stage: Lanes) -> Tree:
+def _verdict(context: Context, stage: Lanes) -> Tree:
     if stage.fault or stage.doubt:
         return tag(f"span.{_severity(stage)}", stage.fault.message if stage.fault else f"Not checked. {stage.doubt}")
-    return tag(
-        "span.clean", f"No divergence among the {counted(sum(len(lane.ranks) for lane in stage.lanes), 'rank')}."
-    )
+    agreed = f"No divergence among the {counted(sum(len(lane.ranks) for lane in stage.lanes), 'rank')}"
+    if omitted := context.document.omissions():
+        return tag("span.warning", f"{agreed}, but {shortfall(omitted)}.")
+    return tag("span.clean", f"{agreed}.")
 
 
 def _tab(stage: Lanes, chosen: bool) -> Tree:
