@@ -70,6 +70,6 @@ def _line_rows(before: list[Holder[SourceLine]], after: list[Holder[SourceLine]]
                     key = source.file if is_shared else "", source.function, source.code
                 else:
                     key = source.file if is_shared else PureWindowsPath(source.file).name, source.line
-            names[key] = source and f"{source}  {source.code or ''}".rstrip()
+            names[key] = f"{source}  {source.code or ''}".rstrip() if source else None
             total[key] += size
     return _changed(Row(name, sums[0][key], sums[1][key]) for key, name in names.items())
