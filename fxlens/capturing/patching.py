@@ -110,6 +110,11 @@ class Patcher(MetaPathFinder):
                 hook.found.append(path)
                 if hook.imported_by_name and not class_name:
                     self._patch_importers(name, function, wrapper)
+        if self._active and (imported := self._on_import.pop(module.__name__, None)):
+            try:
+                imported(module)
+            except Exception as fault:
+                self._on_fault(fault)
 
     def _patch_importers(self, name: str, function: Any, wrapper: Any) -> None:
         for module in list(sys.modules.values()):
@@ -119,11 +124,6 @@ class Patcher(MetaPathFinder):
             if held is function or (is_ours and vars(held)["__wrapped__"] is function):
                 setattr(module, name, wrapper)
                 self._undo.append((module, name, held, wrapper))
-        if self._active and (imported := self._on_import.pop(module.__name__, None)):
-            try:
-                imported(module)
-            except Exception as fault:
-                self._on_fault(fault)
 
     def _watched(self, function: Callable[..., Any], observer: Observer) -> Callable[..., Any]:
         @functools.wraps(function)
