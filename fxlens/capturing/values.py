@@ -95,7 +95,8 @@ class ValueReader:
                 grid = mesh.mesh
                 ranks = tuple(grid.flatten().tolist())
             names = tuple(mesh.mesh_dim_names) if mesh.mesh_dim_names else None
-            self._meshes[id(mesh)] = Mesh(tuple(grid.shape), names, ranks)
+            groups = tuple(map(str, getattr(mesh, "_dim_group_names", ()))) or None
+            self._meshes[id(mesh)] = Mesh(tuple(grid.shape), names, ranks, groups)
         return self._meshes[id(mesh)]
 
 

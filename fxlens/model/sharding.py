@@ -16,6 +16,8 @@ class Mesh(Struct, omit_defaults=True, frozen=True):
     dim_names: tuple[str, ...] | None = None
     ranks: tuple[int, ...] | None = None
     """Flattened. It tells apart two meshes of one shape."""
+    groups: tuple[str, ...] | None = None
+    """For each dimension, the name of this rank's process group."""
 
     @property
     def size(self) -> int:

@@ -1,10 +1,13 @@
 """From a node to what it was and became in the other stages of its compile, and to and from the user's code."""
 
 from collections.abc import Callable
+from itertools import islice
 
 from fxlens.model import Bundle, Graph, Node, SourceLine
 from fxlens.model.stages import AFTER_AOT, Stages, keeps_names
 from fxlens.model.walks import members_of, with_members
+
+_MOST_VISITED = 32
 
 
 def counterparts(bundle: Bundle, position: int, name: str) -> list[tuple[int, list[str]]]:
@@ -96,6 +99,28 @@ def _same_line(graph: Graph, nodes: list[Node], other: Graph) -> list[Node]:
     found = [node for node in found if (str(node.source), node.module) in places] or found
     targets = {part.target for part in parts}
     return [node for node in found if node.target in targets] or found
+
+
+def users_line(node: Node) -> SourceLine | None:
+    return node.source if node.source and "/torch/" not in node.source.file.replace("\\", "/") else None
+
+
+def users_line_near(graph: Graph, node: Node) -> SourceLine | None:
+    """Returns a node's line, or if that is PyTorch's, the user's line that is nearest along the data.
+
+    Printed text has only the innermost frame, which for a parallel style's redistribution is in the style's hook.
+    """
+    if node.source is None or users_line(node):
+        return node.source
+    index = graph.index
+    directions = [index.predecessors, index.successors]
+    for neighbours in directions[::-1] if "input" in (node.source.function or "") else directions:
+        reached = [index.position[node.name]]
+        for at in islice(reached, _MOST_VISITED):
+            if graph.nodes[at].op != "placeholder" and (line := users_line(graph.nodes[at])):
+                return line
+            reached += neighbours[at][:_MOST_VISITED]
+    return node.source
 
 
 def _where(graph: Graph, test: Callable[[Node], bool]) -> list[Node]:

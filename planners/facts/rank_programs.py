@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
 
-from fxlens.model import Bundle, Graph, Node, SourceLine
+from fxlens.model import Bundle, Graph
 from fxlens.model.graph import STAGES
 from fxlens.model.notes import NoteKind, typed
 from planners.facts.collectives import Collective, collectives_of
+from planners.facts.provenance import users_line
 
 _WORLD = "0"
 """The name of the default process group, to which every rank belongs."""
@@ -114,16 +115,12 @@ def are_unrelated(one: Graph, other: Graph) -> bool:
 def place_in_words(graph: Graph, name: str) -> str | None:
     """Says where a node is: `at train.py:8`, or `near train.py:7` if only an earlier node has a line of the user's."""
     for node in graph.nodes[graph.index.position[name] :: -1]:
-        if line := _users_line(node):
+        if line := users_line(node):
             return f"{'at' if node.name == name else 'near'} {PurePath(str(line)).name}"
     return None
 
 
-def _users_line(node: Node) -> SourceLine | None:
-    return node.source if node.source and "/torch/" not in node.source.file else None
-
-
 def _functions(graph: Graph) -> set[tuple[str, str | None]]:
     """Returns the files and functions of a graph's source lines, without folders, which may differ between machines."""
-    found = {(line.file, line.function) for line in map(_users_line, graph.nodes) if line}
+    found = {(line.file, line.function) for line in map(users_line, graph.nodes) if line}
     return {(PurePath(file).name, function) for file, function in found}

@@ -61,6 +61,8 @@ class Sizer:
     def __init__(self, graph: Graph) -> None:
         self.missing_symbols: set[str] = set()
         self.sharded = 0
+        self.without_mesh = 0
+        """How many sharded tensors count whole, because the size of their mesh is unknown."""
         self._graph = graph
         self._known: dict[tuple[str | None, Shape, Shape], int | None] = {}
 
@@ -71,6 +73,8 @@ class Sizer:
             self.sharded += 1
             local = local_shape(value, mesh, self._graph.dims)
             return self.of_layout(value.dtype, value.shape if local is None else tuple(local), None)
+        if value.placements and value.shape is not None and any("S" in word for word in value.placements):
+            self.without_mesh += 1
         if value.storage_bytes is not None and (size := evaluate(value.storage_bytes, self._graph.dims)) is not None:
             return max(size, 0)
         return self.of_layout(value.dtype, value.shape, value.stride)

@@ -1,9 +1,16 @@
 from collections.abc import Iterator
 
 from fxlens.model.sizes import format_bytes
+from fxlens.ops import op_name
 from planners.facts.placements.verdicts import Propagation, spelled
 from planners.findings import Finding, Severity, rule
 from planners.sharding.transfers import described, transfers_of
+
+_LOSSES = ("cross_entropy", "log_softmax", "_log_softmax", "nll_loss")
+_LOSS_PARALLEL = (
+    "Under loss_parallel(), a few small all-reduces run in its place. Only the AOT graph shows that, "
+    "and a capture has it."
+)
 
 
 @rule("implicit-redistribution", Severity.WARNING, order=6)
@@ -31,7 +38,8 @@ def implicit_redistribution(propagation: Propagation) -> Iterator[Finding]:
             [name],
             f"{name} forces {kinds} of {tensors} that nobody wrote{cost}.",
             [f"{move.op} takes {spelled(move.tensor.placements)} only as {spelled(move.target)}." for move in moves]
-            + [f"It runs {_article(one.collective)} {described(one)}." for one in transfers],
+            + [f"It runs {_article(one.collective)} {described(one)}." for one in transfers]
+            + ([_LOSS_PARALLEL] if op_name(verdict.node) in _LOSSES else []),
             f"Shard {tensors} so that {name} can take it as it is, or write the redistribution and reuse its result.",
             [
                 propagation.edge(value, name, f"{spelled(move.tensor.placements)} → {spelled(move.target)}")

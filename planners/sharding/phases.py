@@ -2,8 +2,9 @@
 
 from fxlens.model import Bundle, Graph
 from fxlens.model.graph import Phase
-from planners.facts.placements.collective_costs import bytes_sent
 from planners.findings import PassResult
+from planners.sharding.actual import correct, is_what_runs
+from planners.sharding.groups import Span, inferred_spans, name_groups, recorded_spans
 from planners.sharding.results import ShardingResults
 
 _Member = tuple[int, Graph, ShardingResults]
@@ -11,10 +12,13 @@ _Member = tuple[int, Graph, ShardingResults]
 
 def relate_phases(bundle: Bundle, results: list[PassResult]) -> None:
     compiles: dict[object, list[_Member]] = {}
+    recorded: dict[object, dict[str, Span]] = {}  # By origin and rank, as a group outlives a compile.
     for at, (graph, result) in enumerate(zip(bundle.graphs, results, strict=False)):
         if result.details:
             key = at if graph.compile_id is None else graph.compile
             compiles.setdefault(key, []).append((at, graph, result.details))
+            if result.details.mesh:
+                recorded.setdefault(graph.compile[:2], {}).update(recorded_spans(graph))
     for members in compiles.values():
         placed = next((at for at, graph, details in members if details.checked_ops and not graph.phase), None)
         is_inference = any(graph.phase == "inference" for _, graph, _ in members)
@@ -23,7 +27,7 @@ def relate_phases(bundle: Bundle, results: list[PassResult]) -> None:
             details.placed_graph = None if details.checked_ops or at == placed else placed
         for _, graph, details in members:
             details.other_phase = _other_phase(graph, details, members)
-        _price_all_reduces(members)
+        _relate_traffic(members, results, recorded.get(members[0][1].compile[:2], {}))
 
 
 def _phase(graph: Graph, is_inference: bool) -> Phase | None:
@@ -44,19 +48,16 @@ def _other_phase(graph: Graph, details: ShardingResults, members: list[_Member])
     return min(others)[2] if others else None
 
 
-def _price_all_reduces(members: list[_Member]) -> None:
-    """Prices all-reduces, which do not record the size of their group, from other graphs of the compile."""
-    transfers = [transfer for _, _, details in members for transfer in details.transfers]
-    sizes = {transfer.over: transfer.ranks for transfer in transfers if transfer.ranks}
-    forward = [one for _, _, details in members if details.phase != "backward" for one in details.transfers]
-    mesh_dims = {(one.over, one.ranks) for one in forward if one.cause != "unknown"}
-    groups = {one.over for one in forward if one.cause == "unknown"} - {"group ?"}
-    # Where all traffic is over one mesh dimension, the one group of the later graphs is that dimension's.
-    if len(mesh_dims) == len(groups) == 1 and (ranks := mesh_dims.pop()[1]):
-        sizes.setdefault(groups.pop(), ranks)
-    sizes.pop("group ?", None)
-    for transfer in transfers:
-        if transfer.cause == "unknown" and transfer.collective == "all-reduce" and transfer.ranks is None:
-            transfer.ranks = sizes.get(transfer.over)
-            if transfer.ranks and transfer.input_bytes is not None:
-                transfer.sent_bytes = bytes_sent(transfer.collective, transfer.input_bytes, transfer.ranks)
+def _relate_traffic(members: list[_Member], results: list[PassResult], recorded: dict[str, Span]) -> None:
+    """Names and prices the groups of one compile, and corrects its Dynamo graph by its AOT graph."""
+    everything = [transfer for _, _, details in members for transfer in details.transfers]
+    placed = [(at, graph, details) for at, graph, details in members if details.checked_ops and not graph.phase]
+    forwards = [details.transfers for _, graph, details in members if graph.phase in ("forward", "inference")]
+    mesh = next(filter(None, (details.mesh or graph.mesh for _, graph, details in members)), None)
+    predicted = placed[0][2].transfers if placed else []
+    name_groups(everything, inferred_spans(predicted, forwards, everything, mesh, members[0][1].rank) | recorded)
+    running = [(at, details) for at, graph, details in members if is_what_runs(graph)]
+    if len(running) == 1:  # DDP's optimiser makes several AOT graphs of one Dynamo graph.
+        for at, graph, _ in placed:
+            if graph.stage == "dynamo" and not any(node.sharding for node in graph.nodes):
+                correct(graph, results[at], *running[0])

@@ -2,8 +2,10 @@ from collections.abc import Iterator
 
 from fxlens.model.placements import parse_placement
 from fxlens.ops import op_name
+from planners.facts.placements.oracle import move_to
 from planners.facts.placements.verdicts import Contradiction, Propagation, Verdict, spelled
 from planners.findings import Finding, MarkedEdge, Severity, rule
+from planners.sharding.transfers import described, transfers_of
 
 
 @rule("placement-mismatch", Severity.ERROR, order=3)
@@ -33,11 +35,23 @@ def placement_mismatch(propagation: Propagation) -> Iterator[Finding]:
             yield Finding.at(
                 [wrong.node],
                 f"{wrong.node} is recorded as {spelled(wrong.recorded)}, but {_expectation(verdict, wrong)}.",
-                evidence,
+                [*evidence, *_lacking(propagation, verdict, wrong)],
                 _fix(wrong),
                 edges + [MarkedEdge(wrong.node, user.name, label) for user in propagation.users(wrong.node)],
                 cause=f"expected {spelled(wrong.expected)}",
             )
+
+
+def _lacking(propagation: Propagation, verdict: Verdict, wrong: Contradiction) -> Iterator[str]:
+    """Prices the collectives that would make the record true."""
+    tensor, width = propagation.known.tensor(wrong.node), len(wrong.expected)
+    mesh = verdict.mesh or propagation.meshes.of(propagation.known.value(wrong.node), width)
+    if tensor is None or width != len(wrong.recorded) or (mesh and len(mesh.shape) != width):
+        return
+    tensor = tensor._replace(placements=wrong.expected)
+    move = move_to(tensor, wrong.recorded, mesh.shape if mesh else (2,) * width)
+    for transfer in transfers_of(propagation, verdict._replace(operands={wrong.node: tensor}, mesh=mesh), (move,)):
+        yield f"The graph lacks the {described(transfer)}."
 
 
 def _call(verdict: Verdict) -> str:

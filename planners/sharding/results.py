@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from fxlens.model import Mesh
+from fxlens.model import Mesh, SourceLine
 from fxlens.model.graph import Phase
 from fxlens.model.sharding import Placements
 
@@ -29,6 +29,21 @@ class Transfer(Struct, gc=False):
     """How many take part."""
     module: str | None = None
     subgraph: tuple[str, ...] = ()
+    source: SourceLine | None = None
+    """The user's line: the node's own, or where that is PyTorch's, that of the nearest node which has one."""
+    group: str | None = None
+    """The process group, for a collective on plain tensors."""
+    is_inferred: bool = False
+    """No record says that `group` spans the mesh dimension `over`."""
+
+
+class Comparison(Struct):
+    """How the collectives that were predicted for a Dynamo graph differ from those of its AOT graph."""
+
+    graph: int
+    """The AOT graph's place in the bundle."""
+    refuted: int
+    unforeseen: int
 
 
 class Unchecked(Struct):
@@ -59,6 +74,8 @@ class ShardingResults(Struct):
     """The place in the bundle of the backward graph to a forward one, and the other way round."""
     placed_graph: int | None = None
     """That of the graph of the same compile that has the placements, if this one has none."""
+    comparison: Comparison | None = None
+    """Set if `transfers` were corrected by the AOT graph."""
 
     @property
     def unchecked_ops(self) -> int:

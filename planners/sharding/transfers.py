@@ -11,6 +11,7 @@ from planners.facts.collectives import collectives_of
 from planners.facts.placements.collective_costs import bytes_sent, collective_inputs
 from planners.facts.placements.questions import Move
 from planners.facts.placements.verdicts import Propagation, Verdict
+from planners.facts.provenance import users_line_near
 from planners.sharding.repeats import module_near
 from planners.sharding.results import Transfer
 
@@ -37,6 +38,7 @@ def transfers_of(
                 None if size is None or ranks is None else bytes_sent(step.collective, size, ranks),
                 ranks,
                 module_near(graph, verdict.node),
+                source=users_line_near(graph, verdict.node),
             )
 
 
@@ -64,6 +66,8 @@ def plain_transfers(graph: Graph) -> Iterator[Transfer]:
             ranks or None,
             body.index.node(one.node).module,
             one.subgraph,
+            users_line_near(body, body.index.node(one.node)),
+            one.group,
         )
 
 

@@ -1,8 +1,7 @@
 import re
 from collections.abc import Iterator
 from enum import Enum, auto
-from itertools import accumulate, pairwise
-from math import prod
+from itertools import pairwise
 from typing import NamedTuple
 
 from fxlens.model import Node, ValueKind, references
@@ -11,6 +10,7 @@ from fxlens.model.sharding import Placements
 from fxlens.ops import effects, op_name
 from fxlens.ops.kinds import is_wait, kind_of, needs_wait
 from planners.facts.placements import oracle
+from planners.facts.placements.meshes import numbered_groups
 from planners.facts.placements.questions import Answer, Question
 from planners.facts.placements.verdicts import Propagation, spelled
 from planners.facts.placements.written import subject, written_kind
@@ -112,17 +112,17 @@ def _is_functional(node: Node) -> bool:
 def _left_by_reduction(propagation: Propagation, node: Node, share: _Share) -> tuple[int, ...]:
     """Returns the mesh dimensions that a reduction leaves unsummed, if its group is known to span another.
 
-    `init_device_mesh` numbers its groups from 1, dimension by dimension. Only rank 0's numbers are trusted: those of
-    other ranks also occur, with another meaning, where this mesh is a slice of a larger one.
+    Where the mesh does not record its groups, only rank 0's numbers are trusted: those of other ranks also occur,
+    with another meaning, where this mesh is a slice of a larger one.
     """
-    if kind_of(node.target).collective not in _REDUCTIONS or not _is_functional(node) or propagation.graph.rank:
+    if kind_of(node.target).collective not in _REDUCTIONS or not _is_functional(node):
         return ()
     mesh = propagation.meshes.of(propagation.known.value(share.whole), len(propagation.known.placements[share.whole]))
     if mesh is None or len(mesh.shape) < 2 or min(mesh.shape) < 2:
         return ()
-    firsts = accumulate((prod(mesh.shape) // ranks for ranks in mesh.shape[:-1]), initial=1)
+    groups = mesh.groups or (() if propagation.graph.rank else numbered_groups(mesh))
     group = node.kwargs.get("group_name", node.args[-1] if node.args else None)
-    spanned = next((dim for dim, first in enumerate(firsts) if str(first) == group), None)
+    spanned = next((dim for dim, name in enumerate(groups) if name == group), None)
     return () if spanned is None else tuple(dim for dim in share.mesh_dims if dim != spanned)
 
 

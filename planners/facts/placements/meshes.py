@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import cached_property
+from itertools import accumulate
 
 from fxlens.model import Graph, Mesh, Node, Value
 from fxlens.model.placements import parse_placement, placement_fault
@@ -108,6 +109,11 @@ class Meshes:
                 if isinstance(whole, int) and isinstance(part, int) and 0 < part <= whole and whole % part == 0:
                     found.append((mesh_dim, whole // part))
         return found
+
+
+def numbered_groups(mesh: Mesh) -> tuple[str, ...]:
+    """Returns the names that `init_device_mesh` gives rank 0's groups: it counts from 1, dimension by dimension."""
+    return tuple(map(str, accumulate((mesh.size // ranks for ranks in mesh.shape[:-1]), initial=1)))
 
 
 def same_mesh(first: Mesh, second: Mesh) -> bool:

@@ -9,7 +9,7 @@ from planners.facts.placements.operands import Operands
 from planners.facts.placements.oracle import stand_in_question
 from planners.facts.placements.questions import MOST_RESULTS, Answer, Question
 from planners.facts.placements.verdicts import Contradiction, Propagation, Verdict
-from planners.facts.placements.written import part_taken, requested_placements, subject, written_kind
+from planners.facts.placements.written import forward_dtype, part_taken, requested_placements, subject, written_kind
 
 _TRIAL_RANKS = (2, 4, 8, 3)
 _NO_TENSOR = (ValueKind.SCALAR, ValueKind.OTHER)
@@ -140,6 +140,8 @@ class _Walk:
         verdict = Verdict(node, {name: source} if source else {}, None, "written", contradictions=contradictions)
         if source and source.placements and kind in ("redistribute", "full_tensor"):
             source = source._replace(placements=self.due.get(name, source.placements))
+            if kind == "redistribute":  # It casts before it communicates.
+                source = source._replace(dtype=forward_dtype(node) or value.dtype or source.dtype)
             width = len(source.placements or ())
             target = ("R",) * width if kind == "full_tensor" else target or recorded
             if target and len(target) == width:

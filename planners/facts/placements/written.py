@@ -1,9 +1,10 @@
 """The calls with which a program changes placements itself."""
 
-from fxlens.model import Arg, Call, Node, Ref, Seq, references
+from fxlens.model import Arg, Call, Name, Node, Ref, Seq, references
 from fxlens.model.arguments import spell_call
 from fxlens.model.placements import split_placements
 from fxlens.model.sharding import Placements
+from fxlens.model.sizes import dtype_abbreviation
 from fxlens.ops import argument
 from fxlens.ops.groups import GETATTR
 from fxlens.ops.kinds import DTENSOR_CALLS
@@ -42,6 +43,12 @@ def requested_placements(node: Node) -> Placements | None:
     if not isinstance(asked, Seq):
         return None
     return split_placements(",".join(map(_spelled, asked.items)))
+
+
+def forward_dtype(node: Node) -> str | None:
+    """Returns the dtype that a `redistribute` casts to, if its arguments name one."""
+    asked = node.kwargs.get("forward_dtype")
+    return dtype_abbreviation(asked.text) if isinstance(asked, Name) else None
 
 
 def _spelled(placement: Arg) -> str:

@@ -3,16 +3,19 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from msgspec.structs import replace
 from torch import nn
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.debug import CommDebugMode
-from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, loss_parallel, parallelize_module
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fxlens
 from benchmarks.fake_mesh import fake_mesh, sharded
 from fxlens.model import Node, Ref
+from fxlens.model.sizes import format_bytes
 from fxlens.ops.table import schemas
+from fxlens.settings.sharding import with_sharding
 from planners.analysis import run_pass
 from planners.sharding.undone_redistribution import is_elementwise
 
@@ -150,3 +153,59 @@ def test_the_two_halves_add_up_to_the_step(tmp_path, gathers):
         assert sorted(transfer.sent_bytes for transfer in half.transfers) == sorted(truth.sent) != []
     assert [transfer.cause for transfer in dynamo.transfers] == ["implicit"] * gathers + ["written"]
     assert {transfer.cause for transfer in forward.transfers + backward.transfers} == {"unknown"}
+
+
+def test_a_prediction_that_the_aot_graph_refutes_is_no_warning(tmp_path):
+    def program(logits, labels, scores):
+        return F.cross_entropy(logits, labels), scores.softmax(-1)
+
+    with fake_mesh(tp=4) as mesh, loss_parallel():
+        inputs = sharded(mesh, (8, 16), Shard(1)), torch.zeros(8, dtype=torch.long), sharded(mesh, (4, 8), Shard(1))
+        with RingTraffic() as truth:
+            program(*inputs)
+        with fxlens.capture(tmp_path / "run.fxl"):
+            torch.compile(program, backend="aot_eager", fullgraph=True)(*inputs)
+    bundle = fxlens.load(tmp_path)
+    dynamo = run_pass("sharding", bundle).graphs[0]
+    assert [finding.nodes for finding in dynamo.findings] == [["softmax"]]
+    assert sorted(transfer.sent_bytes for transfer in dynamo.details.transfers) == sorted(truth.sent)
+    (alone,) = run_pass("sharding", replace(bundle, graphs=bundle.graphs[:1])).graphs
+    assert "loss_parallel" in alone.findings[0].evidence[-1]
+
+
+def test_groups_are_named_and_priced_by_mesh_dimension_in_the_cast_dtype(tmp_path):
+    with fake_mesh(dp=4, tp=4) as mesh:
+
+        def program(x):
+            return x.redistribute(mesh, [Replicate(), Replicate()], forward_dtype=torch.bfloat16).to_local()
+
+        x = DTensor.from_local(torch.ones(8, 8), mesh, [Shard(0), Partial()]).requires_grad_()
+        with RingTraffic() as truth:
+            program(x)
+        dynamo, forward, _ = analysed(tmp_path, program, x, backend="aot_eager")
+    bundle = fxlens.load(tmp_path)
+    aot_alone = with_sharding(replace(bundle, graphs=bundle.graphs[1:2]), "dp=4,tp=4", {})
+    for result, is_inferred in ((dynamo, False), (forward, False), (*run_pass("sharding", aot_alone).graphs, True)):
+        transfers = result.details.transfers
+        assert {one.collective: one.over for one in transfers} == {"all-gather": "dp", "all-reduce": "tp"}
+        assert [one.sent_bytes for one in transfers] == truth.sent
+        assert {one.is_inferred for one in transfers} == {is_inferred}
+
+
+def test_text_gives_the_user_s_line_and_prices_a_lost_reduction(tmp_path):
+    def backend(module, _):
+        text = module.print_readable(print_output=False)
+        (tmp_path / "sound.py").write_text(text)
+        (tmp_path / "wrong.py").write_text(text.replace("P(sum))", "R)"))
+        return module
+
+    with fake_mesh(tp=4) as mesh:
+        model = Block(mesh, nn.ReLU(), ColwiseParallel(), RowwiseParallel())
+        with RingTraffic() as truth:
+            model(torch.ones(4, 8)).wait()
+        torch.compile(model, backend=backend, fullgraph=True)(torch.ones(4, 8))
+    sound, wrong = (with_sharding(fxlens.load(tmp_path / name), "tp=4", {}) for name in ("sound.py", "wrong.py"))
+    (transfer,) = run_pass("sharding", sound).graphs[0].details.transfers
+    assert "style.py" in sound.graphs[0].index.node(transfer.node).source.file and transfer.source.file == __file__
+    (mismatch,) = run_pass("sharding", wrong).graphs[0].findings
+    assert "lacks the all-reduce" in mismatch.evidence[-1] and format_bytes(int(*truth.sent)) in mismatch.evidence[-1]

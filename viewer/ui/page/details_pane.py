@@ -7,7 +7,7 @@ from fxlens.model import Edge, EdgeKind, Node, SourceLine, Value
 from fxlens.model.arguments import spell_call
 from fxlens.model.sizes import format_bytes, format_type, value_bytes
 from planners.analysis import all_rules
-from planners.facts.provenance import counterparts
+from planners.facts.provenance import counterparts, users_line_near
 from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Finding
 from viewer.text import shorten
@@ -75,6 +75,8 @@ def _facts(context: Context, node: Node, position: int) -> Iterator[tuple[str, l
     yield "kind", [", ".join(filter(None, (node.op, node.role))) if node.op != "call_function" else None]
     yield "module", [node.module]
     if node.source:
+        if (near := users_line_near(graph, node)) and near != node.source:
+            yield "near your line", _source(near)
         yield "source", _source(node.source)
     yield "stream", [None if node.stream is None else str(node.stream)]
     yield "fused", capped((tag("div", f"{one.name}: {one.target}") for one in node.members), len(node.members))

@@ -20,10 +20,20 @@ def summary(context: Context, details: ShardingResults) -> list[Tree]:
     if total or details.transfers or (other and other.transfers):
         parts.append(tag("span", f"{_PHASES.get(details.phase or '', 'This graph')}: {_traffic(details.transfers)}"))
         parts.append(_other_phase(context, details))
+    if details.comparison or (details.checked_ops and details.transfers):
+        parts.append(_basis(details))
     if details.placed_graph is not None:
         click = {"type": "graph", "graph": details.placed_graph}
         parts.append(tag("button.link", "Placements and causes: the Dynamo graph", click=click))
     return parts
+
+
+def _basis(details: ShardingResults) -> Tree:
+    if (found := details.comparison) is None:
+        return tag("span.soft", "predicted", title="From the placements. The AOT graph shows what really runs.")
+    changes = [f"{count:,} {how}" for count, how in ((found.refuted, "removed"), (found.unforeseen, "added")) if count]
+    text = f"Corrected by the AOT graph: {', '.join(changes)}" if changes else "The AOT graph agrees"
+    return tag("button.link", text, click={"type": "graph", "graph": found.graph})
 
 
 def _results(context: Context, position: int) -> ShardingResults:
