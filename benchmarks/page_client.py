@@ -40,6 +40,7 @@ class Visitor:
     def load(self) -> None:
         """Opens the page as a browser does: first the graph, and then the rest."""
         self.run()
+        self._polled.clear()
         self.run()
 
     def close(self) -> None:
@@ -102,8 +103,6 @@ class Visitor:
             self._cached.add(answer.hash)
         if answer.HasField("auto_rerun"):
             self._polled.add(answer.auto_rerun.fragment_id)
-        elif answer.HasField("new_session") and not answer.new_session.fragment_ids_this_run:
-            self._polled.clear()
         element = answer.delta.new_element
         match element.WhichOneof("type"):
             case "text_area" | "button" as kind:

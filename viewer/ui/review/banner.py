@@ -22,8 +22,8 @@ from viewer.ui.review.targets import describe
 from viewer.ui.review.visit import POLL_SECONDS, Visit, action, draw_failure, open_visit, polled_visit, switch
 
 _MOST_THREADS = 4
-_BADGE_SECONDS = 15
-"""New badges need a run of the whole page, which many reviewers who write at once must not cause at every poll."""
+_PAUSE_SECONDS = 3
+_LONGEST_WAIT_SECONDS = 30
 _REVIEW = {"type": "review"}
 
 
@@ -38,13 +38,20 @@ def draw_banner(context: Context) -> None:
 def _draw(context: Context) -> None:
     if not (visit := polled_visit()):
         return
-    has_written, visit.has_written = visit.has_written, False
-    if not has_written and time.monotonic() >= visit.badges_at and _counts(context, visit) != visit.badges:
-        visit.badges, visit.badges_at = _counts(context, visit), time.monotonic() + _BADGE_SECONDS
+    if _badges_are_due(context, visit):
         st.rerun()
     rows = tag("div", *_revision(context, visit)), tag("div", *_changes(visit), *_threads(visit))
     tree = tag("div.fx-banner", *rows, test_id="share-banner")
     mount("fxlensTree", tree, "banner", partial(_receive, context, visit))
+
+
+def _badges_are_due(context: Context, visit: Visit) -> bool:
+    """New badges need a new layout and a run of the whole page, so they wait for a pause in the writing."""
+    now = time.monotonic()
+    if _counts(context, visit) == visit.badges:
+        visit.badges_right_at = now
+        return False
+    return now > min(visit.changed_at + _PAUSE_SECONDS, visit.badges_right_at + _LONGEST_WAIT_SECONDS)
 
 
 def _revision(context: Context, visit: Visit) -> Iterator[Tree]:
@@ -100,7 +107,7 @@ def comment_counts(context: Context) -> dict[str, int]:
     """Counts the comments of open threads by node. One on a finding counts for the finding's first node."""
     if not (visit := open_visit()):
         return {}
-    visit.badges = _counts(context, visit)
+    visit.badges, visit.badges_right_at = _counts(context, visit), time.monotonic()
     return visit.badges
 
 

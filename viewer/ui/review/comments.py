@@ -138,7 +138,7 @@ def _receive(context: Context, visit: Visit, event: Event) -> None:
             except FxlensError as error:
                 answer = str(error)
             visit.answers = dict([*visit.answers.items(), (attempt[:64], answer)][-_MOST_ANSWERS:])
-            visit.read_at, visit.has_written = None, True
+            visit.read_at = None
             st.rerun(sorted(visit.fragments) or "app")
 
 

@@ -50,8 +50,8 @@ class Visit:
     fragments: set[str] = field(default_factory=set)
     """The keys of the fragments that show threads in that run."""
     badges: dict[str, int] = field(default_factory=dict)
-    badges_at: float = 0
-    has_written: bool = False
+    badges_right_at: float = 0
+    changed_at: float = 0
     answers: dict[str, str] = field(default_factory=dict)
     """For the browser's last attempts to write: why each failed, or an empty text."""
     _shown: Document | None = None
@@ -94,7 +94,9 @@ class Visit:
         if started < self.retry_at:
             return
         try:
-            self.review, self.outage = _read(self.token, self.review), None
+            known = self.review
+            self.review, self.outage = _read(self.token, known), None
+            self.changed_at = self.changed_at if self.review is known else time.monotonic()
             self.number = min(self.number, len(self.review.revisions))  # An older backup may have been restored.
         except StoreUnavailable as error:
             # A database that is slow to fail must not slow every click.
