@@ -17,7 +17,7 @@ from viewer.service.view_state import ViewState
 from viewer.text import plain
 from viewer.text.phrases import first_lines, source_notice
 from viewer.ui.kit.context import Context
-from viewer.ui.review import visitor
+from viewer.ui.review import source_choice, visitor
 from viewer.ui.review.visit import Visit, action, switch
 
 _MOST_FINDINGS = 20
@@ -95,6 +95,7 @@ def prepare_revision(share_id: str, bundle: Bundle, typed: Settings, leave_out_s
 def _draw_uploader(visit: Visit) -> None:
     share, newest = visit.review.share, visit.review.revisions[-1]
     key = f"review_files_{share.revisions}"
+    leave_out = newest.without_source or source_choice.choice().leave_out
 
     @action("review")
     def add() -> None:
@@ -104,7 +105,7 @@ def _draw_uploader(visit: Visit) -> None:
             file.seek(0)
         typed = _typed_settings(key)
         opened = Opening.of_streams([(file.name, file) for file in files]).result()
-        new = prepare_revision(share.id, opened.original, typed, newest.without_source)
+        new = prepare_revision(share.id, opened.original, typed, leave_out)
         note = st.session_state[f"{key}_note"]
         snapshot = Snapshot(new.data, new.settings, ViewState(), new.without_source, visitor.name(), note)
         number = library.store().revise(share.id, visitor.identity(), snapshot)
@@ -124,7 +125,7 @@ def _draw_uploader(visit: Visit) -> None:
                 label_visibility="collapsed",
             )
             st.form_submit_button("Add revision", on_click=add)
-        st.caption(f"It takes the shapes and declarations of the newest. {source_notice(newest.without_source)}")
+        st.caption(f"It takes the shapes and declarations of the newest. {source_notice(leave_out)}")
         with st.expander("Other shapes and declarations"):
             earlier = newest.settings
             sizes = ", ".join(f"{name}={size}" for name, size in earlier.dims.items())
