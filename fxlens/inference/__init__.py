@@ -6,15 +6,35 @@ from fxlens.errors import Unreadable
 from fxlens.inference.inputs import FLAG, RECORDED, Mismatch, bind, is_bare, missing_inputs, parse_inputs
 from fxlens.model import Bundle, Graph, ValueKind
 from fxlens.model.notes import Note, NoteKind
+from fxlens.model.walks import with_subgraphs
 
-__all__ = ["RECORDED", "can_infer_without_inputs", "missing_inputs", "with_input_shapes"]
+__all__ = ["RECORDED", "can_infer_without_inputs", "missing_inputs", "with_input_shapes", "with_recorded_shapes"]
 
 
 def can_infer_without_inputs(graph: Graph) -> bool:
     """Whether the file has the shapes of the inputs and of nothing else, so that `RECORDED` gives the rest."""
+    if graph.kind != "fx" or graph.run or not all(is_bare(body) for _, body in with_subgraphs(graph)):
+        return False
     has_calls = any(node.op.startswith("call_") for node in graph.nodes)
     has_inputs = any(node.op == "placeholder" and node.outputs[0].shape is not None for node in graph.nodes)
-    return graph.kind == "fx" and has_calls and has_inputs and is_bare(graph) and not missing_inputs(graph)
+    return has_calls and has_inputs and not missing_inputs(graph)
+
+
+def with_recorded_shapes(bundle: Bundle) -> Bundle:
+    """Infers the shapes of the graphs that record only those of their inputs, as fx_graph_runnable.py does."""
+    wanting = {id(graph) for graph in bundle.graphs if can_infer_without_inputs(graph) and _is_untried(graph)}
+    if not wanting:
+        return bundle
+
+    from fxlens.inference.interpreter import infer
+
+    return replace(bundle, graphs=[infer(graph, {}) if id(graph) in wanting else graph for graph in bundle.graphs])
+
+
+def _is_untried(graph: Graph) -> bool:
+    """Inference gives the inputs their storages, whatever else it finds."""
+    inputs = (node.outputs[0] for node in graph.nodes if node.op == "placeholder")
+    return _has_gaps(graph) and not any(value.storage for value in inputs)
 
 
 def with_input_shapes(bundle: Bundle, text: str) -> Bundle:

@@ -206,6 +206,8 @@ class Graph(Struct, omit_defaults=True, dict=True):
     """The capture, the process of a log, or the folder of dumps that it came from, spelled as a path."""
     function: str | None = None
     """The name of the function that was compiled."""
+    torch_at_most: tuple[int, int] | None = None
+    """The newest release of PyTorch that can have written it, for a scheduler dump in an older format."""
 
     @property
     def compile(self) -> CompileKey:

@@ -10,6 +10,9 @@ from msgspec import Struct
 if TYPE_CHECKING:
     from fxlens.model.graph import Graph, Value
 
+KERNEL_CALL, EXTERN_CALL = "KernelCall", "ExternKernelCall"
+"""The ops of the nodes of a graph that was made from generated code alone."""
+
 
 class BufferFacts(Struct, omit_defaults=True, gc=False):
     type: str | None = None
@@ -44,6 +47,11 @@ def first_names(values: Iterable[Value]) -> dict[str, str]:
             name = earlier[name]
         first.update(dict.fromkeys(chain, first.get(name, name)))
     return first
+
+
+def is_from_code(graph: Graph) -> bool:
+    """Whether a graph was made from generated code, which shows neither Inductor's nodes nor all their dependencies."""
+    return next((node.op for node in graph.nodes if not node.op.startswith("Nop")), "") in (KERNEL_CALL, EXTERN_CALL)
 
 
 def is_simulated(graph: Graph) -> bool:

@@ -61,3 +61,10 @@ FETCH_OR_TRANSFER = {
     *("index", "index_put", "index_put_", "repeat_interleave", "one_hot", "_ctc_loss", "linalg_lstsq"),
 }
 """With some arguments the host waits for these, so they may be all that orders two streams."""
+
+WITH_INDICES = {
+    *("sort", "topk", "max", "min", "cummax", "cummin", "median", "nanmedian", "mode", "kthvalue"),
+    *(f"max_pool{rank}d_with_indices" for rank in (1, 2, 3)),
+    *(f"{pool}{rank}d" for rank in (1, 2, 3) for pool in ("adaptive_max_pool", "fractional_max_pool")),
+}
+"""Their second result is the i64 indices of the first."""

@@ -67,6 +67,8 @@ class Hints(NamedTuple):
     """The values that symbolic sizes had, by symbol or by the name of the input that carries one."""
 
     values: dict[str, int]
+    release: tuple[int, int] | None = None
+    """The release of PyTorch, which fx_graph_runnable.py states too."""
 
 
 @dataclass

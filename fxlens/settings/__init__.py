@@ -3,6 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fxlens.inference import with_input_shapes, with_recorded_shapes
 from fxlens.model import Bundle, Graph
 
 
@@ -22,13 +23,11 @@ class Settings(Struct, omit_defaults=True, frozen=True):
 
 def apply_settings(bundle: Bundle, settings: Settings) -> Bundle:
     """Returns a copy of `bundle` that holds the settings' facts. A mistake in them raises `Unreadable`."""
-    # Each step is imported only when it is asked for: shape inference brings in torch.
     if settings.dims:
         bundle = replace(bundle, graphs=[with_dims(graph, settings.dims) for graph in bundle.graphs])
     if settings.inputs:
-        from fxlens.inference import with_input_shapes
-
         bundle = with_input_shapes(bundle, settings.inputs)
+    bundle = with_recorded_shapes(bundle)
     if settings.mesh or settings.placements:
         from fxlens.settings.sharding import with_sharding
 

@@ -1,6 +1,7 @@
 """Which values share memory, and which nodes write to it, in FX and scheduler graphs."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from fxlens.model import Arg, Graph, Name, Node, Ref, Seq, Value, ValueKind
 from fxlens.model.sizes import dtype_abbreviation
@@ -174,10 +175,25 @@ class _FxTracer:
         if value.kind is not ValueKind.UNKNOWN:
             return value.kind in _NO_TENSOR
         if effect is None:
-            return controls_device(node.target) or not self._graph.index.successors[at]
+            return controls_device(node.target) or not self._graph.index.successors[at] or self._is_plain_call(node)
         if not effect.results.strip("-"):
             return True
         return "operator." in node.target and all(edge.value in self._plain for edge in node.reads)
+
+    def _is_plain_call(self, node: Node) -> bool:
+        """Whether a Python call lacks the annotation that the file gives every tensor, as a stream or a flag does.
+
+        An operator does not count, since a pass that adds one may leave it without an annotation.
+        """
+        is_python = node.op == "call_method" or node.target.startswith(("torch.", "builtins."))
+        picks = self._picks.get(node.name, {}).values()
+        return is_python and self._is_annotated and all(pick.shape is None for pick in picks)
+
+    @cached_property
+    def _is_annotated(self) -> bool:
+        """Whether the shapes come from the file. Inference gives storages too, and skips what it cannot run."""
+        results = [value for node in self._graph.nodes if node.op.startswith("call_") for value in node.outputs]
+        return any(value.shape is not None for value in results) and not any(value.storage for value in results)
 
     def _add_tuple(self, at: int, node: Node, value: Value, effect: Effects | None) -> None:
         found = self._found

@@ -2,7 +2,7 @@
 
 from enum import Flag, auto
 
-from fxlens.model import Graph, Node, ValueKind, references
+from fxlens.model import EdgeKind, Graph, Node, ValueKind, references
 from fxlens.ops import Effects, groups, op_key, op_name
 from fxlens.ops.kinds import (
     is_attention,
@@ -110,7 +110,7 @@ def accessed_values(graph: Graph, node: Node, effect: Effects | None) -> list[st
     if node.op in ("placeholder", "get_attr", "output"):
         return None
     found = storages(graph)
-    names = [edge.value for edge in node.reads if edge.keeps_alive]
+    names = [edge.value for edge in node.reads if edge.keeps_alive and edge.kind is not EdgeKind.WEAK]
     if graph.kind == "scheduler":
         return None if node.op.startswith("Nop") or node.target == "MultiOutput" else names
     name = op_name(node)

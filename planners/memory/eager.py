@@ -9,6 +9,7 @@ from planners.facts.aliasing import Storages, storages
 from planners.facts.happens_before.walk import ordering_of
 from planners.memory.ledger import Ledger, Sizer, is_backward, is_resident_name
 from planners.memory.profile import Block, curve_of
+from planners.memory.submodules import folded, inlined
 from planners.memory.unread import unread_result
 
 _TENSOR_TYPE = re.compile(r"(\w+)\[([\d, ]{0,200})\]")
@@ -17,6 +18,14 @@ _INPUTS = ("placeholder", "get_attr")
 
 def eager_ledger(graph: Graph, is_body: bool = False) -> Ledger:
     """Lists the storages of an eager run. The inputs of a higher-order op's body are the outer graph's to count."""
+    if flat := inlined(graph):
+        ledger = _flat_ledger(flat.graph, is_body)
+        ledger.blocks = folded(ledger.blocks, flat, graph)
+        return ledger
+    return _flat_ledger(graph, is_body)
+
+
+def _flat_ledger(graph: Graph, is_body: bool) -> Ledger:
     targets = {node.target for node in graph.nodes}
     graph, held_until = _with_holds(graph, targets)
     found, ledger = storages(graph), Ledger(Sizer(graph))

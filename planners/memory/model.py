@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from fxlens.limits import collector_paused
 from fxlens.model import Graph
-from fxlens.model.scheduler import is_simulated
+from fxlens.model.scheduler import is_from_code, is_simulated
+from fxlens.model.sizes import format_bytes
 from fxlens.wording import counted, listed
 from planners.memory.compiled.bodies import add_bodies
 from planners.memory.compiled.buffers import BufferPlan, buffer_plan
-from planners.memory.compiled.predict import predict
+from planners.memory.compiled.predict import LAST_TO_ALWAYS_REUSE, is_at_most, predict
 from planners.memory.compiled.replay import fits, replay
 from planners.memory.eager import eager_ledger
 from planners.memory.inductor import InductorEstimate, inductor_estimate
@@ -58,7 +59,7 @@ def profile_or_reason(graph: Graph) -> tuple[MemoryProfile | None, str]:
         resident_by_device=dict(ledger.resident),
         unknown_resident=ledger.unknown_resident,
     )
-    if estimate:
+    if estimate and not estimate.unknown_sizes and not is_from_code(graph):
         profile.inductor_curve, profile.inductor_peak_bytes = estimate.curve, estimate.peak_bytes
     return profile, ""
 
@@ -69,6 +70,8 @@ def _compiled_ledger(graph: Graph, estimate: InductorEstimate) -> Ledger:
         ledger.notes.append("This file holds only Inductor's own sizes, so the curve is Inductor's estimate.")
         return ledger
     ledger, plan = _allocations(graph, estimate)
+    if ledger.basis == "predicted" and graph.torch_at_most:
+        ledger.notes.append(_age_note(graph, graph.torch_at_most, ledger, estimate))
     if partitions := len({step.partition for step in graph.wrapper} - {None}):
         ledger.notes.append(
             f"The code is cut into {counted(partitions, 'partition')} for CUDA graphs. These also keep copies of "
@@ -83,6 +86,22 @@ def _compiled_ledger(graph: Graph, estimate: InductorEstimate) -> Ledger:
             "Add the output_code.py of both the forward and the backward graph to tell."
         )
     return ledger
+
+
+def _age_note(graph: Graph, release: tuple[int, int], ledger: Ledger, estimate: InductorEstimate) -> str:
+    """Says that the dump is older than the rules of the prediction, and what is known of the difference."""
+    note = f"The dump is from PyTorch {release[0]}.{release[1]} or older, and the prediction follows the rules of 2.13"
+    if is_at_most(graph, LAST_TO_ALWAYS_REUSE):
+        note += ", except for which buffers are overwritten and held for reuse."
+    else:
+        older = _allocations(replace(graph, torch_at_most=LAST_TO_ALWAYS_REUSE), estimate)[0]
+        now, then = (max(curve_of(each.blocks, len(graph.nodes))) for each in (ledger, older))
+        note += "."
+        if then != now:
+            note += (
+                f" Up to 2.8, Inductor held dead buffers for reuse across the peak, which needs {format_bytes(then)}."
+            )
+    return f"{note} Add its output_code.py for the real allocations."
 
 
 def _allocations(
@@ -110,6 +129,8 @@ def _remedy(graph: Graph, ledger: Ledger) -> str:
     if missing := sorted(ledger.sizer.missing_symbols):
         flags = " ".join(f"--dim {symbol}=N" for symbol in missing[:_FLAGS_SHOWN])
         return f"The sizes depend on {listed(missing)}. Type in their values, or pass {flags}."
+    if is_from_code(graph):
+        return "The generated code does not state all sizes. Add the files that TORCH_COMPILE_DEBUG=1 writes."
     if graph.kind == "scheduler":
         return "Add the fx_graph_readable.py and output_code.py of the same folder, which hold the sizes of the inputs."
     if all(node.op == "placeholder" or node.op == "output" or node.target for node in graph.nodes):

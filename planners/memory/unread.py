@@ -4,12 +4,8 @@ from collections.abc import Mapping
 
 from fxlens.model import Dim, Node, Seq, Value, ValueKind
 from fxlens.ops import argument, op_name
+from fxlens.ops.groups import WITH_INDICES
 
-_WITH_INDICES = {
-    *("sort", "topk", "max", "min", "cummax", "cummin", "median", "nanmedian", "mode", "kthvalue"),
-    *(f"max_pool{rank}d_with_indices" for rank in (1, 2, 3)),
-    *(f"{pool}{rank}d" for rank in (1, 2, 3) for pool in ("adaptive_max_pool", "fractional_max_pool")),
-}
 _WITH_ONE_BYTE_EACH = {"native_dropout": "b8", "_low_memory_max_pool_with_offsets": "i8"}
 _ALIKE = {"var_mean", "std_mean", "aminmax", "log_sigmoid_forward"}
 _WITH_STATISTICS = {"native_layer_norm", "native_group_norm", "native_batch_norm", "_native_batch_norm_legit"}
@@ -28,7 +24,7 @@ def unread_result(node: Node, item: int, siblings: Mapping[int, Value], source: 
     other = known.get(1 - item)
     if other and op in _ALIKE:
         return _like(other, other.dtype)
-    if other and op in _WITH_INDICES:
+    if other and op in WITH_INDICES:
         return _like(other, "i64" if item == 1 else source.dtype if source else None)
     if other and item == 1 and op in _WITH_ONE_BYTE_EACH:
         return _like(other, _WITH_ONE_BYTE_EACH[op])

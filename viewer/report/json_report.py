@@ -43,7 +43,7 @@ def _graph(graph: Graph, result: GraphAnalysis) -> dict[str, Any]:
         and {
             "peak_bytes": memory.peak_bytes,
             "peak_node": graph.nodes[memory.peak_position].name,
-            "resident_bytes": memory.resident_bytes,
+            "resident_bytes": memory.resident_bytes or (None if memory.unknown_resident else 0),
             "inductor_peak_bytes": memory.inductor_peak_bytes,
             "unknown_sizes": memory.unknown_sizes,
             "covers": "one call",

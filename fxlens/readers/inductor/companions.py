@@ -13,6 +13,7 @@ from fxlens.readers.source import Source
 
 _CREATED_SYMBOL = re.compile(r"create_symbol (s\d+) = (\d{1,18}) for ")
 _SYMBOLIC_INPUT = re.compile(r"reader\.symint\((\d{1,18})(?:, expr='([^'\n]{1,200})')?\)(?: +# (\w+))?")
+_RELEASE = re.compile(r"^# torch version: (\d{1,3})\.(\d{1,3})", re.MULTILINE)
 _TAG = re.compile(r"<[^<>]{0,400}>")
 
 
@@ -40,7 +41,7 @@ def read_companion(source: Source) -> Iterator[GeneratedCode | Provenance]:
 
 
 def _may_have_hints(source: Source) -> bool:
-    return "create_symbol s" in source.text or "reader.symint(" in source.text
+    return "create_symbol s" in source.text or "reader.symint(" in source.text or "# torch version" in source.text
 
 
 @reader(_may_have_hints, takes="text", order=6, exclusive=False)
@@ -50,5 +51,6 @@ def read_hints(source: Source) -> Iterator[Hints]:
     for value, expression, name in _SYMBOLIC_INPUT.findall(source.text):
         if expression or name:
             values[expression or name] = int(value)
-    if values:
-        yield Hints(values)
+    release = _RELEASE.search(source.text)
+    if values or release:
+        yield Hints(values, (int(release[1]), int(release[2])) if release else None)

@@ -16,13 +16,13 @@ from fxlens.readers.source import Source
 
 _CALL = re.compile(r"^[ \t]*def call\((?:self, )?args\):", re.MULTILINE)
 _FUNCTION = re.compile(r"^([ \t]*)def (\w+)\((?:self, )?args\):[ \t]*\n", re.MULTILINE)
-_EXAMPLE_TENSOR = re.compile(r"^\s+(\w+) = (rand_strided\(.*\))\s*$", re.MULTILINE)
+_EXAMPLE_TENSOR = re.compile(r"^\s+(\w+) = ((?:rand|torch\.as)_strided\(.*\))\s*$", re.MULTILINE)
 _EXAMPLE_NUMBER = re.compile(r"^\s+(\w+) = (\d{1,18})\s*$", re.MULTILINE)
-_ALLOCATOR = re.compile(r"(?:tracked_)?empty_strided(?:_([a-z]+))?(?:_pinned|_p2p)?")
+_ALLOCATOR = re.compile(r"(?:tracked_)?empty_strided(?:_([a-z]+))?(?:_pinned|_p2p)?|empty")
 _BUFFER = re.compile(r"(?:^|_)buf\d+")
 _SYMBOL = re.compile(r"[su]\d+")
 _STREAM_BLOCK = re.compile(r"with (?:torch\.\w+\.stream\()?(\w+)\)?:")
-_VIEW_FUNCTIONS = {"reinterpret_tensor", "alloc_from_pool", "copy_misaligned", "copy_if_misaligned"}
+_VIEW_FUNCTIONS = {"reinterpret_tensor", "as_strided", "alloc_from_pool", "copy_misaligned", "copy_if_misaligned"}
 _VIEW_METHODS = {"view", "as_strided", "view_as", "reshape"}
 _QUERIES = {"size", "stride", "item", "clear", "data_ptr", "storage_offset"}
 
@@ -218,11 +218,21 @@ class _Reader:
     def _add_input(self, variable: str) -> None:
         if variable in self._numbers:
             return
+        match example := self._example(variable):
+            case ast.Call(_, [ast.Name(storage), shape, stride, *_]) if isinstance(
+                whole := self._example(storage), ast.Call
+            ):
+                layout = _layout(whole) | {"shape": _sizes(shape), "stride": _sizes(stride)}
+            case _:
+                layout = _layout(example) if isinstance(example, ast.Call) else {}
+        self._add(WrapperStep("input", variable, **layout))
+
+    def _example(self, variable: str) -> ast.expr | None:
+        """Parses what the benchmark at the end of the code passes. Inputs that share a storage are views of one."""
         try:
-            example = ast.parse(self._examples.get(variable, "0"), mode="eval").body
+            return ast.parse(self._examples.get(variable, "0"), mode="eval").body
         except SyntaxError:
-            example = ast.Constant(None)
-        self._add(WrapperStep("input", variable, **(_layout(example) if isinstance(example, ast.Call) else {})))
+            return None
 
     def _free(self, variables: list[str]) -> None:
         for variable in variables:
@@ -252,7 +262,7 @@ class _Reader:
                 self._add(WrapperStep("pick", variable, [whole], item=item))
             case _ if base is not None:
                 if base != variable and (base in self._tensors or _BUFFER.search(variable)):
-                    self._add(WrapperStep("reuse" if reuse else "view", variable, [base]))
+                    self._add(WrapperStep("reuse" if reuse else "view", variable, [base], **_view_layout(expression)))
             case ast.Call():
                 self._call(variable, inner)
 
@@ -316,6 +326,13 @@ def _layout(call: ast.Call) -> dict[str, Any]:
             case ast.Constant(str(device)) | ast.Call(ast.Attribute(attr="device"), [ast.Constant(str(device))]):
                 layout.setdefault("device", device)
     return layout
+
+
+def _view_layout(expression: ast.expr) -> dict[str, Any]:
+    match expression:
+        case ast.Call(ast.Name("reinterpret_tensor" | "as_strided"), [_, shape, stride, *_]):
+            return {"shape": _sizes(shape), "stride": _sizes(stride)}
+    return {}
 
 
 def _sizes(expression: ast.expr) -> tuple[Dim, ...] | None:

@@ -81,6 +81,8 @@ class Upload:
         except Exception as error:
             raise as_refusal(error, self._names[0]) from error
         if not graphs:
+            if unused := next((note for note in self._notes if note.kind is NoteKind.LEFT_OUT), None):
+                raise Unreadable(unused.facts.file or self._names[0], unused.facts.detail or unused)
             cause = "it describes a graph but holds none. Open it together with its ir_post_fusion.txt."
             raise Unreadable(self._names[0], cause)
         labels.settle_scheduler_stages(graphs)

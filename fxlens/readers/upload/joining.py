@@ -1,19 +1,22 @@
 """Joins the parts of each compile. Names such as arg0_1 and buf0 recur in every model, so sizes must agree too."""
 
-import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from fxlens import limits
 from fxlens.errors import Unreadable
 from fxlens.model import Graph, Value
 from fxlens.model.notes import Note, NoteKind
 from fxlens.model.scheduler import BufferFacts, is_simulated
 from fxlens.model.sizes import element_count
+from fxlens.model.validation import validate
 from fxlens.model.wrapper import WrapperStep, arguments
+from fxlens.readers.fx import labels
 from fxlens.readers.inductor import annotating, origins, wrapper
-from fxlens.readers.pieces import Compile, GeneratedCode, Hints, Part, Provenance
+from fxlens.readers.inductor.code_graph import graph_of_code
+from fxlens.readers.pieces import Compile, GeneratedCode, Hints, Label, Part, Provenance
 
 _LOWERED_STAGES = ("post_grad", "before_post_grad", "aot", None)
 """The FX graphs that have a scheduler graph's inputs, the best first."""
@@ -38,7 +41,7 @@ class _Joiner:
     """Parts are known by their place. Graphs are changed in place, as no one else has seen them yet."""
 
     def __init__(self, compile: Compile, parts: list[Part], notes: list[Note]) -> None:
-        self._compile = compile
+        self._compile, self._parts = compile, parts
         self._contents = [part.content for part in parts]
         self._graphs = {at: content for at, content in enumerate(self._contents) if isinstance(content, Graph)}
         self._notes = notes
@@ -52,6 +55,9 @@ class _Joiner:
         for at, content in enumerate(self._contents):
             if isinstance(content, Hints) and self._is_one_frame:
                 _spread(self._by_symbol(at, content), self._graphs.values())
+            if isinstance(content, Hints) and content.release:
+                for graph in (graph for graph in self._graphs.values() if graph.torch_at_most):
+                    graph.torch_at_most = content.release
         for at, content in enumerate(self._contents):
             if isinstance(content, GeneratedCode):
                 self._attach(at, content)
@@ -102,7 +108,7 @@ class _Joiner:
     def _attach(self, at: int, code: GeneratedCode) -> None:
         schedulers = self._graphs_near(at, "scheduler")
         if not schedulers:
-            self._take_hints_only(code)
+            self._stand_alone(at, code)
             return
         try:
             steps, dims = wrapper.read_wrapper(code.text, code.file)
@@ -130,12 +136,26 @@ class _Joiner:
     def _leave_out(self, code: GeneratedCode, wording: str, detail: str | None = None) -> None:
         self._notes.append(Note.of(NoteKind.LEFT_OUT, "{file}: " + wording, file=code.file, detail=detail))
 
-    def _take_hints_only(self, code: GeneratedCode) -> None:
-        if not self._compile.in_order:
-            self._leave_out(code, "generated code gives allocations only beside its ir_post_fusion.txt.")
-        if self._graphs and self._is_one_frame and re.search(r"\n +s\d+ = ", code.text):
-            with contextlib.suppress(Unreadable):
-                _spread(wrapper.read_wrapper(code.text, code.file).dims, self._graphs.values())
+    def _stand_alone(self, at: int, code: GeneratedCode) -> None:
+        """Puts a graph in the place of generated code that has no scheduler graph to describe."""
+        try:
+            graph, dims = graph_of_code(code.text, code.file)
+            validate(graph, code.file)
+        except limits.OverLimit:
+            raise
+        except Unreadable as error:
+            self._leave_out(code, "the generated code is left out{detail}", error.cause)
+            return
+        graph.file = code.file
+        labels.apply_label(graph, Label(phase=labels.debug_folder_phase(code.file)), self._compile)
+        origins.set_origins(graph, code.text, self._provenance(at))
+        nearby = (fx for _, fx in self._graphs_near(at, "fx") if fx.stage in _LOWERED_STAGES[:2])
+        fitting = sorted((fx for fx in nearby if _has_inputs_of(fx, graph)), key=lambda fx: fx.stage != "post_grad")
+        for lowered in fitting[:1]:
+            _take_inputs(graph, lowered)
+            origins.set_places(graph, lowered)
+        _spread(dims, [graph, *(self._graphs.values() if self._is_one_frame else fitting[:1])])
+        self._parts[at].content = graph
 
     def _provenance(self, at: int) -> dict[str, list[str]]:
         """In a log it follows the code at once."""

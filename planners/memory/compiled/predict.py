@@ -13,6 +13,8 @@ _FILLS_A_BUFFER = {"ExternKernelOut", "RandomSeeds", "DeviceCopy", "ConcatKernel
 _SMALLEST_SHARE = 0.95
 """A result may overwrite an input that is a little larger."""
 _CHUNK = 128
+LAST_TO_ALWAYS_REUSE = (2, 8)
+"""Up to this release, Inductor holds a dead buffer for a later one of its size, whatever that does to the peak."""
 
 
 def predict(graph: Graph, plan: BufferPlan, ledger: Ledger, estimate: list[int]) -> None:
@@ -20,7 +22,7 @@ def predict(graph: Graph, plan: BufferPlan, ledger: Ledger, estimate: list[int])
     nodes, buffers, of = graph.nodes, plan.buffers, plan.of
     workspaces = plan_mix_order(graph, plan, ledger)
     starts, ends = call_spans(graph)
-    headroom = Headroom(estimate)
+    headroom = None if is_at_most(graph, LAST_TO_ALWAYS_REUSE) else Headroom(estimate)
     end = len(nodes) - 1
     born: list[list[tuple[str, Buffer]]] = [[] for _ in range(len(nodes) + 1)]
     for name, buffer in buffers.items():
@@ -51,7 +53,7 @@ def predict(graph: Graph, plan: BufferPlan, ledger: Ledger, estimate: list[int])
                     continue
                 if not extern or (facts and facts.type in _FILLS_A_BUFFER):
                     pool = pools.get(_reuse_key(buffer))
-                    if pool and headroom.hold(buffer.size or 0, pool[-1].last + 1, at - 1):
+                    if pool and (not headroom or headroom.hold(buffer.size or 0, pool[-1].last + 1, at - 1)):
                         old = pool.pop()
             last = end if buffer.kept else ends[users[-1] if users and users[-1] > at else at]
             alive[name] = block = buffer.block(name, first, last)
@@ -67,6 +69,11 @@ def predict(graph: Graph, plan: BufferPlan, ledger: Ledger, estimate: list[int])
                     pools.setdefault(_reuse_key(buffers[name]), []).append(dead)
     ledger.unknown += [name for name, buffer in buffers.items() if buffer.size is None and not buffer.internal]
     ledger.blocks = [block for block in blocks if block.last >= block.first and block.last >= 0] + workspaces
+
+
+def is_at_most(graph: Graph, release: tuple[int, int]) -> bool:
+    """Whether the graph is known to be from this release of PyTorch or an older one."""
+    return graph.torch_at_most is not None and graph.torch_at_most <= release
 
 
 def _unaligned(graph: Graph) -> set[str]:
@@ -130,9 +137,15 @@ def _overwritten(
             continue  # Of the inputs, only saved tensors with a storage of their own are donated.
         if old.first >= 0 and is_nop(graph.nodes[graph.index.producer[name]]):
             continue
+        if is_at_most(graph, (2, 5)) and (old.first < 0 or _readers(graph.nodes[at], name) > 1):
+            continue  # No input was donated yet, and a loop overwrote only what no loop fused with it read.
         if _reads_last(graph.nodes[at], new.name, name):
             return alive.pop(name)
     return None
+
+
+def _readers(node: Node, name: str) -> int:
+    return sum(any(edge.value == name for edge in member.reads) for member in node.members)
 
 
 def _reads_last(node: Node, result: str, name: str) -> bool:

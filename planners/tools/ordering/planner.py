@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 from msgspec.structs import replace
 
 from fxlens.model import Graph
+from fxlens.model.scheduler import is_from_code
 from fxlens.ops.kinds import is_distributed
 from planners.facts.constraints import constraints, edges_of
 from planners.facts.orders import Order, nearest_valid, post_order, respects
@@ -32,6 +33,9 @@ def plan(graph: Graph, model: Model, seconds: float) -> Iterator[Progress | Orde
     if model == "inductor" and graph.kind != "scheduler":
         yield Ordering(model, "Inductor's estimate exists only for scheduler graphs.")
         return
+    if is_from_code(graph):
+        yield Ordering(model, "Generated code does not show which orders are allowed. Add its ir_post_fusion.txt.")
+        return
     graph = with_propagated_placements(graph)
     edges = edges_of(graph)
     start = nearest_valid(edges, range(len(edges)))
@@ -40,6 +44,8 @@ def plan(graph: Graph, model: Model, seconds: float) -> Iterator[Progress | Orde
         yield Ordering(model, "The graph has a cycle, so it can run in no order.")
     elif profile is None:
         yield Ordering(model, reason)
+    elif profile.inductor_curve is None and (model == "inductor" or profile.basis == "inductor"):
+        yield Ordering(model, "Inductor's estimate needs every size. Open the dump with the other files of its folder.")
     elif max(sum(block.size for block in profile.blocks), sum(profile.inductor_curve or []) >> 16) > _MOST_BYTES:
         yield Ordering(model, "The tensors add up to more than 4 PiB, which is past what the search can count.")
     else:

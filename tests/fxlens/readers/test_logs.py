@@ -6,7 +6,6 @@ import re
 import pytest
 
 import fxlens
-from fxlens import Unreadable
 from fxlens.readers import read_sources
 from fxlens.readers.source import Source
 from planners.memory.inductor import inductor_estimate
@@ -120,11 +119,6 @@ def test_files_of_another_graph_are_not_joined(tmp_path):
     bundle = fxlens.load(tmp_path)
     assert bundle.graphs[1] == fxlens.load(tmp_path / "ir_post_fusion.txt").graphs[0]
     assert "fits no scheduler graph" in bundle.notes[0]
-
-
-def test_generated_code_alone_says_what_is_missing():
-    with pytest.raises(Unreadable, match=r"together with its ir_post_fusion\.txt"):
-        read(dump("forward_1.0", "output_code"))
 
 
 def test_interleaved_ranks_are_taken_apart():

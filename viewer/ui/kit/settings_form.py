@@ -3,7 +3,7 @@
 import streamlit as st
 from msgspec.structs import replace
 
-from fxlens.inference import RECORDED, can_infer_without_inputs, missing_inputs
+from fxlens.inference import missing_inputs
 from fxlens.model import Value
 from fxlens.model.sizes import format_type, symbols
 from fxlens.wording import counted
@@ -21,13 +21,6 @@ def needs_sizes(context: Context) -> bool:
     graph = context.outer_graph
     inputs = context.cached("missing inputs", lambda: missing_inputs(graph))
     return bool(inputs or symbols_of(context).keys() - graph.dims.keys())
-
-
-def offer_inference(context: Context) -> None:
-    """Offers shape inference for a file that has the shapes of its inputs and of nothing else."""
-    if context.cached("can infer", lambda: can_infer_without_inputs(context.outer_graph)):
-        settings = replace(context.document.settings, inputs=RECORDED)
-        st.button("Infer the other shapes from the inputs", on_click=context.change_settings, args=(settings,))
 
 
 def draw_settings_form(context: Context, key: str, only_missing: bool = False) -> None:

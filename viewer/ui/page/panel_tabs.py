@@ -9,7 +9,7 @@ import streamlit as st
 from fxlens.errors import FxlensError
 from viewer.text import plain
 from viewer.ui.kit.context import Context
-from viewer.ui.kit.settings_form import draw_settings_form, needs_sizes, offer_inference
+from viewer.ui.kit.settings_form import draw_settings_form, needs_sizes
 from viewer.ui.panels import PANEL_FOR_RULE, PANELS
 
 _log = logging.getLogger(__name__)
@@ -41,8 +41,6 @@ def draw_panels(context: Context) -> None:
             draw_settings_form(context, "missing_sizes", only_missing=True)
             if not context.analysis.memory:
                 return
-        elif chosen == "memory":
-            offer_inference(context)
         _draw_guarded(chosen, context)
 
 

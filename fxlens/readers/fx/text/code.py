@@ -13,6 +13,8 @@ from fxlens.readers.text.printed import annotated_value, split_top_level
 
 _TYPE = r"""(?:\s?:\s?("[^"]*+"|(?:(?! = ).)++))?"""
 _ASSIGNMENT = re.compile(rf"([^\W\d]\w*+){_TYPE} = (.+)")
+_MARKED = re.compile(r"(?:[>|*!]{1,4}|[-=]{1,3}>)\s++(?=\w)")
+"""How people point at a line of a graph that they quote."""
 _PARAMETER = re.compile(rf"(\*{{0,2}}[^\W\d]\w*+){_TYPE}(?: ?= ?(.+))?")
 _FREES = re.compile(r" *+(?:\w++ = )++None")
 _UNPACKING = re.compile(r", = (fx_pytree\.tree_flatten_spec|self\._in_shuffle_graph|pytree\.tree_leaves)\(")
@@ -148,6 +150,8 @@ class Function(Draft):
             self._unpack(split_top_level(text[: found.start()]), found[1])
         elif found := _ASSIGNMENT.fullmatch(text):
             self._assignment(*found.groups())
+        elif found := _MARKED.match(text):
+            self._statement(text[found.end() :])
         elif found := _ASSIGNMENT.fullmatch(text.rpartition(";")[2].strip()):
             try:
                 operation = statements.in_place(text.rpartition(";")[0])

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from fxlens.model import Call, Graph
+from msgspec.structs import replace
+
+from fxlens.model import Arg, Call, Graph, Ref, Seq, ValueKind
 from fxlens.model.notes import Note, NoteKind, not_understood
 from fxlens.readers.fx import labels
 from fxlens.readers.fx.naming import describe
@@ -57,6 +59,7 @@ class Scan:
             self._lines, self._around = Lines(text), [[]]
             self._scan_excerpts()
         for at, graph in enumerate(self.graphs):
+            _type_submodule_results(graph)
             apply(graph, name, self._around[at], self._around[at + 1])
         if self.graphs and self.cut_off:
             self.graphs[-1].notes.append(_cut_off_note(self.cut_off))
@@ -177,9 +180,29 @@ class Scan:
         self._around.append([])
 
 
+def _type_submodule_results(graph: Graph) -> None:
+    """In a graph that was split into submodules, only the nodes inside them are annotated."""
+    returned: dict[str, tuple[Arg, Graph]] = {}
+    for body in graph.subgraphs.values():
+        _type_submodule_results(body)
+    for node in graph.nodes if graph.subgraphs else ():
+        match node.args:
+            case _ if node.op == "call_module" and node.target in graph.subgraphs:
+                body = graph.subgraphs[node.target]
+                result = next(iter(body.nodes[-1].args), None) if body.nodes[-1].op == "output" else None
+                returned[node.name] = result, body
+            case [Ref(whole), int(item)] if whole in returned and node.target == "operator.getitem":
+                results, body = returned[whole]
+                result = results.items[item] if isinstance(results, Seq) and 0 <= item < len(results.items) else None
+            case _:
+                continue
+        if isinstance(result, Ref) and node.outputs[0].kind is ValueKind.UNKNOWN and result.name in body.index.values:
+            node.outputs = [replace(body.index.values[result.name], name=node.name)]
+
+
 def _could_be_generated(graph: Graph) -> bool:
     """Tells a tiny graph, which frees nothing and has no annotations, from a `forward` that a person wrote."""
-    names = graph.index.position
+    names = {node.name for node in graph.nodes}
     is_closed = all(edge.value in names for node in graph.nodes for edge in node.reads)
     return is_closed and not graph.notes and not isinstance(graph.nodes[-1].args[0], Call)
 

@@ -12,6 +12,7 @@ from fxlens.readers.inductor.scheduler_ir.entries import Dump, Entry
 from fxlens.readers.inductor.scheduler_ir.nodes import buffers_of, node_of, value_of
 
 _STRONG_USER = re.compile(r"(?:name|nodes)='(\w+)'\), can_inplace=\w+(?:, is_weak=False)?\)")
+_UNFUSED = re.compile(r"(?:op|buf)\d+")
 _CONSTANT = re.compile(r"_tensor_constant|_frozen_param|_torchbind_obj|^constant\d+(?:_[a-z]+\d+)?$")
 _INFERENCE_INPUT = re.compile(r"arg\d+_1$")
 
@@ -34,6 +35,9 @@ def assemble(dump: Dump, file: str) -> Graph | None:
 
     users = {name: part.fields.get((name, "users"), "") for part in _parts(entries) for name in buffers_of(part)}
     awaited = _read_by_absent_nodes(users, entries, produced)
+    release = _newest_release(entries)
+    if release and _are_dead_code(awaited, users, entries, produced):
+        awaited = []
     foreign = [edge for node in nodes for edge in node.reads if edge.value not in produced]
     # A node that is missing from the middle is a fault of the graph, and no sign of a short file.
     ends_early = cut_inside_node or dump.ends_midway or (bool(awaited) and all(edge.met for edge in foreign))
@@ -42,10 +46,13 @@ def assemble(dump: Dump, file: str) -> Graph | None:
     results = _results([name for name, text in users.items() if "node=OUTPUT" in text], produced, first_name)
 
     graph = Graph(PurePath(file).stem or "scheduler", "scheduler", nodes, stage=_stage(dump, file))
-    graph.inputs = _inputs(input_names, layouts)
+    graph.inputs = input_values(input_names, layouts)
     graph.outputs = list(dict.fromkeys([*results, *(awaited if ends_early else ())]))
-    _set_phase(graph)
+    graph.torch_at_most = release
+    set_phase(graph)
     graph.notes = list(_notes(dump, nodes, ends_early))
+    if any(node.op == "GroupedSchedulerNode" for node in nodes):
+        _sort_groups(graph)
     return graph
 
 
@@ -56,6 +63,8 @@ def _parts(entries: list[Entry]) -> Iterator[Entry]:
 
 def _is_whole(entry: Entry, model: Entry, ends_cleanly: bool) -> bool:
     """Whether all that the graph needs of the last entry is there. Its loop body may be short."""
+    if (entry.name, "snodes") in entry.fields:
+        return True
     if entry.is_fused and (entry.parts_seen < len(entry.inner_classes) or not entry.members):
         return False
     last = entry.members[-1] if entry.members else entry
@@ -89,9 +98,61 @@ def _recognise_tuples(node: Node, produced: dict[str, Value]) -> None:
                 parent.kind, parent.buffer.layout = ValueKind.TUPLE, "MultiOutputLayout"
 
 
+def _newest_release(entries: list[Entry]) -> tuple[int, int] | None:
+    """Returns the newest PyTorch that can have printed these entries, unless that is the one that we follow."""
+    if all(entry.outputs_closed is None for entry in entries):
+        return 2, 4
+    if any(part.counts_from_z for part in _parts(entries)):
+        return 2, 5
+    return None if any((entry.name, "min_input_distance") in entry.fields for entry in entries) else (2, 12)
+
+
+def _present(entries: list[Entry]) -> set[str]:
+    """Returns the names of the unfused nodes. Older dumps list those of a group only in its name."""
+    inside = (name for entry in entries if not entry.members for name in _UNFUSED.findall(entry.name))
+    return {*(part.name for part in _parts(entries)), *inside}
+
+
+def _are_dead_code(awaited: list[str], users: dict[str, str], entries: list[Entry], produced: dict[str, Value]) -> bool:
+    """Whether the absent readers were removed as dead code, which older releases leave in the lists of users.
+
+    A buffer that only dead nodes read would have gone with them. Nodes are numbered as they are made, so only
+    the unused result of a tuple can be dead and have a higher number than every node that is left.
+    """
+    present = _present(entries)
+    highest = max(map(_number, present))
+    for name in awaited:
+        readers = _STRONG_USER.findall(users[name])
+        if present.isdisjoint(readers) and "node=OUTPUT" not in users[name]:
+            return False
+        if max(map(_number, readers)) > highest and name in produced and produced[name].kind is not ValueKind.TUPLE:
+            return False
+    return True
+
+
+def _number(name: str) -> int:
+    return int(found[1]) if (found := re.search(r"(\d{1,9})$", name)) else 0
+
+
+def _sort_groups(graph: Graph) -> None:
+    """Sorts the nodes as Inductor is about to. It prints FSDP2's groups where their first members stood."""
+    import networkx as nx
+
+    nodes = graph.nodes
+    producer = {value.name: at for at, node in enumerate(nodes) for value in node.outputs}
+    needs = ((producer.get(edge.value, at), at) for at, node in enumerate(nodes) for edge in node.reads if not edge.met)
+    digraph = nx.DiGraph(link for link in needs if link[0] != link[1])
+    digraph.add_nodes_from(range(len(nodes)))
+    if any(first > then for first, then in digraph.edges) and nx.is_directed_acyclic_graph(digraph):
+        graph.nodes = [nodes[at] for at in nx.lexicographical_topological_sort(digraph)]
+        wording = (
+            "The dump lists grouped nodes ahead of their inputs. They are shown sorted, as Inductor sorts them next."
+        )
+        graph.notes.append(Note.of(NoteKind.ASSUMPTION, wording))
+
+
 def _read_by_absent_nodes(users: dict[str, str], entries: list[Entry], produced: dict[str, Value]) -> list[str]:
-    present = {part.name for part in _parts(entries)}
-    present.update(name for entry in entries if not entry.members for name in re.findall(r"op\d+", entry.name))
+    present = _present(entries)
     # Buffers that share memory share one list of users, in which nodes removed as dead code stay behind.
     shared = set()
     for name, value in produced.items():
@@ -122,7 +183,7 @@ def _results(marked: list[str], produced: dict[str, Value], first_name: dict[str
     return [name for name in named if name in produced]
 
 
-def _inputs(names: list[str], layouts: dict[str, str]) -> list[Value]:
+def input_values(names: list[str], layouts: dict[str, str]) -> list[Value]:
     # An inference graph numbers all its inputs, so any other name there is a weight that was folded in.
     numbered = any(_INFERENCE_INPUT.match(name) for name in names)
     inputs = []
@@ -134,7 +195,7 @@ def _inputs(names: list[str], layouts: dict[str, str]) -> list[Value]:
     return inputs
 
 
-def _set_phase(graph: Graph) -> None:
+def set_phase(graph: Graph) -> None:
     names = [value.name for value in graph.inputs if value.buffer and value.buffer.type == "InputBuffer"]
     if any(value.role == "tangent" for value in graph.inputs):
         graph.phase = "backward"

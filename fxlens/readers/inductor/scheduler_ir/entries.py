@@ -9,16 +9,17 @@ from itertools import pairwise
 
 HEADER = re.compile(r"^[ \t]*(\w+): ((?=\w*SchedulerNode|Fused)\w+)\(([\w,]*)\)[ \t]*$", re.MULTILINE)
 _ASSIGNMENT = re.compile(r"(\w+)(?:\.([\w.]+(?:\[\d+\])?))? =(?: |$)")
+_TORN_START = re.compile(r"(?:op|buf)\w*+(?:[:.].*+)?|o|bu?")
 _BUFFER = re.compile(r"(\w+): (\w+)$")
 _LOOP_LINE = re.compile(r"\w+ = |def \w+\(self|return\b")
 _INDEXED = re.compile(r"MemoryDep\('([^']*)'")
 _BANNERS = {"BEFORE FUSION": "pre_fusion", "AFTER FUSION": "post_fusion"}
-_LISTS = {"writes", "unmet_dependencies", "met_dependencies", "users", "aliases", "mutations"}
+_LISTS = {"writes", "unmet_dependencies", "met_dependencies", "users", "aliases", "mutations", "snodes"}
 _DEPENDENCIES = ("unmet_dependencies", "met_dependencies")
 _DEPENDENCY_LINE = re.compile(r"(?:\[ *+)?(?:(?:Memory|Star|Weak)Dep\((?:name=)?'[^' ]++'|\w++=|\]$).*+(?<=[\],])")
 """One line of a list of dependencies. pprint breaks such a list only after a comma."""
-_KEPT = {*_LISTS, "layout", "sizes", "node.kernel"}
-_PASSED_OVER = {"min_input_distance", "max_input_distance", "group.device", "group.iteration"}
+_KEPT = {*_LISTS, "layout", "sizes", "node.kernel", "min_input_distance"}
+_PASSED_OVER = {"max_input_distance", "group.device", "group.iteration"}
 
 
 @dataclass(slots=True)
@@ -39,6 +40,8 @@ class Entry:
     """The lines of its loop body, kept only where it reads one input in several ways."""
     members: list[Entry] = field(default_factory=list)
     parts_seen: int = 0
+    counts_from_z: bool = False
+    """Its loop variables are z0, z1 and so on, as they were up to PyTorch 2.5."""
     outputs_closed: bool | None = None
     """None where there is no list of outputs: up to PyTorch 2.4 a node is its own buffer."""
 
@@ -96,9 +99,13 @@ class _Scanner:
         self.depth = 0
 
     def scan(self, text: str) -> Iterator[Dump]:
+        previous = ""
         for number, line in enumerate(text.split("\n"), 1):
             if not (line := line.strip()):
+                if self.section == "loop" and previous.startswith("return"):
+                    self.section = "after"
                 continue
+            previous = line
             if line[-1] == ")" and ": " in line and (header := HEADER.match(line)):
                 if self.entry is not None and self._lacks_lines(self.entry):
                     self.dump.strange_lines.append(number)
@@ -112,7 +119,9 @@ class _Scanner:
             elif not self._understand(self.entry, line):
                 self.dump.strange_lines.append(number)
         self.dump.ends_cleanly = text.endswith("\n\n")
-        if self.dump.strange_lines[-1:] == [number]:
+        if self.section == "after" and not _TORN_START.fullmatch(previous):
+            self.dump.ends_cleanly = True  # Other text follows a whole node.
+        elif self.dump.strange_lines[-1:] == [number]:
             self.dump.ends_midway = True
             self.dump.strange_lines.pop()
         elif not self.dump.ends_cleanly and self.section != "kernel":
@@ -163,11 +172,14 @@ class _Scanner:
         elif self.section == "loop":
             if entry.loop is not None:
                 entry.loop.append(line)
+            entry.counts_from_z = entry.counts_from_z or line.startswith("var_ranges = {z0")
             if (call := line.partition(" = ops.")[2]) and not call.startswith("load("):
                 entry.operations.append(call)
             return bool(call or _LOOP_LINE.match(line))
         elif self.section == "fields":
             return self._field(entry, line)
+        elif self.section == "after":
+            return False
         return True
 
     def _field(self, entry: Entry, line: str) -> bool:

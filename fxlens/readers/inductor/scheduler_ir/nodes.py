@@ -59,6 +59,8 @@ def _node(entry: Entry, layouts: dict[str, str]) -> Node:
 
 
 def buffers_of(entry: Entry) -> dict[str, str]:
+    if named := entry.fields.get((entry.name, "snodes")):  # Up to PyTorch 2.1, a fused node only names its parts.
+        return dict.fromkeys(_QUOTED.findall(named), "ComputedBuffer")
     return {entry.name: entry.inner_classes[0]} if entry.outputs_closed is None else entry.buffers
 
 

@@ -183,6 +183,11 @@ def test_the_records_of_a_json_log_keep_their_ranks_apart():
     assert [(graph.rank, len(graph.nodes)) for graph in bundle.graphs] == [(0, len(lines) + 1), (1, len(lines) + 1)]
 
 
+def test_a_line_that_the_reporter_points_at_is_still_a_node():
+    code = traced().code
+    assert read(code.replace("    sin =", ">>> sin =")).graphs[0].nodes == read(code).graphs[0].nodes
+
+
 def test_code_that_calls_its_module_root_has_no_dangling_input():
     gm = torch.fx.symbolic_trace(torch.nn.Linear(2, 2))
     [graph] = read(gm.graph.python_code("root").src).graphs

@@ -195,7 +195,7 @@ def test_a_cut_text_gives_its_graphs_as_far_as_they_go(printer):
     assert structure(part) == structure(gm)[: len(part.nodes)]
     assert "cut off" in part.notes[-1]
     with pytest.raises(Unreadable, match="cut off"):
-        read(text[: text.index("call_function" if printer == "listing" else " = ")])
+        read(text[: text.index("\n", text.index("placeholder" if printer == "listing" else "def forward"))])
 
 
 def test_lines_not_understood_are_counted_and_break_no_edge():
