@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from fxlens.errors import Unreadable
 from fxlens.fxl import parts_folders
@@ -35,7 +35,11 @@ def _with_parts(path: Path) -> Path | list[Source]:
 
     folders = parts_folders(path) if os.path.isfile(path) else []
     parts = [part for folder in folders for part in sorted(folder.glob("*.fxl"))]
-    return [Source(str(file), partial(open, file, "rb")) for file in (path, *parts)] if parts else path
+    return [Source(str(file), partial(_opened, file)) for file in (path, *parts)] if parts else path
+
+
+def _opened(path: Path) -> BinaryIO:
+    return path.open("rb")
 
 
 def read_sources(sources: Sequence[Source]) -> Bundle:

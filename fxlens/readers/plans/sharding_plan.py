@@ -1,6 +1,7 @@
 """Reads a sharding plan: each node's candidate strategies, the solver's choice, and the cluster links."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -58,6 +59,12 @@ def read(source: Source) -> Iterator[Graph]:
 
 
 def _node(source: Source, entry: _Node, root: str | None) -> Node:
+    # A misspelt placeholder would pass for an op, and its weight for an activation.
+    letters = re.sub(r"\W", "", unicodedata.normalize("NFKC", entry.op)).lower()
+    if not letters:
+        raise Unreadable(source.name, f"{entry.name} has no op.")
+    if letters in ("placeholder", "get_attr", "output") and letters != entry.op:
+        raise Unreadable(source.name, f"the op of {entry.name} is {entry.op!r}. Write it as {letters!r}.")
     strategies = [_strategy(strategy) for strategy in entry.strategies]
     if entry.chosen is not None and not 0 <= entry.chosen < len(strategies):
         raise Unreadable(source.name, f"{entry.name} chose strategy {entry.chosen} but lists {len(strategies)}.")
