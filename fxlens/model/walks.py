@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from fxlens.model.arguments import Ref
-from fxlens.model.graph import Graph, Node
+from fxlens.model.graph import Graph, Node, ValueKind
 
 _BODY_ARGUMENTS = {
     **dict.fromkeys(["while_loop", "while_loop_stack_output", "autograd_function_apply"], (0, 1)),
@@ -62,6 +62,15 @@ def bodies_with_facts(graph: Graph) -> Iterator[tuple[tuple[str, ...], Graph]]:
     for path, body in with_subgraphs(graph):
         facts = {name: getattr(graph, name) for name in ("rank", "declarations", "from_inductor")}
         yield path, replace(body, **facts) if path else body
+
+
+def body_operands(body: Graph) -> list[str]:
+    """Returns the inputs of a scheduler graph's body that its caller hands it as tensors, in order."""
+    return [
+        value.name
+        for value in body.inputs
+        if value.kind is not ValueKind.OTHER and not (value.buffer and value.buffer.type == "ConstantBuffer")
+    ]
 
 
 def members_of(node: Node) -> Iterator[Node]:

@@ -3,22 +3,25 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 
-from fxlens.model import Graph, Node, Ref, ValueKind
-from fxlens.model.walks import with_members, with_subgraphs
+from fxlens.model import Graph, Node, Ref, Value, ValueKind
+from fxlens.model.scheduler import BufferFacts
+from fxlens.model.walks import body_operands, with_members, with_subgraphs
 from fxlens.model.wrapper import Storage, WrapperInterpreter, WrapperStep, arguments
 from fxlens.ops.kinds import is_stream_op
+from fxlens.readers.inductor.wrapper import with_type
 
 
 def set_wrapper(graph: Graph, steps: list[WrapperStep], bodies: Mapping[str, list[WrapperStep]]) -> None:
     """Gives a graph the steps of its generated code, and each of its subgraphs those of the function of that name."""
-    for path, body in reversed(list(with_subgraphs(graph))):  # What a body returns depends on those inside it.
+    graphs = list(with_subgraphs(graph))
+    for path, body in graphs:
         body.wrapper = bodies.get(path[-1], []) if path else steps
         _set_streams(body)
         _set_bodies(body)
+    for _, body in graphs:
+        _set_body_inputs(body)
+    for _, body in reversed(graphs):  # What a body returns depends on those inside it.
         _set_shared_results(body)
-        if path:  # A dump lists a body's inputs as they are read, and a call hands them over in this order.
-            order = {name: at for at, name in enumerate(arguments(body.wrapper))}
-            body.inputs = sorted(body.inputs, key=lambda value: order.get(value.name, len(order)))
 
 
 def _set_streams(graph: Graph) -> None:
@@ -62,13 +65,27 @@ def _set_bodies(graph: Graph) -> None:
             node.bodies, node.args = step.bodies, [Ref(name) for name in step.uses]
 
 
+def _set_body_inputs(caller: Graph) -> None:
+    """A dump lists only the inputs that a body reads, in that order, and often without their types."""
+    calls = {key: step for step in reversed(caller.wrapper) for key in step.bodies if key in caller.subgraphs}
+    for key, call in calls.items():
+        body = caller.subgraphs[key]
+        known, steps = {value.name: value for value in body.inputs}, arguments(body.wrapper)
+        names = list(steps)
+        if len(names) != len(call.uses):  # Some are sizes.
+            tensors = {name for name, value in known.items() if value.kind is not ValueKind.OTHER}
+            names = [name for name in names if name in tensors or steps[name].shape is not None]
+        if len(names) == len(call.uses):
+            given = (known.pop(name, None) or Value(name, buffer=BufferFacts("InputBuffer")) for name in names)
+            operands = (caller.index.values.get(name) for name in call.uses)
+            typed = [with_type(value, operand) for value, operand in zip(given, operands, strict=True)]
+            body.inputs = [*typed, *known.values()]
+            body.__dict__.pop("index", None)  # It holds the old inputs.
+
+
 def _set_shared_results(graph: Graph) -> None:
     """A region that is trained returns what it saves, which may be its own inputs, or one buffer in several views."""
     returned = {key: _returned(body) for key, body in graph.subgraphs.items()}
-    tensors = {
-        key: {value.name for value in body.inputs if value.kind is not ValueKind.OTHER}
-        for key, body in graph.subgraphs.items()
-    }
     calls = {step.name: step for step in graph.wrapper if len(step.bodies) == 1 and step.bodies[0] in returned}
     owners: dict[tuple[str, Storage], str] = {}
     for pick in graph.wrapper:
@@ -77,12 +94,7 @@ def _set_shared_results(graph: Graph) -> None:
         value, storage = graph.index.values.get(pick.name), returned[call.bodies[0]].get(pick.item)
         if value is None or storage is None:
             continue
-        body = graph.subgraphs[call.bodies[0]]
-        inputs = [
-            name
-            for name, step in arguments(body.wrapper).items()
-            if step.shape is not None or name in tensors[call.bodies[0]]
-        ]
+        inputs = body_operands(graph.subgraphs[call.bodies[0]])
         if storage.origin.action == "input":
             if len(inputs) == len(call.uses) and storage.origin.name in inputs:
                 value.storage = call.uses[inputs.index(storage.origin.name)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fxlens.limits import collector_paused
 from fxlens.model import Graph
 from fxlens.ops import declaration_of
-from fxlens.ops.kinds import CONTROL_DEPS, kind_of, starts_or_awaits_work
+from fxlens.ops.kinds import CONTROL_DEPS, Kind, kind_of, starts_or_awaits_work
 from planners.facts import once_per_graph
 from planners.facts.aliasing import picked_item, storages
 from planners.facts.devices import HOST, device_use, is_non_blocking
@@ -174,9 +174,13 @@ class _Walk:
         _join(clock, launching)
         clock[group] += 1
         # These two work on a copy of their input, which is then free at once.
-        copies = kind_of(self._graph.nodes[work.position].target).collective in ("all-reduce", "broadcast")
+        op = kind_of(self._graph.nodes[work.position].target)
+        copies = op.collective in ("all-reduce", "broadcast")
         inputs = [] if copies else [storage for value in work.reads for storage in self._held(value)]
         writes = [Access(work.position, group, clock[group], value, True) for value in work.writes]
+        if op.kind in (Kind.POINT_TO_POINT, Kind.TRANSFER):  # It reads its source until the wait.
+            for value in (value for value in work.reads if value not in work.writes):
+                self._access(Access(work.position, group, clock[group], value, False), clock)
         for access in writes:
             self._access(access, clock)
         for access in writes:

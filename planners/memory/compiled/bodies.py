@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fxlens.model import Graph, Node, ValueKind, references
+from fxlens.model import Graph, Node, references
+from fxlens.model.walks import body_operands
 from fxlens.ops.groups import BODY_KERNELS
 from planners.memory.compiled.buffers import BufferPlan
 from planners.memory.ledger import Ledger
@@ -69,11 +70,7 @@ def _body_kernel(node: Node) -> str | None:
 def _handed_over(body: Graph, call: Node, at: int, plan: BufferPlan, blocks: dict[str, Block]) -> dict[str, Block]:
     """Returns the storages that the caller lets go of, which the body frees after their last use, by its names."""
     given = [plan.of.get(name, name) for name in references(call.args)]
-    inputs = [
-        value.name
-        for value in body.inputs
-        if value.kind is ValueKind.TENSOR and not (value.buffer and value.buffer.type == "ConstantBuffer")
-    ]
+    inputs = body_operands(body)
     if len(given) != len(inputs):
         return {}
     times = Counter(given)
