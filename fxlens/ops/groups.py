@@ -4,6 +4,8 @@ GETITEM = ("operator.getitem", "_operator.getitem")
 GETATTR = ("getattr", "builtins.getattr")
 """These two hold whole targets."""
 
+INVOKE_SUBGRAPH = "higher_order.invoke_subgraph"
+WHILE_LOOP = "higher_order.while_loop"
 BODY_KERNELS = {"InvokeSubgraph", "Conditional", "WhileLoop"}
 """The classes of Inductor's IR that run subgraphs."""
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from fxlens.model import Arg, Graph, Name, Node, Ref, Seq, Value, ValueKind
 from fxlens.model.sizes import dtype_abbreviation
 from fxlens.ops import Effects, argument, effects, op_name
-from fxlens.ops.groups import COPY_BY_LAYOUT, GETATTR, GETITEM
+from fxlens.ops.groups import COPY_BY_LAYOUT, GETATTR, GETITEM, INVOKE_SUBGRAPH
 from fxlens.ops.kinds import controls_device
 from fxlens.ops.spellings import CAST_METHODS, of_function
 from planners.facts import once_per_graph
@@ -49,7 +49,9 @@ def _of_buffers(graph: Graph) -> Storages:
             of[value.name] = value.name
             if (facts := value.buffer) is None:
                 continue
-            if facts.mutates:
+            if value.storage in of and value.storage != value.name:
+                shared[value.name] = value.storage
+            elif facts.mutates:
                 shared[value.name] = facts.mutates[0]
                 written.append((at, facts.mutates))
             elif facts.aliases and _really_aliases(graph, value, facts.aliases[0]):
@@ -80,6 +82,19 @@ def _really_aliases(graph: Graph, value: Value, base: str) -> bool:
     if known := of_function(kernel.target):
         return any(known.aliases)
     return not any(other.buffer and other.buffer.mutates for other in kernel.outputs)
+
+
+def _of_region(graph: Graph, call: Node) -> Effects | None:
+    """A region that is trained returns what it saves, which may be views of its own inputs."""
+    holder = graph.index.position.get(call.args[0].name) if call.args and isinstance(call.args[0], Ref) else None
+    body = None if holder is None else graph.subgraphs.get(graph.nodes[holder].target)
+    if not body or not body.nodes or not body.nodes[-1].args or not isinstance(results := body.nodes[-1].args[0], Seq):
+        return None
+    of = storages(body).of
+    inputs = (of.get(node.name) for node in body.nodes if node.op == "placeholder")
+    given = {name: arg.name for name, arg in zip(inputs, call.args[2:], strict=False) if isinstance(arg, Ref)}
+    aliases = tuple(given.get(of.get(item.name, "")) if isinstance(item, Ref) else None for item in results.items)
+    return Effects(aliases, results="L") if any(aliases) else None
 
 
 def picked_item(node: Node) -> int | None:
@@ -121,6 +136,8 @@ class _FxTracer:
                 self._add_input(at, node, value)
                 continue
             effect = effects(node, graph.modules)
+            if effect is None and node.target == INVOKE_SUBGRAPH:
+                effect = _of_region(graph, node)
             if effect and effect.writes and (written := self._held_by(effect.writes)):
                 found.writes[at] = written
             base = self._add_result(at, node, value, effect)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from fxlens.model import Graph, Node, Value, ValueKind
+from fxlens.ops.groups import WHILE_LOOP
 from fxlens.ops.kinds import CONTROL_DEPS, may_communicate, starts_or_awaits_work
 from planners.facts.aliasing import Storages, storages
 from planners.facts.happens_before.walk import ordering_of
@@ -147,6 +148,7 @@ def _add_bodies(graph: Graph, ledger: Ledger) -> None:
         made[block.first] += block.size
     for at, node in enumerate(graph.nodes):
         bodies = [needs[named[edge.value]] for edge in node.reads if edge.value in named]
+        results = 0 if node.target == WHILE_LOOP else made[at]  # Those of one iteration are alive during the next.
         # A mask or score function runs inside the attention kernel, on single elements.
-        if bodies and "flex_attention" not in node.target and (extra := max(bodies) - made[at]) > 0:
+        if bodies and "flex_attention" not in node.target and (extra := max(bodies) - results) > 0:
             ledger.blocks.append(Block(f"{node.name} (inside)", extra, at, at))

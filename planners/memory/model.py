@@ -9,6 +9,7 @@ from fxlens.model import Graph
 from fxlens.model.scheduler import is_from_code, is_simulated
 from fxlens.model.sizes import format_bytes
 from fxlens.wording import counted, listed
+from planners.facts.devices import HOST, is_accelerator
 from planners.memory.compiled.bodies import add_bodies
 from planners.memory.compiled.buffers import BufferPlan, buffer_plan
 from planners.memory.compiled.predict import LAST_TO_ALWAYS_REUSE, is_at_most, predict
@@ -16,7 +17,7 @@ from planners.memory.compiled.replay import fits, replay
 from planners.memory.eager import eager_ledger
 from planners.memory.inductor import InductorEstimate, inductor_estimate
 from planners.memory.ledger import Ledger, Sizer
-from planners.memory.profile import MemoryProfile, curve_of
+from planners.memory.profile import Block, MemoryProfile, alive_at, curve_of
 
 _FLAGS_SHOWN = 4
 
@@ -61,6 +62,8 @@ def profile_or_reason(graph: Graph) -> tuple[MemoryProfile | None, str]:
     )
     if estimate and not estimate.unknown_sizes and not is_from_code(graph):
         profile.inductor_curve, profile.inductor_peak_bytes = estimate.curve, estimate.peak_bytes
+    if on_host := _host_share(alive_at(ledger.blocks, position)):
+        profile.notes.append(f"The peak adds up all devices: {format_bytes(on_host)} of it is in host memory.")
     return profile, ""
 
 
@@ -125,6 +128,13 @@ def _allocations(
     return ledger, plan
 
 
+def _host_share(alive: list[Block]) -> int:
+    """Returns the bytes on the host, if they are over 1% of a peak that is also on a device, as when offloading."""
+    on_host = sum(block.size for block in alive if block.device == HOST)
+    on_devices = sum(block.size for block in alive if is_accelerator(block.device))
+    return on_host if on_devices and on_host * 100 > on_devices else 0
+
+
 def _remedy(graph: Graph, ledger: Ledger) -> str:
     if missing := sorted(ledger.sizer.missing_symbols):
         flags = " ".join(f"--dim {symbol}=N" for symbol in missing[:_FLAGS_SHOWN])
@@ -152,6 +162,11 @@ def _notes(graph: Graph, ledger: Ledger, can_run: bool) -> list[str]:
         notes.append(f"The resident bytes leave out the inputs of unknown size: {ledger.unknown_resident:,}.")
     if ledger.sizer.sharded:
         notes.append("Bytes are per rank: a tensor with placements counts with its largest shard, any other whole.")
+    if ledger.sizer.without_mesh:
+        notes.append(
+            "Bytes are global, not per rank: the mesh is unknown, so each sharded tensor counts whole. "
+            "Give the mesh, as in --mesh tp=4."
+        )
     if not can_run:
         notes.append(
             "A node comes before something that it needs, so the graph cannot run in this order, "

@@ -20,13 +20,18 @@ def set_wrapper(graph: Graph, steps: list[WrapperStep], bodies: Mapping[str, lis
         _set_bodies(body)
     for _, body in graphs:
         _set_body_inputs(body)
-    for _, body in reversed(graphs):  # What a body returns depends on those inside it.
-        _set_shared_results(body)
+    set_shared_results(graph)
+
+
+def set_shared_results(graph: Graph) -> None:
+    """A region that is trained returns what it saves, which may be its own inputs, or one buffer in several views."""
+    for _, body in reversed(list(with_subgraphs(graph))):  # What a body returns depends on those inside it.
+        _share_results(body)
 
 
 def _set_streams(graph: Graph) -> None:
     """A dump has neither the stream of a kernel nor the arguments of a sync."""
-    if not any(step.stream for step in graph.wrapper):
+    if not any(step.stream for step in graph.wrapper) or any(node.stream for node in graph.nodes):
         return
     for node, step in _steps_of_nodes(graph):
         for part in with_members(node):
@@ -83,8 +88,7 @@ def _set_body_inputs(caller: Graph) -> None:
             body.__dict__.pop("index", None)  # It holds the old inputs.
 
 
-def _set_shared_results(graph: Graph) -> None:
-    """A region that is trained returns what it saves, which may be its own inputs, or one buffer in several views."""
+def _share_results(graph: Graph) -> None:
     returned = {key: _returned(body) for key, body in graph.subgraphs.items()}
     calls = {step.name: step for step in graph.wrapper if len(step.bodies) == 1 and step.bodies[0] in returned}
     owners: dict[tuple[str, Storage], str] = {}

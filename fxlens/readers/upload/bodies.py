@@ -44,7 +44,8 @@ def place_orphans(orphans: list[Part], others: list[Part]) -> list[Part]:
     made = [part.content for part in others if isinstance(part.content, Graph) and part.content.wrapper]
     alone = []
     for part in orphans:
-        assert isinstance(graph := part.content, Graph)
+        graph = part.content
+        assert isinstance(graph, Graph)
         places = [(outer, body) for outer in made for _, body in with_subgraphs(outer) if graph.name in body.subgraphs]
         if len(places) == 1 and graph.stage == "post_fusion":
             outer, caller = places[0]
@@ -55,7 +56,9 @@ def place_orphans(orphans: list[Part], others: list[Part]) -> list[Part]:
             continue
         wording = _OVERWRITTEN.format(graph.name)
         remedy = " Add the output_code.py of the same folder, which has the whole graph."
-        graph.notes.append(Note.of(NoteKind.REMARK, wording) if places else Note.of(NoteKind.LEFT_OUT, wording + remedy))
+        graph.notes.append(
+            Note.of(NoteKind.REMARK, wording) if places else Note.of(NoteKind.LEFT_OUT, wording + remedy)
+        )
         alone.append(part)
     return alone
 

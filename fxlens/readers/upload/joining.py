@@ -17,6 +17,7 @@ from fxlens.readers.fx import labels
 from fxlens.readers.inductor import annotating, origins, wrapper
 from fxlens.readers.inductor.code_graph import graph_of_code
 from fxlens.readers.pieces import Compile, GeneratedCode, Hints, Label, Part, Provenance
+from fxlens.readers.upload.bodies import nest_bodies, place_orphans
 
 _LOWERED_STAGES = ("post_grad", "before_post_grad", "aot", None)
 """The FX graphs that have a scheduler graph's inputs, the best first."""
@@ -31,10 +32,13 @@ def join(parts: list[Part], notes: list[Note]) -> list[Graph]:
     compiles: dict[Compile, list[Part]] = defaultdict(list)
     for part in parts:
         compiles[part.compile].append(part)
-    for compile, members in compiles.items():
-        if len(members) > 1 or isinstance(members[0].content, GeneratedCode):
+    kept: set[int] = set()
+    for compile, all_parts in compiles.items():
+        members, orphans = nest_bodies(all_parts)
+        if len(members) > 1 or any(isinstance(part.content, GeneratedCode) for part in members):
             _Joiner(compile, members, notes).join()
-    return [part.content for part in parts if isinstance(part.content, Graph)]
+        kept.update(map(id, members + place_orphans(orphans, members)))
+    return [part.content for part in parts if isinstance(part.content, Graph) and id(part) in kept]
 
 
 class _Joiner:
@@ -141,6 +145,7 @@ class _Joiner:
         try:
             graph, dims = graph_of_code(code.text, code.file)
             validate(graph, code.file)
+            annotating.set_shared_results(graph)
         except limits.OverLimit:
             raise
         except Unreadable as error:

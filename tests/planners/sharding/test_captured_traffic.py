@@ -17,6 +17,7 @@ from fxlens.model.sizes import format_bytes
 from fxlens.ops.table import schemas
 from fxlens.settings.sharding import with_sharding
 from planners.analysis import run_pass
+from planners.memory import memory_profile
 from planners.sharding.undone_redistribution import is_elementwise
 
 
@@ -209,3 +210,6 @@ def test_text_gives_the_user_s_line_and_prices_a_lost_reduction(tmp_path):
     assert "style.py" in sound.graphs[0].index.node(transfer.node).source.file and transfer.source.file == __file__
     (mismatch,) = run_pass("sharding", wrong).graphs[0].findings
     assert "lacks the all-reduce" in mismatch.evidence[-1] and format_bytes(int(*truth.sent)) in mismatch.evidence[-1]
+    without_mesh, with_mesh = (memory_profile(one.graphs[0]) for one in (fxlens.load(tmp_path / "sound.py"), sound))
+    assert without_mesh.resident_bytes > with_mesh.resident_bytes
+    assert [any("global" in note for note in one.notes) for one in (without_mesh, with_mesh)] == [True, False]
