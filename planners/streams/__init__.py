@@ -135,8 +135,9 @@ def clash_finding(graph: Graph, clash: Clash, message: str, missing: str, fix: s
 def _described(graph: Graph, access: Access, storage: str) -> str:
     node, value = graph.nodes[access.position], graph.index.values.get(access.value)
     facts = " ".join(filter(None, (format_type(value), value.device))) if value else ""
+    relation = "in the storage of" if graph.kind == "scheduler" else "a view of"
     what = (
-        access.value + (f" ({facts})" if facts else "") + (f", a view of {storage}" if storage != access.value else "")
+        access.value + (f" ({facts})" if facts else "") + (f", {relation} {storage}" if storage != access.value else "")
     )
     lane = "the host" if access.lane == HOST_LANE else access.lane
     return f"On {lane}, {node.name} {verb(access)} {what}" + (f", at {node.source}." if node.source else ".")

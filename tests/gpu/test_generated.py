@@ -79,6 +79,15 @@ def test_a_dump_that_a_body_overwrote_is_not_taken_for_the_graph(generated):
     assert graph.name == "repeated_subgraph0" and any(note.kind.can_hide_fault for note in graph.notes)
 
 
+def test_a_log_without_code_has_its_only_region(generated, tmp_path):
+    lines = (generated / "regions" / "scheduler.log").read_text().splitlines(keepends=True)
+    (tmp_path / "dumps.log").write_text("".join(line for line in lines if "__output_code" not in line))
+    (graph,) = fused(tmp_path / "dumps.log")
+    (measured,) = json.loads((generated / "regions" / "peaks.json").read_text())
+    # Nothing says that the body frees its argument early.
+    assert not graph.wrapper and measured <= memory_profile(graph).peak_bytes <= measured + 512 * 256 * 4
+
+
 def test_an_fx_graph_returns_the_storage_that_its_code_does(generated):
     """Most of what a trained region saves is its own inputs."""
     graphs = fxlens.load(generated / "trained_regions" / "capture.fxl").graphs
@@ -91,10 +100,10 @@ def test_partitions_say_what_cuda_graphs_add(generated):
     assert any("2 partitions" in note for note in memory_profile(graph).notes)
 
 
-@pytest.mark.parametrize("upload", ["capture.fxl", "debug", "scheduler.log"])
+@pytest.mark.parametrize("upload", ["capture.fxl", "debug", "scheduler.log", "debug/*/output_code.py"])
 def test_reuse_is_a_race_only_before_the_streams_are_joined(generated, upload):
     def findings(program):
-        results = run_pass("streams", fxlens.load(generated / program / upload)).graphs
+        results = run_pass("streams", fxlens.load(*(generated / program).glob(upload))).graphs
         return [finding for result in results for finding in result.findings]
 
     (race,) = findings("streams_joined_late")

@@ -36,7 +36,17 @@ def nest_bodies(parts: list[Part]) -> tuple[list[Part], list[Part]]:
                 max(callers, key=lambda body: len(body.name), default=holder).subgraphs[name] = _as_subgraph(graph)
             else:
                 orphans.append(part)
+    for part in others:
+        if isinstance(part.content, Graph) and part.content.kind == "scheduler":
+            _name_only_body(part.content)
     return others, orphans
+
+
+def _name_only_body(graph: Graph) -> None:
+    """A dump does not say which body a node runs. With one region, as in a stack of like layers, there is no choice."""
+    for node in graph.nodes if len(graph.subgraphs) == 1 else ():
+        if node.target == "InvokeSubgraph" and not node.bodies:
+            node.bodies = list(graph.subgraphs)
 
 
 def place_orphans(orphans: list[Part], others: list[Part]) -> list[Part]:
@@ -53,6 +63,8 @@ def place_orphans(orphans: list[Part], others: list[Part]) -> list[Part]:
             graph.subgraphs = caller.subgraphs[graph.name].subgraphs
             caller.subgraphs[graph.name] = _as_subgraph(graph)
             set_wrapper(outer, outer.wrapper, steps)
+            wording = f"The ir_post_fusion.txt here is that of the subgraph {graph.name}, which overwrote this graph's."
+            outer.notes.append(Note.of(NoteKind.REMARK, wording))
             continue
         wording = _OVERWRITTEN.format(graph.name)
         remedy = " Add the output_code.py of the same folder, which has the whole graph."

@@ -1,6 +1,7 @@
 """The tables of collectives, of their totals by module, and of the ops that were not checked."""
 
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Any
 
 import streamlit as st
@@ -19,10 +20,11 @@ _COLUMNS: dict[str, Callable[[Transfer], Any]] = {
     "Collective": lambda transfer: transfer.collective,
     "Tensor": lambda transfer: transfer.value,
     "Change": lambda transfer: transfer.change,
-    "Over": lambda transfer: transfer.over,
+    "Over": lambda transfer: f"{transfer.over} (inferred)" if transfer.is_inferred else transfer.over,
     "Input": lambda transfer: transfer.input_bytes,
     "Sent per rank": lambda transfer: transfer.sent_bytes,
     "Module": lambda transfer: transfer.module or "",
+    "Source": lambda transfer: PurePath(str(transfer.source or "")).name,
 }
 _BYTES = ("Input", "Sent per rank")
 
