@@ -4,16 +4,20 @@ from collections.abc import Mapping, Sequence
 
 from fxlens.inference.stale import with_implied_types
 from fxlens.model import Bundle, Graph
+from fxlens.model.scheduler import is_from_code
 from fxlens.model.stages import Stages, keeps_names
 from fxlens.model.walks import with_subgraphs
 from planners.dependency.mutation_reordered import crossed_writes
 from planners.dependency.stale_metadata import stale_metadata
 from planners.dependency.structure import Structure
 from planners.dependency.when import add_history
-from planners.findings import PassResult, in_subgraph, run_rules
+from planners.findings import NotChecked, PassResult, in_subgraph, run_rules
 
 
 def check(graph: Graph) -> PassResult:
+    if is_from_code(graph):  # Its edges are made from its order, so no check of that order could fail.
+        reason = "Generated code does not show the dependencies that its order should meet. Add its ir_post_fusion.txt."
+        return PassResult(not_checked=[NotChecked("dependency", reason)])
     result = PassResult()
     for path, body in with_subgraphs(graph):
         result.add(run_rules(__name__, path, graph=body, structure=Structure(body)))

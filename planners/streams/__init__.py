@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from fxlens.model import Graph
+from fxlens.model.notes import NoteKind, typed
+from fxlens.model.scheduler import is_from_code
 from fxlens.model.sizes import format_type
 from fxlens.model.walks import bodies_with_facts, with_subgraphs
 from fxlens.ops import FUNCTIONALISED, declaration_of, op_key, op_keys
@@ -45,6 +47,9 @@ def _placed(step: Step) -> tuple[str, str]:
 
 
 def check(graph: Graph) -> PassResult:
+    if is_from_code(graph) and any(note.kind is NoteKind.CUT_OFF for note in typed(graph.notes)):
+        reason = "The lines that are missing from the generated code may hold waits and syncs."
+        return PassResult(not_checked=[NotChecked("streams", reason)])
     result = PassResult()
     reasons: list[str] = []
     wrapped: set[tuple[str, ...]] = set()

@@ -80,7 +80,7 @@ class _Contents:
 
 def graph_of_code(text: str, file: str) -> tuple[Graph, dict[str, int]]:
     """Returns the graph, and the sizes that the code was compiled for."""
-    steps, dims = wrapper.read_wrapper(text, file)
+    (steps, dims), gaps = wrapper.read_excerpt(text, file)
     code = _Code(file, dict(_kernels(text)), wrapper.read_bodies(text, file, steps))
     graph = _Builder(code, steps, depth=0).graph(PurePath(file).stem)
     if not graph.nodes:
@@ -89,6 +89,9 @@ def graph_of_code(text: str, file: str) -> tuple[Graph, dict[str, int]]:
     if found := _AOT_ID.search(text):
         graph.name = graph.phase = cast(Phase, found[1])
     graph.notes.append(Note.of(NoteKind.ASSUMPTION, _SCOPE))
+    if gaps:
+        wording = "The generated code is cut off or shortened. What the missing lines allocate and free is not counted."
+        graph.notes.append(Note.of(NoteKind.CUT_OFF, wording))
     return graph, dims
 
 
@@ -179,6 +182,8 @@ class _Builder:
         return Value(name, kind, like.dtype, like.shape, like.stride, like.device, buffer=facts)
 
     def _bind(self, step: WrapperStep) -> None:
+        if step.name in self._bound:
+            self._add_empty_buffers()
         if step.action == "allocate":
             value = self._value(step.name, step, BufferFacts("ComputedBuffer"))
             self._variables[step.name] = _Contents(value)

@@ -44,6 +44,12 @@ def read_wrapper(text: str, name: str) -> Wrapper:
     return _Reader(text, name, dict(_functions(text))).read()
 
 
+def read_excerpt(text: str, name: str) -> tuple[Wrapper, list[int]]:
+    """Reads code that may have been shortened. Also returns the numbers of the lines at which some is missing."""
+    reader = _Reader(text, name, dict(_functions(text)), gaps := [])
+    return reader.read(), gaps
+
+
 def read_bodies(text: str, name: str, steps: list[WrapperStep]) -> dict[str, list[WrapperStep]]:
     """The steps of each function that the higher-order ops among `steps` run, however deeply nested."""
     waiting = [body for step in steps for body in step.bodies]
@@ -73,7 +79,12 @@ def with_type(value: Value, known: Value | WrapperStep | None) -> Value:
 
 
 class _Reader:
-    def __init__(self, text: str, name: str, functions: dict[str, tuple[int, str]]) -> None:
+    def __init__(
+        self, text: str, name: str, functions: dict[str, tuple[int, str]], gaps: list[int] | None = None
+    ) -> None:
+        self._gaps = gaps
+        """The lines at which code is missing. None if that is a reason to refuse it."""
+        self._line = 0
         self._steps: list[WrapperStep] = []
         self._dims: dict[str, int] = {}
         self._name = name
@@ -101,15 +112,23 @@ class _Reader:
             raise Unreadable(self._name, f"this generated code has no `{function}` function.")
         self._read_function(function)
         if not self._steps or self._steps[-1].action != "return":
-            raise Unreadable(self._name, f"the generated `{function}` function is cut off before its return.")
+            if self._gaps is None or not any(step.action == "call" for step in self._steps):
+                raise Unreadable(self._name, f"the generated `{function}` function is cut off before its return.")
+            self._gaps.append(self._line)
+            self._steps.append(WrapperStep("return"))
         return Wrapper(self._steps, self._dims)
 
     def _read_function(self, function: str) -> None:
         first_line, body = self._functions.pop(function)
         for number, line in enumerate(body.split("\n"), first_line):
             indentation, line = len(line) - len(line.lstrip()), line.strip()
+            if self._gaps is not None and line.lstrip("#[( ").startswith(("...", "…")):
+                self._gaps.append(number)
             if not line or line.startswith("#"):
                 continue
+            self._line = number
+            if self._gaps:  # The missing lines may have made any buffer.
+                self._tensors.update(re.findall(r"\bbuf\d+\b", line))
             while self._stream_blocks and self._stream_blocks[-1][0] >= indentation:
                 self._stream_blocks.pop()
             if line.endswith(":"):
@@ -123,7 +142,9 @@ class _Reader:
                 for statement in ast.parse(line).body:
                     self._read(statement, line.endswith("# reuse"))
             except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-                if re.match(r"buf\d+ = |return\b", line):
+                if self._gaps is not None and re.search(r"\bbuf\d|^return\b", line):
+                    self._gaps.append(number)
+                elif re.match(r"buf\d+ = |return\b", line):
                     raise Unreadable(self._name, "this line of the generated code is not whole.", number) from error
 
     def _read(self, statement: ast.stmt, reuse: bool) -> None:
@@ -218,6 +239,7 @@ class _Reader:
     def _add_input(self, variable: str) -> None:
         if variable in self._numbers:
             return
+        layout: dict[str, Any]
         match example := self._example(variable):
             case ast.Call(_, [ast.Name(storage), shape, stride, *_]) if isinstance(
                 whole := self._example(storage), ast.Call

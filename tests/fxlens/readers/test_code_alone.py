@@ -9,7 +9,9 @@ import pytest
 
 import fxlens
 from fxlens import Unreadable
+from fxlens.model.notes import NoteKind
 from planners.analysis import analyse
+from planners.completeness import omissions
 from planners.memory import memory_profile
 from planners.tools.ordering.planner import plan
 from tests.fxlens.readers.dumps import dump, read, write
@@ -100,11 +102,25 @@ def test_a_cache_folder_and_a_log_give_a_graph_for_each_compile(tmp_path):
         ]
 
 
-def test_code_that_is_cut_off_is_refused_with_the_cause():
+@pytest.mark.parametrize(
+    "text", [PASTE[: PASTE.index("    buf6")], PASTE[: PASTE.index("cumsum") + 20], re.sub("buf0 = .*", "...", PASTE)]
+)
+def test_shortened_code_is_read_and_is_not_complete(text):
+    bundle = read(text)
+    assert "mm_1" in bundle.graphs[0].index.position and errors(bundle) == []
+    assert [omission.kind for omission in omissions(bundle, analyse(bundle))] == [NoteKind.CUT_OFF]
+
+
+def test_a_wait_that_may_be_among_the_missing_lines_is_not_asked_for():
+    assert errors(read(PASTE.replace(WAIT, "    ...\n"))) == []
+
+
+def test_code_that_stops_before_its_first_kernel_is_refused_with_the_cause():
     with pytest.raises(Unreadable, match="cut off before its return"):
-        read(PASTE[: PASTE.index("    buf6")])
+        read(PASTE[: PASTE.index("    extern_kernels")])
 
 
-def test_no_order_is_offered_for_it():
+def test_its_order_is_neither_called_clean_nor_changed():
+    assert "dependency" in [gap.pass_name for gap in analyse(read(PASTE)).graphs[0].not_checked]
     *_, ordering = plan(read(PASTE).graphs[0], "real", 1)
     assert ordering.methods == []
