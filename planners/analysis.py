@@ -38,6 +38,7 @@ _BUILT_IN = (
     Pass("dependency", dependency.check, dependency.check_bundle),
     Pass("memory", memory.check, memory.check_bundle, runs=True),
     Pass("sharding", sharding.check, _ranks_and_sharding),
+    Pass("ranks", ranks.check, ranks.compare_recorders, runs=True),
     Pass("streams", streams.check),
     Pass("devices", devices.check),
     Pass("workspace", workspace.check),
@@ -75,7 +76,8 @@ class GraphAnalysis(Struct):
         return memory if isinstance(memory, RunMemory) else None
 
     def add(self, pass_name: str, result: PassResult) -> None:
-        self.findings = sorted([*self.findings, *result.findings], key=lambda finding: finding.severity.order)
+        kept = [finding for finding in self.findings if finding not in result.supersedes]
+        self.findings = sorted([*kept, *result.findings], key=lambda finding: finding.severity.order)
         self.not_checked = [*self.not_checked, *result.not_checked]
         if result.skipped:
             self.skipped = [*self.skipped, pass_name]
@@ -168,7 +170,7 @@ def analyse(graphs: Bundle | Graph) -> Analysis:
 
 def all_rules() -> dict[str, Rule]:
     """Gives the built-in rules and those of plug-ins, by name."""
-    for name in (*PASSES, "ranks", "memory.runs"):
+    for name in (*PASSES, "ranks.recorded", "memory.runs"):
         import_modules_of(f"planners.{name}")
     installed_plugins()
     return dict(RULES)

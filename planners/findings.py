@@ -102,6 +102,8 @@ class PassResult(Struct):
     """The pass's own tables, as picklable data free of torch objects."""
     skipped: bool = False
     """The pass does not apply, as most do not to a run. That counts neither as checked nor as a gap."""
+    supersedes: list[Finding] = []
+    """Findings of an earlier pass that one of these explains, and that are therefore not shown."""
 
     @property
     def figures(self) -> Any:

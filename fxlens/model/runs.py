@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from fxlens.model.identity import Phase, SourceLine
+from fxlens.model.recorders import Recorder
 
 RunSource = Literal["steps", "memory_snapshot", "profiler_trace", "flight_recorder", "watchdog_log"]
 StepPhase = Literal["setup", "forward", "backward", "optimizer"]
@@ -147,3 +148,5 @@ class Run(Struct, omit_defaults=True):
     module_calls: list[ModuleCall] = []
     """In the order in which they began. Calls inside a compiled graph are not among them."""
     optimizers: list[OptimizerRecord] = []
+    recorder: Recorder | None = None
+    """Set for a flight recorder and for a watchdog's log."""

@@ -26,6 +26,8 @@ def validate(graph: Graph, source: str) -> int:
             _check_run(body, source)
             if any(step.action in ("view", "reuse", "pick") and not step.uses for step in body.wrapper):
                 raise Unreadable(source, "a step of the generated code does not say whose storage it takes.")
+            if body.run and body.run.recorder and not body.run.recorder.is_consistent():
+                raise Unreadable(source, "an entry of a flight recorder refers to one that is not there.")
             if _nests_deeper(body, deepest):
                 raise limits.NESTING.refusal(source)
         level = [inner for body in level for inner in body.subgraphs.values()]

@@ -52,6 +52,8 @@ def collective_count(graph: Graph) -> int | None:
     """How many collectives, sends and receives a run issued; None if its source does not record them."""
     if graph.run is None or graph.run.source in ("memory_snapshot", "watchdog_log"):
         return None
+    if recorder := graph.run.recorder:
+        return len(recorder.entries)
     return sum(row.calls for row in traffic_of(graph))
 
 

@@ -1,11 +1,34 @@
 """Compares the collectives of several ranks."""
 
-from fxlens.model import Bundle
+from msgspec.structs import replace
+
+from fxlens.model import Bundle, Graph
 from planners.facts.rank_programs import members_by_group, stages_of
 from planners.findings import Gap, NotChecked, PassResult, Severity
 from planners.ranks.collective_mismatch import Doubt, Fault, collective_mismatch
 from planners.ranks.lanes import Lanes, RankResults, lanes_of
+from planners.ranks.recorded import find_hangs
 from planners.ranks.uncompared import SUBJECT, uncompared
+
+
+def check(graph: Graph) -> PassResult:
+    """A recorder says nothing by itself, so all the work is in `compare_recorders`."""
+    return PassResult(skipped=not (graph.run and graph.run.recorder))
+
+
+def compare_recorders(bundle: Bundle, results: list[PassResult]) -> PassResult:
+    """Finds hangs in what the ranks ran. What their compiled graphs show of the same fault becomes its evidence."""
+    result = find_hangs(bundle)
+    compiled = compare_ranks(replace(bundle, graphs=bundle.compiled_graphs)).findings if result.findings else []
+    for finding in compiled:
+        ranks = {bundle.graphs[at].rank for at in finding.graphs}
+        if cause := next((each for each in result.findings if ranks.intersection(each.ranks)), None):
+            cause.evidence.insert(-1, f"The compiled graphs differ too. {finding.message}")
+            if not cause.nodes or bundle.graphs[cause.graphs[0]].run:
+                cause.nodes, cause.subgraph = finding.nodes, finding.subgraph
+                cause.graphs = list(dict.fromkeys([finding.graphs[0], *cause.graphs]))
+            result.supersedes.append(finding)
+    return result
 
 
 def compare_ranks(bundle: Bundle) -> PassResult:

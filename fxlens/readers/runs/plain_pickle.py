@@ -1,10 +1,11 @@
 """Loads a pickle of plain data quickly, and any other pickle inertly."""
 
+import contextlib
 import io
 import pickle
 import re
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any
 
 from fxlens import limits
 from fxlens.errors import Unreadable
@@ -14,8 +15,9 @@ from fxlens.readers.source import Source
 
 
 class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise pickle.UnpicklingError
+    def find_class(self, module: str, name: str) -> tuple[str, str]:
+        """Builds a pair of strings. It is reached only through the opcodes that `_as_plain` has put in."""
+        return module, name
 
 
 def load(source: Source) -> Any:
@@ -28,21 +30,34 @@ def load(source: Source) -> Any:
     with source.open() as stream:
         data = stream.read()
     try:
-        return (_Unpickler if _is_plain(data) else Machine)(io.BytesIO(data)).load()
+        if (plain := _as_plain(data)) is not None:
+            with contextlib.suppress(pickle.UnpicklingError):  # A pair may hold something other than strings.
+                return _Unpickler(io.BytesIO(plain)).load()
+        return Machine(io.BytesIO(data)).load()
     except Refused as error:
         raise Unreadable(source.name, str(error)) from None
     except (pickle.UnpicklingError, EOFError, LookupError, ValueError, TypeError, AttributeError, OverflowError):
         raise Unreadable(source.name, "this pickle is damaged.") from None
 
 
-def _is_plain(data: bytes) -> bool:
-    at = 0
-    while found := _plain_opcodes().match(data, at):
+def _as_plain(data: bytes) -> bytearray | None:
+    """Returns the pickle to hand to the standard unpickler, or None if it holds more than plain data.
+
+    Nested tuples can take for ever to hash, but a flight recorder names each group by a pair of strings. So TUPLE2
+    becomes STACK_GLOBAL, which takes two strings and nothing else.
+    """
+    plain, at, match = bytearray(data), 0, _plain_opcodes().match
+    while found := match(data, at):
         at = found.end()
-        if data[at : at + 1] != pickle.BINUNICODE:
+        opcode = data[at : at + 1]
+        if opcode == pickle.TUPLE2:
+            plain[at] = pickle.STACK_GLOBAL[0]
+            at += 1
+        elif opcode == pickle.BINUNICODE:
+            at += 5 + int.from_bytes(data[at + 1 : at + 5], "little")
+        else:
             break
-        at += 5 + int.from_bytes(data[at + 1 : at + 5], "little")
-    return data[at : at + 1] == pickle.STOP
+    return plain if data[at : at + 1] == pickle.STOP else None
 
 
 @cache

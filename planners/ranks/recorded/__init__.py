@@ -1,0 +1,81 @@
+"""Finds why a job hangs from what its ranks really issued: flight recorders, or the NCCL watchdog's log lines."""
+
+from collections.abc import Iterator
+
+from fxlens.model import Bundle
+from fxlens.wording import counted
+from planners.findings import Gap, NotChecked, PassResult
+from planners.ranks.recorded.causes import SHORTEST_HANG, Hang
+from planners.ranks.recorded.job import Job
+from planners.ranks.recorded.overview import Overview, parties_of
+from planners.ranks.recorded.phrases import ranks_text, ranks_that, sentence
+from planners.ranks.recorded.rank_stalled import MOST_CAUSES, rank_stalled
+
+_SUBJECT = "whether some ranks hang"
+
+
+def find_hangs(bundle: Bundle) -> PassResult:
+    job = Job(bundle)
+    if not job.logs and not job.unranked:
+        return PassResult()
+    hang = Hang(job)
+    result = PassResult(list(rank_stalled(hang)), details=Overview(_scope(job), parties_of(hang)))
+    result.not_checked = [NotChecked("ranks", reason, _SUBJECT, Gap.NOT_COMPARED) for reason in _gaps(hang)]
+    if len(hang.causes) > MOST_CAUSES:
+        reason = f"Only the first {MOST_CAUSES} of {len(hang.causes):,} causes are listed."
+        result.not_checked.append(NotChecked("ranks", reason, _SUBJECT, Gap.CAP))
+    for finding in result.findings:
+        finding.evidence.append(result.details.scope)
+    return result
+
+
+def _scope(job: Job) -> str:
+    dumps = [log for log in job.all_logs if not log.is_watchdog]
+    dumped = {log.rank for log in dumps}
+    sources = [f"the flight recorders of {counted(len(dumped), 'rank')}"] if dumped else []
+    if logged := len(job.logs) - len(dumped):
+        sources.append(f"the watchdog's lines of {counted(logged, 'rank')}")
+    if not sources:
+        return "Nothing was compared."
+    entries = sum(len(log.recorder.entries) for log in job.all_logs)
+    parts = [f"Compared {' and '.join(sources)}, with {entries:,} {'entry' if entries == 1 else 'entries'} in all."]
+    if job.missing:
+        parts.append(f"There is nothing from {ranks_text(job.missing)}.")
+    if wrapped := sorted({log.rank for log in dumps if log.recorder.dropped}):
+        parts.append(f"The buffer has wrapped on {ranks_text(wrapped)}, so the earlier entries were not compared.")
+    if partial := sorted({log.rank for log in dumps if log.recorder.dropped is None}):
+        parts.append(f"Only unfinished entries were dumped on {ranks_text(partial)}.")
+    if any(log.recorder.is_gloo and not log.recorder.ending for log in dumps):
+        parts.append("Gloo's dumps hold no sends or receives.")
+    return " ".join(parts)
+
+
+def _gaps(hang: Hang) -> Iterator[str]:
+    job = hang.job
+    if job.unranked:
+        yield (
+            f"The rank of {counted(len(job.unranked), 'dump')} is unknown, so nothing was compared there. A dump does "
+            "not hold its rank: end each file's name with it, as in trace_3."
+        )
+    blamed = {rank for cause in hang.causes for rank in cause.ranks}
+    if missing := [rank for rank in job.missing if rank not in blamed]:
+        yield f"There is no dump from {ranks_text(missing)}, so a fault there would not show. Add every rank's."
+    elif len(job.logs) == 1 and not job.missing and not job.bundle.graphs[job.all_logs[0].graph].run.world_size:  # type: ignore[union-attr]
+        yield "There is only one rank's dump, so nothing was compared. Add every rank's."
+    if job.repeated:
+        several = sentence(f"{ranks_that(sorted(job.repeated), 'has', 'have')} several dumps that differ")
+        yield f"{several} Only the longest of each was used. Open one job's dumps at a time."
+    if hang.brief:
+        waiters = sorted({entry.rank for cause in hang.brief for each in cause.meetings for entry in each.waiters})
+        yield (
+            f"When the recorders were saved, {ranks_text(waiters)} had waited for less than {SHORTEST_HANG:.0f} s, as "
+            "the ranks of a healthy job do. If the job hangs, let it hang for a few seconds first."
+        )
+    if hang.meetings.ahead and not hang.causes:
+        yield (
+            f"The dumps were taken at different times: {ranks_text(sorted(hang.meetings.ahead))} finished collectives "
+            "that other members had yet to issue."
+        )
+    if job.logs and not any(log.recorder.entries or log.recorder.inside for log in job.all_logs):
+        if all(log.recorder.dropped == 0 and not log.recorder.ending for log in job.all_logs):
+            yield "The dumps hold no entries. Set TORCH_FR_BUFFER_SIZE above 0, and dump the backend that the job uses."
