@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fxlens.model import Bundle
+from fxlens.model.recorders import WORLD
 from fxlens.wording import counted
 from planners.findings import Gap, NotChecked, PassResult
 from planners.ranks.recorded.causes import SHORTEST_HANG, Hang
@@ -60,7 +61,7 @@ def _gaps(hang: Hang) -> Iterator[str]:
     blamed = {rank for cause in hang.causes for rank in cause.ranks}
     if missing := [rank for rank in job.missing if rank not in blamed]:
         yield f"There is no dump from {ranks_text(missing)}, so a fault there would not show. Add every rank's."
-    elif len(job.logs) == 1 and not job.missing and not job.bundle.graphs[job.all_logs[0].graph].run.world_size:  # type: ignore[union-attr]
+    elif len(job.world) == 1 and not job.knows_members(WORLD):
         yield "There is only one rank's dump, so nothing was compared. Add every rank's."
     if job.repeated:
         several = sentence(f"{ranks_that(sorted(job.repeated), 'has', 'have')} several dumps that differ")
@@ -76,6 +77,6 @@ def _gaps(hang: Hang) -> Iterator[str]:
             f"The dumps were taken at different times: {ranks_text(sorted(hang.meetings.ahead))} finished collectives "
             "that other members had yet to issue."
         )
-    if job.logs and not any(log.recorder.entries or log.recorder.inside for log in job.all_logs):
-        if all(log.recorder.dropped == 0 and not log.recorder.ending for log in job.all_logs):
-            yield "The dumps hold no entries. Set TORCH_FR_BUFFER_SIZE above 0, and dump the backend that the job uses."
+    recorders = [log.recorder for log in job.all_logs]
+    if recorders and not any(each.entries or each.inside or each.dropped is None for each in recorders):
+        yield "The dumps hold no entries. Set TORCH_FR_BUFFER_SIZE above 0, and dump the backend that the job uses."
