@@ -30,8 +30,18 @@ _OPS = {
 }
 """By a part of the name without underscores. The first that fits applies."""
 _DTYPES = {
-    "Float": "f32", "Double": "f64", "Half": "f16", "BFloat16": "bf16", "Bool": "b8", "Byte": "u8", "Char": "i8",
-    "Short": "i16", "Int": "i32", "Long": "i64", "ComplexFloat": "c64", "ComplexDouble": "c128",
+    "Float": "f32",
+    "Double": "f64",
+    "Half": "f16",
+    "BFloat16": "bf16",
+    "Bool": "b8",
+    "Byte": "u8",
+    "Char": "i8",
+    "Short": "i16",
+    "Int": "i32",
+    "Long": "i64",
+    "ComplexFloat": "c64",
+    "ComplexDouble": "c128",
 }
 _PEER = re.compile(r" \d+(?:->|<-)(\d{1,7})$")
 _COMPILED = re.compile(r"torch/(?:_inductor/(?:output_code|cudagraph_trees)|_functorch/_aot_autograd/)|^<eval_with_key")
