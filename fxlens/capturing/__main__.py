@@ -16,7 +16,7 @@ from fxlens.capturing.session import Session
 def main(out: str, mode: str, script: str, arguments: list[str]) -> None:
     words = mode.split(",")
     steps = next((int(word.removeprefix("steps=")) for word in words if word.startswith("steps=")), None)
-    session = Session(destination(Path(out)), "trace" in words, Path(script).name, steps)
+    session = Session(destination(Path(out)), "trace" in words, Path(script).name, steps, owns_process=True)
     session.start()
     atexit.register(session.close)  # The first handler runs last: after the script's threads and its own handlers.
     sys.argv = [script, *arguments]
@@ -26,6 +26,9 @@ def main(out: str, mode: str, script: str, arguments: list[str]) -> None:
             runpy.run_module(script, run_name="__main__", alter_sys=True)
         else:
             _run_script(script)
+    except KeyboardInterrupt as error:
+        session.rank.raised(error)
+        raise
     except Exception as error:
         session.crashed(error)
         trace = error.__traceback__

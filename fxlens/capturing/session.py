@@ -18,6 +18,7 @@ from fxlens.capturing.fx_passes import FxPasses
 from fxlens.capturing.fx_stages import FxStages
 from fxlens.capturing.output import Writer, destination, left_by_a_larger_run, say
 from fxlens.capturing.patching import Call, Hook, Patcher, Steps
+from fxlens.capturing.rank_state import RankState
 from fxlens.capturing.recording import Recording
 from fxlens.capturing.scheduler_stages import SchedulerStages
 from fxlens.capturing.scopes import Scopes
@@ -33,6 +34,7 @@ _NOTHING_RECORDED = (
 _UNFINISHED = Note.of(
     NoteKind.NOT_RECORDED, "The program was killed or is still running, so its last graphs may be missing."
 )
+_TERMINATED = Note.of(NoteKind.STOPPED, "The program was ended by SIGTERM.")
 
 
 @contextlib.contextmanager
@@ -57,7 +59,14 @@ def capture(path: str | os.PathLike[str], *, trace_passes: bool = False, steps: 
 class Session:
     """Captures one process. No method raises: a fault in capture becomes a note in the file and a line on stderr."""
 
-    def __init__(self, path: Path, trace_passes: bool, name: str | None = None, steps: int | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        trace_passes: bool,
+        name: str | None = None,
+        steps: int | None = None,
+        owns_process: bool = False,
+    ) -> None:
         self._trace_passes = trace_passes
         self._recording = Recording(name or path.stem, self._changed)
         self._writer = Writer(path, self._bundle)
@@ -73,6 +82,10 @@ class Session:
         hooks.append(Hook(["multiprocessing.spawn:get_preparation_data"], self._spawning))
         self._run = None if steps is None else StepRecorder(steps, self._recording, self._writer, self._fault)
         hooks += self._run.hooks() if self._run else []
+        self.rank = RankState(path.parent, self._write_rank, self._fault)
+        # Signal handlers belong to whoever owns the process, so `fxlens.capture` saves no flight recorder.
+        hooks += self.rank.hooks() if owns_process else []
+        self._owns_process = owns_process
         self._patcher = Patcher(hooks, self._fault, self._run and self._run.imports())
 
     def start(self) -> None:
@@ -81,14 +94,17 @@ class Session:
             say(f"remove the files of an earlier run before you open that folder: {', '.join(stale)}.")
         self._writer.replace_earlier_run()
         self._patcher.install()
+        if self._owns_process:
+            self.rank.watch()
 
     @classmethod
-    def start_as_child(cls, parts: Path, trace_passes: bool) -> None:
-        session = cls(parts, trace_passes)
+    def start_as_child(cls, parts: Path, trace_passes: bool, owns_process: bool) -> None:
+        session = cls(parts, trace_passes, owns_process=owns_process)
         session._become_child(parts)
         session._patcher.install()
 
     def crashed(self, error: BaseException) -> None:
+        self.rank.raised(error)
         try:
             if self._run:
                 self._run.crashed(error)
@@ -105,6 +121,7 @@ class Session:
         try:
             if self._run:
                 self._run.close()
+            self.rank.close()
             if lacking := self._patcher.lacking():
                 wording = f"PyTorch {sys.modules['torch'].__version__} has no hook for {', '.join(lacking)}."
                 self._tell(Note.of(NoteKind.NOT_RECORDED, wording))
@@ -113,19 +130,37 @@ class Session:
             self._fault(fault)
         self._is_closed = True
         self._writer.write()
-        count = len(self._recording.graphs)
+        self.rank.stop_watching()
+        count = sum(graph.run is None for graph in self._recording.graphs)
         if self._writer.failure:
             say(f"could not write {self._writer.path}: {self._writer.failure}.")
         else:
             shutil.rmtree(self._parts, ignore_errors=True)
             parts = [counted(count, "graph")] * bool(count) + (self._run.summary() if self._run else [])
+            recorders = [*self.rank.runs, *(graph for graph in self._recording.graphs if graph.run)]
+            parts += [counted(len(recorders), "flight recorder")] * bool(recorders)
             say(f"wrote {listed(parts)} to {self._writer.path}" if parts else _NOTHING_RECORDED)
 
     def _bundle(self) -> Bundle:
         """Until the session is closed, the file says so: a killed process cannot add that afterwards."""
         bundle = self._recording.bundle()
+        bundle.graphs.sort(key=lambda graph: graph.run is not None)  # Child processes may have added runs.
         bundle.graphs += self._run.graphs() if self._run else []
-        return bundle if self._is_closed else replace(bundle, notes=[*bundle.notes, _UNFINISHED])
+        bundle.graphs += self.rank.runs
+        if self._is_closed:
+            return bundle
+        return replace(bundle, notes=[*bundle.notes, _TERMINATED if self.rank.is_terminated else _UNFINISHED])
+
+    def _write_rank(self, at_once: bool) -> None:
+        if os.getpid() != self._pid:
+            self._recording.graphs = []
+            self._become_child(self._parts)
+        (self._writer.write if at_once else self._writer.write_soon)()
+
+    def _part(self) -> Bundle:
+        bundle = self._recording.bundle()
+        bundle.graphs += self.rank.runs
+        return bundle
 
     def _changed(self) -> None:
         if os.getpid() != self._pid:  # A fork, which must not write what its parent recorded.
@@ -138,12 +173,12 @@ class Session:
 
     def _become_child(self, parts: Path) -> None:
         self._pid, self._parts, self._is_child = os.getpid(), parts, True
-        self._writer = Writer(parts / f"{self._pid}.fxl", self._recording.bundle)
+        self._writer = Writer(parts / f"{self._pid}.fxl", self._part)
 
     def _spawning(self, call: Call) -> Steps:
         yield
         if call.error is None:
-            call.result[f"fxlens {id(self)}"] = _StartInChild(self._parts, self._trace_passes)
+            call.result[f"fxlens {id(self)}"] = _StartInChild(self._parts, self._trace_passes, self._owns_process)
 
     def _gather_parts(self) -> None:
         parts = [fxl.loads(file.read_bytes(), str(file)) for file in sorted(self._parts.glob("*.fxl"))]
@@ -169,6 +204,7 @@ class _StartInChild(NamedTuple):
 
     parts: Path
     trace_passes: bool
+    owns_process: bool
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Session.start_as_child, tuple(self)

@@ -16,6 +16,7 @@ COMMANDS = {
     "view": "open the dashboard",
     "check": "run every pass and print the findings",
     "run": "run a script and record the graphs that it compiles",
+    "dump": "save where the ranks of a job under `fxlens run` are, without ending it",
     "order": "search for the node order with the lowest peak",
     "diff": "show what changed between two graphs",
     "repro": "cut a graph down to the smallest that shows a finding",
@@ -37,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if words[:1] == [name]:  # Only the chosen command's imports are paid for.
             # Asked now, because most imports come late, and some in a child process.
-            if name != "run" and not is_fully_installed():
+            if name not in ("run", "dump") and not is_fully_installed():
                 print(f"fxlens: `fxlens {name}` {NEEDS_FULL_INSTALL}", file=sys.stderr)
                 return 2
             module = importlib.import_module(f"{__name__}.{name}")

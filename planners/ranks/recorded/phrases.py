@@ -53,7 +53,7 @@ def whereabouts(job: Job, rank: int) -> str | None:
     """Says what a rank that waits for nobody is doing, as in `is at train.py:20`."""
     recorder, line = job.main_log(rank).recorder, job.line_of(rank)
     if recorder.ending == "exited":
-        return "ran to the end of the program"
+        return "has exited"
     if recorder.ending == "raised":
         return f"raised {recorder.exception or 'an exception'}" + (f" at {short(line)}" if line else "")
     return line and f"is at {short(line)}"

@@ -1,0 +1,187 @@
+"""A thread that saves the capture on SIGTERM, on request, and when the program stands still.
+
+Python runs a signal's handler only between bytecodes, and so never while a rank is blocked in a collective. It does
+write to the wake-up descriptor at once, which this thread reads.
+"""
+
+import contextlib
+import ctypes
+import os
+import select
+import signal
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+from types import FrameType
+from typing import Any, Protocol
+
+from fxlens.capturing.output import Writer
+from fxlens.capturing.patching import Call, Hook, Patcher, Steps
+
+POLL_SECONDS = 1.0
+_LINGER_SECONDS = 1.0
+"""If a rank exits at once, its peers raise "Connection closed by peer" before they have saved where they were."""
+_LONGEST_SAVE_SECONDS = 20.0
+"""torchrun sends SIGKILL after 30."""
+_STILL_SECONDS = 10.0
+
+_set_handler, _get_handler, _set_wakeup_fd = signal.signal, signal.getsignal, signal.set_wakeup_fd
+
+
+class Saver(Protocol):
+    """No method may raise."""
+
+    @property
+    def has_peers(self) -> bool: ...
+
+    def signalled(self, is_fatal: bool) -> None: ...
+
+    def save_running(self, is_requested: bool) -> None: ...
+
+    def forget_running(self) -> None: ...
+
+
+def dump_request(folder: Path) -> Path:
+    """Returns the file whose change asks every rank that writes to `folder` to save. It reaches other hosts too."""
+    return folder / ".fxlens-dump-request"
+
+
+class Watcher:
+    """The program sees no handler and no wake-up descriptor of ours, and may set its own."""
+
+    def __init__(self, saver: Saver, folder: Path) -> None:
+        self._saver = saver
+        self._request = dump_request(folder)
+        self._handler = self._hold_still  # One object, so that `is` recognises it.
+        self._reading, self._writing = os.pipe()
+        self._is_active = self._has_descriptor = False
+        self._masks = threading.local()
+        self._still: tuple[object, float, float] = (None, 0.0, _STILL_SECONDS)
+        """Where the main thread is, since when, and after how long there it is saved next."""
+        names = ("signal", "getsignal", "set_wakeup_fd")
+        observers = (self._setting_handler, self._getting_handler, self._setting_descriptor)
+        hooks = [Hook([f"signal:{name}"], observer) for name, observer in zip(names, observers, strict=True)]
+        self._patcher = Patcher(hooks, lambda fault: None)
+
+    def start(self) -> None:
+        if os.name != "posix" or threading.current_thread() is not threading.main_thread():
+            return
+        os.set_blocking(self._writing, False)
+        self._is_active = True
+        earlier = _set_wakeup_fd(self._writing, warn_on_full_buffer=False)
+        self._has_descriptor = earlier == -1
+        if not self._has_descriptor:
+            _set_wakeup_fd(earlier)
+        self._settle_handler()
+        self._patcher.install()
+        os.register_at_fork(before=self._block, after_in_parent=self._unblock, after_in_child=self._leave_child)
+        threading.Thread(target=self._watch, args=[self._asked()], name="fxlens", daemon=True).start()
+
+    def stop(self) -> None:
+        if self._is_active and threading.current_thread() is threading.main_thread():
+            self._patcher.remove()
+            if self._has_descriptor:
+                _set_wakeup_fd(-1)
+            self._is_active = self._has_descriptor = False
+            self._settle_handler()
+
+    def _settle_handler(self) -> None:
+        """Ours stands in for the default only while the thread is sure to hear of the signal and end the process."""
+        current = _get_handler(signal.SIGTERM)
+        if current is signal.SIG_DFL and self._has_descriptor:
+            _set_handler(signal.SIGTERM, self._handler)
+        elif current is self._handler and not self._has_descriptor:
+            _set_handler(signal.SIGTERM, signal.SIG_DFL)
+
+    def _getting_handler(self, call: Call) -> Steps:
+        yield
+        call.result = signal.SIG_DFL if call.result is self._handler else call.result
+
+    def _setting_handler(self, call: Call) -> Steps:
+        yield from self._getting_handler(call)
+        if call.error is None:
+            self._settle_handler()
+
+    def _setting_descriptor(self, call: Call) -> Steps:
+        yield
+        if call.error is None:
+            call.result = -1 if call.result == self._writing else call.result
+            self._has_descriptor = call.args[0] == -1
+            if self._has_descriptor:
+                _set_wakeup_fd(self._writing, warn_on_full_buffer=False)
+            self._settle_handler()
+
+    def _block(self) -> None:
+        """A child that got SIGTERM before it let go of the descriptor would end its parent."""
+        self._masks.earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+    def _unblock(self) -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._masks.earlier)
+
+    def _leave_child(self) -> None:
+        self.stop()
+        self._unblock()
+
+    def _hold_still(self, number: int, frame: FrameType | None) -> None:
+        """Keeps the program from running on after SIGTERM, unless it holds the lock that saving needs."""
+        if all(each.f_code is not Writer.write.__code__ for each, _ in traceback.walk_stack(frame or sys._getframe())):
+            time.sleep(_LONGEST_SAVE_SECONDS)
+            _die()
+
+    def _watch(self, answered: object) -> None:
+        poller = select.poll()
+        poller.register(self._reading, select.POLLIN)
+        while self._is_active:
+            try:
+                signals = os.read(self._reading, 512) if poller.poll(POLL_SECONDS * 1000) else None
+            except OSError:  # The program has closed every descriptor.
+                return
+            if signals == b"" or not self._is_active:
+                return
+            if signals and signal.SIGTERM in signals and _get_handler(signal.SIGTERM) is self._handler:
+                self._terminate()
+            elif signals and (signal.SIGTERM in signals or (signal.SIGINT in signals and self._saver.has_peers)):
+                self._saver.signalled(is_fatal=False)
+            elif (asked := self._asked()) not in (answered, None):
+                answered = asked
+                self._saver.save_running(is_requested=True)
+            elif self._saver.has_peers:
+                self._save_if_still()
+
+    def _terminate(self) -> None:
+        deadline = threading.Timer(_LONGEST_SAVE_SECONDS, _die)
+        deadline.daemon, deadline.name = True, "fxlens"
+        try:
+            deadline.start()
+            self._saver.signalled(is_fatal=True)
+            time.sleep(_LINGER_SECONDS if self._saver.has_peers else 0)
+        finally:
+            _die()
+
+    def _asked(self) -> object:
+        with contextlib.suppress(OSError):
+            return self._request.stat().st_mtime_ns
+        return None
+
+    def _save_if_still(self) -> None:
+        """NCCL's watchdog ends a hung rank with SIGABRT, and a scheduler with SIGKILL, after which it is too late."""
+        frame: Any = sys._current_frames().get(threading.main_thread().ident or 0)
+        place, now = frame and (frame.f_code, frame.f_lasti), time.monotonic()
+        earlier, since, due = self._still
+        if place != earlier:
+            self._still = place, now, _STILL_SECONDS
+            if due > _STILL_SECONDS:
+                self._saver.forget_running()
+        elif now - since > due:
+            self._still = place, since, due + min(due, 300)
+            self._saver.save_running(is_requested=False)
+
+
+def _die() -> None:
+    """Ends the process by SIGTERM, as if it had no handler. `signal.signal` works only on the main thread."""
+    ctypes.CDLL(None).signal(int(signal.SIGTERM), None)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(1)
+    os._exit(128 + signal.SIGTERM)  # The first process of a container ignores a signal that it does not handle.
