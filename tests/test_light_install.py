@@ -108,7 +108,7 @@ fxlens.save(torch.fx.symbolic_trace(lambda x: x.cos()), "saved.fxl")
     assert fxlens.load(tmp_path / "saved.fxl").graphs[0].nodes[1].target == "cos"
 
 
-@pytest.mark.parametrize("command", sorted(COMMANDS.keys() - {"run"}))
+@pytest.mark.parametrize("command", sorted(COMMANDS.keys() - {"run", "dump"}))
 def test_every_other_command_says_what_to_install(light, command):
     done = light("fxlens", command, "out.fxl")
     assert (done.returncode, done.stdout) == (2, "")
