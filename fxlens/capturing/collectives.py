@@ -114,7 +114,8 @@ class Collectives:
             return
         self._rank = c10d.get_rank()
         for group, ranks in list(c10d._world.pg_group_ranks.items()):
-            self._groups[group.group_name] = ProcessGroup(group.group_desc, tuple(ranks))
+            if isinstance(group, c10d.ProcessGroup):  # A number stands for the groups that this rank is not in.
+                self._groups[group.group_name] = ProcessGroup(group.group_desc, tuple(ranks))
 
     def _transferring(self, op: str, has_peer: bool, call: Call) -> Steps:
         yield
@@ -223,7 +224,7 @@ class _NotForThisThread:
 
 @contextlib.contextmanager
 def _without_importing_inductor() -> Iterator[None]:
-    """To name a frame, PyTorch looks into `torch._inductor`, which imports it. That takes seconds, and fails at exit."""
+    """To name a frame, PyTorch imports `torch._inductor`. That takes seconds, and fails at exit."""
     attributes, stand_in = vars(sys.modules["torch"]), _NotForThisThread()
     attributes.setdefault("_inductor", stand_in)
     try:
