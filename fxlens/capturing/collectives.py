@@ -73,7 +73,7 @@ class Collectives:
         if not self.has_peers or (ending == "exited" and not self._uses_c10d):
             return []
         self._note_groups()
-        if len((world := self._groups.get(WORLD)) and world.ranks or ()) == 1:
+        if WORLD in self._groups and self._groups[WORLD].ranks == (0,):
             return []
         now = time.time_ns()
         frames = sys._current_frames()
