@@ -18,6 +18,7 @@ _PAGE = 60
 _FAULTS = {
     "dependency": "cycles or ordering faults",
     "sharding": "sharding faults",
+    "ranks": "hang in the recorded collectives",
     "streams": "stream races or missing syncs",
     "devices": "device mismatches",
     "workspace": "workspace faults",

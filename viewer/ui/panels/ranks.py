@@ -1,32 +1,51 @@
-"""The ranks' collectives as aligned lanes, with the first divergence marked."""
+"""The ranks' collectives as aligned lanes, with the first divergence marked: those that ran, and those compiled."""
 
 from fxlens.wording import counted
 from planners.completeness import shortfall
 from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Severity
 from planners.ranks.lanes import Lane, Lanes, RankResults
+from planners.ranks.recorded.overview import Overview
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS
 from viewer.ui.kit.context import Context
-from viewer.ui.kit.tree import Tree, draw_tree, jump, option_link, table, tag
+from viewer.ui.kit.tree import Tree, choice, draw_tree, jump, option_link, table, tag
+from viewer.ui.panels import recorded_ranks
 
 _WINDOW, _LEAD_IN, _MOST_LANES = 6, 2, 64
+_RECORDED = "what ran"
+_ONLY_COMPILED = (
+    "Only compiled collectives were compared, not eager ones nor how often a graph ran. "
+    "Add the flight recorders, which `fxlens run` saves."
+)
 
 
 def applies(context: Context) -> bool:
-    return "sharding" in context.document.analysis.spanning.details
+    return not context.document.analysis.spanning.details.keys().isdisjoint(("sharding", "ranks"))
 
 
 def draw(context: Context) -> None:
-    details: RankResults = context.document.analysis.spanning.details["sharding"]
-    options = context.view.options
-    stages = {stage.title: stage for stage in details.stages}
-    worst = min(details.stages, key=lambda stage: (not stage.fault, _severity(stage).order, not stage.doubt))
-    stage = stages.get(options.get("ranks.stage", ""), worst)
+    details = context.document.analysis.spanning.details
+    compiled: RankResults = details.get("sharding") or RankResults([], set())
+    overview: Overview | None = details.get("ranks")
+    stages = {stage.title: stage for stage in compiled.stages}
+    stage = min(stages.values(), key=lambda one: (not one.fault, _severity(one).order, not one.doubt), default=None)
+    chosen = context.view.options.get("ranks.stage", "")
+    is_hung = overview is not None and any(party.is_culprit for party in overview.parties)
+    if overview and (chosen == _RECORDED or is_hung or not (stage and stage.fault)):
+        stage = None
+    stage = stages.get(chosen, stage)
     tabs = [_tab(one, one is stage) for one in stages.values()]
-    draw_tree(
-        context, tag("div", tag("div.links", *tabs, _verdict(context, stage)), _table(context, stage)), "ranks_lanes"
-    )
+    if overview and stages:
+        tabs.insert(0, choice(f"● {_RECORDED}" if is_hung else _RECORDED, "ranks.stage", _RECORDED, stage is None))
+    if stage:
+        scope = None if overview else tag("span.soft", _ONLY_COMPILED)
+        parts = tag("div.links", *tabs, _verdict(context, stage), scope), _table(context, stage)
+    else:
+        assert overview is not None
+        verdict = recorded_ranks.verdict(context, overview)
+        parts = tag("div.links", *tabs, verdict), recorded_ranks.body(context, overview)
+    draw_tree(context, tag("div", *parts), "ranks_lanes")
 
 
 def _severity(stage: Lanes) -> Severity:
