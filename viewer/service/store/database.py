@@ -3,10 +3,12 @@
 import errno
 import logging
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
@@ -24,6 +26,7 @@ _SQLITE_PRAGMAS = (
     "secure_delete = ON",
 )
 
+_Result = TypeVar("_Result")
 _log = logging.getLogger(__name__)
 _migrating = threading.Lock()  # Alembic keeps its context in a global.
 
@@ -36,6 +39,8 @@ class Database:
         self._migrated = False
         # SQLite makes a second writer sleep and try again, which is far slower than waiting in line here.
         self._writing = threading.Lock()
+        self._committing = threading.Lock()
+        self._waiting: deque[tuple[Callable[[Connection], Any], Future[Any]]] = deque()
 
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[Connection]:
@@ -49,6 +54,39 @@ class Database:
             cause = getattr(error, "orig", None) or error
             _log.warning("%s failed: %s", SUBJECT, " ".join(str(cause).split()))
             raise StoreUnavailable(SUBJECT, _explanation(cause)) from error
+
+    def write_together(self, write: Callable[[Connection], _Result]) -> _Result:
+        """Runs a small write, and returns once it is on disk. If `write` refuses, it must not have changed anything.
+
+        SQLite flushes its file several times for each commit and takes one writer at a time, so the writes that wait
+        meanwhile share the next commit. PostgreSQL does that by itself.
+        """
+        if not self._sqlite:
+            with self.transaction(write=True) as connection:
+                return write(connection)
+        outcome: Future[_Result] = Future()
+        self._waiting.append((write, outcome))
+        with self._committing:
+            if not outcome.done():
+                self._commit_waiting()
+        return outcome.result()
+
+    def _commit_waiting(self) -> None:
+        batch = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        written = []
+        try:
+            with self.transaction(write=True) as connection:
+                for write, outcome in batch:
+                    try:
+                        written.append((outcome, write(connection)))
+                    except Unreadable as refusal:
+                        outcome.set_exception(refusal)
+            for outcome, result in written:
+                outcome.set_result(result)
+        except BaseException as error:  # Nothing was stored, and each writer must hear of it.
+            for _, outcome in batch:
+                if not outcome.done():
+                    outcome.set_exception(error)
 
     @contextmanager
     def _begin(self, write: bool) -> Iterator[Connection]:

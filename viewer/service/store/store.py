@@ -1,4 +1,4 @@
-"""What owners and reviewers can do. Each method is one transaction, and checks access itself."""
+"""What owners and reviewers can do. Each method takes effect whole or not at all, and checks access itself."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -157,8 +157,9 @@ class Store:
     ) -> int:
         """Starts a thread, and returns its id. However often one `draft` is sent, it is stored once."""
         about = {"target": _json(target), "place": place and _json(place)}
-        with self._as_reviewer(token) as (connection, share):
-            return _put_comment(connection, share, revision, author, text, writer, draft, **about)
+        return self.database.write_together(
+            lambda connection: _put_comment(connection, token, revision, author, text, writer, draft, **about)
+        )
 
     def reply(
         self,
@@ -170,9 +171,9 @@ class Store:
         writer: Identity | None = None,
         draft: str | None = None,
     ) -> int:
-        with self._as_reviewer(token) as (connection, share):
-            _check_thread(connection, share, thread)
-            return _put_comment(connection, share, revision, author, text, writer, draft, thread=thread)
+        return self.database.write_together(
+            lambda connection: _put_comment(connection, token, revision, author, text, writer, draft, thread=thread)
+        )
 
     def edit_comment(self, token: str, comment: int, writer: Identity, text: str) -> None:
         with self._as_reviewer(token) as (connection, share):
@@ -253,7 +254,7 @@ def _put_revision(connection: Connection, share_id: str, number: int, snapshot: 
 
 def _put_comment(
     connection: Connection,
-    share: Share,
+    token: str,
     revision: int,
     author: str,
     text: str,
@@ -261,11 +262,15 @@ def _put_comment(
     draft: str | None,
     **about: Any,
 ) -> int:
+    share = by_link(connection, token, lock=True)
+    if "thread" in about:
+        _check_thread(connection, share, about["thread"])
     _check_revision(share, revision)
     key = {"share_id": share.id, "writer": writer and writer.digest, "draft": draft and digest(draft)}
     if draft and (stored := connection.scalar(select(comments.c.id).filter_by(**key))):
         return int(stored)
     row = {**key, **about, "revision": revision, "author": _name(author), "text": _comment_text(text)}
+    _set(connection, share.id, changes=shares.c.changes + 1)
     return int(
         connection.execute(insert(comments).values(**row, created_at=time.time()).returning(comments.c.id)).scalar_one()
     )

@@ -96,6 +96,16 @@ def test_a_draft_is_stored_once_and_only_its_writer_or_an_owner_can_change_it(st
     assert store.review(token).threads == [] and "private" not in repr(every_row(store))
 
 
+def test_a_refused_comment_costs_those_written_with_it_nothing(store):
+    token = store.create("Llama", snapshot(), [ADA])
+    with ThreadPoolExecutor(12) as pool:
+        sent = [pool.submit(store.comment, token, 1, NODE, "Bob", "x" * (number % 3)) for number in range(24)]
+    assert all(isinstance(refused.exception(), Unreadable) for refused in sent[::3])
+    stored = {one.result(): "x" * (number % 3) for number, one in enumerate(sent) if number % 3}
+    review = store.review(token)
+    assert {thread.id: thread.comments[0].text for thread in review.threads} == stored and review.share.changes == 16
+
+
 def test_a_sign_out_reaches_other_replicas(store, location):
     store.sign_out("one")
     store.sign_out("one")
