@@ -33,7 +33,7 @@ def check_edit(
     types, which capture does for itself while it still knows whose pass is running.
     """
     result = run_rules(__name__, path, before=before, after=after, same=same)
-    result.findings += in_subgraph(path, crossed_writes(before, after, same))
+    result.findings += in_subgraph(path, crossed_writes(before, after, same, result.not_checked))
     if types and not after.from_inductor:
         earlier_names = None if same is None else {now: was for was, now in same.items()}
         result.findings += in_subgraph(path, stale_metadata(with_implied_types(before, after, earlier_names)))

@@ -9,11 +9,12 @@ from fxlens.model import EdgeKind, Graph, Node
 from fxlens.model.walks import unfused, with_members
 from fxlens.ops import effects
 from fxlens.ops.kinds import CONTROL_DEPS
+from fxlens.wording import listed
 from planners.dependency.structure import Structure
 from planners.facts.aliasing import storages
 from planners.facts.shared_elements import Overlaps
 from planners.facts.side_effects import accessed_values
-from planners.findings import Finding, MarkedEdge, Severity, rule
+from planners.findings import Finding, Gap, MarkedEdge, NotChecked, Severity, rule
 
 RULE = "mutation-reordered"
 _MOST_COMPARED = 64
@@ -45,10 +46,12 @@ def mutation_reordered(structure: Structure) -> Iterator[Finding]:
             yield Finding.at([node.name], message, evidence, f"Put {reader} before {writer}.")
 
 
-def crossed_writes(before: Graph, after: Graph, same: Mapping[str, str] | None = None) -> list[Finding]:
+def crossed_writes(
+    before: Graph, after: Graph, same: Mapping[str, str] | None = None, gaps: list[NotChecked] | None = None
+) -> list[Finding]:
     """Finds the reads that `after` has moved across a write.
 
-    `same` maps the names of unfused nodes and inputs, where they differ.
+    `same` maps the names of unfused nodes and inputs, where they differ. A cap that is hit is added to `gaps`.
     """
     old, new = _without_fusion(before), _without_fusion(after)
     pairs = _unchanged_nodes(old, new, same)
@@ -60,13 +63,21 @@ def crossed_writes(before: Graph, after: Graph, same: Mapping[str, str] | None =
     reported = {after.nodes[at].name for link in structure.backward for at in link}
     reported |= {finding.nodes[0] for finding in mutation_reordered(structure)}
     findings = []
+    capped: dict[str, None] = {}
     overlaps = Overlaps(new)
     for storage, accesses in _accesses(old, new, pairs, overlaps).items():
-        for first, second in _swaps(accesses, overlaps):
+        for swap in _swaps(accesses, overlaps):
+            if swap is None:
+                capped[storage] = None
+                continue
+            first, second = swap
             names = list(dict.fromkeys(holder[new.nodes[access.now].name] for access in (first, second)))
             if reported.isdisjoint(names):
                 reported.update(names)
                 findings.append(_finding(new, storage, first, second, names))
+    if capped and gaps is not None:
+        reason = f"Each moved access to {listed(capped)} was held against only {_MOST_COMPARED} of those it passed."
+        gaps.append(NotChecked("dependency", reason, kind=Gap.CAP))
     return findings
 
 
@@ -153,8 +164,11 @@ def _values_touched(graph: Graph, node: Node) -> list[str]:
     return [name for name in touched if name in data]
 
 
-def _swaps(accesses: list[_Access], overlaps: Overlaps) -> Iterator[tuple[_Access, _Access]]:
-    """Yields the pairs of accesses that include a write, have changed places, and may share an element."""
+def _swaps(accesses: list[_Access], overlaps: Overlaps) -> Iterator[tuple[_Access, _Access] | None]:
+    """Yields the pairs of accesses that include a write, have changed places, and may share an element.
+
+    None stands for an access that has passed as many of them as are compared, and maybe more.
+    """
 
     def may_meet(one: _Access, other: _Access) -> bool:
         pairs = product(one.views, other.views)
@@ -164,9 +178,11 @@ def _swaps(accesses: list[_Access], overlaps: Overlaps) -> Iterator[tuple[_Acces
     latest: list[_Access] = []
     latest_writes: list[_Access] = []
     for access in accesses:
-        crossed = (other for other in reversed(latest if access.writes else latest_writes) if other.now > access.now)
+        crossed = [other for other in reversed(latest if access.writes else latest_writes) if other.now > access.now]
         if rival := next((other for other in crossed if may_meet(other, access)), None):
             yield rival, access
+        elif len(crossed) == _MOST_COMPARED:
+            yield None
         for kept in (latest, latest_writes) if access.writes else (latest,):
             insort(kept, access, key=lambda other: other.now)
             del kept[:-_MOST_COMPARED]

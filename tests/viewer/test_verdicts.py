@@ -124,6 +124,24 @@ def test_a_cap_is_named(write):
     assert "cap" in kinds(outcome) and "latest 64" in outcome.incomplete()[0]
 
 
+def test_the_cap_on_moved_accesses_is_named(write):
+    def stage(order):
+        slices = [f'v{at}: "f32[1][1]cpu" = torch.ops.aten.slice.Tensor(x, 0, {at}, {at + 1})' for at in range(70)]
+        writes = [f'w{at}: "f32[1][1]cpu" = torch.ops.aten.add_.Tensor(v{at}, 1)' for at in order]
+        body = [*slices, *writes, 'y: "f32[70][1]cpu" = torch.ops.aten.sin.default(x)', "return (y,)"]
+        return 'def forward(self, x: "f32[70][1]cpu"):\n' + "".join(f"    {line}\n" for line in body)
+
+    files = {"fx_graph_readable.py": stage(range(70)), "fx_graph_transformed.py": stage(range(70)[::-1])}
+    outcome = fxlens.check(write(files))
+    assert (rules(outcome), kinds(outcome)) == ([], ["cap"])
+
+
+def test_a_misspelt_placeholder_in_a_plan_is_refused(write):
+    plan = (Path(__file__).parents[1] / "released" / "data" / "wrong_cluster.json").read_text()
+    with pytest.raises(Unreadable, match="Write it as 'placeholder'"):
+        fxlens.load(*write({"plan.json": plan.replace('"placeholder"', '"Placeholder "', 1)}))
+
+
 def test_nesting_past_the_limit_is_refused(write):
     def nested(depth):
         return "".join("".join(prefixed("    " * level, STEP)) for level in range(depth + 1))
