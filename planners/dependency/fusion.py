@@ -56,7 +56,9 @@ def judge_cycle(graph: Graph, component: list[int], loop: list[Link]) -> FusionV
         text = f"The loop exists among the members too ({listed(survivor)}), so undoing the fusions would not break it."
         return FusionVerdict([], text)
     on_loop = [graph.nodes[at] for at, _ in loop if graph.nodes[at].members]
-    only = "The members alone are acyclic: the loop exists only through"
+    of_partitions = any(node.op == _PARTITION for node in on_loop)
+    only = "The graph itself has no cycle" if of_partitions else "The members alone are acyclic"
+    only += ": the loop exists only through"
     culprits = [node for node in on_loop[:_MOST_SUSPECTS] if not _loop_when_opened(nodes, {node.name})]
     members = [part.name for node in nodes for part in unfused(node)]
     groups = {member.name: node.name for node in nodes for member in members_of(node)}
@@ -64,7 +66,7 @@ def judge_cycle(graph: Graph, component: list[int], loop: list[Link]) -> FusionV
     if not culprits:
         names = [node.name for node in on_loop]
         text = f"{only} fusion. Its shortest loop runs through the fused {listed(names)}."
-        if any(node.op == _PARTITION for node in on_loop):
+        if of_partitions:
             text = f"{only} several partitions. Its shortest loop runs through {listed(names)}."
         return FusionVerdict(names, text, remedy)
     fusions = " together with ".join(_fusion_words(node) for node in culprits[:3])

@@ -43,9 +43,10 @@ class Regrouping(Struct):
         return " ".join([*ways, f"Or split {split}."])
 
     def _spelled(self, moves: Moves) -> str:
-        return listed(
-            [f"{name} into {to}" if to else f"{name} out of {self.groups[name]}" for name, to in moves.items()]
-        )
+        by_way: dict[str, list[str]] = {}
+        for name, to in moves.items():
+            by_way.setdefault(f"into {to}" if to else f"out of {self.groups[name]}", []).append(name)
+        return ", and ".join(f"{listed(names, len(names))} {way}" for way, names in by_way.items())
 
 
 def regroup(members: Sequence[str], edges: Sequence[tuple[str, str]], groups: Mapping[str, str]) -> Regrouping:

@@ -29,5 +29,6 @@ PANEL_FOR_RULE = {
     **dict.fromkeys(["stream-race", "host-read-before-sync", "missing-wait", "redundant-sync"], "streams"),
     **dict.fromkeys(["workspace-overridden", "workspace-starved"], "workspace"),
     "device-mismatch": "devices",
+    **dict.fromkeys(["partition-cycle", "unsafe-mutation", "stale-metadata"], "why"),
 }
 """The tab that shows a finding best. It opens as long as the user has chosen none."""

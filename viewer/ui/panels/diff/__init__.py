@@ -4,17 +4,18 @@ from collections.abc import Iterator
 
 import streamlit as st
 
-from planners.tools.diff import Change, compare
+from planners.tools.diff import compare
 from viewer.charts.comparisons import curves_figure
 from viewer.charts.style import PLAIN_CHART
 from viewer.report.diff import change_names, peak_change, side_of
 from viewer.service import worker
 from viewer.service.document import Document
 from viewer.text import shorten
+from viewer.text.graph_titles import graph_title
 from viewer.ui.kit.components import mount
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.tree import Tree, tag
-from viewer.ui.panels.diff.baseline import choose_baseline
+from viewer.ui.panels.diff.baseline import choose_baseline, is_swapped
 from viewer.ui.panels.diff.panes import Panes
 
 
@@ -24,46 +25,53 @@ def applies(context: Context) -> bool:
 
 def draw(context: Context) -> None:
     if baseline := choose_baseline(context):
-        draw_diff(context, *baseline)
+        draw_diff(context, *baseline, swapped=is_swapped(context))
 
 
-def draw_diff(context: Context, before_document: Document, before_position: int) -> None:
-    """Draws what changed from an earlier graph to the open one: the list, both drawings and both memory curves."""
-    before, after = side_of(before_document, before_position), side_of(context.document, context.view.graph)
-    key = ("diff", before_position, context.document, context.view.graph)
+def draw_diff(context: Context, other: Document, position: int, swapped: bool = False) -> None:
+    """Draws what changed from another graph to the open one, or back: the list, both drawings and both curves."""
+    places = [(other, position), (context.document, context.view.graph)][:: -1 if swapped else 1]
+    before, after = (side_of(*place) for place in places)
+    key = ("diff", position, context.document, context.view.graph, swapped)
     with st.spinner("Comparing"):
-        diff = before_document.cached(key, lambda: worker.call(compare, before, after))
-    panes = Panes(context, before_document, before.graph, diff, key)
+        diff = other.cached(key, lambda: worker.call(compare, before, after))
+    panes = Panes(context, other, other.bundle.graphs[position], diff, key, swapped)
     changes, left, right = st.columns([4, 3, 3], gap="small")
     with changes:
         heading = ". ".join(filter(None, [diff.summary[0].upper() + diff.summary[1:], peak_change(before, after)]))
         mount("fxlensTree", tag("div.fx-listing", *change_rows(panes, heading)), "diff_changes", panes.on_row)
     with left.container(gap="xxsmall"):
-        panes.draw(is_before=True)
+        panes.draw(is_before=True, label=_label(*places[0]))
     with right.container(gap="xxsmall"):
-        panes.draw(is_before=False)
+        panes.draw(is_before=False, label=_label(*places[1]))
     if before.analysis and before.analysis.memory and after.analysis and after.analysis.memory:
         sides = [("Before", before.graph, before.analysis.memory), ("After", after.graph, after.analysis.memory)]
-        figure = before_document.cached((key, "curves", context.dark), lambda: curves_figure(sides, context.dark))
+        figure = other.cached((key, "curves", context.dark), lambda: curves_figure(sides, context.dark))
         changes.plotly_chart(
             figure, key="diff_curves", on_select=panes.on_plot, selection_mode="points", theme=None, config=PLAIN_CHART
         )
+
+
+def _label(document: Document, position: int) -> str:
+    """Names a side by its file, and by its stage too where the file holds several graphs."""
+    graphs = document.bundle.graphs
+    file = graphs[position].file
+    name, title = (file or document.bundle.name).rpartition("/")[2], graph_title(document.bundle, position)
+    is_alone = sum(graph.file == file for graph in graphs) == 1
+    return name if is_alone and name else " · ".join(filter(None, (name, title.removeprefix(f"{name} · "))))
 
 
 _PER_KIND = 40
 
 
 def change_rows(panes: Panes, heading: str) -> Iterator[Tree]:
-    diff, (old, new) = panes.diff, panes.selection
+    diff, is_selected = panes.diff, panes.is_selected
     yield tag("div.row", tag("b", heading))
     yield from (tag("div.row.soft", note) for note in diff.notes)
     for word, style, findings in (("New", "error", diff.appeared), ("Gone", "clean", diff.vanished)):
         for found in findings[:3]:
             yield tag("div.row", tag(f"span.{style}", f"{word}: {found.rule}. "), found.message)
         yield tag("div.row.soft", f"and {len(findings) - 3:,} more") if len(findings) > 3 else None
-
-    def is_selected(change: Change) -> bool:
-        return not change.subgraph and (new in change.after or old in change.before)
 
     rows, shown = [], dict.fromkeys(diff.counts, 0)
     for number, change in enumerate(diff.changes):

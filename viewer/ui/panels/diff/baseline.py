@@ -1,15 +1,24 @@
 """Chooses what the open graph is compared with: another of its upload, or one of a second upload."""
 
 import streamlit as st
+from msgspec.structs import replace
 
 from fxlens.errors import FxlensError
+from fxlens.model import Bundle
 from fxlens.model.stages import Stages
 from planners.tools.diff import pair_graphs
+from viewer.service.deployment import is_team_server
 from viewer.service.document import Document
-from viewer.service.opening import Opening, open_bundle
+from viewer.service.opening import Opening, open_bundle, publish
 from viewer.text import plain, shorten
 from viewer.text.graph_titles import graph_titles
-from viewer.ui.kit.context import Context
+from viewer.ui.kit.context import Context, set_option
+from viewer.ui.kit.session import Pending, current
+
+
+def is_swapped(context: Context) -> bool:
+    """Whether the open graph is taken for the earlier one."""
+    return "diff.swap" in context.view.options
 
 
 def choose_baseline(context: Context) -> tuple[Document, int] | None:
@@ -29,7 +38,7 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
     def title(choice: str) -> str:
         other, at = choices[choice]
         prefix = "" if other is document else f"{shorten(other.bundle.name, 30)} · "
-        lead = "Back from" if other is document and at in later else "Since"
+        lead = "On to" if is_swapped(context) else "Back from" if other is document and at in later else "Since"
         return f"{lead} {prefix}{titles[id(other)][at]} (#{at + 1})"
 
     def choose() -> None:
@@ -53,11 +62,17 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
                 label_visibility="collapsed",
                 width=460,
             )
+        if chosen:
+            swap = (context, "diff.swap", "" if is_swapped(context) else "1")
+            st.button("Swap sides", key="diff_swap", on_click=set_option, args=swap)
         if later and not chosen:
             label = plain(f"Show what changed in {shorten(titles[id(document)][later[0]], 50)}")
             st.button(label, key="diff_next", type="primary", on_click=go_on)
         with st.popover("Compare with a file", key="diff_file"):
             _draw_uploader(context, option)
+        if uploaded:
+            hint = "Opens both as one upload, in the order Before, After. Why, Repro and Share then see both."
+            st.button("Add to this upload", key="diff_add", help=hint, on_click=_add, args=(context, uploaded))
         if error := st.session_state.pop("diff_error", None):
             st.text(error)
         elif not choices:
@@ -114,6 +129,29 @@ def _draw_uploader(context: Context, option: str) -> None:
         context.view.options.pop(option, None)
 
     st.file_uploader("The earlier version, in any format", accept_multiple_files=True, key=key, on_change=receive)
+
+
+def _add(context: Context, uploaded: Document) -> None:
+    first, second = [uploaded.original, context.document.original][:: -1 if is_swapped(context) else 1]
+    opening = Opening.of_bundle(_joined(first, second), context.document.settings)
+    # On a team server, only a share lets an upload outlive its tab.
+    current().begin(Pending(opening, {} if is_team_server() else {"open": publish(opening)}))
+
+
+def _joined(first: Bundle, second: Bundle) -> Bundle:
+    """Two runs of one program may have the same file names and compile ids, which must stay apart."""
+    files = {graph.file for graph in first.graphs}
+    origins = {graph.origin for graph in first.graphs if graph.compile_id is not None}
+    added = [
+        replace(
+            graph,
+            file=f"{graph.file or second.name} (2)" if graph.file in files else graph.file,
+            origin=f"{graph.origin}/upload 2" if graph.origin in origins else graph.origin,
+        )
+        for graph in second.graphs
+    ]
+    graphs = sorted([*first.graphs, *added], key=lambda graph: graph.run is not None)
+    return Bundle(graphs, f"{first.name} and {second.name}", [*first.notes, *second.notes])
 
 
 def _with_same_settings(uploaded: Document, document: Document) -> Document:

@@ -24,7 +24,8 @@ def explanation_rows(
         yield _line("When", onset.text)
     if why:
         yield _line("Why", why.fusion.text) if why.fusion else None
-        yield _line("Cut", why.advice) if why.length > 1 else None
+        yield _line("Regroup", why.remedy) if why.remedy else None
+        yield _line("Cut", why.advice) if why.length > 1 and not why.of_partitions else None
         yield tag("div.row", tag("b", why.heading))
         yield _loop_table(context, position, finding, why)
     else:
@@ -69,10 +70,13 @@ def _code(context: Context, line: SourceLine) -> Tree:
 
 def _loop_table(context: Context, position: int, finding: Finding, why: Why) -> Tree:
     def end(name: str, members: list[str]) -> Tree:
+        if why.of_partitions and members:  # A partition is no node, but the ends of its edges are.
+            return tag("td", node_link(members[0]), tag("span.soft", f" in {name}"))
         return tag("td", node_link(name), tag("span.soft", f" {', '.join(members[:3])}"))
 
     def row(step: Step) -> Tree:
-        traced = _lines_of(context, position, finding, step.user) if why.length <= 8 else []
+        user = step.user_members[0] if why.of_partitions and step.user_members else step.user
+        traced = _lines_of(context, position, finding, user) if why.length <= 8 else []
         place = file_and_line(step.source or next(iter(traced), None))
         carried = tag("td", step.label, tag("span.error", " against the order") if step.backward else None)
         return tag(

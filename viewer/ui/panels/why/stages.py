@@ -4,7 +4,7 @@ from functools import partial
 
 import streamlit as st
 
-from fxlens.model.stages import stage_words
+from fxlens.model.stages import Stages
 from fxlens.model.walks import deepest_subgraph, subgraph_at
 from planners.dependency.when import Onset
 from planners.facts.provenance import across
@@ -37,7 +37,7 @@ def draw_stage(context: Context, onset: Onset, position: int, title: str) -> Non
             focus_scene(graph, finding.nodes, finding=finding) if is_faulty else focus_scene(graph, earlier_names())
         ),
     )
-    st.caption(plain(shorten(f"{title}: {stage_words(bundle.graphs[position])}", 58)))
+    st.caption(plain(shorten(f"{title}: {Stages(bundle).words(position)}", 58)))
     key = "why_after" if is_faulty else "why_before"
     draw_canvas(context, scene, key, view.node, partial(_select, context, position, path), _CANVAS_HEIGHT)
 
