@@ -35,8 +35,7 @@ _LOGS = (
 def compile_all(cases: list[Case], cache: Path, jobs: int) -> None:
     """Each case gets a fork of this process, which has done the slow imports and a first compile."""
     print("compile: warming up", file=sys.stderr)
-    _skip_kernels()
-    torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint = True  # Some layers of transformers have them.
+    skip_kernels()
     torch._dynamo.config.debug_dir_root = str(cache / "inductor" / "warm-up")
     torch.compile(lambda x: (x @ x).softmax(0).sum())(torch.ones(4, 4, requires_grad=True)).backward()
     torch.compiler.reset()
@@ -50,7 +49,8 @@ def compile_all(cases: list[Case], cache: Path, jobs: int) -> None:
             (cache / case.name / truth.CRASH_FILE).write_text(result.reason)
 
 
-def _skip_kernels() -> None:
+def skip_kernels() -> None:
+    torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint = True  # Some layers of transformers have them.
     config.cpp.vec_isa_ok = False
     config.cpp.threads = 1
     config.reorder_for_peak_memory_debug = True
@@ -79,7 +79,7 @@ def _compile(case: Case, folder: Path) -> None:
         _log_to(folder)
         with fxlens.capture(folder / "capture.fxl"):
             with recorder.watching():
-                _step(case, specimen, recorder)
+                run_step(case, specimen, recorder.backend)
             _export(case, specimen, recorder)
     if tlparse := shutil.which("tlparse"):
         [trace] = (folder / "trace").iterdir()
@@ -97,17 +97,15 @@ def _log_to(folder: Path) -> None:
     torch._dynamo.config.debug_dir_root = str(folder / "torch_compile_debug")
 
 
-def _step(case: Case, specimen: zoo.Specimen, recorder: Recorder) -> None:
+def run_step(case: Case, specimen: zoo.Specimen, backend: Any) -> None:
     for name, dims in varying_dims(specimen).items() if "dynamic" in case.words and not case.is_all_symbolic else ():
         torch._dynamo.maybe_mark_dynamic(specimen.inputs[name], dims)
     if "inference" in case.words:
-        model = torch.compile(
-            specimen.model, backend=recorder.backend, fullgraph=True, dynamic=case.is_all_symbolic or None
-        )
+        model = torch.compile(specimen.model, backend=backend, fullgraph=True, dynamic=case.is_all_symbolic or None)
         with torch.no_grad():
             model(**_unlabelled(specimen))
         return
-    step = torch.compile(specimen.loss, backend=recorder.backend, fullgraph=True)
+    step = torch.compile(specimen.loss, backend=backend, fullgraph=True)
     if not {"parallel", "checkpointed"} <= set(case.words):
         step(specimen.inputs).backward()
         return

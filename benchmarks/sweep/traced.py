@@ -60,7 +60,9 @@ def main() -> int:
         if isinstance(result, Crash):
             print(f"{case.name}: did not compile: {result.reason}")
         else:
-            print(f"{case.name}: {result.graphs} graphs, {result.after_a_pass} after a pass", *result.alarms, sep="\n  ")
+            print(
+                f"{case.name}: {result.graphs} graphs, {result.after_a_pass} after a pass", *result.alarms, sep="\n  "
+            )
         failed += isinstance(result, Crash) or bool(result.alarms)
     print(f"{len(cases) - failed} of {len(cases)} cases are free of false alarms.")
     return int(bool(failed))
