@@ -50,7 +50,7 @@ def _scatters() -> None:
         padded = hidden.new_zeros(10, 8)
         padded[1:9] = hidden
         padded[0].copy_(padded[1])
-        return (padded[:8].scatter_add(0, rows.expand(8, 2).t(), before) * hidden).sum()
+        return (padded[:8].scatter_add(0, rows.expand(8, 2).t(), before[:2]) * hidden).sum()
 
     step(torch.ones(8, 8, requires_grad=True), torch.arange(2)).backward()
 

@@ -3,6 +3,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from fxlens.model import Graph, Node, references
+from fxlens.ops import FUNCTIONALISED
 from fxlens.wording import listed
 from planners.dependency.contents import Contents, Read, counterparts
 from planners.dependency.structure import Structure
@@ -61,7 +62,7 @@ class _Change:
     def __init__(self, old: Contents, new: Contents, same: Mapping[str, str] | None) -> None:
         self.old, self.new = old, new
         self._was = counterparts(old, new, same)
-        self._kept = set(self._was.values())
+        self._kept = {was: now for now, was in self._was.items()}
         self._bit = {
             was: 1 << number for number, now in enumerate(new.written) if (was := self._was.get(now)) is not None
         }
@@ -76,7 +77,7 @@ class _Change:
         if (was_reader := self._was.get(read.reader)) is None:
             # A new node stands in for a reader that is gone, unless the new contents are passed on by their old name.
             is_passed_on = bool(self.new.graph.index.successors[writer])
-            orphaned = was_origin is not None and not self._kept.issuperset(old.readers_of.get(was_origin, ()))
+            orphaned = was_origin is not None and any(at not in self._kept for at in old.readers_of.get(was_origin, ()))
             return was_writer is not None and not self.wrote_before(writer) and is_passed_on and orphaned
         return any(self._was_free_of(writer, was_origin, earlier) for earlier in self._earlier_reads(read, was_reader))
 
@@ -96,7 +97,7 @@ class _Change:
         if earlier and earlier[0].origin == was_origin:
             if was_writer in self.old.written and any(each.storage in self.old.written[was_writer] for each in earlier):
                 return False  # It always wrote there. If the two changed places, that is mutation-reordered.
-            return not self._replaces(writer, [other for each in earlier for other in each.writers])
+            return not self._replaces(writer, [other for each in earlier for other in each.writers], earlier[0].origin)
         # The reader was rewired. Reinplacing does that too, but only to a reader of what the write computes.
         if was_writer is None or not earlier:
             return False
@@ -110,15 +111,19 @@ class _Change:
             if at is None or (was := self._was.get(at)) is None or writer not in self.new.lasting_writers(storage):
                 continue
             earlier = self.old.writers_of.get(self.old.storage_of(was), [])
-            if self._was.get(writer) not in earlier and not self._replaces(writer, earlier):
+            if self._was.get(writer) not in earlier and not self._replaces(writer, earlier, was):
                 return self.new.graph.nodes[at]
         return None
 
-    def _replaces(self, writer: int, earlier: list[int]) -> bool:
+    def _replaces(self, writer: int, earlier: list[int], was_origin: int) -> bool:
         """Whether the write stands in for one of `earlier` that is gone, as `x.add_(1)` does for `x.copy_(x + 1)`."""
-        gone = [at for at in earlier if at not in self._kept]
-        was = self._was.get(writer)
-        return bool(gone) if was is None else any(self._influences[at] & self._bit[was] for at in gone)
+        gone = [at for at in earlier if at not in self._kept or self.new.copies_onto_itself(self._kept[at])]
+        if (was := self._was.get(writer)) is not None:
+            return any(self._influences[at] & self._bit[was] for at in gone)
+        # Inductor drops the copy back to an input some passes before it unwraps the custom op that writes there.
+        nodes, readers = self.old.graph.nodes, self.old.readers_of.get(was_origin, ())
+        is_unwrapped = any(nodes[at].target in FUNCTIONALISED and at not in self._kept for at in readers)
+        return bool(gone) or (is_unwrapped and nodes[was_origin].op == "placeholder")
 
     def explain(self, writer: int, storage: str) -> str:
         node, was = self.new.graph.nodes[writer], self._was.get(writer)

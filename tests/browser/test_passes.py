@@ -21,7 +21,9 @@ def test_why_explains_a_partition_cycle(browser):
 def test_a_second_upload_is_swapped_and_added_and_gives_why_its_earlier_stage(browser, tmp_path):
     module = make_fx(lambda x: (hidden := x.sin()).relu() + hidden)(torch.ones(4))
     fxlens.save(module, tmp_path / "old.fxl")
-    module.graph.find_nodes(op="call_function", target=torch.ops.aten.relu.default)[0].target = torch.ops.aten.relu_.default
+    module.graph.find_nodes(op="call_function", target=torch.ops.aten.relu.default)[
+        0
+    ].target = torch.ops.aten.relu_.default
     fxlens.save(module, tmp_path / "new.fxl")
     with dashboard(tmp_path / "old.fxl") as address:
         page, panel = open_panel(browser, address, "Diff")
@@ -35,7 +37,8 @@ def test_a_second_upload_is_swapped_and_added_and_gives_why_its_earlier_stage(br
         expect(panel).to_contain_text("Before: old.fxl")
         expect(panel).to_contain_text("After: new.fxl")
         expect(panel).to_contain_text("New: unsafe-mutation")
-        page.wait_for_timeout(1500); page.screenshot(path="/tmp/passes_b.png", full_page=True)
+        page.wait_for_timeout(1500)
+        page.screenshot(path="/tmp/passes_b.png", full_page=True)
 
         panel.get_by_role("button", name="Add to this upload").click()
         why = page.locator(".st-key-panel_why")

@@ -29,6 +29,8 @@ class Document:
     settings: Settings
     bundle: Bundle
     analysis: Analysis
+    opened_as: str = ""
+    """What the user opened, such as a file's name. An .fxl file gives its bundle a name of its own."""
     _cache: OrderedDict[Hashable, Any] = field(default_factory=OrderedDict, repr=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
 

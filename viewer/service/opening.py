@@ -104,7 +104,7 @@ class Opening:
                 case Applied(applied):
                     assert original
                     bundle = applied.unpack() if applied else original
-                    document = Document(original, settings, bundle, Analysis.empty(bundle))
+                    document = Document(original, settings, bundle, Analysis.empty(bundle), self.subject)
                     self._announce(0)
                     if len(bundle.graphs) == 1:
                         _ = bundle.graphs[0].index.successors, bundle.graphs[0].index.position  # While the passes run.

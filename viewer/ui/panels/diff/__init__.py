@@ -56,7 +56,10 @@ def _label(document: Document, position: int) -> str:
     """Names a side by its file, and by its stage too where the file holds several graphs."""
     graphs = document.bundle.graphs
     file = graphs[position].file
-    name, title = (file or document.bundle.name).rpartition("/")[2], graph_title(document.bundle, position)
+    name, title = (
+        (file or document.opened_as or document.bundle.name).rpartition("/")[2],
+        graph_title(document.bundle, position),
+    )
     is_alone = sum(graph.file == file for graph in graphs) == 1
     return name if is_alone and name else " · ".join(filter(None, (name, title.removeprefix(f"{name} · "))))
 

@@ -37,7 +37,7 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
 
     def title(choice: str) -> str:
         other, at = choices[choice]
-        prefix = "" if other is document else f"{shorten(other.bundle.name, 30)} · "
+        prefix = "" if other is document else f"{shorten(other.opened_as or other.bundle.name, 30)} · "
         lead = "On to" if is_swapped(context) else "Back from" if other is document and at in later else "Since"
         return f"{lead} {prefix}{titles[id(other)][at]} (#{at + 1})"
 
@@ -132,10 +132,16 @@ def _draw_uploader(context: Context, option: str) -> None:
 
 
 def _add(context: Context, uploaded: Document) -> None:
-    first, second = [uploaded.original, context.document.original][:: -1 if is_swapped(context) else 1]
+    first, second = map(_by_file, [uploaded, context.document][:: -1 if is_swapped(context) else 1])
     opening = Opening.of_bundle(_joined(first, second), context.document.settings)
     # On a team server, only a share lets an upload outlive its tab.
     current().begin(Pending(opening, {} if is_team_server() else {"open": publish(opening)}))
+
+
+def _by_file(document: Document) -> Bundle:
+    name = document.opened_as or document.original.name
+    graphs = [replace(graph, file=graph.file or name) for graph in document.original.graphs]
+    return replace(document.original, graphs=graphs, name=name)
 
 
 def _joined(first: Bundle, second: Bundle) -> Bundle:
@@ -145,7 +151,7 @@ def _joined(first: Bundle, second: Bundle) -> Bundle:
     added = [
         replace(
             graph,
-            file=f"{graph.file or second.name} (2)" if graph.file in files else graph.file,
+            file=f"{graph.file} (2)" if graph.file in files else graph.file,
             origin=f"{graph.origin}/upload 2" if graph.origin in origins else graph.origin,
         )
         for graph in second.graphs
@@ -159,6 +165,6 @@ def _with_same_settings(uploaded: Document, document: Document) -> Document:
     if document.settings == uploaded.settings:
         return uploaded
     try:
-        return open_bundle(uploaded.original, document.settings)
+        return open_bundle(_by_file(uploaded), document.settings)
     except FxlensError:
         return uploaded

@@ -35,7 +35,7 @@ def explanation_rows(
     yield from _members(body, finding)
     lines = dict.fromkeys(line for name in finding.nodes[:4] for line in _lines_of(context, position, finding, name))
     yield from (_code(context, line) for line in list(lines)[:6])
-    if not onset and not finding.graphs:
+    if not (onset or finding.graphs or (why and why.of_partitions)):
         hint = "To learn when it began, add an earlier stage, or record it with fxlens run --trace-passes."
         yield tag("div.row.soft", hint)
 
