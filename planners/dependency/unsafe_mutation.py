@@ -2,8 +2,8 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from fxlens.model import Graph, Node, references
-from fxlens.ops import FUNCTIONALISED
+from fxlens.model import Graph, Node, Ref, references
+from fxlens.ops import FUNCTIONALISED, op_name
 from fxlens.wording import listed
 from planners.dependency.contents import Contents, Read, counterparts
 from planners.dependency.structure import Structure
@@ -117,13 +117,20 @@ class _Change:
 
     def _replaces(self, writer: int, earlier: list[int], was_origin: int) -> bool:
         """Whether the write stands in for one of `earlier` that is gone, as `x.add_(1)` does for `x.copy_(x + 1)`."""
-        gone = [at for at in earlier if at not in self._kept or self.new.copies_onto_itself(self._kept[at])]
+        gone = [at for at in earlier if at not in self._kept or self._copies_onto_itself(self._kept[at])]
         if (was := self._was.get(writer)) is not None:
             return any(self._influences[at] & self._bit[was] for at in gone)
         # Inductor drops the copy back to an input some passes before it unwraps the custom op that writes there.
         nodes, readers = self.old.graph.nodes, self.old.readers_of.get(was_origin, ())
         is_unwrapped = any(nodes[at].target in FUNCTIONALISED and at not in self._kept for at in readers)
         return bool(gone) or (is_unwrapped and nodes[was_origin].op == "placeholder")
+
+    def _copies_onto_itself(self, position: int) -> bool:
+        """Whether a node copies a whole storage onto itself, which is what reinplacing may leave of a copy back."""
+        node = self.new.graph.nodes[position]
+        return op_name(node) == "copy_" and any(
+            node.args[:1] == [Ref(each.storage)] for each in self.new.reads(position)
+        )
 
     def explain(self, writer: int, storage: str) -> str:
         node, was = self.new.graph.nodes[writer], self._was.get(writer)

@@ -79,6 +79,7 @@ def _facts(context: Context, node: Node, position: int) -> Iterator[tuple[str, l
             yield "near your line", _source(near)
         yield "source", _source(node.source)
     yield "stream", [None if node.stream is None else str(node.stream)]
+    yield "partition", [node.partition]
     yield "fused", capped((tag("div", f"{one.name}: {one.target}") for one in node.members), len(node.members))
     yield "reads", capped((_read(context, edge) for edge in node.reads), len(node.reads))
     users = graph.index.successors[position]
