@@ -14,7 +14,6 @@ def test_why_explains_a_partition_cycle(browser):
         expect(panel).to_contain_text("split partition 0 in 2")
         panel.locator("table").get_by_text("gate", exact=True).click()
         expect(page.get_by_test_id("node-details")).to_contain_text("sigmoid")
-        page.screenshot(path="/tmp/passes_a.png")
         page.context.close()
 
 
@@ -38,11 +37,9 @@ def test_a_second_upload_is_swapped_and_added_and_gives_why_its_earlier_stage(br
         expect(panel).to_contain_text("After: new.fxl")
         expect(panel).to_contain_text("New: unsafe-mutation")
         page.wait_for_timeout(1500)
-        page.screenshot(path="/tmp/passes_b.png", full_page=True)
 
         panel.get_by_role("button", name="Add to this upload").click()
         why = page.locator(".st-key-panel_why")
         expect(why).to_contain_text("It first appears in new.fxl: old.fxl has no such unsafe-mutation.")
         expect(why.locator('[data-state="drawn"]')).to_have_count(2)
-        page.screenshot(path="/tmp/passes_c.png", full_page=True)
         page.context.close()
