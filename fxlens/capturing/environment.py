@@ -42,6 +42,10 @@ def launched_ranks() -> int | None:
     return next((_number(size) for rank, size in _LAUNCHERS if _number(rank) is not None), None)
 
 
+def has_process_group() -> bool:
+    return _distributed() is not None
+
+
 def world_size() -> int | None:
     dist = _distributed()
     return dist.get_world_size() if dist else launched_ranks()

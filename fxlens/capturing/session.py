@@ -1,5 +1,6 @@
 """`fxlens.capture`: records every graph that a block of code compiles or exports."""
 
+import atexit
 import contextlib
 import os
 import shutil
@@ -67,7 +68,7 @@ class Session:
         steps: int | None = None,
         owns_process: bool = False,
     ) -> None:
-        self._trace_passes = trace_passes
+        self._trace_passes, self._steps = trace_passes, steps
         self._recording = Recording(name or path.stem, self._changed)
         self._writer = Writer(path, self._bundle)
         self._is_closed = False
@@ -80,13 +81,13 @@ class Session:
         hooks += SchedulerStages(self._scopes, trace_passes).hooks()
         hooks += FxPasses(self._scopes).hooks() if trace_passes else []
         hooks.append(Hook(["multiprocessing.spawn:get_preparation_data"], self._spawning))
-        self._run = None if steps is None else StepRecorder(steps, self._recording, self._writer, self._fault)
+        self._run = None if steps is None else StepRecorder(steps, self._recording, lambda: self._writer, self._fault)
         hooks += self._run.hooks() if self._run else []
         self.rank = RankState(path.parent, self._write_rank, self._fault)
         # Signal handlers belong to whoever owns the process, so `fxlens.capture` saves no flight recorder.
         hooks += self.rank.hooks() if owns_process else []
         self._owns_process = owns_process
-        self._patcher = Patcher(hooks, self._fault, self._run and self._run.imports())
+        self._patcher = Patcher(hooks, self._fault, self._run.imports() if self._run else None)
 
     def start(self) -> None:
         say(f"recording to {self._writer.path}; the compile caches are bypassed.")
@@ -98,10 +99,12 @@ class Session:
             self.rank.watch()
 
     @classmethod
-    def start_as_child(cls, parts: Path, trace_passes: bool, owns_process: bool) -> None:
-        session = cls(parts, trace_passes, owns_process=owns_process)
+    def start_as_child(cls, parts: Path, trace_passes: bool, owns_process: bool, steps: int | None) -> None:
+        session = cls(parts, trace_passes, steps=steps, owns_process=owns_process)
         session._become_child(parts)
         session._patcher.install()
+        if session._run:
+            atexit.register(session._run.close_in_child)
 
     def crashed(self, error: BaseException) -> None:
         self.rank.raised(error)
@@ -131,13 +134,16 @@ class Session:
         self._is_closed = True
         self._writer.write()
         self.rank.stop_watching()
+        if self._run:
+            self._run.saved()
         count = sum(graph.run is None for graph in self._recording.graphs)
         if self._writer.failure:
             say(f"could not write {self._writer.path}: {self._writer.failure}.")
         else:
             shutil.rmtree(self._parts, ignore_errors=True)
-            parts = [counted(count, "graph")] * bool(count) + (self._run.summary() if self._run else [])
-            recorders = [*self.rank.runs, *(graph for graph in self._recording.graphs if graph.run)]
+            parts = [counted(count, "graph")] * bool(count)
+            parts += self._run.summary(self._recording.graphs) if self._run else []
+            recorders = [*self.rank.runs, *(one for one in self._recording.graphs if one.run and one.run.recorder)]
             parts += [counted(len(recorders), "flight recorder")] * bool(recorders)
             say(f"wrote {listed(parts)} to {self._writer.path}" if parts else _NOTHING_RECORDED)
 
@@ -145,7 +151,7 @@ class Session:
         """Until the session is closed, the file says so: a killed process cannot add that afterwards."""
         bundle = self._recording.bundle()
         bundle.graphs.sort(key=lambda graph: graph.run is not None)  # Child processes may have added runs.
-        bundle.graphs += self._run.graphs() if self._run else []
+        bundle.graphs = self._run.among(bundle.graphs) if self._run else bundle.graphs
         bundle.graphs += self.rank.runs
         if self._is_closed:
             return bundle
@@ -159,6 +165,7 @@ class Session:
 
     def _part(self) -> Bundle:
         bundle = self._recording.bundle()
+        bundle.graphs = self._run.among(bundle.graphs) if self._run else bundle.graphs
         bundle.graphs += self.rank.runs
         return bundle
 
@@ -178,7 +185,9 @@ class Session:
     def _spawning(self, call: Call) -> Steps:
         yield
         if call.error is None:
-            call.result[f"fxlens {id(self)}"] = _StartInChild(self._parts, self._trace_passes, self._owns_process)
+            steps = self._steps if self._run and self._run.follows_new_process() else None
+            start = _StartInChild(self._parts, self._trace_passes, self._owns_process, steps)
+            call.result[f"fxlens {id(self)}"] = start
 
     def _gather_parts(self) -> None:
         parts = [fxl.loads(file.read_bytes(), str(file)) for file in sorted(self._parts.glob("*.fxl"))]
@@ -205,6 +214,7 @@ class _StartInChild(NamedTuple):
     parts: Path
     trace_passes: bool
     owns_process: bool
+    steps: int | None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Session.start_as_child, tuple(self)

@@ -11,6 +11,12 @@ RunSource = Literal["steps", "memory_snapshot", "profiler_trace", "flight_record
 StepPhase = Literal["setup", "forward", "backward", "optimizer"]
 Category = Literal["parameters", "gradients", "optimizer", "activations", "temporaries", "communication", "other"]
 
+# The targets of those nodes of a recorded step that are no operators.
+COMPILED_CALL = "torch.compile"
+RESIZE_STORAGE = "torch.UntypedStorage.resize_"
+WAIT_FOR_WORK = "torch.distributed.Work.wait"
+HOST_READS = ("torch.Tensor.numpy", "torch.Tensor.tolist", "torch.Tensor.__repr__")
+
 
 class Allocation(Struct, omit_defaults=True, gc=False):
     """The life of one block of memory. A storage that is resized, as FSDP's are, has one for each size."""
@@ -150,3 +156,5 @@ class Run(Struct, omit_defaults=True):
     optimizers: list[OptimizerRecord] = []
     recorder: Recorder | None = None
     """Set for a flight recorder and for a watchdog's log."""
+    has_unseen_syncs: bool = False
+    """The program uses `torch.Stream` or `torch.Event`, whose methods cannot be watched."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from fxlens.capturing.steps import events as ev
 from fxlens.limits import collector_paused
-from fxlens.model import Graph, Node, Note, Run, Value
+from fxlens.model import Graph, Node, Note, NoteKind, Run, Value
 from fxlens.model.calls import called_graph
 from fxlens.model.runs import (
     Allocation,
@@ -109,12 +109,18 @@ class _Assembly:
             run.optimizers += [event.optimizer] if event.optimizer else []
         elif kind is ev.OptimizerEnded:
             self._optimizer_edges.append((len(self._nodes), event.steps))
+            if run.failed_request is not None:
+                wording = f"The program ran out of memory at {self._nodes[run.failed_request.node].name}, and went on."
+                self._graph.notes.append(Note.of(NoteKind.REMARK, wording))
+                run.failed_request = None
         elif kind is ev.AllocatorRead:
             reading = AllocatorReading(latest, event.device, event.reserved, event.allocated, event.peak_allocated)
             run.allocator.append(reading)
         elif kind is ev.RequestFailed:
             facts = (event.bytes, event.device_free, event.largest_free_block)
             run.failed_request = FailedRequest(latest, event.device, *facts)
+        elif kind is ev.SyncsUnseen:
+            run.has_unseen_syncs = True
         elif kind is ev.Noted:
             self._graph.notes.append(Note(event.note))
         elif kind is ev.Declared:

@@ -10,7 +10,7 @@ import torch
 
 from fxlens.capturing.steps.intercepting import Replacements, never_compiled
 from fxlens.capturing.steps.tracker import OpenCall, Tracker
-from fxlens.model.runs import CompiledCall
+from fxlens.model.runs import COMPILED_CALL, CompiledCall
 
 _ALLOCATORS = tuple(f"empty_strided_{device}" for device in ("cpu", "cpu_pinned", "cuda", "xpu", "mtia", "p2p"))
 """What Inductor's generated code allocates with. They bypass the dispatcher."""
@@ -99,14 +99,14 @@ class CompiledCalls:
         tracker = self._tracker
         if tracker.thread.call is not None or not tracker.is_on_this_thread():
             return run()
-        started = tracker.guarded(tracker.describe, f"compiled_{call.phase}", "torch.compile", inputs, None, call)
+        started = tracker.guarded(tracker.describe, f"compiled_{call.phase}", COMPILED_CALL, inputs, None, call)
         if started is None:
             return run()
         tracker.thread.call = inside = OpenCall(tracker.start(started).node.name)
         try:
             result = run()
         except BaseException as error:
-            tracker.guarded(tracker.watcher.after, error)
+            tracker.guarded(tracker.watcher.failed, error)
             raise
         finally:
             tracker.thread.call = None

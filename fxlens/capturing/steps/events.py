@@ -115,6 +115,10 @@ class RequestFailed(_Event):
     largest_free_block: int | None = None
 
 
+class SyncsUnseen(_Event):
+    pass
+
+
 class Noted(_Event):
     note: NoteFacts
 
@@ -137,6 +141,7 @@ Event = (
     | OptimizerEnded
     | AllocatorRead
     | RequestFailed
+    | SyncsUnseen
     | Noted
     | Declared
 )

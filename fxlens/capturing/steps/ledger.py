@@ -68,6 +68,9 @@ class Ledger:
         self._is_fake = is_fake
         self._live: dict[int, Storage] = {}
         self._unnamed = 0
+        self.live_bytes: dict[str, int] = {}
+        self._highest: dict[str, int] = {}
+        self._has_new_high = False
 
     def close(self) -> None:
         self._live.clear()  # The callback of a reference that is gone is never called.
@@ -108,14 +111,23 @@ class Ledger:
         return held
 
     def resized(self, held: Storage, size: int, node: str | None, inner: str | None = None) -> None:
-        held.bytes = size
+        growth, held.bytes = size - held.bytes, size
         if held.device != "meta":
             self._add(Allocated(held.name, size, held.device, node, inner))
+            self.live_bytes[held.device] = total = self.live_bytes.get(held.device, 0) + growth
+            if total > self._highest.get(held.device, 0):
+                self._highest[held.device], self._has_new_high = total, True
+
+    def take_new_high(self) -> bool:
+        """Returns whether a device has been fuller than ever since this was last asked."""
+        has_new_high, self._has_new_high = self._has_new_high, False
+        return has_new_high
 
     @never_compiled
     def _freed(self, held: Storage) -> None:
-        if self._live.pop(held.key, None) is not None:
+        if self._live.pop(held.key, None) is not None and held.bytes and held.device != "meta":
             self._add(Freed(held.name))
+            self.live_bytes[held.device] -= held.bytes
 
     def count_existing(self) -> None:
         """Counts the tensors that were made before the record began."""

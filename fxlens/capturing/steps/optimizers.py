@@ -79,7 +79,9 @@ class Steps:
                 mark(state, Use.OPTIMIZER_STATE, owner)
 
     def mark_unfinished(self) -> None:
-        """Finds what no step has shown, in a program that ends or fails before its first step has ended."""
+        """Finds what no step has shown, in a program that has no optimizer, or fails before a step has ended."""
+        if self.complete and not self._stepping:
+            return
         ledger = self._tracker.ledger
         parameters = [one for one in instances(torch.nn.Parameter) if not torch.nn.parameter.is_lazy(one)]
         parameters = [one for one in parameters if ledger.find(one) is not None]

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from fxlens.capturing.provenance import PLUMBING
-from fxlens.capturing.steps.events import Event, ModuleCalled, ModuleNamed, Use
+from fxlens.capturing.steps.events import Event, ModuleCalled, ModuleNamed, SyncsUnseen, Use
 from fxlens.capturing.steps.ledger import Ledger, instances, tensors_in
 from fxlens.model import SourceLine
 
@@ -27,6 +27,8 @@ _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
 _BACKWARD = torch.autograd.graph._engine_run_backward.__code__
 _CALL_KEY = "fxlens call"
+_GENERIC_STREAMS = re.compile(r"torch\.(Event|Stream)\(|accelerator\.(current|default)_stream\(")
+"""Their classes are written in C and cannot be patched, so only the source shows that a program uses them."""
 _ASSIGNED = re.compile(r"\s*(\w+)(?:: [^=]+)? = ")
 
 
@@ -112,6 +114,8 @@ class Stack:
             is_standard = file.startswith(_STANDARD) and "site-packages" not in file
             kind = _LIBRARY if is_standard or file.startswith(_OURS) else _PROGRAM
         self._files[file] = kind
+        if kind is _PROGRAM and _GENERIC_STREAMS.search("".join(linecache.getlines(file))):
+            self._add(SyncsUnseen())
         return kind
 
     def _line(self, frame: FrameType) -> SourceLine:

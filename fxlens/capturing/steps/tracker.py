@@ -1,11 +1,12 @@
 """The dispatch mode that turns each op into a node, and each storage into an allocation."""
 
 import itertools
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fxlens.capturing.arguments import inert, target_name
 from fxlens.capturing.environment import declare_op
 from fxlens.capturing.steps.communication import Groups, script_object
-from fxlens.capturing.steps.events import Communicated, Event, Finished, Started, Use
+from fxlens.capturing.steps.events import Communicated, Event, Finished, RequestFailed, Started, Use
 from fxlens.capturing.steps.flops import flop_counter
 from fxlens.capturing.steps.intercepting import never_compiled
 from fxlens.capturing.steps.ledger import Ledger, tensors_in
@@ -23,8 +24,9 @@ from fxlens.capturing.steps.stack import Stack
 from fxlens.capturing.values import Symbols
 from fxlens.model import Arg, Edge, EdgeKind, Name, Node, Ref, Seq, Value, ValueKind
 from fxlens.model.graph import Declarations
-from fxlens.model.runs import CompiledCall
+from fxlens.model.runs import RESIZE_STORAGE, CompiledCall
 from fxlens.ops import op_key
+from fxlens.ops.groups import FETCH
 from fxlens.ops.kinds import Kind, kind_of
 from fxlens.ops.table import UNMARKED_WRITES
 
@@ -33,6 +35,7 @@ _KEYS = torch._C.DispatchKey
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 _AS_THEY_ARE = {int, bool, str, type(None)}
 _QUESTIONS = ("prim.", "profiler.", "aten.sym_", "aten.is_contiguous", "aten.is_pinned", "aten._has_compatible")
+_HOST_REFUSAL = re.compile(r"DefaultCPUAllocator: .* you tried to allocate (\d+) bytes")
 _ACCUMULATES = (1 << 64) - 1
 """The sequence number of every AccumulateGrad."""
 _NONE: Any = []
@@ -53,6 +56,7 @@ class _Op:
         self.is_new = self.target == "aten.lift_fresh.default"
         self.kind = kind_of(self.target)
         self.communicates = self.kind.kind in (Kind.COLLECTIVE, Kind.POINT_TO_POINT)
+        self.may_sync = self.stem in FETCH or self.stem in ("copy_", "_to_copy")
         self.flops = flop_counter(op)
         parameters = op._schema.arguments if self.is_operator else []
         self.writes = [
@@ -60,7 +64,14 @@ class _Op:
         ]
         if op_key(self.target) in UNMARKED_WRITES:
             self.writes = [(0, parameters[0].name)]
+        elif self.stem == "record_stream":  # Its schema says that it writes, only so that it is never removed.
+            self.writes = []
         self.is_composite = self.is_operator and not self.is_question and _is_composite(op.name())
+
+
+def _leaves_or_enters_host(facts: _Op, args: Any, result: Any) -> bool:
+    places = {tensor.is_cpu for tensor in tensors_in((args, result))}
+    return False in places and (True in places or facts.stem in FETCH)
 
 
 def _runs_ops_itself(kind: Any) -> bool:
@@ -83,6 +94,7 @@ class OpenCall:
 
     name: str
     flops: int = 0
+    syncs: bool = False
 
 
 class _Thread(threading.local):
@@ -91,22 +103,36 @@ class _Thread(threading.local):
 
 
 class Watcher:
-    """Is told of each node, to add what only a device knows. This one knows of no device."""
+    """Is told of each node, to add what only a device knows. This one knows the host alone."""
 
-    def before(self, started: Started, autograd_node: Any) -> None:
+    def __init__(self, tracker: "Tracker") -> None:
+        self._tracker = tracker
+
+    def before(self, started: Started) -> None:
         pass
 
-    def after(self, failure: BaseException | None = None) -> None:
+    def after(self) -> None:
         pass
+
+    def failed(self, error: BaseException) -> None:
+        # The CPU's allocator raises a plain RuntimeError, and gives the size only in its message.
+        if isinstance(error, RuntimeError) and (refused := _HOST_REFUSAL.search(str(error))):
+            self._tracker.add(RequestFailed("cpu", int(refused[1])))
+
+
+class Listener(Protocol):
+    def node_starts(self) -> None: ...
+
+    def new_op(self) -> None: ...
+
+    def cut_off(self, fault: Exception | None) -> None:
+        """Is given a fault of the tracker's own, or None once there are as many nodes as the limit allows."""
 
 
 class Tracker(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(
-        self, events: list[Event], limit: int, on_end: Callable[[Exception | None], None], is_fake: bool = False
-    ) -> None:
-        """`on_end` is called with a fault of the tracker's own, or with None once there are `limit` nodes."""
+    def __init__(self, events: list[Event], limit: int, listener: Listener, is_fake: bool = False) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.is_active = True
         self.add = events.append
@@ -115,8 +141,8 @@ class Tracker(TorchDispatchMode):
         self.groups = Groups()
         self.declarations = Declarations()
         self.thread = _Thread()
-        self.watcher = Watcher()
-        self.on_end = on_end
+        self.watcher = Watcher(self)
+        self._listener = listener
         self._room = limit
         self._is_fake = is_fake
         self._ops: dict[int, _Op] = {}
@@ -159,7 +185,7 @@ class Tracker(TorchDispatchMode):
         try:
             result = op(*args, **kwargs)
         except BaseException as error:
-            self.guarded(self.watcher.after, error)
+            self.guarded(self.watcher.failed, error)
             raise
         if started is not None:
             self.guarded(self._finish_op, started, facts, args, kwargs, result)
@@ -176,11 +202,12 @@ class Tracker(TorchDispatchMode):
         try:
             return step(*args)
         except Exception as fault:
-            self.on_end(fault)
+            self._listener.cut_off(fault)
             return None
 
     def _learn(self, op: Any) -> _Op:
         declare_op(self.declarations, op)
+        self.guarded(self._listener.new_op)
         return self._ops.setdefault(id(op), _Op(op))
 
     def _start_op(self, facts: _Op, args: Any, kwargs: Any) -> Started | None:
@@ -207,17 +234,20 @@ class Tracker(TorchDispatchMode):
                 started.forward = self._forward_of(autograd_node._sequence_nr())
         elif torch._C._current_graph_task_id() != -1:  # A callback at the end of a backward pass.
             started.in_backward = True
-        self.watcher.before(started, autograd_node)
+        self.watcher.before(started)
         reads: dict[str, Edge] = {}
         node.args = [arg if type(arg) in _AS_THEY_ARE else self._argument(arg, reads, started) for arg in args]
         if kwargs:
             node.kwargs = {key: self._argument(arg, reads, started) for key, arg in kwargs.items()}
         node.reads = list(reads.values())
-        node.name = f"{stem}_{next(self._numbers[stem])}"
+        node.name = self._name(stem)
         if (sequence := torch.autograd._get_sequence_nr() - 1) != self.thread.sequence:
             self.thread.sequence = sequence - 1
             self._claim_autograd_nodes(started, sequence)
         return started
+
+    def _name(self, stem: str) -> str:
+        return f"{stem}_{next(self._numbers[stem])}"
 
     def _claim_autograd_nodes(self, started: Started, newest: int) -> None:
         """Notes that the autograd nodes made since the last node belong to this one."""
@@ -235,9 +265,10 @@ class Tracker(TorchDispatchMode):
 
     def start(self, started: Started) -> Started:
         self.add(started)
+        self._listener.node_starts()
         self._room -= 1
         if self._room <= 0:
-            self.on_end(None)
+            self._listener.cut_off(None)
         return started
 
     def _forward_of(self, sequence: int) -> str | None:
@@ -255,6 +286,9 @@ class Tracker(TorchDispatchMode):
             return self._read(arg, reads, reader)
         if kind is list or kind is tuple:
             return Seq([one if type(one) is int else self._argument(one, reads, reader) for one in arg], kind is tuple)
+        if kind is Value:  # It stands for a storage, whose contents are not read.
+            reads[arg.name] = Edge(arg.name, keeps_alive=False)
+            return Ref(arg.name)
         if kind is float and -1e308 < arg < 1e308:
             return arg  # type: ignore[no-any-return]
         if kind in (torch.dtype, torch.device, torch.layout, torch.memory_format):
@@ -280,7 +314,7 @@ class Tracker(TorchDispatchMode):
 
     def _placeholder(self, tensor: Any, reader: Started) -> Value:
         """Adds a node for a tensor that was there before the record, or that another thread or process made."""
-        name = f"input_{next(self._numbers['input'])}"
+        name = self._name("input")
         node = Node(name, "placeholder", name, source=reader.node.source)
         node.role = "parameter" if isinstance(tensor, _Parameter) else None
         self._beside(node, reader)
@@ -326,6 +360,8 @@ class Tracker(TorchDispatchMode):
     def finish_compiled(self, started: Started, result: Any, call: OpenCall) -> None:
         self._claim_autograd_nodes(started, torch.autograd._get_sequence_nr() - 1)
         self.finish(started, result, call.flops or None)
+        if call.syncs:  # What it waited for is for the check of its own graph.
+            self.add_beside(started, "streams.synchronize_device.default", [])
 
     def _item(self, started: Started, at: int, item: Any, picks: list[tuple[int, Value]]) -> Value:
         name = started.node.name
@@ -333,14 +369,15 @@ class Tracker(TorchDispatchMode):
             for tensor in tensors_in(item):
                 self.ledger.count(tensor, name)
             return Value(f"{name}[{at}]", ValueKind.OTHER)
-        picks.append((at, self.ledger.describe(item, f"getitem_{next(self._numbers['getitem'])}", name)))
+        picks.append((at, self.ledger.describe(item, self._name("getitem"), name)))
         return replace(picks[-1][1], name=f"{name}[{at}]")
 
     def _inner_op(self, call: OpenCall, facts: _Op, args: Any, kwargs: Any, result: Any) -> None:
         self.allocated_inside(call, result)
         call.flops += (facts.flops and facts.flops(args, kwargs, result)) or 0
+        call.syncs |= facts.may_sync and _leaves_or_enters_host(facts, args, result)
         if facts.communicates:
-            name = f"{facts.stem}_{next(self._numbers[facts.stem])}"
+            name = self._name(facts.stem)
             member = Node(name, "call_function", facts.target, outputs=[Value(name)])
             self.add(Communicated(call.name, member, self.groups.describe(facts.op, facts.kind, args, kwargs)))
             self._mark_communicated(args, result, torch._C._current_graph_task_id() != -1)
@@ -376,22 +413,31 @@ class Tracker(TorchDispatchMode):
             self.finish(self.start(started), None)
         return started
 
+    def note_sync(self, target: str, args: Any = ()) -> None:
+        if self.thread.call is None:
+            self.note_call(target, args)
+        else:
+            self.thread.call.syncs = True
+
+    def add_beside(self, other: Started, target: str, args: list[Arg]) -> None:
+        """Adds a sync that the program did not write, at the place of another node."""
+        node = Node(self._name(target.split(".")[1]), "call_function", target, args, source=other.node.source)
+        self._beside(node, other)
+        self.add(Finished(Value(node.name, ValueKind.OTHER)))
+
     def resize_storage(self, resize: Callable[..., Any], storage: Any, size: int) -> Any:
         """FSDP frees and regrows its gathered weights like this, which is no op."""
         held = self.ledger.of_storage(storage)
-        if held is None:
+        if held is None or held.bytes == size:
             return resize(storage, size)
         call = self.thread.call
-        started = None if call else self.guarded(self.note_call, "torch.UntypedStorage.resize_", (size,))
-        if started and held.latest is not None:
-            started.node.args.insert(0, Ref(held.latest.name))
-            started.node.reads.append(Edge(held.latest.name, keeps_alive=False))
+        started = None if call else self.guarded(self.note_call, RESIZE_STORAGE, (held.latest, size))
         try:
             result = resize(storage, size)
         except BaseException as error:
-            self.guarded(self.watcher.after, error)
+            self.guarded(self.watcher.failed, error)
             raise
-        if self.is_active and size != held.bytes:
+        if self.is_active:
             if not held.bytes:
                 self.ledger.mark_storage(held, Use.GATHERED)
             self.ledger.resized(held, size, call.name if call else started and started.node.name)
