@@ -77,7 +77,7 @@ class StepRecorder:
                 return []
 
     def among(self, graphs: list[Graph]) -> list[Graph]:
-        """Returns the capture's graphs, with the runs last. Of several processes, those that ran no model are left out."""
+        """Returns the graphs with the runs last. Of several processes, those that ran no model are left out."""
         runs = [*self._graphs(), *(graph for graph in graphs if graph.run)]
         return [*(graph for graph in graphs if not graph.run), *(list(filter(_ran_a_model, runs)) or runs[:1])]
 
