@@ -11,7 +11,7 @@ def called_graph(graphs: Sequence[Graph], run: Graph, node: Node) -> int | None:
 
     None if the node is no compiled call, or if its graph was compiled before the capture began.
     """
-    call = execution.compiled if (execution := getattr(node, "execution", None)) else None
+    call = node.execution.compiled if node.execution else None
     if call is None or call.compile_id is None:
         return None
     key = CompileKey(run.origin, run.rank, call.compile_id)

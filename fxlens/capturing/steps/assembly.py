@@ -14,6 +14,7 @@ from fxlens.model.runs import (
     Allocation,
     AllocatorReading,
     Category,
+    Execution,
     FailedRequest,
     ModuleCall,
     Span,
@@ -103,6 +104,7 @@ class _Assembly:
         elif kind is ev.ModuleNamed:
             self._modules[event.module] = event
         elif kind is ev.Communicated:
+            event.node.execution = Execution(communication=event.communication)
             self._members.setdefault(event.call, []).append(event.node)
         elif kind is ev.OptimizerBegan:
             self._optimizer_edges.append((len(self._nodes), None))
@@ -150,6 +152,9 @@ class _Assembly:
                 node.members = self._members[node.name]
                 for member in node.members:
                     member.module, member.source = node.module, node.source
+            flops = result.flops if result else None
+            facts = (started.compiled, started.communication, started.current_device)
+            node.execution = Execution(call, forward, started.recomputed, flops, *facts)
         for inner in reversed(calls):  # A caller comes before what it calls.
             if inner.parent is not None:
                 outer = calls[inner.parent]
