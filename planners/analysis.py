@@ -39,8 +39,8 @@ _BUILT_IN = (
     Pass("memory", memory.check, memory.check_bundle, runs=True),
     Pass("sharding", sharding.check, _ranks_and_sharding),
     Pass("ranks", ranks.check, ranks.compare_recorders, runs=True),
-    Pass("streams", streams.check),
-    Pass("devices", devices.check),
+    Pass("streams", streams.check, runs=True),
+    Pass("devices", devices.check, runs=True),
     Pass("workspace", workspace.check),
 )
 _PLUGINS = Pass(plugins.PASS_NAME, plugins.check, plugins.check_bundle, runs=True)

@@ -43,6 +43,8 @@ def transfers_of(graph: Graph) -> list[Transfer]:
 
 
 def check(graph: Graph) -> PassResult:
+    if graph.run is not None and graph.run.source != "steps":
+        return PassResult(skipped=True)
     recorded = device_use(graph).recorded
     result = PassResult()
     for path, body in bodies_with_facts(graph):

@@ -12,7 +12,7 @@ _MOST_SEPARATE = 10
 _MOST_EVIDENCE = 6
 
 
-@rule("device-mismatch", Severity.ERROR)
+@rule("device-mismatch", Severity.ERROR, runs=True)
 def device_mismatch(graph: Graph) -> Iterator[Finding]:
     """An op of PyTorch is given tensors on different devices, or a node runs on an accelerator that its rank does not
     own. Copies, a 0-dim CPU operand, host indices and custom ops may mix devices. A rank owns only what is declared.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from fxlens.model import Graph, Node, Seq, references
+from fxlens.model import Graph, Node, Seq, ValueKind, references
 from fxlens.ops import groups, op_name
 from fxlens.ops.kinds import is_distributed
 from planners.facts.devices import HOST, device_use, same_device
@@ -29,6 +29,8 @@ def mixed_operands(graph: Graph) -> Iterator[tuple[int, dict[str, str]]]:
             continue
         if use.copy_ends(node) and not _assigns_by_tensor(graph, node):
             continue
+        if graph.run is not None and HOST in placed.values() and node.outputs[0].kind is not ValueKind.UNKNOWN:
+            continue  # It ran, so PyTorch allows it this host tensor.
         free = _may_be_on_the_host(graph, node)
         counted = {
             name: device

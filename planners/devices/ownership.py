@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fxlens.model import Graph, Node, Ref
 from fxlens.model.graph import RankDeclaration
+from fxlens.model.runs import RESIZE_STORAGE
 from fxlens.ops import declaration_of
 from fxlens.ops.kinds import CONTROL_DEPS, is_sync, is_wait
 from planners.facts.devices import asked_device, device_use, is_accelerator, same_device, spelled_device
@@ -38,7 +39,8 @@ def strays(graph: Graph) -> Iterator[Stray]:
         if node.op == "call_function" and node.target.startswith("torch.") and node.target.endswith(_SET_THE_DEVICE):
             before[node.name], current = current, _device_after(node, current, before, owns)
             continue
-        if is_sync(node.target) or is_wait(node.target) or node.target == CONTROL_DEPS:
+        current = (node.execution and node.execution.current_device) or current
+        if is_sync(node.target) or is_wait(node.target) or node.target in (CONTROL_DEPS, RESIZE_STORAGE):
             continue
         touched = accessed_values(graph, node, use.effect(node))
         if touched is None or use.copy_ends(node):

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from fxlens.model import Graph
 from fxlens.model.notes import NoteKind, typed
+from fxlens.model.runs import COMPILED_CALL
 from fxlens.model.scheduler import is_from_code
 from fxlens.model.sizes import format_type
 from fxlens.model.walks import bodies_with_facts, with_subgraphs
@@ -17,6 +18,11 @@ from planners.facts.happens_before.steps import HOST_LANE, Blocks, Record, Step,
 from planners.facts.happens_before.unwrapping import opened_bodies
 from planners.facts.happens_before.walk import MOST_COMPARED, Access, Clash, Ordering, ordering_of
 from planners.findings import Finding, Gap, MarkedEdge, NotChecked, PassResult, run_rules
+
+_UNSEEN_SYNCS = (
+    "Some accesses look unordered, but the program uses torch.Stream or torch.Event, whose waits cannot be recorded. "
+    "Use torch.cuda.Stream and torch.cuda.Event to have them checked."
+)
 
 
 class Lanes(Struct):
@@ -50,6 +56,8 @@ def check(graph: Graph) -> PassResult:
     if is_from_code(graph) and any(note.kind is NoteKind.CUT_OFF for note in typed(graph.notes)):
         reason = "The lines that are missing from the generated code may hold waits and syncs."
         return PassResult(not_checked=[NotChecked("streams", reason)])
+    if graph.run is not None and graph.run.source != "steps":
+        return PassResult(skipped=True)
     result = PassResult()
     reasons: list[str] = []
     wrapped: set[tuple[str, ...]] = set()
@@ -62,6 +70,9 @@ def check(graph: Graph) -> PassResult:
                 reason = f"Only the latest {MOST_COMPARED} unordered views of {listed(ordering.capped)} were compared."
                 result.not_checked.append(NotChecked("streams", reason, kind=Gap.CAP))
     outer = ordering_of(graph)
+    if graph.run is not None and graph.run.has_unseen_syncs and outer and (outer.races or outer.early_host_reads):
+        result.findings = [finding for finding in result.findings if finding.rule == "missing-wait"]
+        result.not_checked.append(NotChecked("streams", _UNSEEN_SYNCS, kind=Gap.UNKNOWN_OP))
     if not device_use(graph).recorded:
         reasons.insert(0, f"Host reads were not checked. {NO_DEVICES}" if outer else NO_DEVICES)
     result.not_checked += [NotChecked("streams", reason) for reason in dict.fromkeys(reasons)]
@@ -109,7 +120,7 @@ def _gaps(ordering: Ordering) -> Iterator[str]:
         if graph.kind == "fx"
         and any(use.of.get(name) == HOST for name in (node.name, *(edge.value for edge in node.reads)))
         and not (use.effect(node) or is_distributed(node.target) or declaration_of(node, graph.declarations))
-        and node.target not in FUNCTIONALISED
+        and node.target not in (*FUNCTIONALISED, COMPILED_CALL)
     }
     if undeclared:
         ops = listed(sorted(undeclared))

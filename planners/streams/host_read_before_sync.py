@@ -5,7 +5,7 @@ from planners.findings import Finding, Severity, rule
 from planners.streams import clash_finding, knows_streams, names
 
 
-@rule("host-read-before-sync", Severity.ERROR, order=2)
+@rule("host-read-before-sync", Severity.ERROR, order=2, runs=True)
 def host_read_before_sync(ordering: Ordering) -> Iterator[Finding]:
     """A stream writes host memory, by a non-blocking copy or a custom op, and the host reads it without having waited
     for that stream. A result in device memory needs no such wait.

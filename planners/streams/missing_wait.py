@@ -5,7 +5,7 @@ from planners.findings import Finding, Severity, rule
 from planners.streams import clash_finding, names, verb
 
 
-@rule("missing-wait", Severity.ERROR, order=1)
+@rule("missing-wait", Severity.ERROR, order=1, runs=True)
 def missing_wait(ordering: Ordering) -> Iterator[Finding]:
     """A node uses the result of an asynchronous collective, receive, offload or reload before any wait_tensor on that
     storage. Taking a view of it is no use, and neither is returning it.

@@ -5,7 +5,7 @@ from planners.findings import Finding, Severity, rule
 from planners.streams import clash_finding, knows_streams, names, verb
 
 
-@rule("stream-race", Severity.ERROR, order=3)
+@rule("stream-race", Severity.ERROR, order=3, runs=True)
 def stream_race(ordering: Ordering) -> Iterator[Finding]:
     """Two streams access one storage, at least one writes, and nothing orders them. Views count; slices that share no
     element do not. In generated code, so does a buffer that takes over the storage of another.

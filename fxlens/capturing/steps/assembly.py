@@ -37,15 +37,18 @@ def assemble(events: Sequence[ev.Event], origin: str, compiled: Sequence[Graph])
         return _Assembly(origin).build(events, compiled)
 
 
-def _module_paths(modules: Iterable[ev.ModuleNamed]) -> dict[int, str]:
-    """The largest model keeps the paths of its `named_modules()`. Those of any other begin with its class."""
-    named = {module.module: module for module in modules}
+def _module_paths(named: dict[int, ev.ModuleNamed], trained: Iterable[int], called: Iterable[int]) -> dict[int, str]:
+    """The largest model that is trained, or else called, keeps the paths of its `named_modules()`.
+
+    Those of any other begin with its class.
+    """
+    tiers = [{named[module].root for module in modules} for modules in (trained, called)]
     sizes: Counter[int] = Counter()
     for module in named.values():
         sizes[module.root] += module.parameters
     prefixes: dict[int, str] = {}
     seen: Counter[str] = Counter()
-    for root, size in sizes.most_common():
+    for root, size in sorted(sizes.items(), key=lambda one: (not one[1], *(one[0] not in tier for tier in tiers), -one[1])):
         name = named[root].type.rpartition(".")[2]
         seen[name] += bool(size)  # A loss that is made anew in every step stays one module.
         prefixes[root] = (name if seen[name] < 2 else f"{name}_{seen[name]}") if prefixes else ""
@@ -71,7 +74,9 @@ class _Assembly:
     def build(self, events: Sequence[ev.Event], compiled: Sequence[Graph]) -> Graph:
         for event in events:
             self._take(event)
-        paths = _module_paths(self._modules.values())
+        owners = (used.owner for used in self._uses.values() if used.use is ev.Use.GRADIENT)
+        trained = (owner for owner in owners if owner is not None)
+        paths = _module_paths(self._modules, trained, (called.module for called in self._calls))
         self._complete_nodes(paths)
         self._run.spans = self._spans()
         self._categorise(paths)

@@ -104,7 +104,7 @@ class StepRecorder:
         """The session writes the file next, and then calls `saved`."""
         self._end()
         if self._tracking is not None:
-            self._tracking.leave_dispatcher()
+            self._tracking.departure.close()
             self._tracking.steps.close()
 
     def saved(self) -> None:
@@ -135,8 +135,9 @@ class StepRecorder:
             note = Note.of(NoteKind.CUT_OFF, "The record ends early, because capture failed.")
             self._on_fault(fault)
         self._events.append(Noted(note.facts))
-        if self._end():
+        if self._end() and self._tracking is not None:
             self._save()
+            self._tracking.departure.leave()
 
     def _begin(self, torch: ModuleType) -> None:
         from fxlens.capturing.steps.tracking import Tracking
@@ -157,7 +158,7 @@ class StepRecorder:
             self._saved_steps = complete
             self._writer().write_soon()  # A container may be killed as a whole, with the process that would rescue it.
         if self._is_over and self._tracking is not None:
-            self._tracking.leave_dispatcher()
+            self._tracking.departure.leave()
 
     def _end(self) -> bool:
         """Returns False if the record has ended before, or never began."""
@@ -190,7 +191,7 @@ class StepRecorder:
             self._rescue.let_go()
         if self._tracking is not None:
             self._tracking.stop()
-            self._tracking.leave_dispatcher()
+            self._tracking.departure.leave()
 
     def _inductor(self, call: Call) -> Steps:
         compile_id = self._recording.compile_id(aot_context()[0])

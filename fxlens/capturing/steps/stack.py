@@ -26,6 +26,8 @@ _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
 _BACKWARD = torch.autograd.graph._engine_run_backward.__code__
+_MOST_SEARCHES = 4
+"""Each goes through all of the process's objects."""
 _CALL_KEY = "fxlens call"
 _GENERIC_STREAMS = re.compile(r"torch\.(Event|Stream)\(|accelerator\.(current|default)_stream\(")
 """Their classes are written in C and cannot be patched, so only the source shows that a program uses them."""
@@ -63,6 +65,7 @@ class Stack:
         self._roots: dict[int, weakref.ref[Any]] = {}
         """The modules with parameters that were called, and that no known module holds."""
         self._numbers = itertools.count()
+        self._searches = itertools.count()
         self._key = f"{_CALL_KEY} {id(self)}"
 
     def here(self) -> Place | None:
@@ -145,7 +148,10 @@ class Stack:
     def _number(self, module: Any, caller: int | None) -> int | None:
         """Returns None for a module that has no place in the model, such as one made for a single call."""
         if self._known(module) is None and (caller is None or next(module.parameters(), None) is not None):
+            roots = len(self._roots)
             self._name(module)
+            if len(self._roots) > max(roots, 1) and next(self._searches) < _MOST_SEARCHES:
+                self._find_models([])
         return self._known(module)
 
     def _name(self, root: Any) -> None:
@@ -171,8 +177,8 @@ class Stack:
     def owners(self, parameters: list[Any]) -> dict[int, int]:
         """Returns, by the id of each parameter of the program's models, the number of the module that holds it."""
         found = self._owners()
-        if len(self._roots) > 1 or not all(id(parameter) in found for parameter in parameters):
-            self.find_models(parameters)
+        if not all(id(parameter) in found for parameter in parameters):
+            self._find_models(parameters)
             found = self._owners()
         return found
 
@@ -182,13 +188,11 @@ class Stack:
             id(one): number for module, number in modules if module is not None for one in module._parameters.values()
         }
 
-    def find_models(self, parameters: list[Any]) -> None:
+    def _find_models(self, parameters: list[Any]) -> None:
         """Names the modules that hold those called, or these parameters, but were not seen to be called themselves.
 
         That is so after `model.forward(x)` or `model.generate()`, and inside a compiled function.
         """
-        if len(self._roots) < 2 and not parameters:
-            return
         modules = [one for one in instances(torch.nn.Module) if "_modules" in vars(one)]
         modules = [one for one in modules if not isinstance(one, torch.fx.GraphModule)]
         held = {id(child) for module in modules for child in module._modules.values()}

@@ -11,6 +11,7 @@ from fxlens.capturing.steps.compiled import CompiledCalls
 from fxlens.capturing.steps.cuda import Cuda
 from fxlens.capturing.steps.events import Event
 from fxlens.capturing.steps.intercepting import Replacements
+from fxlens.capturing.steps.leaving import Departure
 from fxlens.capturing.steps.ledger import instances
 from fxlens.capturing.steps.optimizers import Steps
 from fxlens.capturing.steps.tracker import Listener, Tracker
@@ -21,6 +22,7 @@ class Tracking:
     def __init__(self, events: list[Event], limit: int, listener: Listener, on_step: Callable[[int], None]) -> None:
         self.tracker = Tracker(events, limit, listener)
         self._cuda = Cuda(self.tracker) if torch.backends.cuda.is_built() else None  # type: ignore[no-untyped-call]
+        self.departure = Departure(self.tracker)
         self._replacements = Replacements()
         self.compiled = CompiledCalls(self.tracker, self._replacements)
         self.steps = Steps(self.tracker, on_step)
@@ -50,7 +52,7 @@ class Tracking:
         if self._cuda is not None:
             tracker.watcher = self._cuda
             self._cuda.watch(self._replacements)
-        # Not `with`: the record ends inside a step, perhaps beneath a mode that the program has entered since.
+        # Not `with`: the record ends inside a step, where `departure` takes the mode out.
         torch._C._push_on_torch_dispatch_stack(tracker)
 
     def imported(self, module: ModuleType) -> None:
@@ -68,14 +70,6 @@ class Tracking:
         self.tracker.is_active = False
         self.tracker.ledger.close()
         self._replacements.undo()
-
-    def leave_dispatcher(self) -> None:
-        """Has no effect inside an op, which puts the mode back, nor on another thread."""
-        modes = [torch._C._get_dispatch_stack_at(at) for at in range(torch._C._len_torch_dispatch_stack())]
-        if self.tracker in modes:
-            above = [torch._C._pop_torch_dispatch_stack(None) for _ in modes[modes.index(self.tracker) :]]
-            for mode in reversed(above[:-1]):
-                torch._C._push_on_torch_dispatch_stack(mode)
 
     def _host_read(self, read: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
         result = read(tensor, *args, **kwargs)

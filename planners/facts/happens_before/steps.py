@@ -1,14 +1,16 @@
 """What each node does, as far as ordering goes: where it runs, what it touches, and what it waits for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import lru_cache
 from itertools import chain
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fxlens.model import Graph, Node, references
 from fxlens.model.graph import OpDeclaration
+from fxlens.model.runs import COMPILED_CALL, HOST_READS, RESIZE_STORAGE, WAIT_FOR_WORK
 from fxlens.ops import FUNCTIONALISED, Effects, argument, declaration_of, op_arguments, op_name
 from fxlens.ops.groups import FETCH, INDEXING, MAY_FETCH, OVERWRITES
 from fxlens.ops.kinds import DEVICE_SYNCS, Kind, is_sync, is_wait, kind_of, needs_wait, starts_or_awaits_work
@@ -28,6 +30,7 @@ _SYNC_ARGUMENTS = {
     "synchronize_event": ("event",),
     "synchronize_stream": ("stream",),
 }
+_TOUCH_NOTHING = ("empty", "new_empty", "record_stream", "set_", "resize_")
 _UNTABLED = {"torch.unique", "torch.functional.unique"}
 
 
@@ -85,7 +88,7 @@ def _stream_lane(stream: int) -> Lane:
 
 
 def steps_of(graph: Graph) -> Iterator[Step]:
-    return _Reader(graph).steps()
+    return (_Reader if graph.run is None else _RunReader)(graph).steps()
 
 
 class _Reader:
@@ -96,8 +99,11 @@ class _Reader:
         self._ordering_bodies = {key for key, body in graph.subgraphs.items() if _orders_work(body)}
 
     def steps(self) -> Iterator[Step]:
+        return self._steps(enumerate(self._graph.nodes))
+
+    def _steps(self, nodes: Iterable[tuple[int, Node]]) -> Iterator[Step]:
         graph = self._graph
-        for position, node in enumerate(graph.nodes):
+        for position, node in nodes:
             if is_sync(node.target) and node.op != "placeholder":
                 yield from _sync(position, node)
                 continue
@@ -197,6 +203,44 @@ class _Reader:
         index, nodes = self._graph.index, self._graph.nodes
         needed = (nodes[index.producer[edge.value]] for edge in node.reads if edge.value in index.producer)
         return any(other.target in self._ordering_bodies for other in (node, *needed))
+
+
+class _RunReader(_Reader):
+    """Reads a recorded step. Where PyTorch may have waited unseen, it is taken to have."""
+
+    def steps(self) -> Iterator[Step]:
+        collectives: dict[Lane, None] = {}
+        for position, node in enumerate(self._graph.nodes):
+            stream = _stream_lane(node.stream or 0)
+            reads = [edge.value for edge in node.reads if edge.keeps_alive]
+            if node.target == COMPILED_CALL:
+                yield Wait(position, HOST_LANE if self._on_host(reads) else stream, reads)
+                yield self._compiled_call(position, node, reads, stream)
+            elif node.target in HOST_READS:
+                yield Work(position, HOST_LANE if self._on_host(reads) else stream, reads, [], blocks=Blocks.PERHAPS)
+            elif node.target == RESIZE_STORAGE:  # It gives other memory, to which no earlier access matters.
+                yield Sync(position, stream, None, explicit=False)
+            elif node.target == WAIT_FOR_WORK:
+                yield from (Sync(position, stream, event, explicit=False) for event in collectives)
+            elif op_name(node) == "lift_fresh" and is_accelerator(self._devices.get(node.name)):
+                yield Work(position, stream, [], [], blocks=Blocks.PERHAPS)  # `torch.tensor` waits for its copy.
+            elif not op_name(node).startswith(_TOUCH_NOTHING):
+                for step in self._steps([(position, node)]):
+                    # A library syncs whether or not that is needed this time.
+                    yield replace(step, explicit=False) if isinstance(step, Sync) else step
+                if (kind := kind_of(node.target)).awaited_by == "work":
+                    collectives[event := f"event of the collectives on {stream}"] = None
+                    yield Record(position, stream, event)
+                    if kind.collective == "barrier":
+                        yield Sync(position, HOST_LANE, stream, explicit=False)
+
+    def _compiled_call(self, position: int, node: Node, reads: list[str], stream: Lane) -> Work:
+        """Its own graph is checked for what it does with host tensors."""
+        results, _ = self._written(position, node, None)
+        if self._on_host([*reads, *results]):
+            return Work(position, HOST_LANE, reads, results)
+        on_device = ([name for name in names if is_accelerator(self._devices.get(name))] for names in (reads, results))
+        return Work(position, stream, next(on_device), next(on_device))
 
 
 def _written_by_custom_op(node: Node, declared: OpDeclaration | None) -> Iterator[str]:

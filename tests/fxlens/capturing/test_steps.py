@@ -104,6 +104,10 @@ def nodes_in(graph, phase, step):
     return [node for span in spans for node in graph.nodes[span.start : span.stop]]
 
 
+def findings(bundle):
+    return [finding.rule for finding in analyse(bundle).all_findings()]
+
+
 def made(graph, category):
     return [one for one in graph.run.allocations if one.category == category and one.node is not None]
 
@@ -146,7 +150,7 @@ def test_an_eager_step(record):
     position = graph.index.position
     assert all(position[edge.value] < at for at, node in enumerate(graph.nodes) for edge in node.reads)
     assert not any(node.op == "placeholder" for node in graph.nodes)
-    assert not analyse(bundle).findings
+    assert not findings(bundle)
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -185,7 +189,7 @@ def test_a_compiled_call_is_one_node(record, backend):
     assert not any("mm" in node.target for node in graph.nodes)
     saved = [one for one in made(graph, "activations") if one.inner and one.bytes == 2048 * 4 * WIDTH * 4]
     assert {one.source.code for one in saved} == {"return x + self.down(self.up(x).relu())"}
-    assert {one.module[:8] for one in saved} == {"layers.0", "layers.1"}
+    assert {(one.module or graph.nodes[one.node].module)[:8] for one in saved} == {"layers.0", "layers.1"}
 
 
 def test_compiles_are_the_same_and_the_program_goes_on_unwatched(record):
@@ -235,9 +239,9 @@ def test_inference_is_recorded_to_its_end_or_the_limit(record, monkeypatch):
     assert peak_of(graph) == pytest.approx(profiled(program)[0], rel=0.002)
     assert [node.module for node in graph.nodes if node.execution.flops][-1] == "layers.1.down"
     monkeypatch.setenv("FXLENS_MAX_RECORDED_NODES", "20")
-    graph, _, _ = record(program)
-    assert (len(graph.nodes), [note.kind for note in graph.notes]) == (20, [NoteKind.CUT_OFF])
-    assert not torch._C._len_torch_dispatch_stack()
+    for cut in (program, program.__wrapped__):
+        graph, _, modes = record(lambda cut=cut: (cut(), torch.ones(1), torch._C._len_torch_dispatch_stack())[2])
+        assert (len(graph.nodes), [note.kind for note in graph.notes], modes) == (20, [NoteKind.CUT_OFF], 0)
 
 
 def test_a_step_ends_when_each_optimizer_has_stepped(record):
@@ -290,7 +294,7 @@ def test_fsdp_and_tensor_parallelism(record, fake_ranks):
     scattered = [node.module for node, _ in issued if "reduce_scatter" in node.target]
     assert [module and module[:8] for module in scattered[:3]] == ["layers.1", "layers.0", None]
     assert (graph.rank, graph.run.world_size) == (1, 4)
-    assert not analyse(bundle).findings
+    assert not findings(bundle)
 
 
 def test_ddp_and_asynchronous_work(record, monkeypatch):
@@ -312,7 +316,7 @@ def test_ddp_and_asynchronous_work(record, monkeypatch):
     reduced = [node.execution.communication for node in nodes_in(graph, "backward", 1) if "allreduce" in node.target]
     assert sum(facts.bytes for facts in reduced) == weights
     assert weights in [one.bytes for one in made(graph, "communication")]
-    assert not analyse(bundle).findings
+    assert not findings(bundle)
 
 
 def test_a_refused_allocation_ends_the_record(capturing):
