@@ -48,7 +48,9 @@ def _module_paths(named: dict[int, ev.ModuleNamed], trained: Iterable[int], call
         sizes[module.root] += module.parameters
     prefixes: dict[int, str] = {}
     seen: Counter[str] = Counter()
-    for root, size in sorted(sizes.items(), key=lambda one: (not one[1], *(one[0] not in tier for tier in tiers), -one[1])):
+    for root, size in sorted(
+        sizes.items(), key=lambda one: (not one[1], *(one[0] not in tier for tier in tiers), -one[1])
+    ):
         name = named[root].type.rpartition(".")[2]
         seen[name] += bool(size)  # A loss that is made anew in every step stays one module.
         prefixes[root] = (name if seen[name] < 2 else f"{name}_{seen[name]}") if prefixes else ""
@@ -68,8 +70,8 @@ class _Assembly:
         self._uses: dict[str, ev.Used] = {}
         self._modules: dict[int, ev.ModuleNamed] = {}
         self._calls: list[ev.ModuleCalled] = []
-        self._optimizer_edges: list[tuple[int, int | None]] = []
-        """Where an optimizer's step began, with None, or ended, with the number of complete steps."""
+        self._optimizer_steps: list[tuple[int, int | None, int]] = []
+        """Where each began and ended, and how many training steps were then complete."""
 
     def build(self, events: Sequence[ev.Event], compiled: Sequence[Graph]) -> Graph:
         for event in events:
@@ -112,10 +114,10 @@ class _Assembly:
             event.node.execution = Execution(communication=event.communication)
             self._members.setdefault(event.call, []).append(event.node)
         elif kind is ev.OptimizerBegan:
-            self._optimizer_edges.append((len(self._nodes), None))
+            self._optimizer_steps.append((len(self._nodes), None, 0))
             run.optimizers += [event.optimizer] if event.optimizer else []
         elif kind is ev.OptimizerEnded:
-            self._optimizer_edges.append((len(self._nodes), event.steps))
+            self._optimizer_steps[-1] = self._optimizer_steps[-1][0], len(self._nodes), event.steps
             if run.failed_request is not None:
                 wording = f"The program ran out of memory at {self._nodes[run.failed_request.node].name}, and went on."
                 self._graph.notes.append(Note.of(NoteKind.REMARK, wording))
@@ -169,32 +171,32 @@ class _Assembly:
 
     def _spans(self) -> list[Span]:
         """What lies between a backward pass and the optimizer, such as gradient clipping, counts as the optimizer's."""
-        edges: dict[int, list[int | None]] = {}
-        for at, steps in self._optimizer_edges:
-            edges.setdefault(at, []).append(steps)
-        first = self._first_forward_node()
-        labels: list[tuple[StepPhase, int | None]] = []
-        step, complete, is_stepping = 1, 0, False
-        since: int | None = None  # Where the nodes after a backward pass or an optimizer began, if no module ran since.
-        for at, started in enumerate(self._started):
-            for steps in edges.get(at, ()):
-                is_stepping = steps is None
-                if steps is not None:
-                    complete, since = steps, at
-                elif since is not None:
-                    step = labels[since - 1][1] or 1 if since else 1
-                    labels[since:] = [("optimizer", step)] * (at - since)
-            if started.in_backward:
-                since = at + 1
-                labels.append(("backward", step))
-            elif is_stepping:
-                labels.append(("optimizer", step))
-            elif at < first:
-                labels.append(("setup", None))
-            else:
-                step = complete + 1
-                since = since if started.call is None and started.compiled is None else None
-                labels.append(("forward", step))
+        labels: list[tuple[StepPhase, int | None]] = [("setup", None)] * self._first_forward_node()
+        backward = [at for at, started in enumerate(self._started) if started.in_backward]
+        step = following = 1
+        since = len(self._nodes)  # The end of the latest backward pass or optimizer, if no model has run since.
+
+        def label_up_to(stop: int) -> None:
+            nonlocal step, since
+            for at in range(len(labels), stop):
+                started = self._started[at]
+                if started.in_backward:
+                    since = at + 1
+                else:
+                    step = following
+                    since = since if started.call is None and started.compiled is None else len(self._nodes)
+                labels.append(("backward" if started.in_backward else "forward", step))
+
+        for start, stop, complete in self._optimizer_steps:
+            stop = len(self._nodes) if stop is None else stop
+            if (latest := bisect.bisect_left(backward, stop)) and backward[latest - 1] >= start:
+                start = backward[latest - 1] + 1  # The step was given a closure, which ran the model.
+            label_up_to(start)
+            start = min(start, since)
+            step = (labels[start - 1][1] if start else None) or step
+            labels[start:] = [("optimizer", step)] * (stop - start)
+            since, following = stop, complete + 1
+        label_up_to(len(self._nodes))
         spans, start = [], 0
         for (phase, number), run in itertools.groupby(labels):
             spans.append(Span(phase, start, start := start + sum(1 for _ in run), number))
@@ -204,7 +206,8 @@ class _Assembly:
         """Setup ends at the first module or compiled call, or at the first op that a backward pass goes back to."""
         calls = (at for at, started in enumerate(self._started) if started.call is not None or started.compiled)
         derived = (self._positions.get(started.forward, 0) for started in self._started if started.forward)
-        return min(itertools.chain(itertools.islice(calls, 1), derived), default=0)
+        stepping = (start for start, _, _ in self._optimizer_steps[:1])
+        return min(itertools.chain(itertools.islice(calls, 1), derived, stepping), default=0)
 
     def _categorise(self, paths: dict[int, str]) -> None:
         spans = self._run.spans

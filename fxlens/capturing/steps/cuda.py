@@ -64,7 +64,7 @@ class Cuda(Watcher):
             return
         started.current_device = f"cuda:{_C._cuda_getDevice()}"
         started.node.stream = stream = self._stream(None)
-        if stream != self._expected and self._tracker.is_on_this_thread():
+        if stream != self._expected and (self._tracker.thread.has_run_ops or self._tracker.is_on_this_thread()):
             # Autograd runs each node on its forward op's stream, and a future its callback on another. Both wait first.
             earlier, self._expected = self._expected, stream
             self._tracker.add_beside(started, "streams.wait_stream.default", [stream, earlier])

@@ -5,50 +5,52 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.optim import optimizer as optimizers
+from torch.optim import Optimizer
 
 from fxlens.capturing.steps.events import OptimizerBegan, OptimizerEnded, Use
 from fxlens.capturing.steps.intercepting import never_compiled
 from fxlens.capturing.steps.ledger import instances, tensors_in
+from fxlens.capturing.steps.stack import outermost_step
 from fxlens.capturing.steps.tracker import Tracker
 from fxlens.model.runs import OptimizerRecord
 
 
+class _Step:
+    """It lives among the locals of a step's frame, and so dies as the step returns."""
+
+
 class Steps:
-    """A training step is complete when each of the program's optimizers has stepped."""
+    """A training step is complete when each of the program's optimizers has stepped.
+
+    Steps are found on the stack. Dynamo would trace an optimizer's hooks, and compile other frames because of them.
+    """
 
     def __init__(self, tracker: Tracker, on_step: Callable[[int], None]) -> None:
         self.complete = 0
         self._tracker = tracker
         self._on_step = on_step
         self._counts: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        self._stepping: list[weakref.ref[Any]] = []
-        """A subclass's `step` may call that of its base, and a wrapper's that of another optimizer."""
         self._owners: dict[int, int] = {}
-        self._handles = [
-            optimizers.register_optimizer_step_pre_hook(self._hook(self._began)),
-            optimizers.register_optimizer_step_post_hook(self._hook(self._ended)),
-        ]
+        self._key = f"fxlens step {id(self)}"
+        self._step: weakref.ref[_Step] | None = None
+        self._optimizer: Any = None
 
-    def close(self) -> None:
-        """Not to be called from a step, which is going through the hooks."""
-        for handle in self._handles:
-            handle.remove()
-
-    def _hook(self, step: Callable[[Any], None]) -> Callable[..., None]:
-        @never_compiled
-        def hook(optimizer: Any, args: Any, kwargs: Any) -> None:
-            if self._tracker.is_active:
-                self._tracker.guarded(step, optimizer)
-            self._on_step(self.complete)
-
-        hook._torchdynamo_disable = True  # type: ignore[attr-defined]
-        return hook
+    def follow(self, in_backward: bool) -> None:
+        """Is called before a node that an optimizer's code runs, and before any node while a step is open."""
+        if self._step is not None and in_backward:
+            return  # A closure's backward pass may be on another thread.
+        frame = outermost_step()
+        variables = {} if frame is None else frame.f_locals
+        if self._step is not None and variables.get(self._key, self) is not self._step():
+            self._ended(self._step)  # A traceback still holds its frame.
+        if self._step is None and frame is not None and self._tracker.is_active:
+            given = (variables.get("self"), *variables.get("args", ())[:1])
+            if (optimizer := next((one for one in given if isinstance(one, Optimizer)), None)) is not None:
+                variables[self._key] = step = _Step()
+                self._step, self._optimizer = weakref.ref(step, self._ended), optimizer
+                self._began(optimizer)
 
     def _began(self, optimizer: Any) -> None:
-        self._stepping.append(weakref.ref(optimizer))
-        if len(self._stepping) > 1:
-            return
         record = None
         if optimizer not in self._counts:
             self._counts[optimizer] = self.complete if self.complete > 1 else 0
@@ -56,17 +58,23 @@ class Steps:
             record = _record(optimizer)
         self._mark(optimizer)
         self._tracker.add(OptimizerBegan(record))
+        self._tracker.is_stepping = True
 
-    def _ended(self, optimizer: Any) -> None:
-        del self._stepping[-1:]
-        if self._stepping or optimizer not in self._counts:
-            return
+    @never_compiled
+    def _ended(self, step: object) -> None:
+        if step is self._step:
+            optimizer, self._step, self._optimizer = self._optimizer, None, None
+            self._tracker.is_stepping = False
+            self._tracker.guarded(self._count, optimizer)
+
+    def _count(self, optimizer: Any) -> None:
         self._mark(optimizer)
         self._counts[optimizer] += 1
         counts = list(self._counts.values())
         # An optimizer that has stopped stepping must not hold the count back.
         self.complete = max(self.complete, min(counts), max(counts) - 1)
         self._tracker.add(OptimizerEnded(self.complete))
+        self._on_step(self.complete)
 
     def _mark(self, optimizer: Any) -> None:
         mark = self._tracker.ledger.mark
@@ -80,7 +88,10 @@ class Steps:
 
     def mark_unfinished(self) -> None:
         """Finds what no step has shown, in a program that has no optimizer, or fails before a step has ended."""
-        if self.complete and not self._stepping:
+        if self._optimizer is not None:
+            self._mark(self._optimizer)
+            self._step = self._optimizer = None
+        if self.complete:
             return
         ledger = self._tracker.ledger
         parameters = [one for one in instances(torch.nn.Parameter) if not torch.nn.parameter.is_lazy(one)]
@@ -90,8 +101,6 @@ class Steps:
             ledger.mark(parameter, Use.PARAMETER, self._owners.get(id(parameter)))
             if parameter.is_leaf and parameter.grad is not None:
                 ledger.mark(parameter.grad, Use.GRADIENT, self._owners.get(id(parameter)))
-        for optimizer in filter(None, (reference() for reference in self._stepping)):
-            self._mark(optimizer)
 
 
 def _parameters(optimizer: Any) -> list[Any]:

@@ -105,7 +105,6 @@ class StepRecorder:
         self._end()
         if self._tracking is not None:
             self._tracking.departure.close()
-            self._tracking.steps.close()
 
     def saved(self) -> None:
         if self._rescue is not None:

@@ -15,6 +15,7 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch.optim import Optimizer
 
 from fxlens.capturing.provenance import PLUMBING
 from fxlens.capturing.steps.events import Event, ModuleCalled, ModuleNamed, SyncsUnseen, Use
@@ -39,19 +40,33 @@ class _File(Enum):
     LIBRARY = auto()
     GENERATED = auto()
     CHECKPOINT = auto()
+    OPTIMIZER = auto()
     INTERNAL = auto()
     """Its ops are no part of the program: it compiles, or works out a DTensor's shape."""
 
 
 _TORCH_FILES = {
     "utils/checkpoint.py": _File.CHECKPOINT,
+    "optim/optimizer.py": _File.OPTIMIZER,
     "distributed/tensor/_sharding_prop.py": _File.INTERNAL,
     "_dynamo/convert_frame.py": _File.INTERNAL,
 }
 _PROGRAM, _LIBRARY = _File.PROGRAM, _File.LIBRARY
 
-Place = tuple[SourceLine | None, int | None, bool]
-"""The line, the innermost module call, and whether a checkpoint is running the code."""
+_OPTIMIZER = Optimizer.profile_hook_step.__code__.co_filename
+
+Place = tuple[SourceLine | None, int | None, bool, bool]
+"""The line, the innermost module call, and whether a checkpoint and whether an optimizer is running the code."""
+
+
+def outermost_step() -> FrameType | None:
+    """Returns the frame of the wrapper that `Optimizer` puts around each `step`. One `step` may call another."""
+    found, frame = None, sys._getframe().f_back
+    while frame is not None:
+        if frame.f_code.co_name == "wrapper" and frame.f_code.co_filename == _OPTIMIZER:
+            found = frame
+        frame = frame.f_back
+    return found
 
 
 class Stack:
@@ -73,7 +88,7 @@ class Stack:
         return self._place(sys._getframe(2))
 
     def _place(self, frame: FrameType | None) -> Place | None:
-        source, call, checkpointed, files = None, None, False, self._files
+        source, call, checkpointed, stepping, files = None, None, False, False, self._files
         while frame is not None:
             code = frame.f_code
             if code is _MODULE_CALL:
@@ -86,10 +101,11 @@ class Stack:
                 if kind is _File.INTERNAL:
                     return None
                 checkpointed |= kind is _File.CHECKPOINT
+                stepping |= kind is _File.OPTIMIZER
             if call is not None and source is not None:
                 break
             frame = frame.f_back
-        return source, call, checkpointed
+        return source, call, checkpointed, stepping
 
     def assigned_name(self) -> str | None:
         """Returns the variable that the running line of generated code assigns to, such as `buf3`."""
@@ -130,7 +146,7 @@ class Stack:
         # The number is left among the frame's locals: keeping the frame would keep the call's arguments alive.
         variables = frame.f_locals
         if self._key not in variables:
-            _, parent, _ = self._place(frame.f_back) or (None, None, False)
+            parent = place[1] if (place := self._place(frame.f_back)) else None
             module = self._number(variables["self"], parent)
             call = parent if module is None else next(self._numbers)
             if module is not None and call is not None:

@@ -100,6 +100,7 @@ class OpenCall:
 class _Thread(threading.local):
     call: OpenCall | None = None
     sequence = -1
+    has_run_ops = False
 
 
 class Watcher:
@@ -142,6 +143,8 @@ class Tracker(TorchDispatchMode):
         self.declarations = Declarations()
         self.thread = _Thread()
         self.watcher = Watcher(self)
+        self.is_stepping = False
+        self.follow_steps: Callable[[bool], None] = lambda in_backward: None
         self._listener = listener
         self._room = limit
         self._is_fake = is_fake
@@ -211,6 +214,7 @@ class Tracker(TorchDispatchMode):
         return self._ops.setdefault(id(op), _Op(op))
 
     def _start_op(self, facts: _Op, args: Any, kwargs: Any) -> Started | None:
+        self.thread.has_run_ops = True
         started = self.describe(facts.stem, facts.target, () if facts.is_new else args, kwargs)
         if started is None:
             return None
@@ -224,7 +228,7 @@ class Tracker(TorchDispatchMode):
         """Returns the event for a node that is about to run, or None if it is no part of the program."""
         if (place := self.stack.here()) is None:
             return None
-        source, call, checkpointed = place
+        source, call, checkpointed, stepping = place
         node = Node("", "call_function", target, _NONE, _NO_KEYWORDS, _NONE, _NONE, None, source, _NONE, _NONE)
         started = Started(node, call, compiled=compiled)
         if (autograd_node := torch._C._current_autograd_node()) is not None:
@@ -234,6 +238,10 @@ class Tracker(TorchDispatchMode):
                 started.forward = self._forward_of(autograd_node._sequence_nr())
         elif torch._C._current_graph_task_id() != -1:  # A callback at the end of a backward pass.
             started.in_backward = True
+        if stepping or self.is_stepping:
+            self.follow_steps(started.in_backward)
+            if not self.is_active:
+                return None
         self.watcher.before(started)
         reads: dict[str, Edge] = {}
         node.args = [arg if type(arg) in _AS_THEY_ARE else self._argument(arg, reads, started) for arg in args]

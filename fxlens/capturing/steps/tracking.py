@@ -26,6 +26,7 @@ class Tracking:
         self._replacements = Replacements()
         self.compiled = CompiledCalls(self.tracker, self._replacements)
         self.steps = Steps(self.tracker, on_step)
+        self.tracker.follow_steps = self.steps.follow
         self._waiting: dict[str, Callable[[ModuleType], None]] = {
             "torch._inductor.output_code": self.compiled.watch_inductor,
             "torch._functorch._aot_autograd.runtime_wrappers": self.compiled.watch_aot,

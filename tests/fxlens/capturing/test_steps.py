@@ -262,6 +262,17 @@ def test_a_step_ends_when_each_optimizer_has_stepped(record):
     assert {call.module for call in graph.run.module_calls if call.parent is None} == {"", "MSELoss"}
 
 
+def test_a_closure_is_not_the_optimizer(record):
+    def program():
+        model = Model()
+        optimizer = torch.optim.SGD(model.parameters())
+        for _ in range(3):
+            optimizer.step(lambda: model(torch.arange(4)).sum().backward())
+
+    spans = record(program)[0].run.spans
+    assert [span.phase for span in spans] == ["setup", *["forward", "backward", "optimizer"] * 2]
+
+
 def test_fsdp_and_tensor_parallelism(record, fake_ranks):
     from torch.distributed.fsdp import fully_shard
     from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
