@@ -61,12 +61,23 @@ def peak_of_new(run):
     return peak
 
 
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.norm, self.qkv = nn.LayerNorm(width), nn.Linear(width, 3 * width)
+        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+
+    def forward(self, x):
+        q, k, v = (part.unflatten(-1, (-1, 64)).transpose(1, 2) for part in self.qkv(self.norm(x)).chunk(3, -1))
+        x = x + nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
+        return x + self.mlp(x)
+
+
 class Model(nn.Module):
     def __init__(self, reentrant=None, width=512):
         super().__init__()
         self.reentrant = reentrant
-        block = {"nhead": 8, "dim_feedforward": 4 * width, "dropout": 0.0, "batch_first": True}
-        self.layers = nn.ModuleList(nn.TransformerEncoderLayer(width, **block) for _ in range(3))
+        self.layers = nn.ModuleList(Block(width) for _ in range(3))
         self.head = nn.Linear(width, width)
 
     def forward(self, x):
@@ -262,7 +273,7 @@ def fsdp1():
     from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 
     with process_group("fake", 4):
-        policy = ModuleWrapPolicy({nn.TransformerEncoderLayer})
+        policy = ModuleWrapPolicy({Block})
         train(FullyShardedDataParallel(Model(), auto_wrap_policy=policy, device_id=0), pinned_batches())
 
 
