@@ -11,9 +11,10 @@ from msgspec import Struct, field
 from fxlens.model.arguments import Arg
 from fxlens.model.identity import CompileKey, Identity
 from fxlens.model.identity import Phase as Phase
+from fxlens.model.identity import SourceLine as SourceLine
 from fxlens.model.index import GraphIndex
 from fxlens.model.notes import Note
-from fxlens.model.runs import Run
+from fxlens.model.runs import Execution, Run
 from fxlens.model.scheduler import BufferFacts
 from fxlens.model.sharding import Mesh, ShardingFacts
 from fxlens.model.sizes import Dim
@@ -77,16 +78,6 @@ class Edge(Struct, omit_defaults=True, gc=False):
     """How many elements the access touches, where that is not the whole value."""
 
 
-class SourceLine(Struct, omit_defaults=True, frozen=True, gc=False):
-    file: str
-    line: int | None = None
-    function: str | None = None
-    code: str | None = None
-
-    def __str__(self) -> str:
-        return self.file if self.line is None else f"{self.file}:{self.line}"
-
-
 class Node(Struct, omit_defaults=True, gc=False):
     name: str
     op: str
@@ -117,6 +108,8 @@ class Node(Struct, omit_defaults=True, gc=False):
     """The partition that a partitioner put it in. The nodes of one partition are to run as a unit."""
     implied: Value | None = None
     """What its op gives for its recorded inputs, where a pass has left another shape or dtype on record."""
+    execution: Execution | None = None
+    """Set in a recorded step."""
 
 
 class RankDeclaration(Struct, omit_defaults=True, forbid_unknown_fields=True):
