@@ -137,7 +137,7 @@ def _long_step(ops: int, path: Path) -> None:
         started, state = time.perf_counter(), torch.zeros(2, 8)
         for _ in range(ops // 28):
             state = cell(state, state)
-        state.sum().backward()  # type: ignore[no-untyped-call]
+        state.sum().backward()
         optimizer.step()
         return time.perf_counter() - started
 

@@ -36,11 +36,11 @@ class Groups:
     def _read_meshes(self) -> None:
         """A slice of a mesh learns its groups only after it is made, so it is kept until it has them."""
         meshes, self._meshes = [reference() for reference in self._meshes], []
-        for mesh in meshes:
+        for mesh in (mesh for mesh in meshes if mesh is not None):
             if groups := getattr(mesh, "_dim_group_names", None):
                 for group, dim in zip(groups, mesh.mesh_dim_names or (), strict=False):
                     self._dims.setdefault(group, dim)
-            elif mesh is not None:
+            else:
                 self._meshes.append(weakref.ref(mesh))
 
     def describe(self, op: Any, kind: OpKind, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Communication:
@@ -51,7 +51,7 @@ class Groups:
         if isinstance(group, torch.ScriptObject):
             group = dist.ProcessGroup.unbox(group)
         elif isinstance(group, str):
-            group = dist.distributed_c10d._resolve_process_group(group)  # type: ignore[arg-type]
+            group = dist.distributed_c10d._resolve_process_group(group)
         if not isinstance(group, dist.ProcessGroup):
             return Communication(size)
         self._read_meshes()

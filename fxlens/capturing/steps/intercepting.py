@@ -10,11 +10,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _ABSENT = object()
 
 
-def never_compiled(function: _Function, *, callees: bool = True) -> _Function:
+def never_compiled(function: _Function) -> _Function:
     """Keeps Dynamo from taking the function's frames for the program's. `torch.compiler.disable` would import it."""
-    actions = eval_frame._FrameAction
-    strategy = eval_frame._FrameExecStrategy(actions.SKIP, actions.SKIP if callees else actions.DEFAULT)
-    eval_frame.set_code_exec_strategy(function.__code__, strategy)
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
     return function
 
 

@@ -108,7 +108,7 @@ def _parameters(optimizer: Any) -> list[Any]:
 
 
 def _record(optimizer: Any) -> OptimizerRecord:
-    kind, group = type(optimizer), next(iter(optimizer.param_groups), {})
+    kind, group = type(optimizer), optimizer.param_groups[0]
     settings = {
         key: setting
         for key, setting in group.items()

@@ -212,6 +212,11 @@ def _ran_a_model(graph: Graph) -> bool:
     return not is_steps or bool(run and (run.module_calls or any(span.phase == "backward" for span in run.spans)))
 
 
+def _after_fork() -> None:
+    for recorder in _RECORDERS:
+        recorder._forked()
+
+
 _RECORDERS: weakref.WeakSet[StepRecorder] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: [recorder._forked() for recorder in _RECORDERS])
+    os.register_at_fork(after_in_child=_after_fork)

@@ -134,7 +134,7 @@ class Tracker(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, events: list[Event], limit: int, listener: Listener, is_fake: bool = False) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.is_active = True
         self.add = events.append
         self.ledger = Ledger(events, is_fake)
@@ -289,7 +289,7 @@ class Tracker(TorchDispatchMode):
     def _argument(self, arg: Any, reads: dict[str, Edge], reader: Started) -> Arg:
         kind = type(arg)
         if kind in _AS_THEY_ARE:
-            return arg  # type: ignore[no-any-return]
+            return arg
         if isinstance(arg, _Tensor):
             return self._read(arg, reads, reader)
         if kind is list or kind is tuple:
@@ -298,7 +298,7 @@ class Tracker(TorchDispatchMode):
             reads[arg.name] = Edge(arg.name, keeps_alive=False)
             return Ref(arg.name)
         if kind is float and -1e308 < arg < 1e308:
-            return arg  # type: ignore[no-any-return]
+            return arg
         if kind in (torch.dtype, torch.device, torch.layout, torch.memory_format):
             return self._constants.get(arg) or self._constants.setdefault(arg, inert(arg, self._symbols, str))
         return script_object(arg) if kind is torch.ScriptObject else inert(arg, self._symbols, str)
