@@ -13,7 +13,6 @@ from pathlib import Path
 
 import msgspec
 
-import fxlens
 from fxlens import fxl
 from fxlens.capturing.output import say
 from fxlens.capturing.steps.assembly import assemble
@@ -33,7 +32,7 @@ class Rescue:
         self._process: subprocess.Popen[bytes] | None = None
         if os.name != "posix" or not path.is_file():
             return
-        search = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(Path(fxlens.__file__).parents[1]))))
+        search = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(Path(fxl.__file__).parents[1]))))
         with contextlib.suppress(OSError):
             self._journal = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             self._process = subprocess.Popen(
