@@ -67,10 +67,13 @@ def test_share_uploads_and_only_its_owner_manages(server, database, tmp_path, ca
 
 
 def test_a_revision_through_the_route_keeps_the_settings(server):
-    owner, form = BEARER | {"X-Fxlens-Owner": "r" * 32}, {"settings": '{"dims": {"s0": 2}}'}
+    owner, form = BEARER | {"X-Fxlens-Owner": "r" * 32}, {"settings": '{"dims": {"s0": 2}}', "copies": "forbid"}
     share = requests.post(f"{server}/api/v1/shares", form, files=FILE, headers=owner).json()
-    revised = requests.post(f"{server}/api/v1/shares/{share['id']}/revisions", files=FILE, headers=owner).json()
-    assert (revised["revisions"], revised["settings"]["dims"]) == (2, {"s0": 2})
+    route, form = f"{server}/api/v1/shares/{share['id']}", {"settings": '{"declare": "rank = 0"}'}
+    revised = requests.post(f"{route}/revisions", form, files=FILE, headers=owner).json()
+    assert (revised["revisions"], revised["settings"]) == (2, {"dims": {"s0": 2}, "declare": "rank = 0"})
+    assert revised["changes"][0] == "1 finding still there" and revised["copies_forbidden"]
+    assert not requests.put(f"{route}/copies", {"copies": "allow"}, headers=owner).json()["copies_forbidden"]
 
 
 @pytest.mark.parametrize(("settings", "cause"), [('{"dim": {}}', "no key 'dim'"), ('{"dims": {"s0": -4}}', "negative")])

@@ -10,9 +10,11 @@ import samples
 from fxlens.model import Bundle, Run
 from fxlens.model.notes import Note, NoteKind
 from fxlens.model.runs import Allocation
+from planners.analysis import PASSES, all_rules
+from planners.findings import Finding
 from tests.viewer.sharing.graphs import DATA, HEALTHY, SELF_LOOP, chain, node
 from viewer.service.document import Document
-from viewer.service.sharing.progress import progress
+from viewer.service.sharing.progress import _pass_of, progress
 
 SAMPLES = {sample.key: sample for sample in samples.catalogue()}
 SWAPPED = Path(__file__).parents[2] / "planners/sharding/data/ranks_swapped"
@@ -74,8 +76,14 @@ def test_a_revision_that_could_not_show_the_fault_has_not_fixed_it():
     cut_off = built(chain(notes=[Note.of(NoteKind.CUT_OFF, "The file is cut off.")]))
     assert verdict(before, built(chain())) == "1 finding went away"
     assert verdict(before, unfinished) == verdict(before, cut_off) == "1 finding no longer checked"
+    assert verdict(built(chain(loops=[0], rank=1)), built(chain(rank=0))) == "1 finding no longer checked"
     [(_, reason)] = progress(opened(SELF_LOOP), opened(HEALTHY)).unchecked
     assert reason == "This revision lacks the graph after fusion."
+
+
+def test_every_rule_belongs_to_a_pass_that_can_vouch_for_its_fix():
+    rules = [rule for rule in all_rules().values() if rule.is_built_in]
+    assert [rule.name for rule in rules if _pass_of(Finding(rule.name, rule.severity, [], "")) not in PASSES] == []
 
 
 def test_the_peak_of_graphs_and_of_runs():

@@ -96,7 +96,7 @@ def test_the_paths_for_signing_in_exist_and_open_no_other_route():
     routes = starlette_app.create_streamlit_routes(MagicMock())
     paths = {route.path for route in routes if not isinstance(route, Mount)}
     opened = {path for path in paths if path in internals.SIGN_IN_PATHS or path.startswith(internals.SIGN_IN_FOLDERS)}
-    assert opened == internals.SIGN_IN_PATHS - {"/", "/favicon.png"} | {"/auth/login", "/auth/logout"}
+    assert opened == internals.SIGN_IN_PATHS - {"/", "/favicon.png"} | {"/auth/login", internals.SIGN_OUT_PATH}
     assert all((internals.STATIC_FOLDER / name).exists() for name in ("index.html", "favicon.png", "static"))
 
 

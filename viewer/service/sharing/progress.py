@@ -261,7 +261,7 @@ def _reaches(later: Graph, earlier: Graph) -> bool:
     """Whether `later` can show what `earlier` did. The graph before fusion says nothing about a fault of fusion."""
     if later.kind != earlier.kind or (later.run and later.run.source) != (earlier.run and earlier.run.source):
         return False
-    if {later.phase, earlier.phase} == {"forward", "backward"}:
+    if {later.phase, earlier.phase} == {"forward", "backward"} or len({later.rank, earlier.rank} - {None}) > 1:
         return False
     if later.stage in STAGES and earlier.stage in STAGES:
         return STAGES.index(later.stage) >= STAGES.index(earlier.stage)
