@@ -14,7 +14,7 @@ from planners.analysis import PASSES, all_rules
 from planners.findings import Finding
 from tests.viewer.sharing.graphs import DATA, HEALTHY, SELF_LOOP, chain, node
 from viewer.service.document import Document
-from viewer.service.sharing.progress import _pass_of, progress
+from viewer.service.sharing.progress import CRASH_PASS, _pass_of, progress
 
 SAMPLES = {sample.key: sample for sample in samples.catalogue()}
 SWAPPED = Path(__file__).parents[2] / "planners/sharding/data/ranks_swapped"
@@ -82,8 +82,16 @@ def test_a_revision_that_could_not_show_the_fault_has_not_fixed_it():
 
 
 def test_every_rule_belongs_to_a_pass_that_can_vouch_for_its_fix():
-    rules = [rule for rule in all_rules().values() if rule.is_built_in]
-    assert [rule.name for rule in rules if _pass_of(Finding(rule.name, rule.severity, [], "")) not in PASSES] == []
+    findings = [Finding(rule.name, rule.severity, [], "") for rule in all_rules().values() if rule.is_built_in]
+    assert [finding.rule for finding in findings if _pass_of(finding) not in (*PASSES, CRASH_PASS)] == []
+
+
+def test_a_crash_has_gone_away_once_the_compile_ends():
+    crashed = Document.analysed(Bundle([chain(notes=[Note.of(NoteKind.CRASH, "The compile crashed.")])]))
+    assert (verdict(crashed, crashed), verdict(crashed, built(chain()))) == (
+        "1 finding still there",
+        "1 finding went away",
+    )
 
 
 def test_the_peak_of_graphs_and_of_runs():

@@ -21,10 +21,14 @@ from planners.completeness import omissions
 from planners.findings import Finding
 from planners.memory.runs.profile import leading_runs
 from planners.plugins import PASS_NAME as PLUGINS_PASS
+from planners.unexplained_crash import PASS_NAME as CRASH_PASS
 from viewer.service import worker
 from viewer.service.document import Document
 from viewer.service.opening import open_bundle
 from viewer.text.graph_titles import graph_titles
+
+_PASS_NAMES = {"ranks": "sharding", "unexplained_crash": CRASH_PASS}
+"""For the packages of rules whose pass has another name."""
 
 
 class Unchecked(NamedTuple):
@@ -194,7 +198,8 @@ class _Comparison:
         if (new := self.partner.get(old)) is None or not _reaches(self.after.bundle.graphs[new], graph):
             rank = "" if graph.rank is None else f" of rank {graph.rank}"
             return f"This revision lacks {'the run' if graph.run else stage_words(graph)}{rank}."
-        if pass_name not in self.after.analysis.passes:
+        # That pass runs only where there was a crash, and a revision with one is not complete.
+        if pass_name not in (*self.after.analysis.passes, CRASH_PASS):
             return "Its rule did not run on this revision."
         return _new_gap(self.before.analysis.graphs[old], self.after.analysis.graphs[new], pass_name)
 
@@ -283,7 +288,7 @@ def _pass_of(finding: Finding) -> str | None:
     if (rule := all_rules().get(finding.rule)) is None:
         return None
     package = rule.module.split(".")[1] if rule.is_built_in else PLUGINS_PASS
-    return "sharding" if package == "ranks" else package  # The comparison of ranks runs under that name.
+    return _PASS_NAMES.get(package, package)
 
 
 def _exactly(finding: Finding) -> Hashable:
