@@ -43,6 +43,8 @@ class Allocation(Struct, omit_defaults=True, gc=False):
     the one inside a compiled call."""
     source: SourceLine | None = None
     """The line inside a compiled call."""
+    generated: SourceLine | None = None
+    """The line of Inductor's generated code that made it, where a stack shows that."""
 
 
 class Span(Struct, omit_defaults=True, gc=False):

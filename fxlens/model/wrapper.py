@@ -41,6 +41,8 @@ class WrapperStep(Struct, omit_defaults=True, gc=False):
     """For a call of a higher-order op: the functions that it may run. `uses` are then their tensor arguments."""
     partition: int | None = None
     """The graph partition that it is in, which runs as one CUDA graph."""
+    line: int | None = None
+    """Where an allocation or a call stands in the generated code."""
 
 
 def arguments(steps: Iterable[WrapperStep]) -> dict[str, WrapperStep]:

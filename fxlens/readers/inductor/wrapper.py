@@ -99,6 +99,7 @@ class _Reader:
         self._borrowed: set[str] = set()
         """Those of them that the caller still holds."""
         self._partition: int | None = None
+        self._line = 0
         self._streams: dict[str, int] = {}
         self._stream_blocks: list[tuple[int, int | None]] = []
         """The indentation and the stream of each `with` block that is open."""
@@ -138,6 +139,7 @@ class _Reader:
             if line.startswith("del "):
                 self._free(re.findall(r"\w+", line[4:].partition("#")[0]))
                 continue
+            self._line = number
             try:
                 for statement in ast.parse(line).body:
                     self._read(statement, line.endswith("# reuse"))
@@ -231,6 +233,7 @@ class _Reader:
     def _add(self, step: WrapperStep) -> None:
         step.stream = self._stream_blocks[-1][1] if self._stream_blocks else None
         step.partition = self._partition
+        step.line = self._line if step.action in ("allocate", "call") else None
         self._steps.append(step)
         if step.name and step.name not in step.uses:
             self._latest[step.name] = step

@@ -35,7 +35,7 @@ class History:
 
     def allocate(self, device: str, address: int, size: int) -> None:
         self.free(device, address)  # The file may lack the free of the block that was there.
-        self.live[device, address] = made = Allocation(size, device, len(self._sites) - 1)
+        self.live[device, address] = made = Allocation(size, device, self.node, generated=self._sites[-1].generated)
         self._made.append(made)
 
     def free(self, device: str, address: int) -> bool:
@@ -47,7 +47,7 @@ class History:
 
     def add_earlier(self, device: str, size: int, site: Site, *, freed_now: bool = False) -> None:
         ends = (len(self._made), self.node) if freed_now else ()
-        self._earlier.setdefault(site, []).append(Allocation(size, device, None, *ends))
+        self._earlier.setdefault(site, []).append(Allocation(size, device, None, *ends, generated=site.generated))
 
     def read_allocator(self, device: str, reserved: int, allocated: int | None = None, peak: int | None = None) -> None:
         self._readings.append(AllocatorReading(self.node, device, reserved, allocated, peak))

@@ -19,6 +19,7 @@ from fxlens.readers.logs.crashes import crash_notes
 from fxlens.readers.pieces import Compile, GeneratedCode, Hints, Part, Piece, Provenance
 from fxlens.readers.source import Source
 from fxlens.readers.upload import folders
+from fxlens.readers.upload.generated_calls import lead_to_nodes
 from fxlens.readers.upload.joining import join
 from fxlens.readers.upload.refusals import (
     Foreign,
@@ -86,6 +87,8 @@ class Upload:
             cause = "it describes a graph but holds none. Open it together with its ir_post_fusion.txt."
             raise Unreadable(self._names[0], cause)
         labels.settle_scheduler_stages(graphs)
+        for run in runs:
+            lead_to_nodes(run, graphs)
         notes = _capped(list(dict.fromkeys(self._notes)))
         name = self._saved_name if len(self._names) == 1 and len(self._parts) == len(graphs) else ""
         return Bundle(graphs, name or and_more(self._names[0], len(self._names)), notes)

@@ -1,14 +1,16 @@
 """Snapshots that a model of the caching allocator wrote, held against that model's own counters."""
 
 import collections
+import gzip
 import os
 import pickle
 import random
+from pathlib import Path
 
 import pytest
 
 from benchmarks.snapshot_files import Allocator, stack, training
-from fxlens import Unreadable
+from fxlens import Unreadable, load
 from fxlens.readers.runs import plain_pickle
 from viewer.api import check, diff
 from viewer.report.json_report import report_json
@@ -128,6 +130,27 @@ def test_the_rank_that_differs_and_the_diff_name_the_line(save):
     [changes] = diff(paths[0], paths[2]).diffs.values()
     assert changes.peak.by_line == [("train.py:77", 0, 30 * MIB), ("train.py:1", 100 * MIB, 100 * MIB + 2)]
     assert not diff(paths[2], paths[2]).changed
+
+
+def test_a_long_stack_before_the_first_block_does_not_hide_the_format(save):
+    frames = [{"filename": "??", "line": 0, "name": f"at::native::{depth}" * 50} for depth in range(20)]
+    block = {"size": 512, "requested_size": 4, "state": "active_allocated"}
+    segment = {"address": 0, "total_size": 512, "segment_type": "small", "frames": frames, "blocks": [block]}
+    assert reported(save({"segments": [segment], "device_traces": [[]]}))["runs"][0]["peak_bytes"] == 4
+
+
+@pytest.mark.parametrize("extra_bytes", [0, 4])
+def test_allocations_in_generated_code_lead_to_their_buffers(save, extra_bytes):
+    dump = Path(__file__).parents[3] / "planners/memory/data/mlp"
+    code = gzip.decompress((dump / "output_code.py.gz").read_bytes()).decode().splitlines()
+    allocator = Allocator()
+    for buffer, size in (("buf0", 128 * 256 * 4), ("buf2", 128 * 512 * 4 + extra_bytes)):
+        line = next(number for number, text in enumerate(code, 1) if f"{buffer} = empty_strided" in text)
+        allocator.allocate(size, [{"filename": f"/cache/aa/c{'a' * 51}.py", "line": line, "name": "call"}, *stack(3)])
+    [run] = load(dump, save(allocator)).runs
+    assert [made.inner for made in run.run.allocations] == ([None, None] if extra_bytes else ["buf0", "buf2"])
+    assert any("fits no graph" in note for note in run.notes) == bool(extra_bytes)
+    assert {str(node.source) for node in run.nodes if node.source} == {"train.py:3"}
 
 
 def test_nothing_in_a_snapshot_is_run(save, tmp_path):
