@@ -59,7 +59,7 @@ def collective_count(graph: Graph) -> int | None:
 
 def _call(node: Node, at: int) -> Traffic:
     collective = kind_of(node.target).collective or node.target.split(".")[1].strip("_")
-    facts = execution.communication if (execution := getattr(node, "execution", None)) else None
+    facts = node.execution.communication if node.execution else None
     if facts is None:
         return Traffic(None, node.module or None, collective, 1, None, at)
     group = facts.group and f"group {facts.group}{f' ({facts.group_size} ranks)' if facts.group_size else ''}"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
-from fxlens.model import Graph, Node, SourceLine
+from fxlens.model import Graph, SourceLine
 from fxlens.model.runs import Allocation
 from fxlens.model.sizes import format_bytes
 from fxlens.wording import counted
@@ -21,14 +21,22 @@ class Holder(NamedTuple, Generic[_Key]):
     """The node that made the largest of its blocks."""
 
 
+def source_of(graph: Graph, made: Allocation) -> SourceLine | None:
+    return made.source or (None if made.node is None else graph.nodes[made.node].source)
+
+
+def module_of(graph: Graph, made: Allocation) -> str | None:
+    return made.module or (None if made.node is None else graph.nodes[made.node].module or None)
+
+
 def by_line(graph: Graph, allocations: Iterable[Allocation]) -> list[Holder[SourceLine]]:
     """Sums allocations by the line that made them, the largest sum first."""
-    return _holders(graph, allocations, lambda node: node.source)
+    return _holders(allocations, lambda made: source_of(graph, made))
 
 
 def by_module(graph: Graph, allocations: Iterable[Allocation]) -> list[Holder[str]]:
-    """Sums allocations by the innermost module that made them, the largest sum first."""
-    return _holders(graph, allocations, lambda node: node.module or None)
+    """Sums allocations by the innermost module that made them or owns them, the largest sum first."""
+    return _holders(allocations, lambda made: module_of(graph, made))
 
 
 def module_tree(graph: Graph, allocations: Iterable[Allocation]) -> Counter[tuple[str, ...]]:
@@ -57,12 +65,10 @@ def holder_in_words(holder: Holder[SourceLine]) -> str:
     return f"{format_bytes(holder.bytes)} in {counted(holder.blocks, 'block')} from {line_in_words(holder.key)}"
 
 
-def _holders(
-    graph: Graph, allocations: Iterable[Allocation], key_of: Callable[[Node], _Key | None]
-) -> list[Holder[_Key]]:
+def _holders(allocations: Iterable[Allocation], key_of: Callable[[Allocation], _Key | None]) -> list[Holder[_Key]]:
     groups: dict[_Key | None, list[Allocation]] = {}
     for made in allocations:
-        groups.setdefault(None if made.node is None else key_of(graph.nodes[made.node]), []).append(made)
+        groups.setdefault(key_of(made), []).append(made)
     found = [
         Holder(key, sum(made.bytes for made in group), len(group), max(group, key=lambda made: made.bytes).node)
         for key, group in groups.items()

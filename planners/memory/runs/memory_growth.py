@@ -10,7 +10,7 @@ from fxlens.model.runs import Allocation
 from fxlens.model.sizes import format_bytes
 from fxlens.wording import counted
 from planners.findings import Finding, Severity, rule
-from planners.memory.runs.holders import by_line, holder_in_words, line_in_words
+from planners.memory.runs.holders import by_line, holder_in_words, line_in_words, module_of, source_of
 from planners.memory.runs.profile import RunMemory
 
 _ALWAYS_MATTERS = 1 << 20
@@ -75,9 +75,8 @@ def _kept(graph: Graph, lives: list[_Life], ends: list[int]) -> list[_Life]:
     exempt = ("parameters", "optimizer", *(("gradients",) if steps < 3 else ()))
     places: dict[object, list[_Life]] = defaultdict(list)
     for life in lives:
-        if life[2].category not in exempt:
-            node = graph.nodes[life[2].node or 0]
-            places[node.source, node.module, node.target].append(life)
+        if (made := life[2]).category not in exempt:
+            places[source_of(graph, made), module_of(graph, made), graph.nodes[made.node or 0].target].append(life)
     kept = []
     for group in places.values():
         survivors = [life for life in group if life[2].last_node is None or life[2].last_node >= ends[-1]]

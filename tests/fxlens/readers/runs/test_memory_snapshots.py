@@ -166,8 +166,8 @@ def test_nothing_in_a_snapshot_is_run(save, tmp_path):
 
 def test_what_pytorch_writes_takes_the_quick_way():
     snapshot = training(5000).snapshot() | {"settings": {"threshold": 0.0, "on": False, "name": "x" * 300}}
-    assert all(plain_pickle._is_plain(pickle.dumps(snapshot, protocol)) for protocol in (2, 4, 5))
-    assert not plain_pickle._is_plain(pickle.dumps({((1, 2), (1, 2)): 0}))
+    assert all(plain_pickle._as_plain(pickle.dumps(snapshot, protocol)) for protocol in (2, 4, 5))
+    assert plain_pickle._as_plain(pickle.dumps({((1, 2), (1, 2), 3): 0})) is None
 
 
 def test_a_damaged_snapshot_is_refused_with_its_cause(save):

@@ -2,11 +2,17 @@
 
 import inspect
 
+import pytest
 import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import fxlens
 from viewer.api import check, diff
 from viewer.cli import main
+from viewer.report.json_report import report_json
+from viewer.report.terminal import as_text
 
 ROWS, WIDTH = 256, 64
 RESULT_BYTES = ROWS * WIDTH * 4
@@ -48,3 +54,25 @@ def test_accumulated_gradients_are_no_growth_and_one_step_confirms_no_budget(tmp
     outcome = check(record(tmp_path / "two.fxl", micro_batches=3), max_peak="1GiB")
     assert (outcome.analysis.all_findings(), outcome.budget.status) == ([], "within")
     assert check(record(tmp_path / "one.fxl", 1), max_peak="1GiB").budget.status == "unknown"
+
+
+@pytest.fixture
+def mesh():
+    dist.init_process_group("fake", rank=0, world_size=4, store=FakeStore())
+    yield init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+    dist.destroy_process_group()
+
+
+def test_communication_is_summed_by_mesh_dimension(tmp_path, mesh):
+    def communicate(model):
+        dist.all_reduce(model[0].weight.grad, group=mesh.get_group("dp"))
+        dist.broadcast(model[0].bias.grad, 0, group=mesh.get_group("tp"))
+
+    outcome = check(record(tmp_path / "run.fxl", after_backward=communicate))
+    [run] = report_json(outcome.document.bundle, outcome.analysis)["runs"]
+    assert run["collectives"] == 4
+    assert [(row["mesh_dim"], row["collective"], row["calls"], row["bytes"]) for row in run["communication"]] == [
+        ("dp", "all-reduce", 2, 2 * WIDTH * WIDTH * 4),
+        ("tp", "broadcast", 2, 2 * WIDTH * 4),
+    ]
+    assert "2 × all-reduce on dp, 32 KiB" in as_text(outcome)
