@@ -46,8 +46,10 @@ class History:
         return True
 
     def add_earlier(self, device: str, size: int, site: Site, *, freed_now: bool = False) -> None:
-        ends = (len(self._made), self.node) if freed_now else ()
-        self._earlier.setdefault(site, []).append(Allocation(size, device, None, *ends, generated=site.generated))
+        block = Allocation(size, device, generated=site.generated)
+        if freed_now:
+            block.freed_before, block.last_node = len(self._made), self.node
+        self._earlier.setdefault(site, []).append(block)
 
     def read_allocator(self, device: str, reserved: int, allocated: int | None = None, peak: int | None = None) -> None:
         self._readings.append(AllocatorReading(self.node, device, reserved, allocated, peak))
