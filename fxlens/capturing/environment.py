@@ -24,8 +24,9 @@ def _number(variable: str) -> int | None:
 
 
 def _distributed() -> Any:
-    dist = sys.modules.get("torch.distributed")
-    return dist if dist is not None and dist.is_available() and dist.is_initialized() else None
+    dist: Any = sys.modules.get("torch.distributed")
+    # The function is missing in a build without distributed, and while another thread is still importing the module.
+    return dist if hasattr(dist, "is_initialized") and dist.is_initialized() else None
 
 
 def rank_among_peers() -> int | None:

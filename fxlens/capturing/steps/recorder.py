@@ -82,7 +82,7 @@ class StepRecorder:
         return [*(graph for graph in graphs if not graph.run), *(list(filter(_ran_a_model, runs)) or runs[:1])]
 
     def summary(self, graphs: list[Graph]) -> list[str]:
-        sizes = [len(graph.nodes) for graph in self.among(graphs) if graph.run]
+        sizes = [len(graph.nodes) for graph in self.among(graphs) if graph.run and graph.run.source == "steps"]
         runs = "a run" if len(sizes) == 1 else f"{len(sizes)} runs"
         return [f"{runs} of {counted(sum(sizes), 'node')}"] if sizes else []
 
