@@ -381,6 +381,8 @@ def test_a_snippet_runs(code, workspace, monkeypatch):
         source = Source.from_text("list", "# edge list\na:\nb: a")
         assert names["recognises"](source)
         assert next(names["read"](source)).index.predecessors == [[], [0]]
+    elif "test_my_pass" in names:
+        names["test_my_pass"]()
     elif "double_precision" in names:
         fxlens.save(make_fx(lambda x: x.double().sin())(names["x"]), "wide.fxl")
         assert [finding.nodes for finding in names["double_precision"](*fxlens.load("wide.fxl").graphs)] == [

@@ -10,7 +10,7 @@ from fxlens.model.walks import subgraph_at, with_members
 from planners.findings import Finding, Severity
 
 _LOOPS = ("cycle", "self-loop")
-_SEEN_ONCE = ("mutation-reordered", "unsafe-mutation", "stale-metadata", "partition-cycle")
+SEEN_ONCE = ("mutation-reordered", "unsafe-mutation", "stale-metadata", "partition-cycle")
 """Only the stage that made such a fault shows it, so its absence from the next is no sign of a repair."""
 
 
@@ -92,7 +92,7 @@ def add_history(bundle: Bundle, findings: Sequence[Sequence[Finding]]) -> None:
         for finding in found:
             if onset := history.onset(position, finding):
                 finding.evidence = [*finding.evidence, onset.text]
-            passing = bundle.graphs[position].after_pass and finding.rule not in _SEEN_ONCE
+            passing = bundle.graphs[position].after_pass and finding.rule not in SEEN_ONCE
             if passing and (end := history.repaired_in(position, finding)) is not None:
                 finding.severity = Severity.INFO
                 finding.evidence = [

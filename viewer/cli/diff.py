@@ -47,10 +47,11 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _lines(found: api.Comparison, arguments: argparse.Namespace) -> Iterator[str]:
     old_labels, new_labels = graph_labels(found.before.bundle), graph_labels(found.after.bundle)
+    files = [f"{path}: " if arguments.second else "" for path in (arguments.first, arguments.second)]
     for (old, new), diff in found.diffs.items():
         earlier, later = side_of(found.before, old), side_of(found.after, new)
-        yield f"--- {old_labels[old]}, {counted(len(earlier.graph.nodes), 'node')}"
-        yield f"+++ {new_labels[new]}, {counted(len(later.graph.nodes), 'node')}"
+        yield f"--- {files[0]}{old_labels[old]}, {counted(len(earlier.graph.nodes), 'node')}"
+        yield f"+++ {files[1]}{new_labels[new]}, {counted(len(later.graph.nodes), 'node')}"
         if diff.peak:
             yield from run_peak_lines(earlier, later, diff.peak, None if arguments.all else _PER_KIND)
         yield from _diff_lines(diff, arguments.all)

@@ -7,6 +7,7 @@ from fxlens.model import Graph
 from fxlens.model.stages import keeps_names
 from planners.dependency import check_edit
 from planners.dependency.mutation_reordered import crossed_writes
+from planners.dependency.when import SEEN_ONCE
 from planners.facts.placements import with_known_placements
 from planners.findings import Finding, in_subgraph
 from planners.tools.diff.changes import KINDS, Diff, Side
@@ -81,6 +82,8 @@ def _came_and_went(
     lasted = {place for finding in was for place in _places(finding, renames)}
     appeared = [finding for finding in now if lasted.isdisjoint(_places(finding))]
     vanished = [finding for finding in was if known.isdisjoint(_places(finding, renames))]
+    if before.graph.compile == after.graph.compile and before.graph.identity.slot != after.graph.identity.slot:
+        vanished = [finding for finding in vanished if finding.rule not in SEEN_ONCE]
     return appeared, vanished
 
 

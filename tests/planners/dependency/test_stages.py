@@ -125,6 +125,18 @@ def test_a_scheduler_write_moved_ahead_of_a_read_gives_one_finding(keeps_weak_ed
     assert "arg0_1" in finding.message
 
 
+def test_two_files_are_stages_only_if_they_hold_versions_of_one_graph():
+    def history(first, second):
+        _, [finding] = findings_of(replace(first, file="old.fxl"), replace(second, file="new.fxl"))
+        return finding.evidence[-1]
+
+    told = "It first appears in new.fxl: old.fxl is acyclic."
+    assert history(fx_graph(HEALTHY), fx_graph(LOOPED)) == told
+    assert history(fx_graph("x; p x; q p; r q"), fx_graph(LOOPED)) != told
+    parts = operation(0), operation(1, 0), operation(2, 1)
+    assert history(scheduler_graph(*parts), scheduler_graph(fused(parts[0], parts[2]), parts[1])) == told
+
+
 def test_members_in_the_wrong_order():
     reader, writer = operation(0), operation(1, weak=[0])
     assert findings_of(scheduler_graph(fused(reader, writer))) == [[]]
