@@ -78,7 +78,7 @@ class Partitioners(threading.local):
             return
         scopes, outer = self._scopes, self._scopes.innermost
         # With no stage, the graph is compared with no other of its compile: it may be any part or copy of them.
-        graph = scopes.copy(Scope(module, name, None, None, outer and outer.compile_id))
+        graph = scopes.copy(Scope(module, name, None, None, outer.compile_id if outer else None))
         nodes, recorded = list(module.graph.nodes), scopes.unchanged_copy(module)
         self._is_running = True
         try:

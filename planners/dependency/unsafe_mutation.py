@@ -34,8 +34,8 @@ def unsafe_mutation(before: Graph, after: Graph, same: Mapping[str, str] | None)
         for writer in (writer for writer in read.writers if change.is_spoiled(read, writer)):
             victims.setdefault(writer, []).append(read)
     for writer in change.new.written:
-        if not change.wrote_before(writer) and (read := change.new.read_while_writing(writer)):
-            victims.setdefault(writer, []).append(read)
+        if not change.wrote_before(writer) and (operand := change.new.read_while_writing(writer)):
+            victims.setdefault(writer, []).append(operand)
     for writer in change.new.written:
         if reads := victims.get(writer):
             yield _overwritten(change, writer, reads)
