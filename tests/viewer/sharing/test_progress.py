@@ -1,4 +1,7 @@
-"""data/fusion_cycle_fixed.fxl is a capture of the sample's script without the line that installs its fusion pass."""
+"""data/fusion_cycle_fixed.fxl is a capture of the sample's script without the line that installs its fusion pass.
+
+data/unsafe_in_place.fxl is one of a compile in which a pass makes a relu overwrite a tensor that is still read.
+"""
 
 from pathlib import Path
 
@@ -79,6 +82,13 @@ def test_a_revision_that_could_not_show_the_fault_has_not_fixed_it():
     assert verdict(built(chain(loops=[0], rank=1)), built(chain(rank=0))) == "1 finding no longer checked"
     [(_, reason)] = progress(opened(SELF_LOOP), opened(HEALTHY)).unchecked
     assert reason == "This revision lacks the graph after fusion."
+
+
+def test_leaving_out_the_stage_that_a_rule_compares_with_fixes_nothing():
+    before = opened(DATA / "unsafe_in_place.fxl")
+    alone = built(*(graph for graph in before.bundle.graphs if graph.stage == "post_grad"))
+    assert not alone.analysis.all_findings()
+    assert verdict(before, alone) == "1 finding no longer checked"
 
 
 def test_every_rule_belongs_to_a_pass_that_can_vouch_for_its_fix():

@@ -8,7 +8,10 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from fxlens.errors import FxlensError
 from fxlens.model import Graph
@@ -181,12 +184,25 @@ class _Comparison:
         for finding, at in fault:
             if at is not None and at not in self.partner and self._is_judged_later(at, fault):
                 continue
-            for old in finding.graphs if at is None else [at]:
+            # A capture keeps the graph after a pass only if that pass did something wrong.
+            stages = [old for old in finding.graphs if not self.before.bundle.graphs[old].after_pass]
+            for old in (stages or finding.graphs) if at is None else [at]:
                 if reason := self._why_not_comparable(old, _pass_of(finding)):
                     return reason
             if at is None and (reason := self._why_not_spanning(_pass_of(finding))):
                 return reason
+        if fault[0].finding.rule not in self._rules_without_lost_graphs:
+            return "This revision lacks other graphs, such as an earlier stage, without which it cannot be found."
         return None
+
+    @cached_property
+    def _rules_without_lost_graphs(self) -> set[str]:
+        """The rules that the earlier revision would still break, if it had only the graphs that the later one has."""
+        control, graphs = self.before, self.before.bundle.graphs
+        kept = [graph for at, graph in enumerate(graphs) if at in self.partner or graph.after_pass]
+        if 0 < len(kept) < len(graphs):
+            control = open_bundle(replace(self.before.bundle, graphs=kept))
+        return {finding.rule for finding in control.analysis.all_findings()}
 
     def _is_judged_later(self, old: int, fault: list[_Placed]) -> bool:
         """Whether a later stage had the same fault and is still there. A fix may remove the pass that made it."""
