@@ -82,6 +82,13 @@ def test_no_export_has_the_marker(tmp_path, capsys):
     assert not any(MARKER in text for text in exports("--no-source"))
 
 
+def test_the_names_of_skipped_files_are_left_out(tmp_path):
+    saved(tmp_path, chain())
+    (tmp_path / "secret_host.txt").write_text("Nothing to see.")
+    bundle = fxlens.load(tmp_path)
+    assert "secret" in text_of(bundle) and "secret" not in text_of(without_source(bundle))
+
+
 def test_the_page_has_one_way_to_offer_a_file():
     sources = Path(viewer.__file__).parent.rglob("*.py")
     assert [path.name for path in sources if ".download_button(" in path.read_text()] == ["downloads.py"]

@@ -10,7 +10,7 @@ from msgspec.structs import FieldInfo, astuple, fields, replace
 
 from fxlens.model import Bundle, Graph, SourceLine
 from fxlens.model.arguments import Call, Seq
-from fxlens.model.notes import Note, typed
+from fxlens.model.notes import Note, NoteKind, typed
 from fxlens.settings import Settings
 from viewer.service.sharing.text_fields import Holds, text_fields
 from viewer.service.view_state import ViewState
@@ -68,6 +68,8 @@ class _Scrubber:
         return replace(part, **changed)
 
     def _note(self, note: Note) -> Note:
+        if note.kind is NoteKind.FOREIGN_FILES:  # Its sentence lists their paths.
+            return Note.of(note.kind, "Files that hold no graph were skipped.")
         facts = self.struct(note.without_source().facts)
         return Note(replace(facts, wording=facts.wording.replace("{detail}", ".")))
 
