@@ -114,7 +114,11 @@ def _compare(names: list[str], ways: list[str]) -> None:
     errors: dict[tuple[str, str], list[float]] = {}
     for how, name in itertools.product(ways, names):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            row = pool.submit(_measure, name, how).result()
+            measuring = pool.submit(_measure, name, how)
+        if (failure := measuring.exception()) is not None:
+            print(f"| {name} | {how} | failed with {type(failure).__name__} | | | | | |", flush=True)
+            continue
+        row = measuring.result()
         shown, times = [], [f"{row['bare'] * 1000:.0f}"]
         for watcher in ("fxlens", "MemTracker"):
             if watcher in row:
