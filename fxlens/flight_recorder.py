@@ -17,7 +17,7 @@ from fxlens.model.recorders import TRANSFERS, WORLD, Operation, ProcessGroup, Re
 from fxlens.model.runs import RunSource
 from fxlens.model.stacks import is_plumbing, users_line
 
-_NODES_IN_A_JOB, _FEWEST_NODES = 32_000, 24
+_NODES_IN_A_JOB, _FEWEST_NODES = 16_000, 16
 _MOST_FRAMES = 8
 _OPS = {
     "allreducebarrier": "barrier",
@@ -46,6 +46,7 @@ _DTYPES = {
 _PEER = re.compile(r" \d+(?:->|<-)(\d{1,7})$")
 _COMPILED = re.compile(r"torch/(?:_inductor/(?:output_code|cudagraph_trees)|_functorch/_aot_autograd/)|^<eval_with_key")
 
+_Compiled = Literal["forward", "backward"] | None
 _Sizes = tuple[tuple[int, ...], ...]
 
 
@@ -93,6 +94,7 @@ class Dump(Struct):
 _WHAT = attrgetter("process_group", "profiling_name", "input_sizes", "input_dtypes", "output_sizes", "output_dtypes")
 
 
+@lru_cache(maxsize=1024)
 def op_named(name: str) -> str:
     """Returns the op for any of PyTorch's spellings.
 
@@ -120,9 +122,12 @@ def recorder_of(dump: Dump, now_ns: int | None = None) -> Recorder:
         _add_counters(dump, recorder.groups)
     batches: dict[int, int] = {}
     if any(name.endswith(":coalesced") for name in set(map(attrgetter("profiling_name"), entries))):
-        entries, batches = _without_closing_entries(entries, recorder.dropped is None)
+        entries, batches = _without_closing_entries(entries)
     _add_entries(recorder, entries)
     unfinished = [at for at, done in enumerate(map(is_done, entries)) if not done]
+    # In a dump of only the unfinished entries, the parts of a finished batch stay, and only its closing entry goes.
+    sizes = Counter(_batch_of(entries[at]) for at in unfinished if at not in batches and not recorder.is_gloo)
+    unfinished = [at for at in unfinished if sizes[_batch_of(entries[at])] < 2]
     firsts = sorted(set(batches.values())) if recorder.dropped is None else []
     for later, at in enumerate(reversed(unfinished)):
         entry = entries[at]
@@ -174,7 +179,7 @@ def _add_counters(dump: Dump, groups: dict[str, ProcessGroup]) -> None:
             groups[name].issued = max(_counter(dump.pg_status[pg_id]), 0)
 
 
-def _without_closing_entries(entries: list[_Entry], only_unfinished: bool) -> tuple[list[_Entry], dict[int, int]]:
+def _without_closing_entries(entries: list[_Entry]) -> tuple[list[_Entry], dict[int, int]]:
     """The parts of a coalesced batch have sizes, and an entry after them has their progress. This joins the two.
 
     It also returns, for each part, the place of the batch's first.
@@ -192,11 +197,6 @@ def _without_closing_entries(entries: list[_Entry], only_unfinished: bool) -> tu
             kept.append(entry)
         for at in range(first, len(kept)):
             kept[at].state, batches[at] = entry.state, first
-    if only_unfinished:  # The parts of a finished batch stay in such a dump, and only its closing entry goes.
-        sizes = Counter(map(_batch_of, kept))
-        for at, entry in enumerate(kept):
-            if at not in batches and sizes[_batch_of(entry)] > 1:
-                entry.state = "completed"
     return kept, batches
 
 
@@ -209,7 +209,11 @@ def _add_entries(recorder: Recorder, entries: list[_Entry]) -> None:
     seen: dict[object, int] = {}
     firsts = list(map(seen.setdefault, keys, range(len(keys))))
     places: dict[Operation, int] = {}
-    place_of = {at: places.setdefault(_operation(entries[at], recorder.groups), len(places)) for at in seen.values()}
+    stacks = {frames: _stack(entries[at]) for frames, at in {keys[at][1]: at for at in seen.values()}.items()}
+    place_of = {
+        at: places.setdefault(_operation(entries[at], recorder.groups, *stacks[keys[at][1]]), len(places))
+        for at in seen.values()
+    }
     recorder.operations = list(places)
     recorder.entries = list(map(place_of.__getitem__, firsts))
     recorder.numbers = [entry.collective_seq_id or entry.seq_id for entry in entries]
@@ -221,7 +225,14 @@ def _add_entries(recorder: Recorder, entries: list[_Entry]) -> None:
             recorder.numbers[at] = counts[pair]
 
 
-def _operation(entry: _Entry, groups: dict[str, ProcessGroup]) -> Operation:
+def _stack(entry: _Entry) -> tuple[tuple[SourceLine, ...], _Compiled]:
+    frames = msgspec.convert(entry.frames or (), list[_Frame])
+    return issuing_frames(SourceLine(frame.filename, frame.line, frame.name) for frame in frames)
+
+
+def _operation(
+    entry: _Entry, groups: dict[str, ProcessGroup], stack: tuple[SourceLine, ...], compiled: _Compiled
+) -> Operation:
     group, op = entry.process_group[0], op_named(entry.profiling_name)
     peer = None
     if found := _PEER.search(entry.profiling_name):
@@ -230,8 +241,6 @@ def _operation(entry: _Entry, groups: dict[str, ProcessGroup]) -> Operation:
     dtypes = [] if op == "barrier" else entry.input_dtypes or entry.output_dtypes
     dtype = "+".join(dict.fromkeys(_DTYPES.get(each, each) for each in dtypes)) or None
     shape = next(iter(entry.input_sizes or entry.output_sizes), None) if dtypes else None
-    frames = msgspec.convert(entry.frames or (), list[_Frame])
-    stack, compiled = issuing_frames(SourceLine(frame.filename, frame.line, frame.name) for frame in frames)
     return Operation(group, op, dtype, shape, _elements(op, entry), peer, stack, compiled)
 
 
@@ -248,7 +257,7 @@ def _elements(op: str, entry: _Entry) -> int | None:
 
 def issuing_frames(
     stack: Iterable[SourceLine],
-) -> tuple[tuple[SourceLine, ...], Literal["forward", "backward"] | None]:
+) -> tuple[tuple[SourceLine, ...], _Compiled]:
     """Returns the frames of a stack that an `Operation` keeps, and whether they called compiled code."""
     frames = list(stack)
     own = [frame for frame in frames if not is_plumbing(frame.file)]
@@ -294,7 +303,7 @@ def _nodes(recorder: Recorder, shown: Sequence[int]) -> list[Node]:
             Node(
                 name,
                 "call_function",
-                f"{recorder.backend}.{operation.op.replace('-', '_')}",
+                f"{recorder.backend}.{'recv' if operation.op == 'receive' else operation.op.replace('-', '_')}",
                 kwargs=facts,
                 reads=[Edge(nodes[-1].name, EdgeKind.WEAK, keeps_alive=False)] if nodes else [],
                 outputs=[Value(name, kind, operation.dtype, operation.shape)],

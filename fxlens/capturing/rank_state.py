@@ -40,7 +40,10 @@ class RankState:
         if self._pid != os.getpid():
             self._pid, self._lock, self.runs, self._ending = os.getpid(), threading.Lock(), [], None
             self._watcher = Watcher(self, self._folder)
-            self._watcher.start()
+            try:
+                self._watcher.start()
+            except OSError as fault:
+                self._on_fault(fault)
 
     def raised(self, error: BaseException) -> None:
         self._take("raised", error)

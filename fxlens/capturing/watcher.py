@@ -9,6 +9,7 @@ import ctypes
 import os
 import select
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -17,14 +18,14 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Protocol
 
+from fxlens.capturing import guard
+from fxlens.capturing.guard import FATAL, GRACE_SECONDS, HANDLED
 from fxlens.capturing.output import Writer
 from fxlens.capturing.patching import Call, Hook, Patcher, Steps
 
 POLL_SECONDS = 1.0
 _LINGER_SECONDS = 1.0
 """If a rank exits at once, its peers raise "Connection closed by peer" before they have saved where they were."""
-_LONGEST_SAVE_SECONDS = 20.0
-"""torchrun sends SIGKILL after 30."""
 _STILL_SECONDS = 10.0
 
 _set_handler, _get_handler, _set_wakeup_fd = signal.signal, signal.getsignal, signal.set_wakeup_fd
@@ -55,7 +56,8 @@ class Watcher:
         self._saver = saver
         self._request = dump_request(folder)
         self._handler = self._hold_still  # One object, so that `is` recognises it.
-        self._reading, self._writing = os.pipe()
+        self._reading = self._writing = -1
+        self._pid = os.getpid()
         self._is_active = self._has_descriptor = False
         self._masks = threading.local()
         self._still: tuple[object, float, float] = (None, 0.0, _STILL_SECONDS)
@@ -68,6 +70,7 @@ class Watcher:
     def start(self) -> None:
         if os.name != "posix" or threading.current_thread() is not threading.main_thread():
             return
+        self._reading, self._writing = _guarded_pipe()
         os.set_blocking(self._writing, False)
         self._is_active = True
         earlier = _set_wakeup_fd(self._writing, warn_on_full_buffer=False)
@@ -94,6 +97,9 @@ class Watcher:
             _set_handler(signal.SIGTERM, self._handler)
         elif current is self._handler and not self._has_descriptor:
             _set_handler(signal.SIGTERM, signal.SIG_DFL)
+        if os.getpid() == self._pid:
+            with contextlib.suppress(OSError):
+                os.write(self._writing, FATAL if _get_handler(signal.SIGTERM) is self._handler else HANDLED)
 
     def _getting_handler(self, call: Call) -> Steps:
         yield
@@ -121,13 +127,16 @@ class Watcher:
         signal.pthread_sigmask(signal.SIG_SETMASK, self._masks.earlier)
 
     def _leave_child(self) -> None:
-        self.stop()
+        if self._is_active:
+            self.stop()
+            os.close(self._reading)
+            os.close(self._writing)
         self._unblock()
 
     def _hold_still(self, number: int, frame: FrameType | None) -> None:
         """Keeps the program from running on after SIGTERM, unless it holds the lock that saving needs."""
         if all(each.f_code is not Writer.write.__code__ for each, _ in traceback.walk_stack(frame or sys._getframe())):
-            time.sleep(_LONGEST_SAVE_SECONDS)
+            time.sleep(GRACE_SECONDS - 1)
             _die()
 
     def _watch(self, answered: object) -> None:
@@ -138,7 +147,11 @@ class Watcher:
                 signals = os.read(self._reading, 512) if poller.poll(POLL_SECONDS * 1000) else None
             except OSError:  # The program has closed every descriptor.
                 return
-            if signals == b"" or not self._is_active:
+            if not self._is_active:
+                return
+            if signals == b"":  # The guard is gone, so no signal would be heard any more.
+                if _get_handler(signal.SIGTERM) is self._handler:
+                    _restore_default()
                 return
             if signals and signal.SIGTERM in signals and _get_handler(signal.SIGTERM) is self._handler:
                 self._terminate()
@@ -151,10 +164,7 @@ class Watcher:
                 self._save_if_still()
 
     def _terminate(self) -> None:
-        deadline = threading.Timer(_LONGEST_SAVE_SECONDS, _die)
-        deadline.daemon, deadline.name = True, "fxlens"
         try:
-            deadline.start()
             self._saver.signalled(is_fatal=True)
             time.sleep(_LINGER_SECONDS if self._saver.has_peers else 0)
         finally:
@@ -179,9 +189,26 @@ class Watcher:
             self._saver.save_running(is_requested=False)
 
 
-def _die() -> None:
-    """Ends the process by SIGTERM, as if it had no handler. `signal.signal` works only on the main thread."""
+def _guarded_pipe() -> tuple[int, int]:
+    """Returns the two ends of a pipe that leads through the guard."""
+    (to_guard, writing), (reading, from_guard) = os.pipe(), os.pipe()
+    command = [sys.executable, "-I", "-S", guard.__file__, str(os.getpid())]
+    try:
+        subprocess.run(command, stdin=to_guard, stdout=from_guard, stderr=subprocess.DEVNULL, start_new_session=True)
+    finally:
+        os.close(to_guard)
+        os.close(from_guard)
+    return reading, writing
+
+
+def _restore_default() -> None:
+    """`signal.signal` works only on the main thread."""
     ctypes.CDLL(None).signal(int(signal.SIGTERM), None)
+
+
+def _die() -> None:
+    """Ends the process by SIGTERM, as if it had no handler."""
+    _restore_default()
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(1)
     os._exit(128 + signal.SIGTERM)  # The first process of a container ignores a signal that it does not handle.

@@ -26,8 +26,20 @@ def test_a_click_in_a_lane_opens_that_ranks_collective(browser):
         expect(panel.locator("tbody tr")).to_have_count(2)
         expect(panel.locator("tbody tr").last).to_contain_text("ranks 1–3")
         expect(page.locator(".st-key-findings_pane")).to_contain_text("Not checked: sharding placements")
+        expect(panel).to_contain_text("Only compiled collectives were compared")
         panel.get_by_text("● reduce-scatter").click()
         expect(page.locator(".st-key-details_pane")).to_contain_text("reduce_scatter_tensor")
+
+
+def test_a_hang_opens_on_who_waits_for_whom(browser):
+    with dashboard(SAMPLES["stalled_rank"]) as url:
+        page = new_page(browser)
+        page.goto(url)
+        waits = page.get_by_test_id("waits")
+        expect(waits.locator(".culprit .who")).to_have_text("● rank 2")
+        expect(waits.locator(".party")).to_have_count(4)
+        page.locator(".st-key-panel_ranks tbody tr", has_text="rank 3").get_by_text("… all-reduce 6").click()
+        expect(page.locator(".st-key-details_pane")).to_contain_text("finished=False")
 
 
 def test_the_sharding_tab_leads_to_the_backward_half_and_back(browser, tmp_path):

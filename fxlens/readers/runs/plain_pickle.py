@@ -32,7 +32,7 @@ def load(source: Source) -> Any:
     try:
         if (plain := _as_plain(data)) is not None:
             with contextlib.suppress(pickle.UnpicklingError):  # A pair may hold something other than strings.
-                return _Unpickler(io.BytesIO(plain)).load()
+                return _Unpickler(io.BufferedReader(io.BytesIO(plain), 1 << 15)).load()  # It reads ahead only there.
         return Machine(io.BytesIO(data)).load()
     except Refused as error:
         raise Unreadable(source.name, str(error)) from None
@@ -69,13 +69,16 @@ def _plain_opcodes() -> re.Pattern[bytes]:
 
     frame = r"\x95.{8}"
     integer = rf"(?:K.|M..|J....|\x8a{with_length(9)})"
+    put = r"r...[\x00-\x01]"  # A put with a large index makes the unpickler reserve that many slots.
     opcodes = (
-        "(?:j....)++",  # These two fetch from the memo.
-        "(?:h.)++",
-        r"[\x94}\](uesaN)\x88\x89]",  # Memoizing, containers and constants.
+        # These two fetch from the memo. The usual sequels are spelled out, as each turn of the outer loop is slow.
+        rf"h.(?:{'h.' * 7}|h.h.|h.|(?:K.|M..|J....|\x8a\x08{'.' * 8})h.|\]{put}|)",
+        "(?:j....)++",
+        rf"\((?:M..M..e|)|[]}}](?:{put}|)",
+        r"[\x94uesaN)\x88\x89]",  # Memoizing, containers and constants.
         rf"{integer}(?:(?:{frame})?{integer}\x86)?",
         rf"\x8c{with_length(255)}",
-        r"q.|r...[\x00-\x01]",  # A put with a large index makes the unpickler reserve that many slots.
+        rf"q.|{put}",
         rf"G.{{8}}|\x80.|{frame}",
     )
     return re.compile(f"(?:{'|'.join(opcodes)})*+".encode(), re.DOTALL)

@@ -113,15 +113,25 @@ class Hang:
         meetings = dict.fromkeys([*self.meetings.all, *(each for cause in mismatches for each in cause.meetings)])
         # A batch is unfinished as a whole, also where one of its transfers is through or has both its ends.
         soft = {each for each in meetings if each.kind is Kind.ALL_ARRIVED or _is_answered_part(each)}
-        held = {entry.rank for each in meetings if each not in soft for entry in each.waiters}
+        held = dict.fromkeys((entry.rank for each in meetings if each not in soft for entry in each.waiters), 0)
+        passed: set[Meeting] = set()
+        queue = deque(held)  # Their partners in those are held up by them, and so on.
+        while queue:
+            for meeting in self.meetings.of_rank.get(rank := queue.popleft(), ()):
+                for entry in meeting.waiters if meeting in soft and meeting not in passed else ():
+                    if entry.rank not in held:
+                        held[entry.rank] = held[rank] + 1
+                        queue.append(entry.rank)
+                passed.add(meeting)
         stuck = {
             rank for each in meetings if each.kind is Kind.NEVER_FINISHED and each not in soft for rank in each.ranks
         }
         for meeting in meetings:
             waiters = list(dict.fromkeys(entry.rank for entry in meeting.waiters))
-            if meeting in soft and not held.isdisjoint(waiters):
-                meeting.kind, meeting.ranks = Kind.NEVER_ISSUED, [rank for rank in waiters if rank in held]
-                waiters = [rank for rank in waiters if rank not in held]
+            if meeting in soft and waiters[0] in held:
+                nearest = min(held[rank] for rank in waiters)
+                meeting.kind, meeting.ranks = Kind.NEVER_ISSUED, [rank for rank in waiters if held[rank] == nearest]
+                waiters = [rank for rank in waiters if held[rank] > nearest]
             for rank in waiters:
                 if rank not in stuck or meeting.kind is Kind.NEVER_FINISHED:
                     self.edges[rank].append(meeting)
@@ -149,9 +159,14 @@ class Hang:
                 continue
             for rank in free or ranks:
                 lacking = [each for each in self.sources[rank] if isinstance(each, Meeting)]
-                lacking.sort(key=lambda each: (each.is_guess, each.first.operation.op in TRANSFERS, _age(each.first)))
+                lacking.sort(key=self._soonness)
                 causes.append(Cause(Kind.NEVER_ISSUED, [rank], lacking))
         return sorted(causes, key=lambda cause: cause.ranks)
+
+    def _soonness(self, meeting: Meeting) -> tuple[object, ...]:
+        """Sorts first what a stalled rank would have reached next: the collective of its least advanced peer."""
+        first = meeting.first
+        return meeting.is_guess, first.operation.op in TRANSFERS, _age(first), len(self.job.members(first.group.name))
 
     def _is_brief(self, cause: Cause) -> bool:
         if cause.kind is Kind.MISMATCH:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from fxlens.model.recorders import TRANSFERS
 from planners.ranks.recorded.causes import Cause, Hang
 from planners.ranks.recorded.job import Entry, Job, Log
 from planners.ranks.recorded.meetings import Kind
@@ -108,13 +107,13 @@ def _party(job: Job, ranks: list[int], distance: int, standings: dict[int, _Stan
     elif entry is None:
         doing, where = "issued nothing more", whereabouts(job, rank) or ""
     else:
-        operation = entry.operation
-        doing, where = f"in {named(job, entry)}", short(entry.line) if entry.line else ""
+        operation, group = entry.operation, job.title(entry.group.name)
+        doing = f"in {named(job, entry).removesuffix(f' of {group}').removesuffix(f' in {group}')}"
+        where = " · ".join(filter(None, (entry.line and short(entry.line), group)))
         if cause and cause.kind is Kind.MISMATCH:
             doing = f"issued {operation.op} {payload(operation)}"
         elif len({(one.number, one.operation.peer) for each in ranks if (one := standings[each].entry)}) > 1:
-            noun = operation.op if operation.op in TRANSFERS else f"{operation.op} of"
-            doing = f"each in its {noun} {'in ' * (noun == operation.op)}{job.title(operation.group)}"
+            doing = f"each in its own {operation.op}"
     return Party(ranks, distance, cause is not None, doing, where, log.graph, mark)
 
 

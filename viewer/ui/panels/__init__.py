@@ -22,7 +22,7 @@ Every module is imported before the first plot, so it imports slow libraries onl
 """
 
 PANEL_FOR_RULE = {
-    "collective-mismatch": "ranks",
+    **dict.fromkeys(["collective-mismatch", "rank-stalled"], "ranks"),
     **dict.fromkeys(
         ["cluster-mismatch", "implicit-redistribution", "unlike-twins", "undone-redistribution"], "sharding"
     ),

@@ -14,7 +14,7 @@ from viewer.ui.kit.context import Context
 from viewer.ui.kit.tree import Tree, jump, option_link, table, tag
 
 _WIDTH, _HEIGHT, _ACROSS, _DOWN, _TOP = 232, 56, 276, 66, 20
-_LETTERS = 36
+_LETTERS = 32
 _BEFORE, _AFTER = 3, 2
 """How many entries a lane shows on either side of the one at which its ranks stopped."""
 _HEADINGS = ("The cause", "Wait for the cause", "Wait for those", "Wait for those", "Further behind")
@@ -23,7 +23,8 @@ _HEADINGS = ("The cause", "Wait for the cause", "Wait for those", "Wait for thos
 def verdict(context: Context, overview: Overview) -> Tree:
     if culprits := sorted(rank for party in overview.parties if party.is_culprit for rank in party.ranks):
         waiting = sum(len(party.ranks) for party in overview.parties if party.distance and not party.is_culprit)
-        return tag("span.error", f"● Look at {ranks_text(culprits)}. {counted(waiting, 'other')} only waited.")
+        others = f", not at the {counted(waiting, 'rank')} that only waited" if waiting else ""
+        return tag("span.error", f"● Look at {ranks_text(culprits)}{others}.")
     if omitted := context.document.omissions():
         return tag("span.warning", f"No hang was found, but {shortfall(omitted)}.")
     return tag("span.clean", "The ranks issued the same collectives, and none waits in one.")
