@@ -171,7 +171,7 @@ def _overwritten(change: _Change, writer: int, reads: list[Read]) -> Finding:
     elif reader.op != "output":
         need = f"{reader.name} still reads {what}"
     else:
-        need = f"the graph still returns {'or saves for backward ' * (graph.phase == 'forward')}{what}"
+        need = f"the graph still returns {what}{', as a result or saved for backward' * (graph.phase == 'forward')}"
     message = f"{write.name} now overwrites {read.storage} in place, while {need}."
     evidence = [
         change.explain(writer, read.storage),
