@@ -38,6 +38,33 @@ def trained_regions() -> Program:
     )
 
 
+def dynamic_regions() -> Program:
+    function, (x, w), _ = regions()
+    torch._dynamo.mark_dynamic(x, 0)
+    return Program(function, (x, w))
+
+
+def trained_layers() -> Program:
+    """The backward of each layer has two mix-order reductions."""
+
+    @torch.compiler.nested_compile_region
+    def layer(x, scale, mix, up, down):
+        gate, value = (functional.rms_norm(x, (512,), scale) @ mix).chunk(2, -1)
+        x = x + gate.sigmoid() * value
+        return x + functional.gelu(functional.layer_norm(x, (512,), scale) @ up) @ down
+
+    def function(x, layers):
+        for weights in layers:
+            x = layer(x, *weights)
+        return x * 2
+
+    def ones(shape):
+        return torch.ones(shape, dtype=torch.bfloat16, requires_grad=True)
+
+    layers = [[ones(shape) for shape in (512, (512, 1024), (512, 2048), (2048, 512))] for _ in range(3)]
+    return Program(function, (ones((8, 2048, 512)), layers))
+
+
 def branches() -> Program:
     """The branch that runs is the one that needs more."""
 
@@ -122,6 +149,6 @@ def streams_joined_early() -> Program:
 
 
 PROGRAMS = (
-    *(regions, trained_regions, branches, loop, branches_in_regions),
+    *(regions, trained_regions, dynamic_regions, trained_layers, branches, loop, branches_in_regions),
     *(padded_logits, layer_norm, rms_norm, partitions, streams_joined_late, streams_joined_early),
 )
