@@ -167,6 +167,9 @@ class _Reader:
             case ast.Assign([ast.Name(variable)], ast.Name(origin)) if _SYMBOL.fullmatch(variable):
                 if origin in self._numbers:
                     self._dims[variable] = self._numbers[origin]
+                elif (size := self._latest.get(origin)) and size.action == "input":  # A body has no examples.
+                    self._steps.remove(size)
+                    self._tensors.discard(origin)
             case ast.Assign(
                 [ast.Name(variable)], ast.Call(ast.Name("get_external_object_by_index"), [ast.Constant(int(index))])
             ):
@@ -290,6 +293,13 @@ class _Reader:
                     self._add(WrapperStep("reuse" if reuse else "view", variable, [base], **_view_layout(expression)))
             case ast.Call():
                 self._call(variable, inner)
+                self._describe_column_sums(variable, inner)
+
+    def _describe_column_sums(self, variable: str, call: ast.Call) -> None:
+        """No assertion gives the size of `workspace[a:b].view(rows, columns).sum(dim=0)`."""
+        match call.func:
+            case ast.Attribute(ast.Call(ast.Attribute(ast.Subscript(), "view"), [_, columns]), _):
+                self._describe(variable, (_size(columns),), (1,))
 
     def _call(self, variable: str, call: ast.Call) -> None:
         kernel = ast.unparse(call.func)
