@@ -15,7 +15,15 @@ from fxlens.model.walks import with_subgraphs
 from planners.analysis import run_pass
 from planners.memory.model import memory_profile
 
-WITH_BODIES = ["regions", "trained_regions", "dynamic_regions", "trained_layers", "branches", "loop", "branches_in_regions"]
+WITH_BODIES = [
+    "regions",
+    "trained_regions",
+    "dynamic_regions",
+    "trained_layers",
+    "branches",
+    "loop",
+    "branches_in_regions",
+]
 FLAT = ["padded_logits", "layer_norm", "rms_norm", "partitions", "streams_joined_late", "streams_joined_early"]
 CLOSE = 0.001
 
