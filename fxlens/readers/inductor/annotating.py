@@ -81,7 +81,7 @@ def _set_body_inputs(caller: Graph) -> None:
             tensors = {name for name, value in known.items() if value.kind is not ValueKind.OTHER}
             names = [name for name in names if name in tensors or steps[name].shape is not None]
         if len(names) == len(call.uses):
-            given = (known.pop(name, None) or Value(name, buffer=BufferFacts("InputBuffer")) for name in names)
+            given = (known.pop(name, Value(name, buffer=BufferFacts("InputBuffer"))) for name in names)
             operands = (caller.index.values.get(name) for name in call.uses)
             typed = [with_type(value, operand) for value, operand in zip(given, operands, strict=True)]
             body.inputs = [*typed, *known.values()]
