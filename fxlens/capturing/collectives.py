@@ -89,7 +89,7 @@ class Collectives:
             }
             if WORLD not in recorder.groups and (size := launched_ranks()):
                 recorder.groups[WORLD] = ProcessGroup("default_pg", tuple(range(size)))
-            recorder.ending, recorder.exception = ending, error and type(error).__name__
+            recorder.ending, recorder.exception = ending, None if error is None else type(error).__name__
             if recorder.is_gloo and error is not None and "gloo" in str(error).lower():
                 _mark_failed(recorder)
         if ending != "exited":

@@ -1,5 +1,8 @@
 """Compares the collectives of several ranks."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from msgspec.structs import replace
 
 from fxlens.model import Bundle, Graph
@@ -9,6 +12,18 @@ from planners.ranks.collective_mismatch import Doubt, Fault, collective_mismatch
 from planners.ranks.lanes import Lanes, RankResults, lanes_of
 from planners.ranks.recorded import find_hangs
 from planners.ranks.uncompared import SUBJECT, uncompared
+
+_ONLY_COMPILED = (
+    "Only compiled collectives were compared, not eager ones nor how often a graph ran. "
+    "Add the flight recorders, which `fxlens run` saves."
+)
+
+
+def ranks_compared(details: Mapping[str, Any]) -> str | None:
+    """Says what a verdict on the ranks rests on. `details` are those of the findings that span graphs."""
+    if "ranks" in details:
+        return str(details["ranks"].scope)
+    return _ONLY_COMPILED if "sharding" in details else None
 
 
 def check(graph: Graph) -> PassResult:

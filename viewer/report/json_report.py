@@ -6,6 +6,7 @@ from fxlens.model import Bundle, Graph
 from planners.analysis import Analysis, GraphAnalysis
 from planners.completeness import omissions
 from planners.findings import Finding
+from planners.ranks import ranks_compared
 from viewer.report.runs import runs_json
 
 
@@ -19,6 +20,7 @@ def report_json(bundle: Bundle, analysis: Analysis) -> dict[str, Any]:
         "findings": [_finding(finding) for finding in (*analysis.spanning.findings, *of_runs)],
         "not_checked": _not_checked(analysis.spanning, *(result for graph, result in results if graph.run)),
         "notes": list(map(str, bundle.notes)),
+        "ranks_compared": ranks_compared(analysis.spanning.details),
         "complete": not omitted,
         "incomplete": [
             {"kind": each.kind.value, "pass": each.pass_name, "reason": str(each.reason), "graphs": list(each.graphs)}

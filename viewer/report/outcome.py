@@ -15,6 +15,7 @@ from planners.analysis import Analysis
 from planners.completeness import Omission, omissions, shortfall
 from planners.findings import Finding, Gap, Severity
 from planners.memory.budget import Budget, judge
+from planners.ranks import ranks_compared
 from viewer.report.baseline import Known
 from viewer.service.document import Document
 from viewer.text.graph_titles import tally
@@ -254,11 +255,14 @@ class Outcome:
             if (profile := self.analysis.graphs[at].memory)
         ]
         run_lines = self.run_lines(limit)
+        spanning = self.analysis.spanning
+        compared = None if any(each.ranks for each in spanning.findings) else ranks_compared(spanning.details)
         sections = [
             ("Memory of the run", *run_lines),
             ("Memory of single graphs" if run_lines[0] else "Memory", memory, unlisted),
             (*self.budget_section(), 0),
             ("Communication of the run", *self.communication(limit)),
+            ("Ranks", [compared] if compared else [], 0),
             ("Notes", self.notes(), 0),
             ("Not checked", self.not_checked(), 0),
             ("Incomplete", self.incomplete(), 0),

@@ -56,4 +56,4 @@ def whereabouts(job: Job, rank: int) -> str | None:
         return "has exited"
     if recorder.ending == "raised":
         return f"raised {recorder.exception or 'an exception'}" + (f" at {short(line)}" if line else "")
-    return line and f"is at {short(line)}"
+    return f"is at {short(line)}" if line else None

@@ -8,6 +8,7 @@ from planners import plugins
 from planners.completeness import Omission, shortfall
 from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Finding, Severity
+from planners.ranks import ranks_compared
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS, graph_titles, tally
 from viewer.ui.kit.context import Context
@@ -95,6 +96,8 @@ def _coverage(context: Context, is_complete: bool) -> list[Tree]:
             rows.append(tag("p.soft", f"Checked: {', '.join(checked)}"))
         else:
             rows.append(tag("p.clean", f"✓ No {'; no '.join(absent)}"))
+    if compared := ranks_compared(context.document.analysis.spanning.details):
+        rows.append(tag("p.soft", compared))
     for (name, subject), texts in reasons.items():
         extent = "Partly" if not subject and _got_somewhere(context, name) else "Not"
         summary = tag("summary", f"{extent} checked: {subject or name}")

@@ -4,6 +4,7 @@ from fxlens.wording import counted
 from planners.completeness import shortfall
 from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Severity
+from planners.ranks import ranks_compared
 from planners.ranks.lanes import Lane, Lanes, RankResults
 from planners.ranks.recorded.overview import Overview
 from viewer.text import shorten
@@ -14,10 +15,6 @@ from viewer.ui.panels import recorded_ranks
 
 _WINDOW, _LEAD_IN, _MOST_LANES = 6, 2, 64
 _RECORDED = "what ran"
-_ONLY_COMPILED = (
-    "Only compiled collectives were compared, not eager ones nor how often a graph ran. "
-    "Add the flight recorders, which `fxlens run` saves."
-)
 
 
 def applies(context: Context) -> bool:
@@ -39,7 +36,7 @@ def draw(context: Context) -> None:
     if overview and stages:
         tabs.insert(0, choice(f"● {_RECORDED}" if is_hung else _RECORDED, "ranks.stage", _RECORDED, stage is None))
     if stage:
-        scope = None if overview else tag("span.soft", _ONLY_COMPILED)
+        scope = None if overview else tag("span.soft", ranks_compared(details))
         parts = tag("div.links", *tabs, _verdict(context, stage), scope), _table(context, stage)
     else:
         assert overview is not None

@@ -8,7 +8,8 @@ from fxlens.wording import counted
 from planners.completeness import shortfall
 from planners.ranks.recorded.compiled import place_of
 from planners.ranks.recorded.overview import FARTHEST, Overview, Party
-from planners.ranks.recorded.phrases import payload, ranks_text, short
+from planners.ranks.recorded.phrases import at as at_line
+from planners.ranks.recorded.phrases import payload, ranks_text
 from viewer.text import shorten
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.tree import Tree, jump, option_link, table, tag
@@ -166,5 +167,5 @@ def _cell(context: Context, party: Party, recorder: Recorder, at: int) -> Tree:
         tag("div.soft", " · ".join(filter(None, details))),
         click=place and jump(place.node, place.graph) | {"subgraph": place.subgraph},
         current=place is not None and (place.graph, place.node) == (view.graph, view.node),
-        title=" · ".join(filter(None, (group, line and short(line), "unfinished" if is_unfinished else "finished"))),
+        title=f"{'Unfinished' if is_unfinished else 'Finished'}, in {group}{at_line(line)}",
     )
