@@ -46,8 +46,8 @@ def read_wrapper(text: str, name: str) -> Wrapper:
 
 def read_excerpt(text: str, name: str) -> tuple[Wrapper, list[int]]:
     """Reads code that may have been shortened. Also returns the numbers of the lines at which some is missing."""
-    reader = _Reader(text, name, dict(_functions(text)), gaps := [])
-    return reader.read(), gaps
+    gaps: list[int] = []
+    return _Reader(text, name, dict(_functions(text)), gaps).read(), gaps
 
 
 def read_bodies(text: str, name: str, steps: list[WrapperStep]) -> dict[str, list[WrapperStep]]:
