@@ -19,7 +19,7 @@ from typing import Any
 import msgspec
 
 from fxlens.capturing.environment import launched_ranks, rank_among_peers
-from fxlens.capturing.patching import Call, Hook, Steps
+from fxlens.capturing.patching import Call, Hook, Patcher, Steps
 from fxlens.flight_recorder import Dump, issuing_frames, recorder_of, run_of
 from fxlens.model import Graph, SourceLine
 from fxlens.model.recorders import WORLD, Ending, Operation, ProcessGroup, Recorder, Thread, Unfinished
@@ -102,6 +102,7 @@ class Collectives:
         self._uses_c10d = True
         self._is_fake |= "fake" in [str(each) for each in call.args[3:4]]
         self._on_group()
+        _hide_from_dynamo(sys.modules[_C10D].ProcessGroup.send)
         yield
 
     def _changing_groups(self, call: Call) -> Steps:
@@ -158,6 +159,16 @@ class Collectives:
                 group = str(given["group_name"])
                 recorder.groups[group] = ProcessGroup("", tuple(given["global_ranks_in_group"]))
         return Operation(group, name, stack=issuing_frames(_lines(main))[0])
+
+
+def _hide_from_dynamo(hooked: Any) -> None:
+    """A transfer after a graph break would have Dynamo compile the frames of the hook around it."""
+    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy") and hasattr(hooked, "__code__"):
+        skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+        # Other hooks share the first, and what they call must still be compiled.
+        for function, within in ((hooked, default), (Call.__init__, skip), (Patcher._advance, skip)):
+            frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, within))
 
 
 def _is_ours(frame: FrameType) -> bool:

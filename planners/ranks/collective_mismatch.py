@@ -169,6 +169,7 @@ def _fault(stage: Stage, group: str | None, runs: dict[int, list[Run]], divergen
         _FIXES.get(what.partition(":")[0], _USUAL_FIX),
         subgraph=holder.call.collective.subgraph,
         graphs=list(dict.fromkeys([holder.graph, other.graph])),
+        ranks=sorted(odd.ranks + usual.ranks * (len(odd.ranks) == len(usual.ranks))),
         cause=what,
     )
     return Fault(finding, frozenset([group]), marks)
@@ -199,6 +200,7 @@ def _unanswered(stage: Stage, group: str | None, runs: dict[int, list[Run]], lon
         "Call the function on every rank of the group, and keep only what follows it behind the branch on the rank.",
         subgraph=holder.call.collective.subgraph,
         graphs=[holder.graph],
+        ranks=holder.ranks,
     )
     return Fault(finding, frozenset([group]), marks)
 
@@ -224,6 +226,7 @@ def _deadlock(stage: Stage, circle: list[Stuck], certain: bool) -> Fault:
         "Use the groups in the same order on every rank.",
         subgraph=first.collective.subgraph,
         graphs=[stuck.waits_in.graph for stuck in circle],
+        ranks=sorted(stuck.waits_in.rank for stuck in circle),
     )
     marks = {call.rank: _place(stage, call.rank, call.graph, call) for call, _ in circle}
     return Fault(finding, frozenset(groups), marks)

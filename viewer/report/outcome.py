@@ -256,7 +256,9 @@ class Outcome:
         ]
         run_lines = self.run_lines(limit)
         spanning = self.analysis.spanning
-        compared = None if any(each.ranks for each in spanning.findings) else ranks_compared(spanning.details)
+        compared = ranks_compared(spanning.details)
+        if any(compared in each.evidence for each in spanning.findings):
+            compared = None
         sections = [
             ("Memory of the run", *run_lines),
             ("Memory of single graphs" if run_lines[0] else "Memory", memory, unlisted),
