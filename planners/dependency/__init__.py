@@ -32,7 +32,9 @@ def check_edit(
     `same` maps the earlier names to the later, where they differ. `types` also checks the changed nodes' recorded
     types, which capture does for itself while it still knows whose pass is running.
     """
-    result = run_rules(__name__, path, before=before, after=after, same=same)
+    gaps: list[NotChecked] = []
+    result = run_rules(__name__, path, before=before, after=after, same=same, gaps=gaps)
+    result.not_checked += gaps
     result.findings += in_subgraph(path, crossed_writes(before, after, same, result.not_checked))
     if types and not after.from_inductor:
         earlier_names = None if same is None else {now: was for was, now in same.items()}

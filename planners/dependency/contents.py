@@ -14,7 +14,7 @@ from planners.facts.shared_elements import Overlaps
 from planners.facts.side_effects import accessed_values
 
 _INPUTS = ("placeholder", "get_attr")
-_MOST_COMPARED = 64
+MOST_COMPARED = 64
 """Of the writes between a value's making and a read of it, only the latest are looked at."""
 _IN_PLACE_OPERATORS = {f"i{name}": name for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "xor")}
 
@@ -39,6 +39,8 @@ class Contents:
         self._reads: dict[int, list[Read]] = {}
         self._targets: dict[int, dict[str, list[str]]] = {}
         """For each writer and storage, the values through which it writes."""
+        self.capped: dict[str, None] = {}
+        """The storages of which a read has been held against only the latest writes."""
         self.writers_of: dict[str, list[int]] = {}
         for at, node in enumerate(graph.nodes):
             for name in _written_values(graph, node):
@@ -145,7 +147,10 @@ class Contents:
         if not (writers := self.writers_of.get(storage)):
             return []
         stop = bisect_left(writers, reader)
-        between = writers[max(bisect_right(writers, origin), stop - _MOST_COMPARED) : stop]
+        start = bisect_right(writers, origin)
+        between = writers[max(start, stop - MOST_COMPARED) : stop]
+        if stop - start > MOST_COMPARED and self._since_overwritten(between, storage) is between:
+            self.capped[storage] = None
         overlaps, nodes = self._overlaps, self.graph.nodes
         return [
             at

@@ -5,14 +5,16 @@ from msgspec.structs import replace
 from fxlens.model import Graph, Node, Ref, references
 from fxlens.ops import FUNCTIONALISED, op_name
 from fxlens.wording import listed
-from planners.dependency.contents import Contents, Read, counterparts
+from planners.dependency.contents import MOST_COMPARED, Contents, Read, counterparts
 from planners.dependency.structure import Structure
 from planners.facts.orders import nearest_valid
-from planners.findings import Finding, MarkedEdge, Severity, rule
+from planners.findings import Finding, Gap, MarkedEdge, NotChecked, Severity, rule
 
 
 @rule("unsafe-mutation", Severity.ERROR)
-def unsafe_mutation(before: Graph, after: Graph, same: Mapping[str, str] | None) -> Iterator[Finding]:
+def unsafe_mutation(
+    before: Graph, after: Graph, same: Mapping[str, str] | None, gaps: list[NotChecked]
+) -> Iterator[Finding]:
     """A pass made an op write in place, or made two values share storage, while the old contents are still needed: a
     later node reads them or a view of them, they are returned or saved for backward, or they are the caller's. It is
     found by comparing an FX graph with the stage before, so a write that the program itself makes is never reported.
@@ -45,6 +47,9 @@ def unsafe_mutation(before: Graph, after: Graph, same: Mapping[str, str] | None)
             evidence = [change.explain(writer, owner.name), f"The earlier graph made no such write to {owner.name}."]
             edges = [MarkedEdge(owner.name, write.name, "overwritten")]
             yield Finding.at([write.name, owner.name], message, evidence, change.fix(writer), edges, cause="input")
+    if capped := change.new.capped:
+        reason = f"Each read of {listed(capped)} was held against only the latest {MOST_COMPARED} writes before it."
+        gaps.append(NotChecked("dependency", reason, kind=Gap.CAP))
 
 
 def _as_it_will_run(graph: Graph) -> Graph | None:

@@ -124,7 +124,7 @@ def test_a_cap_is_named(write):
     assert "cap" in kinds(outcome) and "latest 64" in outcome.incomplete()[0]
 
 
-def test_the_cap_on_moved_accesses_is_named(write):
+def test_the_caps_on_moved_accesses_and_on_earlier_writes_are_named(write):
     def stage(order):
         slices = [f'v{at}: "f32[1][1]cpu" = torch.ops.aten.slice.Tensor(x, 0, {at}, {at + 1})' for at in range(70)]
         writes = [f'w{at}: "f32[1][1]cpu" = torch.ops.aten.add_.Tensor(v{at}, 1)' for at in order]
@@ -133,7 +133,7 @@ def test_the_cap_on_moved_accesses_is_named(write):
 
     files = {"fx_graph_readable.py": stage(range(70)), "fx_graph_transformed.py": stage(range(70)[::-1])}
     outcome = fxlens.check(write(files))
-    assert (rules(outcome), kinds(outcome)) == ([], ["cap"])
+    assert (rules(outcome), kinds(outcome)) == ([], ["cap", "cap"])
 
 
 def test_a_misspelt_placeholder_in_a_plan_is_refused(write):

@@ -202,7 +202,7 @@ class Outcome:
     def run_lines(self, limit: int | None) -> tuple[list[str], int]:
         """Describes each run's memory, the fullest first, and says how many lines `limit` has cut."""
         runs = [(at, memory) for at, part in enumerate(self.analysis.graphs) if (memory := part.run_memory)]
-        lines = []
+        lines: list[str] = []
         for at, memory in sorted(runs, key=lambda run: -run[1].peak.bytes):
             details = run_details(self.graphs[at], memory) if limit is None or not lines else []
             label = f"{self.labels[at]}: " if len(self.graphs) > 1 else ""
