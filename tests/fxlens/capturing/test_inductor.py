@@ -233,7 +233,9 @@ def test_the_bodies_of_higher_order_ops_are_subgraphs(capturing):
         torch.compile(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)))(torch.randn(4))
     assert len(captured.graphs) == 5
     assert [body.nodes[0].target for body in captured.only("post_fusion").subgraphs.values()] == ["sin", "cos"]
-    assert analyse(captured.bundle).all_findings() == []
+    for graph in map(captured.only, ("pre_fusion", "post_fusion")):
+        assert [node.bodies for node in graph.nodes if node.bodies] == [list(graph.subgraphs)]
+    assert [finding.rule for finding in analyse(captured.bundle).all_findings()] == ["unexplained-crash"]  # We stop it.
 
 
 def test_a_collective_keeps_its_group(capturing, fake_ranks):
@@ -245,7 +247,7 @@ def test_a_collective_keeps_its_group(capturing, fake_ranks):
         torch.compile(reduce)(torch.randn(4))
     (collective,) = [node for node in captured.only("post_fusion").nodes if "all_reduce" in node.target]
     assert collective.args[1:] == ["sum", "0"]
-    assert analyse(captured.bundle).all_findings() == []
+    assert [finding.rule for finding in analyse(captured.bundle).all_findings()] == ["unexplained-crash"]  # We stop it.
 
 
 def test_a_custom_pass_can_save_the_nodes_that_it_is_given():
