@@ -29,7 +29,7 @@ JOBS = (
     Job("peak", "transformer", None, "Saved activations", 1100),
     Job("lower-peak", "transformer", "What if", "Recompute"),
     Job("communication", "chatty_tensor_parallel", None, "all-gather"),
-    Job("hang", "stalled_rank", None, "nothing more", 1100),
+    Job("hang", "stalled_rank", None, "stopped here", 940),
     Job("pass", "pass_cycle", "Diff", "rewired", 1000),
 )
 
