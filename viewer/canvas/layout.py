@@ -9,7 +9,7 @@ from typing import Any
 from viewer.canvas.boxes import SMALL_FONT, text_width
 from viewer.canvas.dot import run_dot
 from viewer.canvas.labels import separate_labels
-from viewer.canvas.scene import Box, Link, Point, Scene
+from viewer.canvas.scene import Box, Frame, Link, Point, Scene
 
 _POINTS_PER_INCH = 72
 _HEADER = (
@@ -18,6 +18,9 @@ _HEADER = (
 )
 _ARROW = 6
 _LOOP = 36
+_FRAME_MARGIN = 14
+_EDGE_MARGIN = 6
+_PORT_GAP = 12
 
 _cached_dot = lru_cache(maxsize=32)(run_dot)
 
@@ -26,6 +29,8 @@ def lay_out(scene: Scene) -> Scene:
     source = " ".join(_dot_text(scene))
     if scene.boxes and (drawn := _cached_dot(source)):
         _take_coordinates(scene, drawn)
+        _straighten_short_edges(scene)
+        _keep_edges_in_frames(scene)
     else:
         _lay_out_in_a_column(scene)
     separate_labels(scene)
@@ -46,7 +51,8 @@ def _dot_text(scene: Scene) -> Iterator[str]:
         inside[box.frame].append(f"n{number} [width={width:.3f}, height={height:.3f}];")
     for number, frame in reversed(list(enumerate(scene.frames))):
         title = _room(text_width(frame.title, SMALL_FONT + 1) + 8, 10)
-        inside[frame.parent].append(f"subgraph cluster{number} {{ label={title}; {' '.join(inside[frame.id])} }}")
+        look = f"label={title}; margin={2 if frame.is_heading else _FRAME_MARGIN};"
+        inside[frame.parent].append(f"subgraph cluster{number} {{ {look} {' '.join(inside[frame.id])} }}")
     yield from inside[None]
     order = {box.id: number for number, box in enumerate(scene.boxes)}
     for number, link in enumerate(scene.links):
@@ -88,6 +94,75 @@ def _take_coordinates(scene: Scene, drawn: dict[str, Any]) -> None:
             _route(link, points[::-1] if order[link.source] > order[link.target] else points)
         if "lp" in item:
             link.label_at = point(item["lp"])
+
+
+def _straighten_short_edges(scene: Scene) -> None:
+    """Runs each edge that passes no other box from the bottom of its source to the top of its target.
+
+    Inside nested frames dot takes the outer frame for an obstacle, and swings even these edges around it.
+    """
+    boxes = {box.id: box for box in scene.boxes}
+    pairs = {(link.source, link.target) for link in scene.links}
+    for link in scene.links:
+        source, target = boxes[link.source], boxes[link.target]
+        top, bottom = source.y + source.height, target.y
+        if not link.points or top + _ARROW >= bottom or (link.target, link.source) in pairs:
+            continue
+        if any(box.y >= top and box.y + box.height <= bottom for box in scene.boxes):
+            continue
+        start, end = _port(source, _middle(target)), _port(target, _middle(source))
+        if abs(start - end) < _PORT_GAP:
+            start = end = (start + end) / 2
+        # The edge bends only where it is clear of the taller boxes in both rows.
+        left, right = sorted((start, end))
+        lowest, highest = sorted((_middle(source), _middle(target)))
+        if right - left > 3 * _PORT_GAP and all(lowest - 2 <= x <= highest + 2 for x, _ in link.points):
+            continue  # dot's diagonal is direct, and leaves more room for the label.
+        beside = [box for box in scene.boxes if box.x < right and left < box.x + box.width]
+        upper = max([top, *(box.y + box.height for box in beside if box.y < top)])
+        lower = min([bottom, *(box.y for box in beside if box.y + box.height > bottom and box.y >= top)])
+        if upper + _ARROW >= lower:
+            continue
+        middle = round((upper + lower - _ARROW) / 2, 1)
+        points = [(start, top), (start, top), (start, upper), (start, upper)] if upper > top else [(start, top)]
+        points += [(start, middle), (end, middle), (end, lower - _ARROW)]
+        if lower < bottom:
+            points += [(end, lower - _ARROW), (end, lower - _ARROW), (end, bottom - _ARROW)]
+        link.points = [*points, (end, bottom)]
+        if link.label_at:
+            reach = text_width(link.label, SMALL_FONT) * (1.1 if link.mark else 1) / 2 + 7
+            link.label_at = (left - reach if end < start - _PORT_GAP else right + reach, middle + 2)
+
+
+def _middle(box: Box) -> float:
+    return box.x + box.width / 2
+
+
+def _port(box: Box, towards: float) -> float:
+    """Returns where an edge meets a box: off its middle towards the other end, so that edges fan out."""
+    most = box.width / 2 - _PORT_GAP
+    return round(_middle(box) + min(max((towards - _middle(box)) / 4, -most), most), 1)
+
+
+def _keep_edges_in_frames(scene: Scene) -> None:
+    """Pulls each edge into the innermost outline that holds both of its ends. No box lies in a frame's margin."""
+    frames = {frame.id: frame for frame in scene.frames}
+
+    def outlines(inside: str | None) -> Iterator[Frame]:
+        while inside is not None:
+            if not frames[inside].is_heading:
+                yield frames[inside]
+            inside = frames[inside].parent
+
+    around = {box.id: list(outlines(box.frame)) for box in scene.boxes}
+    for link in (link for link in scene.links if link.source != link.target):
+        left, right = 0.0, scene.width
+        if frame := next((frame for frame in around[link.source] if frame in around[link.target]), None):
+            left, right = frame.x + _EDGE_MARGIN, frame.x + frame.width - _EDGE_MARGIN
+            link.points = [(min(max(x, left), right), y) for x, y in link.points]
+        if link.label_at:
+            reach = text_width(link.label, SMALL_FONT) / 2
+            link.label_at = (min(max(link.label_at[0], left + reach), right - reach), link.label_at[1])
 
 
 def _route_loop(link: Link, box: Box) -> None:

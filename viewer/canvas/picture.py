@@ -22,6 +22,8 @@ _Need = tuple[int, str, EdgeKind]
 _Carried = dict[str, EdgeKind]
 """The values that pass from one box to another."""
 _HUB_DEGREE = 8
+_HUB_GROUPS = 3
+_MOST_OUTLINES = 2
 _MOST_LINKS = 600
 
 _Ends = tuple[int, int]
@@ -46,7 +48,7 @@ class Picture:
         locate = _Locator(self.folding, parts)
         carried = self._carried(parts, locate)
         links = self._links(parts, carried, locate, overlay)
-        hubs = _hide_hub_links(links)
+        hubs = _hide_hub_links(links, {at for at, part in enumerate(parts) if isinstance(part, Group)})
         hidden_inputs: dict[int, _Carried] = defaultdict(dict)
         for (source, target), hub in hubs.items():
             if hub == source:
@@ -76,7 +78,7 @@ class Picture:
     ) -> Iterator[tuple[Part, str | None]]:
         for part in group.parts:
             if isinstance(part, Group) and part.id in open_groups:
-                frames.append(Frame(part.id, f"−  {group_title(part)}", frame))
+                frames.append(Frame(part.id, f"−  {group_title(part)}", frame, _is_heading(part, open_groups)))
                 yield from self._visible(part, part.id, open_groups, frames)
             else:
                 yield part, frame
@@ -164,6 +166,16 @@ class Picture:
         return list(found)
 
 
+def _is_heading(group: Group, open_groups: Collection[str]) -> bool:
+    """Whether an open group goes without an outline: a stack with an open layer, or one with two levels inside."""
+
+    def levels(outer: Group) -> int:
+        inner = (part for part in outer.parts if isinstance(part, Group) and part.id in open_groups)
+        return 1 + max(map(levels, inner), default=0)
+
+    return levels(group) > (1 if group.kind == "stack" else _MOST_OUTLINES)
+
+
 class _Locator:
     """Finds the number of the box that shows a node, itself or inside a group."""
 
@@ -237,7 +249,7 @@ def _is_constant(node: Node) -> bool:
     return node.op == "get_attr" or node.role in ("parameter", "buffer", "constant")
 
 
-def _hide_hub_links(links: Mapping[_Ends, Link]) -> dict[_Ends, int]:
+def _hide_hub_links(links: Mapping[_Ends, Link], groups: Collection[int]) -> dict[_Ends, int]:
     """Hides the far edges of hubs, and returns the hidden links, each with the end that is the hub.
 
     A mask that every layer reads, or the output of a training graph, would bury the picture in lines.
@@ -245,6 +257,7 @@ def _hide_hub_links(links: Mapping[_Ends, Link]) -> dict[_Ends, int]:
     leaving: Counter[int] = Counter()
     entering: Counter[int] = Counter()
     fan_out, fan_in = Counter(source for source, _ in links), Counter(target for _, target in links)
+    groups_fed = Counter(source for source, target in links if target in groups and source not in groups)
     hubs = {}
     for rank, (source, target) in enumerate(sorted(links, key=lambda ends: abs(ends[0] - ends[1]))):
         leaving[source] += 1
@@ -252,7 +265,8 @@ def _hide_hub_links(links: Mapping[_Ends, Link]) -> dict[_Ends, int]:
         if links[source, target].mark:
             continue
         # The nearest links stay, and so does each box's first, to keep the hub in its place.
-        if fan_out[source] > _HUB_DEGREE and leaving[source] > 2 and entering[target] > 1:
+        feeds_many = fan_out[source] > _HUB_DEGREE or groups_fed[source] > _HUB_GROUPS
+        if feeds_many and leaving[source] > 2 and entering[target] > 1:
             hubs[source, target] = source
         elif (fan_in[target] > _HUB_DEGREE and entering[target] > 2) or rank >= _MOST_LINKS:
             hubs[source, target] = target

@@ -50,6 +50,8 @@ class Frame(Struct, omit_defaults=True):
     id: str
     title: str
     parent: str | None = None
+    is_heading: bool = False
+    """Only its title is drawn, because its outline would run beside those of the frames inside it."""
     x: float = 0
     y: float = 0
     width: float = 0

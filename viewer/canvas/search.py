@@ -2,17 +2,36 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 
 from fxlens.model import Graph, Node, Value
 from fxlens.model.sizes import TORCH_DTYPES, format_type
+from fxlens.model.walks import with_subgraphs
 from viewer.text.node_facts import op_title, placement_text, results
 
 _FIELDS = ("name", "op", "module", "shape", "dtype", "placement", "device", "source")
 LONGEST_QUERY = 300
-_FIELD = re.compile(rf"(?:^|\s)({'|'.join(_FIELDS)}):")
+# A space ends a term, except inside quotes or brackets. A shape may lack its closing bracket.
+_TERM = re.compile(
+    rf"(?:({'|'.join(_FIELDS)}):\s*)?" r'(?:"([^"]*)"(?!\S)|((?:\[[^\[\]]*\]|\[[\d, ]*$|\([^()]*\)|\S)+)|$)', re.I
+)
 _TYPE = re.compile(r"\w*\[[\w, ]*\]?")  # As a pattern, `[8, 64]` would match any 8.
 _PATTERN_SIGNS = frozenset(r".^$*+?{}[]\|()")
+
+
+Hits = dict[tuple[str, ...], list[int]]
+"""The positions found, by the path of their subgraph. The outer graph comes first, and no list is empty."""
+
+
+class GraphSearch:
+    """Searches a graph and all its subgraphs. `placements` are those propagated through the outer one."""
+
+    def __init__(self, graph: Graph, placements: Mapping[str, tuple[str, ...]]) -> None:
+        self._searches = {path: NodeSearch(body, {} if path else placements) for path, body in with_subgraphs(graph)}
+
+    def find(self, query: str) -> Hits:
+        return {path: found for path, search in self._searches.items() if (found := search.find(query))}
 
 
 class NodeSearch:
@@ -23,9 +42,7 @@ class NodeSearch:
 
     def find(self, query: str) -> list[int]:
         """Returns the positions that match every term of `query`, such as `attn op:mm|linear shape:[8, 64]`."""
-        free, *named = _FIELD.split(query[:LONGEST_QUERY])
-        terms = [(_FIELDS, free), *(((field,), text) for field, text in zip(named[::2], named[1::2], strict=True))]
-        hits = [self._matching(fields, text.strip()) for fields, text in terms if text.strip()]
+        hits = [self._matching(fields, text) for fields, text in _terms(query)]
         return sorted(set.intersection(*hits)) if hits else []
 
     def _matching(self, fields: Iterable[str], text: str) -> set[int]:
@@ -72,6 +89,14 @@ class NodeSearch:
         return (value.device,)
 
 
+def _terms(query: str) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yields the text of each term, with the fields to look for it in."""
+    for field, quoted, bare in _TERM.findall(query[:LONGEST_QUERY]):
+        if text := quoted or bare:
+            yield (field.lower(),) if field else _FIELDS, text
+
+
+@lru_cache(maxsize=64)
 def _matcher(text: str) -> Callable[[str], bool]:
     """Matches `text` as it stands or as a pattern, since `S(0)` and `f32[8]` are meant literally."""
     literal = text.lower()

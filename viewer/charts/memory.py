@@ -55,11 +55,18 @@ def _name(timeline: Timeline, at: int) -> str:
     return escape(name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…")
 
 
+def _first_drawn(timeline: Timeline) -> int:
+    """Skips the inputs that an FX graph lists first. They compute nothing, and can take up half of the axis."""
+    nodes = timeline.parts[0].graph.nodes
+    first_op = next((at for at, node in enumerate(nodes) if node.op not in ("placeholder", "get_attr")), 0)
+    return min(first_op, timeline.peak_position)
+
+
 class _Plot:
     def __init__(self, timeline: Timeline, dark: bool, span: tuple[int, int] | None) -> None:
         self._timeline, self._dark, self._theme = timeline, dark, theme(dark)
         end = len(timeline.curve) - 1
-        self._first, self._last = sorted(min(max(at, 0), end) for at in span or (0, end))
+        self._first, self._last = sorted(min(max(at, 0), end) for at in span or (_first_drawn(timeline), end))
         self._base = timeline.base_bytes
         self._highest = max(timeline.curve[self._first : self._last + 1])
         self._lowest = 0

@@ -58,6 +58,37 @@ def test_boxes_and_labels_keep_apart_and_frames_hold_their_boxes():
             assert frame.y <= box.y <= frame.y + frame.height - box.height
 
 
+def attention_open():
+    graph = decoder()
+    folding = fold(graph)
+    around = folding.groups_around(folding.slot[graph.index.position["softmax_1"]])
+    return Picture(folding).scene({group.id for group in around}, Overlay())
+
+
+@pytest.mark.parametrize("make", [first_layer_open, attention_open])
+def test_an_edge_stays_in_the_frame_of_its_ends_and_a_chain_runs_straight_down(make):
+    scene = make()
+    boxes, frames = ({item.id: item for item in items} for items in (scene.boxes, scene.frames))
+    straight = 0
+    for link in (link for link in scene.links if not link.hidden):
+        source, target, across = boxes[link.source], boxes[link.target], [x for x, _ in link.points]
+        if source.frame == target.frame and (frame := frames.get(source.frame)) and not frame.is_heading:
+            assert frame.x < min(across) <= max(across) < frame.x + frame.width
+        if (
+            target.y - source.y - source.height < 45
+            and abs(source.x - target.x + (source.width - target.width) / 2) < 9
+        ):
+            straight += 1
+            assert len(set(across)) == 1
+    assert straight > 10
+
+
+def test_only_the_two_innermost_of_four_nested_frames_have_outlines():
+    frames = attention_open().frames
+    assert len(frames) == 4
+    assert [frame.title for frame in frames if not frame.is_heading] == ["−  layers.1", "−  attention"]
+
+
 def test_folding_invents_no_cycle():
     assert nx.is_directed_acyclic_graph(nx.DiGraph((link.source, link.target) for link in first_layer_open().links))
 

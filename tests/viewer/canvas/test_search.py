@@ -22,6 +22,10 @@ def module_of(node):
         ("dtype:int64", lambda node: getattr(node.meta.get("val"), "dtype", None) == torch.int64),
         (r"module:layers\.3\.mlp\. op:linear", lambda node: module_of(node).startswith("layers.3.mlp.")),
         ("source:.triu(1", lambda node: node.name in ("full", "triu")),
+        ("layers.11 matmul", lambda node: module_of(node).startswith("layers.11") and "matmul" in node.name),
+        ("op: softmax  layers.11", lambda node: module_of(node).startswith("layers.11") and "softmax" in node.name),
+        ("[2, 4, 64, 64] op:matmul", lambda node: shape_of(node) == (2, 4, 64, 64) and "matmul" in node.name),
+        ("op:matmul shape:[2, 4, 64, 64", lambda node: shape_of(node) == (2, 4, 64, 64) and "matmul" in node.name),
         ("RSQRT op:rsqrt", lambda node: node.target is torch.ops.aten.rsqrt.default),
     ],
 )
@@ -29,6 +33,13 @@ def test_hits_are_the_nodes_that_fx_describes_so(query, wanted):
     expected = [at for at, node in enumerate(exported().graph.nodes) if wanted(node)]
     assert expected
     assert NodeSearch(decoder(), {}).find(query) == expected
+
+
+def test_quotes_keep_words_together():
+    graph = chain(2)
+    graph.nodes[0].module, graph.nodes[1].module = "left right", "right left"
+    search = NodeSearch(graph, {})
+    assert (search.find("left right"), search.find('"left right"'), search.find("op:")) == ([0, 1], [0], [])
 
 
 def test_a_placement_is_found_as_it_is_spelled():

@@ -60,3 +60,11 @@ def test_a_module_tile_is_the_sum_of_its_tensors():
     (tiles,) = treemap_figure([describe(small, block) for block in small.blocks], dark=False).to_dict()["data"]
     sizes = {label.split(" · ")[0]: size for label, size in zip(tiles["labels"], tiles["values"], strict=True)}
     assert (sizes["All"], sizes["1"]) == (sum(small.curve), sum(small.curve[1::2]))
+
+
+def test_the_plot_starts_after_the_inputs_unless_the_peak_is_among_them():
+    for inputs, start in ((5000, 5000), (15_000, SPIKE)):
+        large = timeline()
+        for node in large.parts[0].graph.nodes[:inputs]:
+            node.op = "placeholder"
+        assert trace(timeline_figure(large, selected=3), "Alive")["x"][0] == start

@@ -5,13 +5,13 @@ const TITLE_HEIGHT = 22, ROW_HEIGHT = 14, PADDING = 9, BADGE_GAP = 3;
 
 const LIGHT = {
   paper: "#f8fafc", card: "#ffffff", ink: "#1e293b", soft: "#526075", line: "#64748b", edge: "#475569",
-  group: "#dbe4f0", frame: "#f1f4f9", frameLine: "#b6c2d3", faded: "#e2e8f0", select: "#2563eb",
+  group: "#dbe4f0", frame: "#edf1f7", frameTint: "#5b7fb512", frameLine: "#b6c2d3", faded: "#e2e8f0", select: "#2563eb",
   error: "#d11a2a", warning: "#b45309", info: "#0369a1", added: "#15803d", removed: "#d11a2a", changed: "#b45309",
   peak: "#6d28d9", comment: "#0f766e", far: "#0f766e", farBand: "#a7e3d8",
 };
 const DARK = {
   ...LIGHT, paper: "#12161f", card: "#1d2330", ink: "#e5eaf2", soft: "#a3aec0", line: "#5b677c", edge: "#94a3b8",
-  group: "#2f3b52", frame: "#171d29", frameLine: "#3d4860", faded: "#2b3343", select: "#60a5fa",
+  group: "#2f3b52", frame: "#1a212e", frameTint: "#7fa3e00f", frameLine: "#3d4860", faded: "#2b3343", select: "#60a5fa",
   errorInk: "#ff7b86", warningInk: "#fbbf24", infoInk: "#7dd3fc", far: "#5eead4", farBand: "#17524d",
 };
 const DASHES = { weak: [5, 4], mutation: [9, 3, 2, 3], stream: [2, 3], implied: [2, 4] };
@@ -23,11 +23,12 @@ const isMarked = ({ mark }) => Boolean(mark) && mark !== "context";
 // A scene leaves out what is 0.
 const withOrigin = (item) => Object.assign(item, { x: item.x ?? 0, y: item.y ?? 0 });
 
+// The fill is translucent, so a frame inside another is a shade deeper.
 const frameOutline = ({ x, y, width, height }, theme) =>
-  rect(x, y, width, height, { fill: theme.frame, stroke: theme.frameLine });
+  rect(x, y, width, height, { fill: theme.frameTint, stroke: theme.frameLine });
 
-const frameTitle = ({ title, x, y, width }, theme) =>
-  text(title, x + 8, y + 11, SMALL_FONT + 1, theme.soft, { bold: true, room: width - 14, halo: theme.frame });
+const frameTitle = ({ title, x, y, width, is_heading: isHeading }, theme) =>
+  text(title, x + 8, y + 11, SMALL_FONT + 1, theme.soft, { bold: true, room: width - 14, halo: isHeading ? theme.paper : theme.frame });
 
 const badgeShapes = ({ kind, text: words, width }, left, middle, theme) => [
   rect(left, middle - 7, width, 14, { fill: theme[kind], stroke: "#ffffff", radius: [7, 7, 7, 7] }),
@@ -108,7 +109,7 @@ function backgroundShapes(scene, boxes, theme, selectedId) {
     ...scene.links.flatMap((link) => (link.hidden ? [] : linkShapes(link, boxes, theme, selectedId))),
   ];
   return [
-    ...scene.frames.map((frame) => frameOutline(frame, theme)),
+    ...scene.frames.filter((frame) => !frame.is_heading).map((frame) => frameOutline(frame, theme)),
     ...links.filter((shape) => !isLabel(shape)),
     ...scene.frames.map((frame) => frameTitle(frame, theme)),
     ...links.filter(isLabel),
