@@ -82,9 +82,9 @@ def blocks(*languages):
     ]
 
 
-def shell_lines(pattern):
+def shell_lines(pattern, languages=("", "sh", "console")):
     """Each distinct line that starts like `pattern`, in order. What follows `# or:` is a line too."""
-    text = "".join(block for _, block in blocks("", "sh", "console")).replace("\\\n", " ").replace("# or:", "\n")
+    text = "".join(block for _, block in blocks(*languages)).replace("\\\n", " ").replace("# or:", "\n")
     lines = (" ".join(line.partition(" #")[0].removeprefix("$ ").split()) for line in text.splitlines())
     found = list(dict.fromkeys(line for line in lines if re.match(pattern, line)))
     assert found, pattern
@@ -238,7 +238,7 @@ def test_a_share_lives_through_its_commands(workspace, tab, capsys):
         assert main(words_of(line)) == 0, capsys.readouterr()
         return capsys.readouterr().out
 
-    create, *changes, listing, revoke, delete = shell_lines("fxlens share ")
+    create, *changes, listing, revoke, delete = shell_lines("fxlens share ", ["sh"])
     with dashboard() as url:
         tab.request.get(url)  # Once it answers, it has left its address for the links.
         link = share(create).strip()
