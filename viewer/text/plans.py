@@ -1,0 +1,118 @@
+"""What the terminal, JSON and the page say about a plan."""
+
+import shlex
+from dataclasses import asdict
+from typing import Any
+
+from fxlens.model.sizes import format_bytes
+from planners.memory.runs.profile import span_in_words
+from planners.tools.plan.advice import Fitting, in_the_way, status_of, unseen_bytes
+from planners.tools.plan.pricing import Plan, module_globs
+from planners.tools.plan.step import Step
+
+_UNITS = ("", "K", "M", "G", "T", "P", "E")
+
+
+def format_flops(flops: int) -> str:
+    """Gives three digits and a decimal prefix.
+
+    >>> format_flops(1_342_177_280)
+    '1.34 GFLOP'
+    """
+    power = min((len(str(flops)) - 1) // 3, len(_UNITS) - 1)
+    return f"{float(f'{flops / 1000**power:.3g}'):g} {_UNITS[power]}FLOP"
+
+
+def peak_now(step: Step) -> str:
+    memory, peak = step.memory, step.memory.accelerator_peak
+    span = None if peak.node is None else step.span_at(peak.node)
+    text = f"The peak is {'at least ' if memory.caveat else ''}{format_bytes(peak.bytes)} on {peak.device}"
+    text += f"{f', in {span_in_words(span)}' if span else ''} (covers {memory.covers}; {memory.method})."
+    return text + (f" All figures are lower bounds: {memory.caveat}." if memory.caveat else "")
+
+
+def new_peak(plan: Plan) -> str:
+    """Such as `about 27.1 MiB (-53%)`."""
+    before = plan.step.memory.accelerator_peak.bytes
+    share = round(100 * (plan.peak.bytes - before) / before)
+    return f"{'about ' if plan.estimates else ''}{format_bytes(plan.peak.bytes)} ({f'{share:+}' if share else 0}%)"
+
+
+def phase_of(plan: Plan) -> str:
+    return plan.span.phase if plan.span else "setup"
+
+
+def extra_work(plan: Plan) -> str:
+    """The recomputed FLOPs as a share of the step's."""
+    if plan.extra_flops is None:
+        return "unknown"
+    return f"+{plan.extra_flops / plan.step.flops:.1%}" if plan.extra_flops and plan.step.flops else "none"
+
+
+def basis(plan: Plan) -> str:
+    return "estimate" if plan.estimates else "predicted"
+
+
+def one_line(plan: Plan) -> str:
+    return f"{plan.title}: {new_peak(plan)}, {basis(plan)}; extra FLOPs: {extra_work(plan)}"
+
+
+def outcome_lines(plan: Plan) -> list[str]:
+    where = f", in {span_in_words(plan.span)}" if plan.span else ""
+    how = f"This is an estimate: {'; '.join(plan.estimates)}." if plan.estimates else "It is predicted from the record."
+    if plan.extra_flops is None:
+        work = "The compiler decides what to compute again, so the extra FLOPs are unknown."
+    elif plan.extra_flops:
+        work = f"Each step computes {format_flops(plan.extra_flops)} again ({extra_work(plan)}), "
+        work += "counting products, convolutions and attention."
+    else:
+        work = "No product, convolution or attention is computed again."
+    return [f"The new peak is {new_peak(plan)}{where}. {how}", work, *plan.notes]
+
+
+def budget_lines(plan: Plan, budget: int, fitting: Fitting | None = None) -> list[str]:
+    """Says whether a plan fits, and if not, what stands in the way. `fitting` is given if the solver chose it."""
+    step, status, size = plan.step, status_of(plan, budget), format_bytes(budget)
+    spare = budget - plan.peak.bytes - unseen_bytes(step)
+    if status == "over":
+        lines = [f"It is {format_bytes(-spare)} over the budget of {size}."]
+        if fitting:
+            claim = "No choice of modules to checkpoint fits" if fitting.proven else "In its time the search found no fit"
+            lines = [f"{claim}: the lowest peak is {format_bytes(-spare)} over the budget of {size}."]
+        lines += in_the_way(plan)
+    elif status == "unknown":
+        lines = [f"It is not confirmed to fit {size}: {step.memory.caveat}."]
+    else:
+        lines = [f"It fits {size}{', by this estimate' if plan.estimates else ''}, with {format_bytes(spare)} to spare."]
+        if fitting and plan.changes.checkpoint:
+            lines[0] += " No other choice of modules recomputes less." if fitting.proven else ""
+            lines[0] += "" if fitting.proven else " The search ran out of time, so a cheaper choice may exist."
+    if unseen := unseen_bytes(step):
+        lines.append(f"That includes {format_bytes(unseen)} which the allocator counted beyond the tensors.")
+    if step.device != "cpu" and status != "over":
+        lines.append("The allocator's fragmentation, the CUDA context and NCCL's own buffers come on top.")
+    return lines
+
+
+def flags(plan: Plan, budget: int | None) -> str:
+    """The flags of `fxlens plan` that give a plan. With a budget, the command chooses the modules again."""
+    settings = plan.changes.given
+    modules = settings.pop("checkpoint", ())
+    given = [f"--{name.replace('_', '-')} {value}" for name, value in settings.items()]
+    globs = module_globs(plan.step, modules) if budget is None else []
+    return " ".join([*(f"--checkpoint {shlex.quote(glob)}" for glob in globs), *given])
+
+
+def plan_json(plan: Plan, budget: int | None) -> dict[str, Any]:
+    return {
+        "title": plan.title,
+        "peak_bytes": plan.peak.bytes,
+        "peak_phase": phase_of(plan),
+        "at_peak": plan.peak.by_category,
+        **asdict(plan.changes),
+        "extra_flops": plan.extra_flops,
+        "fits": None if budget is None else status_of(plan, budget) == "within",
+        "estimates": plan.estimates,
+        "notes": plan.notes,
+        "lines": plan.lines,
+    }
