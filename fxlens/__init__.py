@@ -1,6 +1,6 @@
 """The graph model, the .fxl format, readers and capture: all that a training process imports.
 
-`check`, `check_pass`, `diff`, `order` and `repro` are offered too. They need the full install, and load it on demand.
+`check`, `check_pass`, `diff`, `order`, `plan` and `repro` are offered too. They load the full install on demand.
 """
 
 import importlib
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from viewer.api import check_pass as check_pass
     from viewer.api import diff as diff
     from viewer.api import order as order
+    from viewer.api import plan as plan
     from viewer.api import repro as repro
 
 __all__ = ["Bundle", "Graph", "Unreadable", "capture", "load", "save", "save_sharding_plan", "view"]
@@ -37,7 +38,7 @@ _HOMES = {
     "view": "fxlens.capturing.viewing",
 }
 # These stay out of `__all__` and `dir`, so that `import *` and `help` work in the light install.
-_OF_FULL_INSTALL = dict.fromkeys(["check", "check_pass", "diff", "order", "repro"], "viewer.api")
+_OF_FULL_INSTALL = dict.fromkeys(["check", "check_pass", "diff", "order", "plan", "repro"], "viewer.api")
 
 
 def __getattr__(name: str) -> Any:

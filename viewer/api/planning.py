@@ -101,7 +101,10 @@ def _validate(changes: Changes, budget: int | None, time_limit: float) -> None:
     for flag, count in counts.items():
         if count is not None and not (isinstance(count, int) and 2 <= count <= 1 << 20):
             raise Unreadable(flag, f"{count!r} is not a whole number from 2 to {1 << 20:,}.")
-    for flag, name, known in (("--optimizer", changes.optimizer, OPTIMIZERS), ("--precision", changes.precision, PRECISIONS)):
+    for flag, name, known in (
+        ("--optimizer", changes.optimizer, OPTIMIZERS),
+        ("--precision", changes.precision, PRECISIONS),
+    ):
         if name is not None and name not in known:
             raise Unreadable(flag, f"{name!r} is not one of {', '.join(known)}.")
     if not 0 <= (changes.activation_memory_budget or 0) <= 1:

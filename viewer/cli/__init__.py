@@ -17,6 +17,7 @@ COMMANDS = {
     "check": "run every pass and print the findings",
     "run": "run a script and record the graphs that it compiles",
     "dump": "save where the ranks of a job under `fxlens run` are, without ending it",
+    "plan": "predict what a change does to a recorded step's memory, or find one that fits",
     "order": "search for the node order with the lowest peak",
     "diff": "show what changed between two graphs",
     "repro": "cut a graph down to the smallest that shows a finding",

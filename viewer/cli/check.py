@@ -72,6 +72,8 @@ def _formatted(outcome: Outcome, arguments: argparse.Namespace) -> str:
             data = report_json(outcome.document.bundle, outcome.analysis)
             if outcome.budget is not None:
                 data["budget"] = _budget_json(outcome.budget, outcome.graphs)
+                if outcome.advice:
+                    data["budget"]["changes"] = outcome.advice.as_json()
             if outcome.ignored or outcome.known:
                 data["left_out"] = {"ignored": outcome.ignored, "baseline": outcome.known}
     return json.dumps(data, indent=2) + "\n"

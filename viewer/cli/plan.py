@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(_as_json(result), indent=2))
     else:
         print("\n".join(map(printable, _lines(result))))
-    return 0
+    return int(result.fits is False)
 
 
 def _lines(result: Planned) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -21,6 +22,9 @@ from viewer.service.document import Document
 from viewer.text.graph_titles import tally
 from viewer.text.phrases import graph_labels, memory_summary
 from viewer.text.runs import communication_lines, run_details, run_headline
+
+if TYPE_CHECKING:
+    from viewer.text.plans import Advice
 
 ENTRIES_PER_RULE = 10
 LINES_PER_LIST = 12
@@ -263,6 +267,7 @@ class Outcome:
             ("Memory of the run", *run_lines),
             ("Memory of single graphs" if run_lines[0] else "Memory", memory, unlisted),
             (*self.budget_section(), 0),
+            ("What to change", self.advice.lines if self.advice else [], 0),
             ("Communication of the run", *self.communication(limit)),
             ("Ranks", [compared] if compared else [], 0),
             ("Notes", self.notes(), 0),
@@ -280,3 +285,14 @@ class Outcome:
         shown = failing or sorted(verdicts, key=lambda placed: -(placed[1].needed_bytes or 0))[:1]
         lines = [f"{verdict.word}: {self.labels[at]}: {verdict.message}" for at, verdict in shown]
         return f"Budget of {format_bytes(self.budget.bytes)}", lines
+
+    @cached_property
+    def advice(self) -> "Advice | None":
+        """The best few changes for the run that is furthest over the budget."""
+        over = {at: one for at, one in (self.budget.runs if self.budget else {}).items() if one.status == "over"}
+        if self.budget is None or not over:
+            return None
+        from viewer.text.plans import advice_for  # It needs numpy, which most checks do not.
+
+        at = max(over, key=lambda at: over[at].needed_bytes or 0)
+        return advice_for(self.graphs[at], self.analysis.graphs[at].run_memory, self.budget.bytes)

@@ -1,16 +1,18 @@
 """What the terminal, JSON and the page say about a plan."""
 
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from fxlens.model import Graph
 from fxlens.model.sizes import format_bytes
-from planners.memory.runs.profile import span_in_words
-from planners.tools.plan.advice import Fitting, in_the_way, status_of, unseen_bytes
+from planners.memory.runs.profile import RunMemory, span_in_words
+from planners.tools.plan.advice import Fitting, best_changes, in_the_way, status_of, step_of, unseen_bytes
 from planners.tools.plan.pricing import Plan, module_globs
-from planners.tools.plan.step import Step
+from planners.tools.plan.step import CannotPredict, Step
 
 _UNITS = ("", "K", "M", "G", "T", "P", "E")
+_ADVICE_SECONDS = 4.0
 
 
 def format_flops(flops: int) -> str:
@@ -77,13 +79,17 @@ def budget_lines(plan: Plan, budget: int, fitting: Fitting | None = None) -> lis
     if status == "over":
         lines = [f"It is {format_bytes(-spare)} over the budget of {size}."]
         if fitting:
-            claim = "No choice of modules to checkpoint fits" if fitting.proven else "In its time the search found no fit"
+            claim = (
+                "No choice of modules to checkpoint fits" if fitting.proven else "In its time the search found no fit"
+            )
             lines = [f"{claim}: the lowest peak is {format_bytes(-spare)} over the budget of {size}."]
         lines += in_the_way(plan)
     elif status == "unknown":
         lines = [f"It is not confirmed to fit {size}: {step.memory.caveat}."]
     else:
-        lines = [f"It fits {size}{', by this estimate' if plan.estimates else ''}, with {format_bytes(spare)} to spare."]
+        lines = [
+            f"It fits {size}{', by this estimate' if plan.estimates else ''}, with {format_bytes(spare)} to spare."
+        ]
         if fitting and plan.changes.checkpoint:
             lines[0] += " No other choice of modules recomputes less." if fitting.proven else ""
             lines[0] += "" if fitting.proven else " The search ran out of time, so a cheaper choice may exist."
@@ -116,3 +122,32 @@ def plan_json(plan: Plan, budget: int | None) -> dict[str, Any]:
         "notes": plan.notes,
         "lines": plan.lines,
     }
+
+
+@dataclass
+class Advice:
+    """The best few changes for a run that is over its budget."""
+
+    budget: int
+    plans: list[Plan]
+    obstacle: str | None = None
+    """Why no change can be priced."""
+
+    @property
+    def lines(self) -> list[str]:
+        if not self.plans:
+            return [self.obstacle or "None of the usual changes lowers the peak."]
+        words = {"within": "fits", "over": "still over", "unknown": "may fit"}
+        lines = [f"{words[status_of(plan, self.budget)]}: {one_line(plan)}" for plan in self.plans]
+        command = f"fxlens plan PATH --max-peak {self.budget} {flags(self.plans[0], self.budget)}".strip()
+        return [*lines, f"For the lines to paste, open the What if tab or run `{command}`."]
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return [plan_json(plan, self.budget) for plan in self.plans]
+
+
+def advice_for(graph: Graph, memory: RunMemory | None, budget: int) -> Advice:
+    try:
+        return Advice(budget, best_changes(step_of(graph, memory), budget, _ADVICE_SECONDS))
+    except CannotPredict as error:
+        return Advice(budget, [], str(error))

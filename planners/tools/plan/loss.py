@@ -28,7 +28,7 @@ def chunked_loss(step: Step, blocks: list[Block], chunks: int) -> Effect:
     losses = [loss for at in step.backward_of if (loss := _loss_at(step, at))]
     if not losses or len({loss.head for loss in losses}) > 1:
         raise CannotPredict(
-            "The run has no mean cross entropy that takes its logits straight from one linear module, in uncompiled code."
+            "The run has no mean cross entropy that takes its logits straight from one uncompiled linear module."
         )
     blocks = list(blocks)
     for loss in losses:

@@ -74,7 +74,8 @@ def other_optimizer(step: Step, blocks: list[Block], name: str) -> Effect:
         first = spans[0].start
     changed = [
         replace(block, bytes=0)
-        if block.category == "optimizer" or (block.category == "temporaries" and step.phase_at(block.born) == "optimizer")
+        if block.category == "optimizer"
+        or (block.category == "temporaries" and step.phase_at(block.born) == "optimizer")
         else block
         for block in blocks
     ]

@@ -15,7 +15,9 @@ def ranks_now(step: Step) -> int:
     sizes = Counter(
         execution.communication.group_size
         for node, execution in zip(step.graph.nodes, step.executions, strict=True)
-        if execution.communication and node.target.startswith("c10d.") and kind_of(node.target).collective == "all-gather"
+        if execution.communication
+        and node.target.startswith("c10d.")
+        and kind_of(node.target).collective == "all-gather"
     )
     return (sizes.most_common(1)[0][0] or 1) if sizes and step.is_fully_sharded else 1
 

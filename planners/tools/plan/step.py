@@ -120,11 +120,8 @@ class Step:
 
     def writes(self, block: int, start: int, stop: int) -> bool:
         """Whether a node of that stretch overwrites the block in place."""
-        for at in self.readers.get(block, ()):
-            if start <= at < stop and (done := effects(self.graph.nodes[at])):
-                if any(self.block_under(name, at) == block for name in done.writes):
-                    return True
-        return False
+        done = ((at, effects(self.graph.nodes[at])) for at in self.readers.get(block, ()) if start <= at < stop)
+        return any(self.block_under(name, at) == block for at, one in done if one for name in one.writes)
 
     @cached_property
     def backward_of(self) -> dict[int, list[int]]:
