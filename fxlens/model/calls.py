@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fxlens.model.graph import STAGES, Graph, Node
 from fxlens.model.identity import CompileKey
+from fxlens.model.runs import Allocation
 
 
 def called_graph(graphs: Sequence[Graph], run: Graph, node: Node) -> int | None:
@@ -22,3 +23,9 @@ def called_graph(graphs: Sequence[Graph], run: Graph, node: Node) -> int | None:
         if graph.compile == key and graph.phase in phases and graph.stage in STAGES and not graph.after_pass
     ]
     return max(stages)[1] if stages else None
+
+
+def inner_node(called: Graph, made: Allocation) -> str | None:
+    """Returns the name of the node of a called graph that an allocation was made for, if the graph has it."""
+    at = called.index.producer.get(made.inner or "", called.index.position.get(made.inner or ""))
+    return None if at is None else called.nodes[at].name

@@ -28,10 +28,15 @@ class Traffic(NamedTuple):
 @once_per_graph
 def traffic_of(graph: Graph) -> list[Traffic]:
     """Gives a run's collectives, sends and receives, those inside compiled calls included, the most bytes first."""
+    return traffic_within(graph, range(len(graph.nodes)))
+
+
+def traffic_within(graph: Graph, positions: range) -> list[Traffic]:
+    """As `traffic_of`, for a stretch of the run such as one step."""
     calls = (
         _call(node, at)
-        for at, outer in enumerate(graph.nodes)
-        for node in unfused(outer)
+        for at in positions
+        for node in unfused(graph.nodes[at])
         if kind_of(node.target).kind in _TRANSFERS
     )
     return merged(calls, lambda row: row)

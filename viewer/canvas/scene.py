@@ -9,6 +9,8 @@ from msgspec import Struct
 from fxlens.model import Graph
 from planners.findings import Finding
 from planners.memory.profile import MemoryProfile
+from planners.memory.runs.profile import RunMemory
+from planners.memory.runs.usage import alive_at_moment
 
 Mark = Literal["error", "warning", "info", "added", "removed", "changed", "context"]
 Point = tuple[float, float]
@@ -97,7 +99,11 @@ class Peak:
     """
 
     @classmethod
-    def of(cls, graph: Graph, profile: MemoryProfile) -> "Peak":
+    def of(cls, graph: Graph, profile: MemoryProfile | RunMemory) -> "Peak":
+        if isinstance(profile, RunMemory):
+            peak = profile.peak
+            alive = alive_at_moment(graph.run.allocations if graph.run else [], peak.moment, peak.device)
+            return cls(peak.node or 0, peak.bytes, [(made.node, made.bytes) for made in alive if made.node is not None])
         at = profile.peak_position
         held = [
             (block.last if block.first < 0 or graph.nodes[block.first].op == "placeholder" else block.first, block.size)

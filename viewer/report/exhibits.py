@@ -15,15 +15,21 @@ from fxlens.model.walks import subgraph_at
 from fxlens.wording import listed
 from planners.findings import Finding
 from planners.memory.profile import MemoryProfile
+from planners.memory.runs.holders import holder_in_words
+from planners.memory.runs.profile import RunMemory
+from planners.memory.runs.usage import categories_in_words
 from viewer.canvas.picture import focus_scene
 from viewer.canvas.scene import Scene
+from viewer.charts.run import RunPlot, run_plot
 from viewer.charts.style import thinned
 from viewer.report.outcome import Entry, Outcome
 from viewer.text import printable
 from viewer.text.phrases import finding_places, first_lines, memory_summary, with_code
+from viewer.text.runs import run_headline, run_limits
 
 _PER_RULE = 100
 _MOST_PEAKS = 12
+_MOST_RUNS = 8
 _MOST_EVIDENCE = 20
 _MOST_ALIVE = 10
 _MOST_POINTS = 1200
@@ -57,6 +63,7 @@ class Picture(msgspec.Struct):
 class Data(msgspec.Struct):
     pictures: list[Picture] = []
     plots: dict[int, Plot] = {}
+    runs: dict[int, RunPlot] = {}
 
 
 @dataclass
@@ -86,6 +93,7 @@ class Exhibits:
 def exhibits_of(outcome: Outcome) -> Exhibits:
     exhibits = Exhibits()
     _add_findings(outcome, exhibits)
+    _add_runs(outcome, exhibits)
     _add_peaks(outcome, exhibits)
     if not exhibits.shown:
         first = outcome.graphs[0]
@@ -108,6 +116,34 @@ def _add_findings(outcome: Outcome, exhibits: Exhibits) -> None:
         room -= sum(len(escape(printable(text[:LONGEST_TEXT])).encode()) for text in texts)
 
 
+def _add_runs(outcome: Outcome, exhibits: Exhibits) -> None:
+    """Adds the runs that have findings and then the fullest ones. They come before the peaks of single graphs."""
+    runs = {at: part.run_memory for at, part in enumerate(outcome.analysis.graphs) if part.run_memory}
+    found = list(enumerate(zip(exhibits.shown, exhibits.data.pictures, strict=True)))
+    faulty = {picture.graph for picture in exhibits.data.pictures}
+    for at in sorted(runs, key=lambda at: (at not in faulty, -runs[at].peak.bytes))[:_MOST_RUNS]:
+        own = [(str(number), one.finding) for number, (one, picture) in found if one.finding and picture.graph == at]
+        plot = exhibits.data.runs[at] = run_plot(outcome.graphs[at], runs[at], own)
+        plot.budget = outcome.budget.bytes if outcome.budget else None
+        exhibits.add(*_of_run(outcome, at, runs[at]))
+    exhibits.unplotted += len(runs) - len(exhibits.data.runs)
+
+
+def _of_run(outcome: Outcome, at: int, memory: RunMemory) -> tuple[Exhibit, Picture]:
+    graph, peak = outcome.graphs[at], memory.peak
+    title = f"Peak of the run {'≥ ' if memory.caveat else ''}{format_bytes(peak.bytes)}"
+    message = f"{outcome.labels[at]}: {run_headline(graph, memory)}. Alive there, by line:"
+    modules = [f"{holder.key} {format_bytes(holder.bytes)}" for holder in memory.modules if holder.key]
+    facts = [
+        ("held as", categories_in_words(peak.by_category)),
+        ("modules", listed(modules, _MOST_ALIVE) if modules else ""),
+        *(("note", line) for line in run_limits(graph, memory)),
+    ]
+    lines = [holder_in_words(holder) for holder in memory.lines[:_MOST_ALIVE]]
+    exhibit = Exhibit(None, title, message, [fact for fact in facts if fact[1]], lines)
+    return exhibit, _picture(at, graph, [graph.nodes[peak.node or 0].name], None)
+
+
 def _add_peaks(outcome: Outcome, exhibits: Exhibits) -> None:
     positions, _ = outcome.memory_graphs(_MOST_PEAKS)
     faulty = list(dict.fromkeys(picture.graph for picture in exhibits.data.pictures))[:_MOST_PEAKS]
@@ -116,7 +152,7 @@ def _add_peaks(outcome: Outcome, exhibits: Exhibits) -> None:
         if profile := outcome.analysis.graphs[at].memory:
             exhibits.data.plots[at] = _plot(outcome.graphs[at], profile, exhibits, at)
             exhibits.add(*_of_peak(outcome, at, profile))
-    exhibits.unplotted = sum(bool(part.memory) for part in outcome.analysis.graphs) - len(exhibits.data.plots)
+    exhibits.unplotted += sum(bool(part.memory) for part in outcome.analysis.graphs) - len(exhibits.data.plots)
 
 
 def _of_finding(outcome: Outcome, entry: Entry) -> tuple[Exhibit, Picture]:

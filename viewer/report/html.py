@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from planners.analysis import all_rules
 from viewer.canvas import assets
+from viewer.charts import run
 from viewer.report.exhibits import LONGEST_TEXT, exhibits_of
 from viewer.report.outcome import Outcome
 from viewer.service.document import Document
@@ -28,7 +29,8 @@ def as_html(document: Document, budget: int | None = None) -> str:
     exhibits = exhibits_of(outcome)
     # Packed, the data takes a sixth of the room, and holds no character that could end its element.
     data = base64.b64encode(gzip.compress(msgspec.json.encode(exhibits.data), mtime=0)).decode()
-    script = "\n".join([assets.script(), _static("plot.js"), _static("report.js")]).replace("</script", r"<\/script")
+    scripts = [assets.script(), run.script(), _static("plot.js"), _static("report.js")]
+    script = "\n".join(scripts).replace("</script", r"<\/script")
     templates = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_tamed)
     return templates.from_string(_static("report.html.jinja")).render(
         outcome=outcome,
@@ -39,7 +41,7 @@ def as_html(document: Document, budget: int | None = None) -> str:
         most_lines=_MOST_LINES,
         version=version("fxlens"),
         data=Markup(data),
-        style=Markup(assets.style() + _static("report.css")),
+        style=Markup(assets.style() + run.style() + _static("report.css")),
         script=Markup(script),
         script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
     )

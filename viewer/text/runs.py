@@ -37,7 +37,12 @@ def run_details(graph: Graph, memory: RunMemory) -> list[str]:
         lines.append(f"at the peak: {categories_in_words(peak.by_category)}")
     if any(holder.key for holder in memory.lines):
         lines += [f"at the peak: {holder_in_words(holder)}" for holder in memory.lines[:_LINES_SHOWN]]
-    lines += [f"on {other.device}: peak {format_bytes(other.bytes)}" for other in memory.peaks[1:]]
+    return lines + run_limits(graph, memory)
+
+
+def run_limits(graph: Graph, memory: RunMemory) -> list[str]:
+    """What the peak does not say: the other devices, the allocator's figures, and what is not checked or counted."""
+    lines = [f"on {other.device}: peak {format_bytes(other.bytes)}" for other in memory.peaks[1:]]
     for device, figures in memory.allocator.items():
         allocated = "" if figures.allocated is None else f"{format_bytes(figures.allocated)} allocated, "
         lines.append(f"the allocator of {device}, at its highest: {allocated}{format_bytes(figures.reserved)} reserved")
@@ -55,12 +60,16 @@ def communication_lines(graph: Graph, memory: RunMemory | None) -> list[str]:
     covers = f"; covers {memory.covers}" if memory else ""
     sizes = "; sizes are those of the tensors handed in" if any(row.bytes is not None for row in rows) else ""
     by_dimension = merged(rows, lambda row: row._replace(module=None))
-    by_module = merged(rows, lambda row: row._replace(module=row.module and _LAYER_NUMBER.sub("*", row.module)))
+    by_module = merged(rows, layers_as_one)
     return [
         f"{counted(sum(row.calls for row in rows), 'collective')}, with sends and receives{covers}{sizes}",
         *map(_traffic, by_dimension),
         *(f"in {row.module or 'no module'}: {_traffic(row)}" for row in by_module if by_module != by_dimension),
     ]
+
+
+def layers_as_one(row: Traffic) -> Traffic:
+    return row._replace(module=row.module and _LAYER_NUMBER.sub("*", row.module))
 
 
 def _traffic(row: Traffic) -> str:

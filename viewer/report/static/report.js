@@ -4,7 +4,7 @@ async function unpackedData() {
   return new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-unpackedData().then(({ pictures, plots }) => {
+unpackedData().then(({ pictures, plots, runs }) => {
   const { element, mount } = fxlensCanvas;
   const [canvas, details, figure] = ["canvas", "node", "plot"].map((id) => document.getElementById(id));
   const darkTheme = matchMedia("(prefers-color-scheme: dark)");
@@ -25,8 +25,10 @@ unpackedData().then(({ pictures, plots }) => {
     document.querySelectorAll("nav a").forEach((link, at) => link.classList.toggle("current", at === number));
     for (const help of document.querySelectorAll("main details")) help.hidden = help.dataset.rule !== articles[number].dataset.rule;
     const plot = plots[pictures[number].graph];
+    const run = runs[pictures[number].graph];
+    figure.replaceChildren();
     if (plot) drawPlot(figure, plot, (exhibit) => (location.hash = `e${exhibit}`));
-    else figure.replaceChildren();
+    if (run) fxlensRunPlot.mount(figure, { ...run, is_fixed: true }, ({ key }) => key && (location.hash = `e${key}`));
     select(number, pictures[number].selected);
   }
 

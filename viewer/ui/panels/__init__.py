@@ -6,6 +6,7 @@ PANELS = {
     "order": "Order",
     "what_if": "What if",
     "sharding": "Sharding",
+    "communication": "Communication",
     "ranks": "Ranks",
     "streams": "Streams",
     "devices": "Devices",

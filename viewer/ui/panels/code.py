@@ -12,7 +12,8 @@ from viewer.ui.kit.tree import Tree, draw_tree, jump, tag
 
 
 def applies(context: Context) -> bool:
-    return True
+    run = context.outer_graph.run
+    return run is None or run.source not in ("memory_snapshot", "profiler_trace")  # These record no calls.
 
 
 def draw(context: Context) -> None:

@@ -46,14 +46,14 @@ def draw_verdicts(context: Context, recorded: Need | None, change: str = "", cha
     document, at = context.document, context.view.graph
     caveat = document.cached("budget caveats", lambda: upload_caveats(document.bundle)).get(at, "")
     own = recorded.in_upload(caveat).against(budget) if recorded else NO_PROFILE
-    lines = [_line(own, "As recorded" if changed else "")]
+    lines = [verdict_line(own, "As recorded" if changed else "")]
     profiles = [result.memory for result in document.analysis.graphs]
     whole = document.cached(("budget", budget), lambda: judge(document.bundle, profiles, budget))
     # A graph that fits alone must not hide that its training step does not.
     steps = (verdict for pair, verdict in whole.steps.items() if at in pair)
-    lines += [_line(step, "") for step in steps if own.status == "within" and step.status != "within"]
+    lines += [verdict_line(step, "") for step in steps if own.status == "within" and step.status != "within"]
     if changed:
-        lines.append(_line(changed.in_upload(caveat).against(budget), change))
+        lines.append(verdict_line(changed.in_upload(caveat).against(budget), change))
     if at not in whole.graphs:
         lines.append("A later stage replaces this graph. That one runs, and fxlens check judges it.")
     st.text("\n".join(lines))
@@ -67,6 +67,6 @@ def draw_budget(
         draw_verdicts(context, recorded, change, changed)
 
 
-def _line(verdict: Verdict, case: str) -> str:
+def verdict_line(verdict: Verdict, case: str = "") -> str:
     word = f"{case}, {verdict.word}" if case else verdict.word.capitalize()
     return f"{_SIGNS[verdict.status]} {word}: {verdict.message}"

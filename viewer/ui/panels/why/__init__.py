@@ -19,7 +19,8 @@ from viewer.ui.panels.why.stages import draw_stage
 
 
 def applies(context: Context) -> bool:
-    return context.finding is not None
+    # The tab looks for the stage or pass that made a fault, and a run's memory has neither.
+    return context.finding is not None and context.analysis.run_memory is None
 
 
 def draw(context: Context) -> None:
