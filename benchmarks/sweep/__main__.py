@@ -1,4 +1,4 @@
-"""Takes real architectures through capture and each format, and prints the tables of docs/internals/sweep.md.
+"""Takes real architectures through capture and each format, as docs/internals/sweep.md describes.
 
     python -m benchmarks.sweep [--installed] [--again] [--jobs N] [--folder FOLDER] [WORD...]
 
