@@ -7,7 +7,7 @@ from planners.findings import Finding, Severity, rule
 
 @rule("dangling-input", Severity.ERROR, order=4)
 def dangling_input(structure: Structure) -> Iterator[Finding]:
-    """A node reads a value that no node produces and that is no input of the graph.
+    """A node reads a value that no node produces and that is not an input of the graph.
 
     Why it matters: the generated code fails on an undefined name. The producer was usually erased while this node
     still used it, or belongs to another graph.

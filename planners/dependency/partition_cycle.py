@@ -11,7 +11,7 @@ from planners.findings import Finding, MarkedEdge, Severity, rule
 
 @rule("partition-cycle", Severity.ERROR, order=1)
 def partition_cycle(graph: Graph) -> Iterator[Finding]:
-    """Partitions wait for each other, or one waits for a node outside that waits for it. The graph itself has no cycle.
+    """Two partitions depend on each other, or a partition and a node outside it do. The graph itself has no cycle.
 
     Why it matters: a partition runs as a unit, so no order can run them. PyTorch raises "Invalid partition, found
     dependency cycles" or "cycle exists between partitions!". Sorting the graph does not help.

@@ -21,8 +21,8 @@ def unsafe_mutation(
 
     Why it matters: nothing raises, and the result is wrong.
 
-    Fix: write in place only if no later node reads the value or any view of it, and it is no input or output of the
-    graph. Remove a copy, or merge two equal values, only if nothing writes to either afterwards.
+    Fix: write in place only if no later node reads the value or any view of it, and it is not an input or output of
+    the graph. Remove a copy, or merge two equal values, only if nothing writes to either afterwards.
     """
     if after.kind != "fx" or not Contents.has_writes(after):
         return

@@ -8,7 +8,7 @@ from planners.findings import Finding, Severity, rule
 
 @rule("use-before-def", Severity.ERROR, order=3)
 def use_before_def(structure: Structure) -> Iterator[Finding]:
-    """A node stands before a node that it depends on. An edge on a cycle is reported with the cycle instead.
+    """A node comes before a node that it depends on. An edge on a cycle is reported with the cycle instead.
 
     Why it matters: nodes run in their recorded order, so the user reads a value that does not exist yet. Over a
     weak edge, which keeps an in-place write behind the readers of the old contents, the result is silently wrong.

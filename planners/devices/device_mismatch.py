@@ -15,7 +15,8 @@ _MOST_EVIDENCE = 6
 @rule("device-mismatch", Severity.ERROR, runs=True)
 def device_mismatch(graph: Graph) -> Iterator[Finding]:
     """An op of PyTorch is given tensors on different devices, or a node runs on an accelerator that its rank does not
-    own. Copies, a 0-dim CPU operand, host indices and custom ops may mix devices. A rank owns only what is declared.
+    own. Copies, a 0-dim CPU operand, host indices and custom ops may mix devices. The second check needs the rank's
+    device to be declared.
 
     Why it matters: the first raises at run time. The second takes memory on another rank's device, or launches a
     kernel where its tensors are not.

@@ -35,9 +35,9 @@ class Doubt(NamedTuple):
 @rule(_RULE, Severity.ERROR)
 def collective_mismatch(stage: Stage, members: dict[str, set[int]]) -> Iterator[Fault | Doubt]:
     """The ranks of one process group disagree on a collective: its order, op, reduction, dtype or size, or whether
-    there is one. Or ranks wait for one another in a circle across groups. It is a warning if only the order in
-    which they issue collectives forms a circle, and no wait does, or if the collective is in a function that some
-    ranks never compiled.
+    there is one. Ranks that wait for one another in a circle across groups are reported too. It is only a warning
+    where the job may still run: ranks use two groups in opposite orders without waiting in between, or some ranks
+    never compiled the function.
 
     Why it matters: a group pairs its members' collectives by order alone. The job hangs until the watchdog ends it,
     or goes on with wrong data.

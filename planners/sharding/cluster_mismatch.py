@@ -10,8 +10,8 @@ _MOST_LISTED = 6
 
 @rule("cluster-mismatch", Severity.ERROR, order=5)
 def cluster_mismatch(propagation: Propagation) -> Iterator[Finding]:
-    """A node shares its sharding decision with a cluster root that is not its like: their strategies differ, or the
-    placements that their producers offer, or the order of either.
+    """A node shares its sharding decision with a cluster root, but the two have different candidates: their own
+    strategies, or the placements that their producers offer, differ in content or in order.
 
     Why it matters: linked nodes share the solver's variables by index. Where index 1 is S(0) for one and S(1) for
     the other, the solver prices one plan and applies another.

@@ -10,8 +10,8 @@ from planners.sharding.transfers import described, transfers_of
 
 @rule("placement-mismatch", Severity.ERROR, order=3)
 def placement_mismatch(propagation: Propagation) -> Iterator[Finding]:
-    """A node's recorded placements cannot follow from those of its inputs, by DTensor's own strategies. With input
-    placements that you set, it is an op that DTensor refuses to run.
+    """A node's recorded placements cannot follow from those of its inputs, by DTensor's own strategies. If you set
+    the inputs' placements yourself, the finding means that DTensor refuses to run the op.
 
     Why it matters: later ops trust the record. If S(1) @ S(0) is recorded as R, each rank goes on with its own
     partial sum as if it were the whole, and nothing raises.

@@ -51,8 +51,8 @@ class _WayBack(NamedTuple):
 
 @rule("undone-redistribution", Severity.WARNING, order=7)
 def undone_redistribution(propagation: Propagation) -> Iterator[Finding]:
-    """A tensor is redistributed and then put back as it was, and nothing needs it in between: sliced and gathered
-    again, or gathered and sliced again, with at most elementwise ops between that would run as well on the shards.
+    """A tensor is gathered and then sliced again, or sliced and then gathered again. The only ops in between, if any,
+    are elementwise and would work just as well without the change.
 
     Why it matters: the collective buys nothing.
 

@@ -57,8 +57,8 @@ class _Fate(Enum):
 
 @rule("unreduced-partial", Severity.ERROR, order=4)
 def unreduced_partial(propagation: Propagation) -> Iterator[Finding]:
-    """One rank's term of a partial sum is taken out with to_local(), and reaches a nonlinear op, or is wrapped as a
-    whole value, before any reduction over that mesh dimension.
+    """to_local() is called on a partial sum, and the result reaches a nonlinear op, or is wrapped again as if it were
+    the full value, before it has been reduced over that mesh dimension.
 
     Why it matters: tanh(a) + tanh(b) is not tanh(a + b). Nothing raises; the model just learns something else.
 

@@ -8,7 +8,7 @@ from planners.streams import clash_finding, names, verb
 @rule("missing-wait", Severity.ERROR, order=1, runs=True)
 def missing_wait(ordering: Ordering) -> Iterator[Finding]:
     """A node uses the result of an asynchronous collective, receive, offload or reload before any wait_tensor on that
-    storage. Taking a view of it is no use, and neither is returning it.
+    storage. Taking a view of the result, or returning it, does not count as using it.
 
     Why it matters: the collective returns at once, so the node may see a buffer that the other ranks have not filled.
 

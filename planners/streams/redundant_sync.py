@@ -8,8 +8,8 @@ from planners.streams import knows_streams
 
 @rule("redundant-sync", Severity.WARNING, order=4)
 def redundant_sync(ordering: Ordering) -> Iterator[Finding]:
-    """An explicit sync or wait whose waiter already comes after all that it waits for. One that orders anything new is
-    never reported, even if no access needs it: it may serve a timer or the caller.
+    """A sync or wait has no effect, because earlier syncs already cover all the work that it waits for. A sync that
+    adds any ordering is never reported, even if no access needs it: it may serve a timer or the caller.
 
     Why it matters: it costs a call into the driver, and often shows that it was meant for another stream or place.
 

@@ -7,8 +7,8 @@ from planners.streams import clash_finding, knows_streams, names, verb
 
 @rule("stream-race", Severity.ERROR, order=3, runs=True)
 def stream_race(ordering: Ordering) -> Iterator[Finding]:
-    """Two streams access one storage, at least one writes, and nothing orders them. Views count; slices that share no
-    element do not. In generated code, so does a buffer that takes over the storage of another.
+    """Two streams access one storage, at least one writes, and nothing orders them. Accesses through views count,
+    unless they are slices that share no element. In generated code, reusing a buffer counts as a write to it.
 
     Why it matters: the result depends on which kernel the device happens to run first, so it is wrong only sometimes,
     and most often under load.

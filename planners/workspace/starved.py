@@ -9,8 +9,8 @@ _NAMES_SHOWN = 6
 
 @rule("workspace-starved", Severity.WARNING)
 def workspace_starved(demand: Demand) -> Iterator[Finding]:
-    """Some kernels need more scratch space than a context's workspace holds. A small size alone is no finding, since
-    every context allocates its own and a tiny one can be deliberate.
+    """Some kernels need more scratch space than a context's workspace holds. A small size alone is not reported,
+    since every context allocates its own and a tiny one can be deliberate.
 
     Why it matters: each such launch waits for the device and allocates, so the device idles between kernels.
 

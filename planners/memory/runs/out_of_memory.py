@@ -22,10 +22,11 @@ _HOLD_LESS = (
 def out_of_memory(graph: Graph) -> Iterator[Finding]:
     """A run ended because the allocator refused a request.
 
-    The finding says what held the memory, and whether fragmentation was the cause: the allocator then had enough
-    unused memory in all, but in no one block.
+    The finding says what held the memory, and whether fragmentation was the cause: that is, whether enough memory was
+    unused in total, but no single block was large enough.
 
-    Fix: against fragmentation, set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`. Otherwise hold less.
+    Fix: for fragmentation, set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`. Otherwise use a smaller batch,
+    checkpoint activations, or shard weights and optimizer state.
     """
     run = graph.run
     if run is None or (failed := run.failed_request) is None:
