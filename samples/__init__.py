@@ -19,6 +19,8 @@ class Sample(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Its place on the start page."""
     expect: list[str] = []
     """The rules that report an error or a warning on it."""
+    fixes: str | None = None
+    """The key of the sample whose fault this one lacks. The start page puts it beside that one."""
     make: Literal["capture", "trace-passes", "script"] = "script"
     """How scripts/KEY.py makes it: as a program under capture, or by writing the file that it is given."""
     settings: Settings = msgspec.field(default_factory=Settings)

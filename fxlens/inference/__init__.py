@@ -1,5 +1,7 @@
 """Shapes for a graph that has none, inferred on fake tensors. Only the inference itself imports torch."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from fxlens.errors import Unreadable
@@ -37,9 +39,12 @@ def _is_untried(graph: Graph) -> bool:
     return _has_gaps(graph) and not any(value.storage for value in inputs)
 
 
-def with_input_shapes(bundle: Bundle, text: str) -> Bundle:
-    """Returns a copy with shapes for each graph that `text`, such as `f32[8,32],i64[8]`, fits. Recorded ones stay."""
-    entries = [] if text.strip() == RECORDED else parse_inputs(text)
+def with_input_shapes(bundle: Bundle, text: str | None, own: Mapping[int, str] | None = None) -> Bundle:
+    """Returns a copy with shapes for each graph that `text`, such as `f32[8,32],i64[8]`, fits. Recorded ones stay.
+
+    `own` gives single graphs, by their place in the bundle, a text of their own, which must fit.
+    """
+    entries = [] if text is None or text.strip() == RECORDED else parse_inputs(text)
     wanting = [graph for graph in bundle.graphs if entries and missing_inputs(graph)]
     notes = list(bundle.notes)
     if entries and not wanting:
@@ -53,8 +58,14 @@ def with_input_shapes(bundle: Bundle, text: str) -> Bundle:
             mismatches.append(str(mismatch))
     if wanting and not bound:
         raise Unreadable(FLAG, mismatches[0])
-    if not wanting:
+    if text is not None and not wanting:
         bound = {id(graph): {} for graph in bundle.graphs if _has_gaps(graph)}
+    for at, own_text in (own or {}).items():
+        try:
+            if missing_inputs(graph := bundle.graphs[at]):
+                bound[id(graph)] = bind(graph, parse_inputs(own_text))
+        except Mismatch as mismatch:
+            raise Unreadable(FLAG, str(mismatch)) from mismatch
     if not bound:
         return replace(bundle, notes=notes)
 

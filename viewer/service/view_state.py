@@ -34,3 +34,5 @@ class ViewState(Struct, omit_defaults=True):
     plot_range: tuple[int, int] | None = None
     options: dict[str, str] = {}
     """The panels' own choices, such as a budget or the graph to compare with."""
+    overview: bool | None = None
+    """Whether the overview of the whole upload is shown. None leaves that, and the graph, to the page."""

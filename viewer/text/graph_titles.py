@@ -1,9 +1,11 @@
 """Short names for the graphs of a bundle, and for what was found in them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 
 from fxlens.model import Bundle, Graph
+from fxlens.model.identity import CompileKey
 from fxlens.wording import counted
 from planners.findings import Finding, Severity
 
@@ -40,6 +42,37 @@ def graph_titles(bundle: Bundle) -> list[str]:
     return _told_apart(by_origin, files)
 
 
+def compile_titles(bundle: Bundle) -> dict[CompileKey, str]:
+    """Names each compile by its function and id, such as `rank 1 · forward() · 0/0`, or else by its folder."""
+    functions: dict[CompileKey, str | None] = {}
+    for graph in bundle.compiled_graphs:
+        functions[graph.compile] = functions.get(graph.compile) or graph.function
+    origins = origin_names(key.origin for key in functions)
+    uses = Counter((key.rank, key.id) for key in functions)
+
+    def title(key: CompileKey, function: str | None) -> str:
+        origin = origins[key.origin] if uses[key.rank, key.id] > 1 or not (function or key.id) else None
+        words = [
+            origin,
+            None if key.rank is None else f"rank {key.rank}",
+            function and function_title(function),
+            key.id,
+        ]
+        return " · ".join(filter(None, words)) or bundle.name or "the compile"
+
+    return {key: title(key, function) for key, function in functions.items()}
+
+
+def function_title(function: str) -> str:
+    """Names a function, also the one that Dynamo makes to go on after a graph break.
+
+    >>> function_title("step"), function_title("torch_dynamo_resume_in_step_at_4")
+    ('step()', 'step() from line 4')
+    """
+    resumed = re.fullmatch(r"torch_dynamo_resume_in_(.+)_at_(\d+)", function)
+    return f"{resumed[1]}() from line {resumed[2]}" if resumed else f"{function}()"
+
+
 def origin_names(origins: Iterable[str]) -> dict[str, str]:
     """For each origin, the parts of its path that tell it from the others, but no more than needed."""
     paths = {origin: origin.split("/") for origin in origins}
@@ -64,7 +97,7 @@ def _title(graph: Graph, several_compiles: bool, several_functions: bool) -> str
     words = [
         None if graph.rank is None else f"rank {graph.rank}",
         graph.compile_id if several_compiles else None,
-        function and f"{function}()",  # Most are called forward, as a phase is.
+        function and function_title(function),  # Most are called forward, as a phase is.
         graph.phase or (None if graph.name in (graph.stage, function) else graph.name),
         f"after {graph.after_pass}" if graph.after_pass else _STAGES.get(graph.stage or "", graph.stage),
     ]

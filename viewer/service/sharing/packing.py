@@ -20,6 +20,7 @@ from viewer.service.sharing.privacy import settings_without_source, without_sour
 _SETTINGS = {
     "dims": "sizes",
     "inputs": "input shapes",
+    "graph_inputs": "input shapes of single graphs",
     "mesh": "mesh",
     "placements": "placements",
     "declare": "declarations",

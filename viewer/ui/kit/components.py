@@ -39,7 +39,7 @@ def _static(name: str) -> str:
 
 @cache
 def _loader() -> Callable[..., object]:
-    own = map(_static, ["tree.js", "comments.js", "drop.js", "loaded.js"])
+    own = map(_static, ["tree.js", "comments.js", "drop.js", "place.js", "loaded.js"])
     script = "\n".join([dom_script(), assets.script(), *own])
     style = assets.style() + page_style() + _static("tree.css") + _static("comments.css")
     return st.components.v2.component("fxlens.scripts", js=script, css=style, isolate_styles=False)

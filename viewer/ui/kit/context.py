@@ -1,11 +1,12 @@
 """What every part of the page is handed: the document, the view, and the ways to change them."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import streamlit as st
 
+from fxlens.errors import FxlensError
 from fxlens.model import Graph, Node
 from fxlens.model.walks import subgraph_at
 from fxlens.settings import Settings
@@ -15,6 +16,16 @@ from viewer.service.document import Document, finding_key
 from viewer.service.view_state import ViewState
 
 _Result = TypeVar("_Result")
+_MOST_NODES_OPENED_AT_PEAK = 200
+"""A larger graph without a fault opens folded, so that it is seen whole."""
+
+
+@dataclass
+class Submission:
+    """The form that last changed the settings, and why they were refused, if they were."""
+
+    form: str | None = None
+    error: FxlensError | None = None
 
 
 @dataclass
@@ -29,6 +40,12 @@ class Context:
     change_settings: Callable[[Settings], None]
     """Analyses the upload again. On a mistake the page shows the message and keeps what it has."""
     dark: bool = False
+    submission: Submission = field(default_factory=Submission)
+
+    def submit(self, form: str, settings: Settings) -> None:
+        """Changes the settings for a form that shows a mistake itself, through `settings_form.draw_error`."""
+        self.change_settings(settings)
+        self.submission.form = form
 
     @property
     def outer_graph(self) -> Graph:
@@ -88,6 +105,7 @@ class Context:
 
     def select_graph(self, position: int, subgraph: tuple[str, ...] = ()) -> None:
         view = self.view
+        view.overview = False
         if (position, subgraph) != (view.graph, view.subgraph):
             view.graph, view.subgraph = position, subgraph
             view.node = view.finding = view.plot_range = None
@@ -107,7 +125,7 @@ class Context:
 
     def select_in_place(self, name: str) -> None:
         """Selects a node of the graph on the canvas, and leaves the camera alone."""
-        self.view.node = name
+        self.view.node, self.view.overview = name, False
         if not (self.finding and name in self.finding.nodes):
             self.view.finding = next((key for key, found in self.findings_here.items() if name in found.nodes), None)
 
@@ -129,12 +147,18 @@ class Context:
         if memory := self.analysis.memory:
             self.select_node(self.outer_graph.nodes[memory.peak_position].name)
 
+    def show_overview(self) -> None:
+        self.select_graph(self.view.graph)
+        self.show("overview")
+        self.view.node = self.view.finding = None
+        self.view.overview = True
+
     def select_worst(self) -> None:
-        """Selects the worst error or warning of the current graph, or else its peak."""
+        """Selects the worst error or warning of the current graph, or else the peak of a small one."""
         worst = next(filter(self._holds, self.findings.values()), None)
         if worst and worst.severity is not Severity.INFO:
             self.select_finding(worst)
-        else:
+        elif self.outer_graph.run or len(self.outer_graph.nodes) <= _MOST_NODES_OPENED_AT_PEAK:
             self.select_peak()
 
     def _holds(self, finding: Finding) -> bool:

@@ -34,6 +34,9 @@ def handle(context: Context, event: Event) -> None:
             context.select_graph(view.graph, (*view.subgraph, key))
         case {"type": "leave-subgraph", "depth": int(depth)}:
             context.select_graph(view.graph, view.subgraph[:depth])
+        case {"type": "finding", "key": str(key), "graph": int(graph)} if 0 <= graph < len(graphs):
+            context.select_graph(graph)
+            handle(context, {"type": "finding", "key": key})
         case {"type": "finding", "key": str(key)} if key in context.findings:
             context.select_finding(context.findings[key])
         case {"type": "next-finding", "step": int(step)} if keys := list(context.findings):
@@ -55,6 +58,8 @@ def handle(context: Context, event: Event) -> None:
             view.colour = colour
         case {"type": "toggle", "group": str(group)}:
             Viewport(context).toggle(group)
+        case {"type": "groups", "groups": list(groups)}:
+            Viewport(context).open_only(list(map(str, groups)))
         case {"type": "fold"}:
             Viewport(context).fold_around_selection()
         case {"type": "fold-to", "depth": int(depth)}:

@@ -10,12 +10,13 @@ from fxlens.model.scheduler import is_simulated
 from fxlens.model.walks import deepest_subgraph
 from fxlens.settings import Settings
 from planners.findings import Severity
+from planners.memory.runs.profile import leading_runs
 from viewer.canvas.colours import COLOURINGS
 from viewer.service.deployment import is_team_server
 from viewer.service.document import Document
 from viewer.service.opening import Opening, publish
 from viewer.service.view_state import DEEPEST, ViewState
-from viewer.ui.kit.context import Context
+from viewer.ui.kit.context import Context, Submission
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Session:
     has_drawn: bool = False
     uploads: int = 0
     """How many there have been. It goes into the uploader's key."""
+    submission: Submission = field(default_factory=Submission)
 
     @property
     def complete(self) -> bool:
@@ -56,7 +58,8 @@ class Session:
 
     def context(self) -> Context:
         assert self.document
-        return Context(self.document, self.view, self.change_settings, dark=st.context.theme.type == "dark")
+        dark = st.context.theme.type == "dark"
+        return Context(self.document, self.view, self.change_settings, dark, self.submission)
 
     def change_settings(self, settings: Settings) -> None:
         assert self.document
@@ -65,21 +68,38 @@ class Session:
 
     def begin(self, pending: Pending) -> None:
         self.pending, self.error = pending, None
+        self.submission.form = self.submission.error = None
 
     def close(self) -> None:
         self.document, self.pending, self.error, self.address = None, None, None, {}
 
     def show(self, document: Document, view: ViewState, same_upload: bool = False) -> None:
         self.document, self.view = document, view
-        if not same_upload and _chooses_nothing(self.view):
-            self.view.graph = first_graph(document)
+        is_automatic = _chooses_nothing(view)
+        if is_automatic and not same_upload:
+            view.graph = first_graph(document)
             ranks = document.analysis.spanning.details.get("sharding")
             if ranks and any(stage.doubt for stage in ranks.stages):  # No finding points to what may be a hang.
-                self.view.suggested_panel = "ranks"
+                view.suggested_panel = "ranks"
         self.upload = self.upload if same_upload else secrets.token_hex(4)
-        _make_valid(self.view, document)
-        if not (view.subgraph or view.node or view.finding):
+        _make_valid(view, document)
+        if is_automatic and has_overview(document) and not _has_fault(document):
+            view.overview = True
+        elif not (view.overview or view.subgraph or view.node or view.finding):
+            view.overview = False
             self.context().select_worst()
+
+    def return_to(self, view: ViewState) -> None:
+        """Shows an earlier view of the open document, after Back or Forward."""
+        assert self.document
+        last = self.view
+        if self.pending and not self.pending.shown:
+            self.pending = None
+        if (view.graph, view.subgraph, view.mode) == (last.graph, last.subgraph, last.mode) and not view.overview:
+            view.open_groups, view.suggested_panel = last.open_groups, last.suggested_panel
+        view.reveals = last.reveals + (view.node != last.node)
+        self.error = None
+        self.show(self.document, view, same_upload=True)
 
     def catch_up(self) -> None:
         """Takes over what the pending upload has produced so far."""
@@ -98,11 +118,14 @@ class Session:
             kept = ViewState(panel=self.view.panel, colour=self.view.colour, options=self.view.options)
             self.show(opening.document, kept, pending.same_upload)
             pending.chosen = self._selection()
-        if finished:
+        if finished and self.submission.form and not pending.shown:
+            self.pending, self.submission.error = None, opening.error
+        elif finished:
             self.pending, self.error = None, str(opening.error) if opening.error else None
 
     def _selection(self) -> tuple[object, ...]:
-        return self.view.graph, self.view.node, self.view.finding, self.view.mode, self.view.search
+        view = self.view
+        return view.graph, view.node, view.finding, view.mode, view.search, view.overview
 
 
 def current() -> Session:
@@ -111,7 +134,15 @@ def current() -> Session:
 
 
 def _chooses_nothing(view: ViewState) -> bool:
-    return not (view.graph or view.subgraph or view.node or view.finding)
+    return view.overview is None and not (view.graph or view.subgraph or view.node or view.finding)
+
+
+def has_overview(document: Document) -> bool:
+    return len(document.bundle.graphs) > 1 or bool(document.bundle.runs)
+
+
+def _has_fault(document: Document) -> bool:
+    return any(finding.severity is not Severity.INFO for finding in document.analysis.all_findings())
 
 
 def _make_valid(view: ViewState, document: Document) -> None:
@@ -127,13 +158,17 @@ def _make_valid(view: ViewState, document: Document) -> None:
     graph, view.subgraph = deepest_subgraph(document.bundle.graphs[view.graph], view.subgraph)
     if view.node not in graph.index.position:
         view.node = None
+    if view.plot_range and not 0 <= view.plot_range[0] < view.plot_range[1]:
+        view.plot_range = None
+    if view.overview and not has_overview(document):
+        view.overview = False
 
 
 def first_graph(document: Document) -> int:
     """Picks the graph to open first.
 
-    It is the first with an error, or else with a warning, or else the one with the highest peak in the latest
-    informative stage.
+    It is the first with an error, or else with a warning, or else the fullest run, or else the one with the highest
+    peak in the latest informative stage.
     """
     analysis, graphs = document.analysis, document.bundle.graphs
     for severity in (Severity.ERROR, Severity.WARNING):
@@ -143,6 +178,9 @@ def first_graph(document: Document) -> int:
         for at, result in enumerate(analysis.graphs):
             if result.findings and result.findings[0].severity is severity:
                 return at
+    memories = [result.run_memory for result in analysis.graphs]
+    if runs := {at: memory for at in leading_runs(graphs, memories).values() if (memory := memories[at])}:
+        return max(runs, key=lambda at: runs[at].peak.bytes)
     if len(graphs) == 2 and _are_two_versions(*graphs):
         return 1
 

@@ -3,14 +3,20 @@
 import streamlit as st
 from msgspec.structs import replace
 
+from fxlens.errors import Unreadable
 from fxlens.inference import missing_inputs
+from fxlens.inference.inputs import FLAG
 from fxlens.model import Value
+from fxlens.model.notes import NoteKind, typed
 from fxlens.model.sizes import format_type, symbols
+from fxlens.settings import inputs_of
 from fxlens.wording import counted
 from viewer.text import plain, shorten
 from viewer.ui.kit.context import Context
 
 _MOST_SYMBOLS = 24
+_WITHOUT_FLAGS = {"set with --dim": "that have a value", "--mesh ": ""}
+"""A message may give the command line's remedy, which the form has a field for."""
 
 
 def needs_sizes(context: Context) -> bool:
@@ -19,14 +25,36 @@ def needs_sizes(context: Context) -> bool:
     if memory and not memory.unknown_sizes:
         return False
     graph = context.outer_graph
-    inputs = context.cached("missing inputs", lambda: missing_inputs(graph))
-    return bool(inputs or symbols_of(context).keys() - graph.dims.keys())
+    return bool(_inputs_without_shapes(context) or symbols_of(context).keys() - graph.dims.keys())
+
+
+def draw_error(context: Context, form: str, source: str | None = None, unless: str | None = None) -> None:
+    """Says why the settings of `form` were refused. `source` and `unless` pick the errors of one field by their flag."""
+    submission = context.submission
+    if submission.form != form or not (error := submission.error):
+        return
+    flag, message = None, str(error)
+    if isinstance(error, Unreadable):
+        flag, message = error.source, error.cause if error.line is None else f"Line {error.line}: {error.cause}"
+    if source in (None, flag) and (unless is None or flag != unless):
+        for remedy, words in _WITHOUT_FLAGS.items():
+            message = message.replace(remedy, words)
+        st.error(plain(message))
+
+
+def _inputs_without_shapes(context: Context) -> list[str]:
+    """The inputs that the file does not describe, also once their shapes have been typed in."""
+    as_read = context.document.original.graphs[context.view.graph]
+    return context.cached("inputs without shapes", lambda: missing_inputs(as_read))
 
 
 def draw_settings_form(context: Context, key: str, only_missing: bool = False) -> None:
     settings, graph = context.document.settings, context.outer_graph
-    as_read = context.document.original.graphs[context.view.graph]
-    inputs = context.cached("inputs without shapes", lambda: missing_inputs(as_read))
+    original, position = context.document.original, context.view.graph
+    inputs = _inputs_without_shapes(context)
+    # What was typed for other graphs is shown only if this one took it.
+    shapes = "" if missing_inputs(graph) else inputs_of(original, settings, position) or ""
+    form = f"{key} {position}"
     names = sorted(symbols_of(context))[:_MOST_SYMBOLS]
     # The widgets start afresh whenever what they show changes.
     prefix = f"{key}_{id(context.document)}_{context.view.graph}"
@@ -36,23 +64,38 @@ def draw_settings_form(context: Context, key: str, only_missing: bool = False) -
         sizes = {name: state[f"{prefix}_dim_{name}"] for name in names}
         changed = {name: size for name, size in sizes.items() if size != graph.dims.get(name)}
         dims = {name: size for name, size in (settings.dims | changed).items() if size is not None}
-        texts = {
-            name: (state.get(f"{prefix}_{name}", getattr(settings, name)) or "").strip() or None
-            for name in ("inputs", "mesh")
-        }
-        context.change_settings(replace(settings, dims=dims, **texts))
+        wanted = replace(settings, dims=dims, mesh=(state.get(f"{prefix}_mesh", settings.mesh) or "").strip() or None)
+        if inputs and (text := state[f"{prefix}_inputs"].strip()) != shapes:
+            own = {at: each for at, each in (settings.graph_inputs | {position: text}).items() if each}
+            is_alone = len(original.graphs) == 1
+            wanted = replace(wanted, inputs=text or None) if is_alone else replace(wanted, graph_inputs=own)
+        context.submit(form, wanted)
+
+    def draw_shape_errors() -> None:
+        if context.submission.form == form and context.submission.error:
+            draw_error(context, form, source=FLAG)
+        elif shapes:
+            for note in typed(graph.notes):
+                if note.kind is NoteKind.SHAPES_UNKNOWN:
+                    st.warning(plain(note))
 
     with st.form(key, border=False), st.container(horizontal=only_missing, vertical_alignment="bottom"):
         if inputs:
             label = f"Shapes of the {counted(len(inputs), 'input')}, in order: {shorten(', '.join(inputs), 160)}"
-            st.text_input(plain(label), settings.inputs or "", key=f"{prefix}_inputs", placeholder="f32[8,32], i64[8]")
+            st.text_input(plain(label), shapes, key=f"{prefix}_inputs", placeholder="f32[8,32], i64[8]")
+            if not only_missing:
+                draw_shape_errors()
         for name in names:
             value = symbols_of(context)[name]
             label = plain(f"{name}, as in {shorten(f'{value.name} {format_type(value)}', 60)}")
             st.number_input(label, 0, 2**40, graph.dims.get(name), key=f"{prefix}_dim_{name}", step=1)
         if not only_missing:
             st.text_input("Device mesh", settings.mesh or "", key=f"{prefix}_mesh", placeholder="dp=2,tp=4")
+            draw_error(context, form, unless=FLAG)
         st.form_submit_button("Apply", on_click=submit, type="primary")
+    if only_missing:
+        draw_shape_errors()
+        draw_error(context, form, unless=FLAG)
 
 
 def symbols_of(context: Context) -> dict[str, Value]:

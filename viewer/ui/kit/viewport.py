@@ -90,6 +90,10 @@ class Viewport:
         else:
             self._open([*self._picture.folding.way_to(group), group])
 
+    def open_only(self, groups: list[str]) -> None:
+        if self._picture.box_count(set(groups)) <= 2 * _MOST_BOXES:
+            self._view.open_groups = tuple(groups)
+
     def fold_around_selection(self) -> None:
         for group in self.open_groups_around_selection[-1:]:
             self.toggle(group.id)

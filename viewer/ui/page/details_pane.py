@@ -26,7 +26,8 @@ def draw_details_pane(context: Context) -> None:
         if finding and node.name not in finding.nodes[:1]:
             sections.reverse()
     hint = tag("p.soft", "Click a node, a finding or the memory plot. Press ? for the keyboard shortcuts.")
-    draw_tree(context, tag("div.fx-pane.fx-details", *(sections or [tag("h3", "Selected"), hint])), "details")
+    peak = tag("button.link", "Go to the memory peak", click={"type": "peak"}) if context.analysis.memory else None
+    draw_tree(context, tag("div.fx-pane.fx-details", *(sections or [tag("h3", "Selected"), hint, peak])), "details")
 
 
 def _finding(context: Context, finding: Finding) -> Iterator[Tree]:

@@ -1,13 +1,15 @@
 """The top line: what is open, how it fares, and the buttons."""
 
+from collections import Counter
+
 import streamlit as st
 
 from fxlens.model.sizes import format_bytes
 from planners.findings import Severity
 from viewer.text import shorten
-from viewer.text.graph_titles import graph_titles, tally
+from viewer.text.graph_titles import SIGNS, graph_titles, tally
 from viewer.ui.kit.context import Context
-from viewer.ui.kit.session import Session
+from viewer.ui.kit.session import Session, has_overview
 from viewer.ui.kit.settings_form import draw_settings_form
 from viewer.ui.kit.tree import draw_tree, tag
 from viewer.ui.page.start import draw_other_ways, draw_uploader
@@ -17,6 +19,8 @@ from viewer.ui.review.page import share_button
 def draw_header(session: Session, context: Context) -> None:
     with st.container(key="header", horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False):
         st.button("fxlens", key="home", type="tertiary", on_click=session.close, help="The start page")
+        if has_overview(context.document):
+            _draw_overview_button(context)
         _draw_picker(context, session.upload)
         _draw_summary(context)
         draw_uploader(session)
@@ -32,6 +36,17 @@ def draw_header(session: Session, context: Context) -> None:
             share_button(context)
 
 
+def _draw_overview_button(context: Context) -> None:
+    def close() -> None:
+        context.select_graph(context.view.graph)
+        context.select_worst()
+
+    if context.view.overview:
+        st.button("Close overview", key="overview_toggle", on_click=close)
+    else:
+        st.button("Overview", key="overview_toggle", on_click=context.show_overview)
+
+
 def _draw_picker(context: Context, upload: str) -> None:
     document = context.document
     if len(document.bundle.graphs) < 2:
@@ -40,8 +55,10 @@ def _draw_picker(context: Context, upload: str) -> None:
 
     def title(at: int) -> str:
         spanning = [finding for finding in document.analysis.spanning.findings if at in finding.graphs]
-        found = tally([*document.analysis.graphs[at].findings, *spanning])
-        return f"{at + 1}. {titles[at]}   {found}".strip()
+        found = Counter(finding.severity for finding in [*document.analysis.graphs[at].findings, *spanning])
+        # The marks come first, because a long title is clipped at its end.
+        marks = [f"{SIGNS[kind]} {found[kind]:,}" for kind in (Severity.ERROR, Severity.WARNING) if found[kind]]
+        return " · ".join([f"{at + 1}. {' '.join(marks)}", titles[at]]) if marks else f"{at + 1}. {titles[at]}"
 
     def choose() -> None:
         context.select_graph(st.session_state[key])

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from functools import partial
 
 import streamlit as st
 
@@ -9,7 +10,8 @@ from viewer.canvas import dot
 from viewer.service import worker
 from viewer.text import plain
 from viewer.ui.kit import session as sessions
-from viewer.ui.kit.components import load_scripts
+from viewer.ui.kit.components import load_scripts, mount
+from viewer.ui.kit.events import handle
 from viewer.ui.kit.session import Session
 from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.kit.viewport import Viewport
@@ -18,6 +20,7 @@ from viewer.ui.page.details_pane import draw_details_pane
 from viewer.ui.page.findings_pane import draw_findings_pane
 from viewer.ui.page.graph_pane import draw_graph_pane
 from viewer.ui.page.header import draw_header
+from viewer.ui.page.overview import draw_overview
 from viewer.ui.page.panel_tabs import draw_panels, prepare_panels
 from viewer.ui.page.start import draw_start
 from viewer.ui.review.page import draw_banner, draw_comments, sign_in_gate
@@ -72,7 +75,7 @@ def _draw_dashboard(session: Session) -> None:
     header = st.container(key="top", gap="xsmall")
     with st.container(key="panes", horizontal=True, gap="xsmall", wrap=False):
         with st.container(key="findings_pane"):
-            draw_findings_pane(context, session.complete)
+            (draw_overview if session.view.overview else draw_findings_pane)(context, session.complete)
         with st.container(key="graph_pane"):
             draw_graph_pane(context, viewport, session.upload, report_drawn=panes_alone)
         with st.container(key="details_pane", gap="xsmall"):
@@ -90,6 +93,7 @@ def _draw_dashboard(session: Session) -> None:
         draw_banner(context)
     if session.complete:
         draw_panels(context)
+        mount("fxlensPlace", session.view.open_groups or (), "place", partial(handle, context))
 
 
 def _await_progress(session: Session, status: Container) -> None:

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, NamedTuple
 
 import streamlit as st
 
@@ -15,8 +15,7 @@ from viewer.ui.page.address import open_sample
 from viewer.ui.review.page import draw_my_shares
 
 _HOW_TO = """\
-# Every stage of an unchanged program, also if it crashes:
-#   fxlens run -o run.fxl train.py
+# Every stage, also if it crashes:
 with fxlens.capture("run.fxl"):
     compiled_model(x).sum().backward()
 
@@ -24,18 +23,57 @@ with fxlens.capture("run.fxl"):
 fxlens.save(gm, "graph.fxl")
 
 # Without fxlens on that machine:
-open("graph.txt", "w").write(gm.print_readable(False))
-#   TORCH_TRACE=trace_folder python train.py
+gm.print_readable()
+# TORCH_TRACE=folder python train.py
 """
+
+
+class _Question(NamedTuple):
+    text: str
+    command: str
+    """What records a file that answers it."""
+    rules: tuple[str, ...] = ()
+    """A sample stands under the first question that has one of its rules."""
+
+
+_FIT = _Question("Will it fit, and what do I change?", "fxlens run --steps 2 --fake -o run.fxl train.py")
+_WRONG = _Question("Is a sync, a device or a workspace wrong?", "fxlens check run.fxl --declare facts.toml")
+_QUESTIONS = (
+    _Question(
+        "Why did this compile crash?",
+        "fxlens run -o run.fxl train.py",
+        ("cycle", "self-loop", "partition-cycle", "unexplained-crash"),
+    ),
+    _FIT,
+    _Question(
+        "Why did it run out of memory?",
+        "fxlens run --steps 3 -o run.fxl train.py",
+        ("out-of-memory", "memory-growth", "fragmentation"),
+    ),
+    _Question(
+        "Why does it hang?",
+        "torchrun --no-python fxlens run -o ranks train.py",
+        ("rank-stalled", "collective-mismatch"),
+    ),
+    _Question(
+        "Why does it communicate so much?",
+        "torchrun --no-python fxlens run --steps 2 -o ranks train.py",
+        ("implicit-redistribution", "unlike-twins", "undone-redistribution", "cluster-mismatch"),
+    ),
+    _Question(
+        "Did my pass break anything?",
+        "fxlens run --trace-passes -o run.fxl train.py",
+        ("unsafe-mutation", "mutation-reordered", "stale-metadata"),
+    ),
+    _WRONG,
+)
 
 
 def draw_start(session: Session) -> None:
     with st.container(key="start"):
         st.title("fxlens", anchor=False)
-        st.text(
-            "Finds cycles, bad shardings and missing syncs in PyTorch compiler graphs, and what fills their memory."
-        )
-        left, right = st.columns([5, 6], gap="large")
+        st.text("Finds out why a PyTorch job crashed, hung or ran out of memory. Open a file of yours, or a sample.")
+        left, right = st.columns([1, 2], gap="medium")
         with left:
             draw_uploader(session)
             st.caption(
@@ -43,14 +81,35 @@ def draw_start(session: Session) -> None:
                 "Nothing in it is run, and weights are never loaded."
             )
             draw_other_ways(session)
-            st.code(_HOW_TO, language=None)
+            st.code(_HOW_TO, language=None, wrap_lines=True)
         with right:
-            st.subheader("Samples", anchor=False)
-            with st.container(key="samples", horizontal=True, gap="xsmall"):
-                for sample in samples.catalogue():
-                    label = f"**{plain(sample.title)}** {plain(sample.about)}"
-                    st.button(label, key=f"sample_{sample.key}", on_click=open_sample, args=(session, sample.key))
+            _draw_questions(session)
             draw_my_shares()
+
+
+def _draw_questions(session: Session) -> None:
+    catalogue = samples.catalogue()
+    twins = {sample.fixes: sample for sample in catalogue if sample.fixes}
+
+    def button(sample: samples.Sample, label: str) -> None:
+        opens = {"on_click": open_sample, "args": (session, sample.key)}
+        st.button(plain(label), key=f"sample_{sample.key}", help=plain(sample.about), type="tertiary", **opens)
+
+    with st.container(key="samples", horizontal=True, gap="xsmall"):
+        for number, question in enumerate(_QUESTIONS):
+            with st.container(key=f"question_{number}", gap=None):
+                st.subheader(question.text, anchor=False)
+                st.caption(f"`{question.command}`")
+                for sample in (each for each in catalogue if not each.fixes and _question_of(each) is question):
+                    with st.container(horizontal=True, gap="xsmall"):
+                        button(sample, sample.title)
+                        if sample.key in twins:
+                            button(twins[sample.key], "(fixed)")
+
+
+def _question_of(sample: samples.Sample) -> _Question:
+    asked = (question for question in _QUESTIONS if set(question.rules) & set(sample.expect))
+    return next(asked, _WRONG if sample.expect else _FIT)
 
 
 def draw_uploader(session: Session, accept: Literal[True, "directory"] = True) -> None:

@@ -13,6 +13,7 @@ from fxlens.ops.kinds import is_sync
 from fxlens.settings import Settings
 from fxlens.settings.declare import parse_declarations
 from viewer.ui.kit.context import Context
+from viewer.ui.kit.settings_form import draw_error
 
 _POSITIONS_OFFERED = 16
 _LARGEST = 2**53 - 1  # What a browser's number holds exactly.
@@ -36,8 +37,9 @@ def draw(context: Context) -> None:
         _workspace_form(context, declared, prefix)
     with text_form, st.form("declare_text", border=False):
         key = f"{prefix}_text"
+        draw_error(context, "declare_text")
         st.text_area("All of it, as a file for --declare", settings.declare or "", key=key, height=190)
-        st.form_submit_button("Apply the text", on_click=lambda: _apply(context, st.session_state[key]))
+        st.form_submit_button("Apply the text", on_click=lambda: _apply(context, "declare_text", st.session_state[key]))
 
 
 def _rank_form(context: Context, declared: Declarations, prefix: str) -> None:
@@ -48,13 +50,15 @@ def _rank_form(context: Context, declared: Declarations, prefix: str) -> None:
     def submit() -> None:
         chosen, owns, current = _entered(prefix, "rank", "owns", "current")
         ranks = declared.ranks | {chosen or 0: RankDeclaration(owns, current)}
-        _declare(context, replace(declared, rank=(chosen or 0) if recorded is None else declared.rank, ranks=ranks))
+        own = (chosen or 0) if recorded is None else declared.rank
+        _declare(context, "declare_rank", replace(declared, rank=own, ranks=ranks))
 
     with st.form("declare_rank", border=False):
         st.number_input("Rank", 0, _LARGEST, rank, key=f"{prefix}_rank", disabled=recorded is not None)
         with st.container(horizontal=True, wrap=False):
             st.text_input("Device it owns", facts.owns or "", key=f"{prefix}_owns", placeholder="cuda:1")
             st.text_input("Current device", facts.current or "", key=f"{prefix}_current", placeholder="the same")
+        draw_error(context, "declare_rank")
         st.form_submit_button("Apply the rank", on_click=submit)
 
 
@@ -71,7 +75,7 @@ def _op_form(context: Context, declared: Declarations, prefix: str) -> None:
 
     def submit() -> None:
         entered = OpDeclaration(*_entered(prefix, "writes", "syncs", "on_current", "needs"))
-        _declare(context, replace(declared, ops=declared.ops | {op: entered}))
+        _declare(context, "declare_op", replace(declared, ops=declared.ops | {op: entered}))
 
     with st.form("declare_op", border=False):
         with st.container(horizontal=True, wrap=False):
@@ -89,6 +93,7 @@ def _op_form(context: Context, declared: Declarations, prefix: str) -> None:
         with st.container(horizontal=True):
             st.checkbox("Syncs its stream", bool(facts.syncs), key=f"{prefix}_syncs")
             st.checkbox("Uses the current device", bool(facts.uses_current_device), key=f"{prefix}_on_current")
+        draw_error(context, "declare_op")
         st.form_submit_button("Apply the op", on_click=submit)
 
 
@@ -109,7 +114,7 @@ def _workspace_form(context: Context, declared: Declarations, prefix: str) -> No
 
     def submit() -> None:
         entered = WorkspaceDeclaration(*_entered(prefix, "requested", "effective", "contexts"))
-        _declare(context, replace(declared, workspace=entered))
+        _declare(context, "declare_workspace", replace(declared, workspace=entered))
 
     with st.form("declare_workspace", border=False):
         st.number_input(
@@ -118,6 +123,7 @@ def _workspace_form(context: Context, declared: Declarations, prefix: str) -> No
         with st.container(horizontal=True, wrap=False):
             st.number_input("Bytes in effect", 0, _LARGEST, _capped(facts.effective_bytes), key=f"{prefix}_effective")
             st.number_input("Contexts", 1, _LARGEST, _capped(facts.contexts), key=f"{prefix}_contexts")
+        draw_error(context, "declare_workspace")
         st.form_submit_button("Apply the workspace", on_click=submit)
 
 
@@ -130,10 +136,10 @@ def _entered(prefix: str, *names: str) -> list[Any]:
     return [(entry.strip() or None) if isinstance(entry, str) else entry for entry in entries]
 
 
-def _declare(context: Context, declarations: Declarations) -> None:
-    _apply(context, msgspec.toml.encode(declarations).decode())
+def _declare(context: Context, form: str, declarations: Declarations) -> None:
+    _apply(context, form, msgspec.toml.encode(declarations).decode())
 
 
-def _apply(context: Context, text: str) -> None:
+def _apply(context: Context, form: str, text: str) -> None:
     settings = context.document.settings
-    context.change_settings(replace(settings, declare=text.strip() or None, declare_name=Settings().declare_name))
+    context.submit(form, replace(settings, declare=text.strip() or None, declare_name=Settings().declare_name))

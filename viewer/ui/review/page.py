@@ -30,6 +30,7 @@ __all__ = [
     "expected_findings",
     "open_link",
     "share_button",
+    "shows_revision_in_url",
     "sign_in_gate",
 ]
 
@@ -65,6 +66,12 @@ def open_link(token: str) -> tuple[Document, ViewState]:
         with contextlib.suppress(NoAccess):  # With a wrong key it is still a reviewer's link.
             library.store().add_owner(token, Identity.of_key(key), visitor.identity())
     return visit.enter(token)
+
+
+def shows_revision_in_url() -> bool:
+    """Whether the open share, if there is one, is at the revision that the URL names."""
+    opened = visit.open_visit()
+    return not opened or st.query_params.get(visit.REVISION_IN_URL, str(opened.number)) == str(opened.number)
 
 
 def close_link() -> None:

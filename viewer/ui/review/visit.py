@@ -30,7 +30,7 @@ _FRESH_SECONDS = 1
 _Parameters = ParamSpec("_Parameters")
 _VISIT = "visit"
 _FAILURE = "sharing_failure"
-_REVISION_IN_URL = "rev"
+REVISION_IN_URL = "rev"
 
 
 @dataclass
@@ -157,7 +157,7 @@ def enter(token: str, number: int | None = None) -> tuple[Document, ViewState]:
     """Opens a revision of a share, and makes it the tab's address: by default the one in the URL, or the newest."""
     token, review = _read_somehow(token)
     numbers = {str(revision.number): revision.number for revision in review.revisions}
-    visit = _begin(token, review, number or numbers.get(st.query_params.get(_REVISION_IN_URL, ""), len(numbers)))
+    visit = _begin(token, review, number or numbers.get(st.query_params.get(REVISION_IN_URL, ""), len(numbers)))
     document = visit.document_of(visit.number)
     compare_with(document, library.baseline(token, visit.revision, visit.reader))
     visit.stored, st.session_state[_VISIT] = document.original, visit
@@ -185,7 +185,7 @@ def attach(token: str, number: int, stored: Bundle) -> None:
 
 def leave() -> None:
     st.session_state.pop(_VISIT, None)
-    st.query_params.pop(_REVISION_IN_URL, None)
+    st.query_params.pop(REVISION_IN_URL, None)
 
 
 def recheck() -> None:
@@ -236,7 +236,7 @@ def _share_document(visit: Visit) -> None:
 
 def _write_revision(visit: Visit) -> None:
     """Names the revision in the URL even if it is the newest, so that a reload never moves to another."""
-    st.query_params[_REVISION_IN_URL] = str(visit.number)
+    st.query_params[REVISION_IN_URL] = str(visit.number)
 
 
 def page_reach() -> Reach:

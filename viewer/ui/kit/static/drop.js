@@ -1,8 +1,15 @@
-// Files and folders dropped anywhere on the page go to the uploader.
+// Files and folders dropped anywhere on the page go to the uploader, and so does what is pasted on the start page.
 if (!globalThis.fxlensLoaded) {
-  const { graphFileInput: uploader, isInOtherUploader } = globalThis.fxlensStreamlit;
+  const { graphFileInput: uploader, isInOtherUploader, isStartPage } = globalThis.fxlensStreamlit;
   const isOurs = (event) => uploader() && event.dataTransfer.types.includes("Files") && !isInOtherUploader(event.target);
   const showTarget = (shown) => document.body.classList.toggle("fx-dropping", shown);
+
+  const upload = (files) => {
+    const chosen = new DataTransfer();
+    for (const file of files) chosen.items.add(file);
+    uploader().files = chosen.files;
+    uploader().dispatchEvent(new Event("change", { bubbles: true }));
+  };
 
   const filesIn = async (entry) => {
     if (entry.isFile) {
@@ -28,9 +35,12 @@ if (!globalThis.fxlensLoaded) {
     event.stopPropagation();
     const dropped = [...event.dataTransfer.items].filter((item) => item.kind === "file");
     const found = dropped.map((item) => (item.webkitGetAsEntry() ? filesIn(item.webkitGetAsEntry()) : [item.getAsFile()]));
-    const chosen = new DataTransfer();
-    for (const file of (await Promise.all(found)).flat()) chosen.items.add(file);
-    uploader().files = chosen.files;
-    uploader().dispatchEvent(new Event("change", { bubbles: true }));
+    upload((await Promise.all(found)).flat());
   }, true);
+  window.addEventListener("paste", (event) => {
+    if (!isStartPage() || !uploader() || event.target.closest?.("input, textarea")) return;
+    const { files } = event.clipboardData, text = event.clipboardData.getData("text/plain");
+    if (files.length) upload([...files]);
+    else if (text.trim()) upload([new File([text], "pasted text")]);
+  });
 }

@@ -50,6 +50,14 @@ def signed_in_claims(cookies: Mapping[str, str]) -> dict[str, Any]:
     return claims
 
 
+def is_history_navigation() -> bool:
+    """Whether Back or Forward caused this run. A changed URL does not tell: a quick click still sends the last one."""
+    from streamlit.runtime.scriptrunner import get_script_run_ctx
+
+    run = get_script_run_ctx()
+    return run is not None and run.is_history_navigation
+
+
 def plotly_address() -> str:
     """Returns the path of Streamlit's copy of plotly.js within `STATIC_FOLDER`. It holds a hash of the content."""
     [file] = STATIC_FOLDER.glob("static/js/PlotlyChart.*.js")

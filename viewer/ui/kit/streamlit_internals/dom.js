@@ -3,6 +3,7 @@ globalThis.fxlensStreamlit = {
   graphFileInput: () => document.querySelector('.st-key-upload_files input[type="file"]'),
   isInOtherUploader: (target) =>
     Boolean(target.closest?.('[data-testid="stFileUploader"]') && !target.closest(".st-key-upload_files")),
+  isStartPage: () => Boolean(document.querySelector(".st-key-start")),
   plotAround: (target, key) => target.closest?.(`.st-key-${key} .js-plotly-plot`),
   // The graph picker keeps the focus after a choice, and would swallow the canvas's shortcuts.
   leaveGraphPicker() {
@@ -10,3 +11,11 @@ globalThis.fxlensStreamlit = {
   },
 };
 window.addEventListener("fxlens-new-subject", globalThis.fxlensStreamlit.leaveGraphPicker);
+
+// Streamlit adds a history entry for each change of the URL. Where the page only fills in the view of a bare link,
+// Back would return to that link, and so do nothing.
+history.pushState = (state, title, url) => {
+  const [from, to] = [location.href, url].map((each) => new URL(each, location.href).searchParams);
+  const fillsIn = !from.has("graph") && ["open", "sample", "share"].some((key) => from.has(key) && from.get(key) === to.get(key));
+  History.prototype[fillsIn ? "replaceState" : "pushState"].call(history, state, title, url);
+};

@@ -1,11 +1,14 @@
 """Chooses what the open graph is compared with: another of its upload, or one of a second upload."""
 
+import secrets
+
 import streamlit as st
 from msgspec.structs import replace
 
 from fxlens.errors import FxlensError
 from fxlens.model import Bundle
 from fxlens.model.stages import Stages
+from fxlens.settings import Settings, inputs_of
 from planners.tools.diff import pair_graphs
 from viewer.service.deployment import is_team_server
 from viewer.service.document import Document
@@ -14,6 +17,9 @@ from viewer.text import plain, shorten
 from viewer.text.graph_titles import graph_titles
 from viewer.ui.kit.context import Context, set_option
 from viewer.ui.kit.session import Pending, current
+
+_FILE = "diff.file"
+"""The option that names the compared file among those that the document holds."""
 
 
 def is_swapped(context: Context) -> bool:
@@ -24,7 +30,7 @@ def is_swapped(context: Context) -> bool:
 def choose_baseline(context: Context) -> tuple[Document, int] | None:
     """Draws the controls, and gives the chosen graph's document and its place there."""
     document, view = context.document, context.view
-    uploaded = compared_file(document)
+    uploaded = _kept_file(context)
     choices = {str(at): (document, at) for at in range(len(document.bundle.graphs)) if at != view.graph}
     if uploaded:
         choices |= {f"upload {at}": (uploaded, at) for at in range(len(uploaded.bundle.graphs))}
@@ -88,6 +94,22 @@ def compared_file(document: Document) -> Document | None:
     return uploaded if owner is document.original else None
 
 
+def _kept_file(context: Context) -> Document | None:
+    """Returns the compared file, and has the document hold it, so that the tab finds it again after a reload."""
+    document = context.document
+    uploaded = compared_file(document)
+    if is_team_server() or "share" in current().address:  # Others open the same document.
+        return uploaded
+    kept: dict[str, Document] = document.cached("compared file", dict)
+    token = context.view.options.get(_FILE, "")
+    if uploaded and token and kept.get(token) is not uploaded:
+        kept.clear()
+        kept[token] = uploaded
+    elif not uploaded and (uploaded := kept.get(token)):
+        compare_with(document, uploaded)
+    return uploaded
+
+
 def compare_with(document: Document, uploaded: Document | None) -> None:
     st.session_state["diff_upload"] = document.original, uploaded
 
@@ -125,7 +147,8 @@ def _draw_uploader(context: Context, option: str) -> None:
         except FxlensError as error:
             state["diff_error"] = str(error)
             return
-        compare_with(context.document, _with_same_settings(uploaded, context.document))
+        compare_with(context.document, _with_same_settings(uploaded, context))
+        set_option(context, _FILE, secrets.token_hex(4))
         context.view.options.pop(option, None)
 
     st.file_uploader("The earlier version, in any format", accept_multiple_files=True, key=key, on_change=receive)
@@ -133,7 +156,7 @@ def _draw_uploader(context: Context, option: str) -> None:
 
 def _add(context: Context, uploaded: Document) -> None:
     first, second = map(_by_file, [uploaded, context.document][:: -1 if is_swapped(context) else 1])
-    opening = Opening.of_bundle(_joined(first, second), context.document.settings)
+    opening = Opening.of_bundle(_joined(first, second), _settings_here(context))
     # On a team server, only a share lets an upload outlive its tab.
     current().begin(Pending(opening, {} if is_team_server() else {"open": publish(opening)}))
 
@@ -160,11 +183,18 @@ def _joined(first: Bundle, second: Bundle) -> Bundle:
     return Bundle(graphs, f"{first.name} and {second.name}", [*first.notes, *second.notes])
 
 
-def _with_same_settings(uploaded: Document, document: Document) -> Document:
+def _settings_here(context: Context) -> Settings:
+    """Returns the open graph's settings in a form that holds for another upload, whose graphs have other places."""
+    document = context.document
+    inputs = inputs_of(document.original, document.settings, context.view.graph)
+    return replace(document.settings, inputs=inputs, graph_inputs={})
+
+
+def _with_same_settings(uploaded: Document, context: Context) -> Document:
     """Applies the shapes and sizes that were typed in for the open graph to `uploaded`, where they fit."""
-    if document.settings == uploaded.settings:
+    if (settings := _settings_here(context)) == uploaded.settings:
         return uploaded
     try:
-        return open_bundle(_by_file(uploaded), document.settings)
+        return open_bundle(_by_file(uploaded), settings)
     except FxlensError:
         return uploaded

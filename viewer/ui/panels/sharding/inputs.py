@@ -8,6 +8,7 @@ from fxlens.settings.sharding import tensor_inputs
 from planners.sharding.results import ShardingResults
 from viewer.text import shorten
 from viewer.ui.kit.context import Context
+from viewer.ui.kit.settings_form import draw_error
 from viewer.ui.kit.tree import Tree, cells, draw_tree, jump, listing, tag
 
 _MOST_INPUTS = 400
@@ -24,7 +25,7 @@ def draw(context: Context, details: ShardingResults) -> None:
         context.view.options = context.view.options | {"sharding.section": "Set placements"}
         context.view.colour = "placement" if placements else context.view.colour
         mesh = st.session_state[mesh_key].strip() or None
-        context.change_settings(replace(settings, mesh=mesh, placements=placements))
+        context.submit("sharding", replace(settings, mesh=mesh, placements=placements))
 
     left, right = st.columns([2, 3])
     with left, st.form("sharding_form", border=False), st.container(horizontal=True):
@@ -35,6 +36,7 @@ def draw(context: Context, details: ShardingResults) -> None:
         example = "x = S(0)R\n*up*weight* = RS(0)"
         st.text_area("Placements of inputs", typed, key=lines_key, placeholder=example, help=_HELP, height=150)
     with right:
+        draw_error(context, "sharding")
         draw_tree(context, _inputs(context, details), "sharding_inputs")
 
 
