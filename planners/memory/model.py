@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from fxlens.limits import collector_paused
 from fxlens.model import Graph
+from fxlens.model.notes import NoteKind, typed
 from fxlens.model.scheduler import is_from_code, is_simulated
 from fxlens.model.sizes import format_bytes
 from fxlens.wording import counted, listed
@@ -143,6 +144,8 @@ def _remedy(graph: Graph, ledger: Ledger) -> str:
         return "The generated code does not state all sizes. Add the files that TORCH_COMPILE_DEBUG=1 writes."
     if graph.kind == "scheduler":
         return "Add the fx_graph_readable.py and output_code.py of the same folder, which hold the sizes of the inputs."
+    if any(note.kind is NoteKind.SHAPES_UNKNOWN for note in typed(graph.notes)):
+        return "The shapes could not be inferred from those of the inputs. The notes say at which node."
     if all(node.op == "placeholder" or node.op == "output" or node.target for node in graph.nodes):
         return (
             "The file has no shapes. Type in those of the inputs, or pass --inputs 'f32[8,32],i64[8]', "

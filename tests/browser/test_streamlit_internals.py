@@ -26,18 +26,22 @@ def page(browser):
     with dashboard() as url:
         page = new_page(browser)
         page.goto(url)
-        page.wait_for_selector(".st-key-samples button strong")
+        page.wait_for_selector(".st-key-samples button")
         page.wait_for_selector(".st-key-upload_folder input", state="attached")
         page.evaluate(WATCH, page_style())
         upload(page, next(sample.path for sample in samples.catalogue() if sample.key == "transformer"))
         page.wait_for_selector(DRAWN)
         page.wait_for_selector(f"{PLOT} .nsewdrag")
+        page.get_by_role("button", name="Close overview").click()
+        page.wait_for_selector(".fx-findings")
         yield page
 
 
 def test_every_selector_of_the_style_matches_an_element(page):
-    # That one is for the comments of a share. It needs only that the details are a direct child of their pane.
-    assert page.evaluate("[...unmatched]") == [".st-key-details_pane > :not(.st-key-details)"]
+    # One is for an error under Max, which test_place.py tries. The other is for the comments of a share, and needs
+    # only that the details are a direct child of their pane.
+    unmatched = [one for one in page.evaluate("[...unmatched]") if "fx-maximised" not in one]
+    assert unmatched == [".st-key-details_pane > :not(.st-key-details)"]
     expect(page.locator(".st-key-details_pane > .st-key-details")).to_be_visible()
 
 

@@ -33,8 +33,10 @@ def names(boxes):
     return {box.node for box in boxes if box.node}
 
 
-def test_a_healthy_graph_opens_on_its_peak():
+def test_a_large_healthy_graph_opens_folded_with_its_peak_one_click_away():
     context = opened(decoder())
+    assert context.view.node is None
+    handle(context, {"type": "peak"})
     peak = context.graph.nodes[context.analysis.memory.peak_position].name
     assert context.view.node == peak
     assert peak in names(boxes_after(context))

@@ -29,7 +29,7 @@ def needs_sizes(context: Context) -> bool:
 
 
 def draw_error(context: Context, form: str, source: str | None = None, unless: str | None = None) -> None:
-    """Says why the settings of `form` were refused. `source` and `unless` pick the errors of one field by their flag."""
+    """Says why the settings of `form` were refused. `source` and `unless` pick a field's errors by its flag."""
     submission = context.submission
     if submission.form != form or not (error := submission.error):
         return

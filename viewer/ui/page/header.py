@@ -66,10 +66,13 @@ def _draw_picker(context: Context, upload: str) -> None:
 
     places = range(len(document.bundle.graphs))
     titles = document.cached(("titles", len(document.analysis.all_findings())), lambda: list(map(title, places)))
-    st.session_state[key] = context.view.graph
+    # Under the overview nothing counts as chosen, so that choosing the graph beside it opens that one too.
+    st.session_state[key] = None if context.view.overview else context.view.graph
     st.selectbox(
         "Graph",
         places,
+        index=None if context.view.overview else 0,
+        placeholder=titles[context.view.graph],
         format_func=titles.__getitem__,
         key=key,
         on_change=choose,

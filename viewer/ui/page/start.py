@@ -104,7 +104,7 @@ def _draw_questions(session: Session) -> None:
                     with st.container(horizontal=True, gap="xsmall"):
                         button(sample, sample.title)
                         if sample.key in twins:
-                            button(twins[sample.key], "(fixed)")
+                            button(twins[sample.key], "✓ fixed twin")
 
 
 def _question_of(sample: samples.Sample) -> _Question:

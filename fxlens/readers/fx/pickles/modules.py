@@ -6,6 +6,7 @@ from typing import Any
 
 from fxlens.model import Graph, Name, Value, ValueKind
 from fxlens.model.graph import ModuleRecord
+from fxlens.model.notes import Note, NoteKind
 from fxlens.model.sizes import format_type
 from fxlens.readers.fx.pickles.graph_pickler import PickledNodes
 from fxlens.readers.fx.pickles.records import Budget, Record, Refused, fields, made_by, text, to_arg
@@ -16,6 +17,11 @@ _STORES = ("_parameters", "_buffers", "_modules")
 _ROLES: dict[str, Any] = {"_parameters": "parameter", "_buffers": "buffer"}
 GRAPH_MODULE = "torch.fx.graph_module.reduce_graph_module"
 _GRAPH_PICKLER = "_GraphModulePickleData.unpickle"
+_MAY_BE_STALE = Note.of(
+    NoteKind.ASSUMPTION,
+    "A pickle holds the graph as of the last gm.recompile(), so it may predate your last pass."
+    " Call that before you save, or upload the text of gm.print_readable().",
+)
 
 
 def is_graph_module(thing: Any) -> bool:
@@ -97,6 +103,8 @@ class GraphModules:
         else:
             graph = PickledNodes(self._budget).graph(fields(fields(module.args[0]).get("graph")).get("nodes"), name)
         graph.name = name
+        if module.maker == GRAPH_MODULE and not depth:
+            graph.notes.append(_MAY_BE_STALE)
         attach(graph, module, self._budget, lambda body, target: self._subgraph(body, target, depth + 1))
         return graph
 
