@@ -93,7 +93,7 @@ def test_a_reload_keeps_the_budget_the_order_the_zoom_and_the_compared_file(page
     before = items(page)
     click(page, next(item for item in before if "layers" in item["title"]))
     page.wait_for_function(f"(n) => document.querySelector('{DRAWN}')?.canvas.items.size > n", arg=len(before))
-    canvas.get_by_role("button", name="+", exact=True).click()
+    canvas.get_by_role("button", name="Zoom in").click()
     unfolded, scale = {item["id"] for item in items(page)}, scale_of(canvas)
 
     page.reload()
@@ -165,6 +165,6 @@ def test_shapes_belong_to_their_graph_and_a_mistake_stands_beside_its_field(page
         expect(form.get_by_role("alert").filter(has_text=answer)).to_be_in_viewport()
         expect(form.get_by_role("textbox", name=label)).to_have_value(typed)
 
-    page.locator(DRAWN).get_by_role("button", name="Max").click()
+    page.locator(DRAWN).get_by_role("button", name="Fill the window").click()
     upload(page, tmp_path / "empty.txt")
     page.get_by_role("button", name="Dismiss").click()  # Playwright clicks only what nothing covers.

@@ -64,6 +64,7 @@ def test_the_group_around_the_selection_stays_folded_once_folded():
 @pytest.mark.parametrize("way", ["peak", "search", "jump"])
 def test_choosing_the_selected_node_again_unfolds_it(way):
     context = opened(decoder())
+    context.select_peak()
     peak = context.view.node
     assert peak not in names(boxes_after(context, {"type": "fold-to", "depth": 0}))
     assert peak in names(boxes_after(context, {"type": way, "text": peak, "step": 1, "name": peak, "graph": None}))
