@@ -35,7 +35,9 @@ class Recompiles:
         yield
         if call.result and call.result[0] and (last := self._latest):
             compile_id = self._recording.begin_compile()
-            self._recording.add_event(CompileEvent("recompile_limit", compile_id, last.function, last.reason, last.source))
+            self._recording.add_event(
+                CompileEvent("recompile_limit", compile_id, last.function, last.reason, last.source)
+            )
 
     def _break(self, call: Call) -> Steps:
         given = [*call.args, *call.kwargs.values()]

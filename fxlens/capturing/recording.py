@@ -1,9 +1,12 @@
 """The graphs of one capture, and which compile each belongs to."""
 
 import itertools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
+
+from msgspec.structs import replace
 
 from fxlens.capturing.crashes import note_on
 from fxlens.capturing.environment import declare_process, workspace_settings
@@ -11,6 +14,7 @@ from fxlens.capturing.structure import graph_of
 from fxlens.model import Bundle, Graph, Node
 from fxlens.model.identifying import TANGENT, with_identity
 from fxlens.model.notes import Note, NoteKind
+from fxlens.model.recompiles import CompileEvent, by_holder
 from fxlens.model.saved_tensors import with_saved_storage
 
 
@@ -20,6 +24,8 @@ class Recording:
         self.graphs: list[Graph] = []
         self.notes: list[Note] = []
         self.changed = on_change
+        self._events: dict[int, list[CompileEvent]] = {}
+        """By pid, since a fork must not write what its parent recorded."""
         self._workspace_at_start = workspace_settings()
         self._compiles: dict[str, list[Graph]] = {}
         self._latest_runs: dict[str, str] = {}
@@ -31,6 +37,11 @@ class Recording:
 
     def bundle(self) -> Bundle:
         graphs = list(self.graphs)
+        compiled = [at for at, graph in enumerate(graphs) if graph.run is None]
+        events = list(self._events.get(os.getpid(), []))
+        for number, held in by_holder([graphs[at].compile_id for at in compiled], events).items():
+            graph = graphs[compiled[number]]
+            graphs[compiled[number]] = replace(graph, compile_events=[*graph.compile_events, *held])
         try:
             graphs = with_saved_storage(with_identity(graphs))
         except Exception as fault:  # It only refines the graphs, and must not cost the user the file.
@@ -41,6 +52,9 @@ class Recording:
     def note(self, note: Note) -> None:
         if note not in self.notes:
             self.notes.append(note)
+
+    def add_event(self, event: CompileEvent) -> None:
+        self._events.setdefault(os.getpid(), []).append(event)
 
     def add(self, graph: Graph) -> Graph:
         declare_process(graph.declarations, self._workspace_at_start)

@@ -14,6 +14,7 @@ from fxlens.model.identity import Phase as Phase
 from fxlens.model.identity import SourceLine as SourceLine
 from fxlens.model.index import GraphIndex
 from fxlens.model.notes import Note
+from fxlens.model.recompiles import CompileEvent
 from fxlens.model.runs import Execution, Run
 from fxlens.model.scheduler import BufferFacts
 from fxlens.model.sharding import Mesh, ShardingFacts
@@ -201,6 +202,8 @@ class Graph(Struct, omit_defaults=True, dict=True):
     """The name of the function that was compiled."""
     torch_at_most: tuple[int, int] | None = None
     """The newest release of PyTorch that can have written it, for a scheduler dump in an older format."""
+    compile_events: list[CompileEvent] = []
+    """Recompiles and graph breaks: those of its own compile, and of its process's compiles that made no graph."""
 
     @property
     def compile(self) -> CompileKey:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fxlens.model import Graph
 from fxlens.model.graph import Phase
+from fxlens.model.recompiles import CompileEvent
 from fxlens.readers.source import Source
 
 
@@ -52,6 +53,11 @@ class Piece:
 
     def line_in_file(self, line: int) -> int:
         return self.line_numbers[min(max(line, 1), len(self.line_numbers)) - 1] if self.line_numbers else line
+
+
+class LoggedEvent(NamedTuple):
+    compile: Compile
+    event: CompileEvent
 
 
 class GeneratedCode(NamedTuple):

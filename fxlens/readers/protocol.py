@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple, TypeVar, get_args
 
 from fxlens.model import Bundle, Graph
-from fxlens.readers.pieces import GeneratedCode, Hints, Piece, Provenance
+from fxlens.readers.pieces import GeneratedCode, Hints, LoggedEvent, Piece, Provenance
 from fxlens.readers.source import Source
 
-Output = Graph | Bundle | Piece | GeneratedCode | Provenance | Hints | str
+Output = Graph | Bundle | Piece | GeneratedCode | Provenance | Hints | LoggedEvent | str
 """What a reader yields.
 
 - A graph, or a run, which is a graph whose `run` is set.
 - A bundle that was saved whole, to which nothing more is joined.
 - A piece of a log, which goes on to the readers of text.
 - A companion, which tells more about the graphs of the same compile.
+- A recompile or a graph break that a log reports.
 - A note for the user about the file as a whole.
 """
 

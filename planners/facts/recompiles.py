@@ -54,5 +54,7 @@ def frames_of(bundle: Bundle) -> list[Frame]:
             if event.compile_id:
                 frame.compiles.setdefault(event.compile_id, None)
     return [
-        frame for frame in frames.values() if frame.times_compiled > 1 or frame.recompiles or frame.limit or frame.breaks
+        frame
+        for frame in frames.values()
+        if frame.times_compiled > 1 or frame.recompiles or frame.limit or frame.breaks
     ]

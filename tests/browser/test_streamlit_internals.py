@@ -13,7 +13,8 @@ WATCH = r"""(style) => {
   const sheet = new CSSStyleSheet();
   sheet.replaceSync(style);
   const selectors = [...sheet.cssRules].flatMap((rule) => rule.selectorText.split(/,(?![^(]*\))/));
-  globalThis.unmatched = new Set(selectors.map((one) => one.replace(/::\w+|:hover|:focus-visible|\.fx-dropping/g, "").trim()));
+  const states = /::\w+|:hover|:focus-visible|\.fx-dropping/g;
+  globalThis.unmatched = new Set(selectors.map((one) => one.replace(states, "").trim()));
   const look = () => unmatched.forEach((one) => document.querySelector(one) && unmatched.delete(one));
   new MutationObserver(look).observe(document, { subtree: true, childList: true, attributes: true });
   look();

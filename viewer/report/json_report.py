@@ -3,8 +3,10 @@
 from typing import Any
 
 from fxlens.model import Bundle, Graph
+from fxlens.model.recompiles import CompileEvent
 from planners.analysis import Analysis, GraphAnalysis
 from planners.completeness import omissions
+from planners.facts.recompiles import Frame, frames_of
 from planners.findings import Finding
 from planners.ranks import ranks_compared
 from viewer.report.runs import runs_json
@@ -13,7 +15,7 @@ from viewer.report.runs import runs_json
 def report_json(bundle: Bundle, analysis: Analysis) -> dict[str, Any]:
     results = list(zip(bundle.graphs, analysis.graphs, strict=True))
     of_runs = [finding for graph, result in results if graph.run for finding in result.findings]
-    omitted = omissions(bundle, analysis)
+    omitted, frames = omissions(bundle, analysis), frames_of(bundle)
     return {
         "graphs": [_graph(graph, result) for graph, result in results if not graph.run],
         "runs": runs_json(bundle, analysis),
@@ -21,6 +23,8 @@ def report_json(bundle: Bundle, analysis: Analysis) -> dict[str, Any]:
         "not_checked": _not_checked(analysis.spanning, *(result for graph, result in results if graph.run)),
         "notes": list(map(str, bundle.notes)),
         "ranks_compared": ranks_compared(analysis.spanning.details),
+        "recompiles": [_recompile(frame) for frame in frames if frame.times_compiled > 1 or frame.limit],
+        "graph_breaks": [_place(frame) | _event(event) for frame in frames for event in frame.breaks],
         "complete": not omitted,
         "incomplete": [
             {"kind": each.kind.value, "pass": each.pass_name, "reason": str(each.reason), "graphs": list(each.graphs)}
@@ -53,6 +57,19 @@ def _graph(graph: Graph, result: GraphAnalysis) -> dict[str, Any]:
         },
         "notes": list(map(str, graph.notes)),
     }
+
+
+def _recompile(frame: Frame) -> dict[str, Any]:
+    reasons = [_event(event) for event in (*frame.recompiles, frame.limit) if event]
+    return _place(frame) | {"compiles": frame.times_compiled, "hit_limit": bool(frame.limit), "reasons": reasons}
+
+
+def _place(frame: Frame) -> dict[str, Any]:
+    return {"function": frame.function, "rank": frame.rank}
+
+
+def _event(event: CompileEvent) -> dict[str, Any]:
+    return {"compile_id": event.compile_id, "reason": event.reason, "source": event.source and str(event.source)}
 
 
 def _not_checked(*results: GraphAnalysis) -> list[dict[str, str]]:

@@ -11,7 +11,8 @@ from fxlens.readers.fx import labels
 from fxlens.readers.fx.text.statements import STATEMENT
 from fxlens.readers.logs import WITHOUT_GRAPH
 from fxlens.readers.logs.crashes import crash_notes
-from fxlens.readers.pieces import Compile, Piece
+from fxlens.readers.logs.recompiles import events_in
+from fxlens.readers.pieces import Compile, LoggedEvent, Piece
 from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
 from fxlens.readers.text.passages import Passage
@@ -42,7 +43,9 @@ def recognises(source: Source) -> bool:
 
 
 @reader(recognises, order=40, partial=True, without_graph=WITHOUT_GRAPH)
-def read(source: Source) -> Iterator[Piece | Note]:
+def read(source: Source) -> Iterator[Piece | LoggedEvent | Note]:
+    for passage, compile, function in _in_compiles(source, _MARKS):
+        yield from (LoggedEvent(compile, event) for event in events_in(passage.text, compile.id, function))
     # Tables repeat the other graphs of a log, and loose statements are what a traceback quotes of them.
     pieces = list(_pieces(source, _MARKS)) or list(_pieces(source, _EXCERPT_MARKS))
     if pieces and "x across cluster]" in source.decoded:
@@ -61,7 +64,8 @@ def read(source: Source) -> Iterator[Piece | Note]:
         yield replace(pieces[0] if pieces else Piece(source, Compile(source.name)), is_whole_file=True)
 
 
-def _pieces(source: Source, marks: tuple[str, ...]) -> Iterator[Piece]:
+def _in_compiles(source: Source, marks: tuple[str, ...]) -> Iterator[tuple[Passage, Compile, str | None]]:
+    """Yields each passage with its compile, and that compile's function once the log has named it."""
     functions: dict[Compile, str] = {}
     processes: defaultdict[int | None, set[str]] = defaultdict(set)
     for passage in source.passages:
@@ -75,6 +79,11 @@ def _pieces(source: Source, marks: tuple[str, ...]) -> Iterator[Piece]:
         compile = Compile(f"{source.name} {process}", passage.rank, compile_id, True, origin, is_shared)
         if compile_id and (started := _START.search(passage.text, 0, 300)):
             functions[compile] = started[1]
+        yield passage, compile, functions.get(compile)
+
+
+def _pieces(source: Source, marks: tuple[str, ...]) -> Iterator[Piece]:
+    for passage, compile, function in _in_compiles(source, marks):
         numbers = passage.line_numbers or range(1, passage.text.count("\n") + 2)
         starts = [0] if passage.artifact else _section_starts(passage.text)
         line = 0
@@ -88,7 +97,7 @@ def _pieces(source: Source, marks: tuple[str, ...]) -> Iterator[Piece]:
                 label = labels.message_label(passage.artifact, text)
                 own = Source.from_clean_text(source.name, text)
                 own_lines = numbers[line : line + lines + 1]
-                yield Piece(own, compile, label, own_lines, promises_graph=promised, function=functions.get(compile))
+                yield Piece(own, compile, label, own_lines, promises_graph=promised, function=function)
             line += lines
 
 

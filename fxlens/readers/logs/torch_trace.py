@@ -3,15 +3,18 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
 
 from fxlens.model.notes import Note, NoteKind, not_understood
+from fxlens.model.recompiles import recompile_event
 from fxlens.readers.fx import labels
 from fxlens.readers.logs import WITHOUT_GRAPH
 from fxlens.readers.logs.crashes import crash_notes
-from fxlens.readers.pieces import Compile, Label, Piece
+from fxlens.readers.logs.recompiles import events_in, first_failure
+from fxlens.readers.pieces import Compile, Label, LoggedEvent, Piece
 from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
 from fxlens.readers.text import prefixes
@@ -24,6 +27,9 @@ _KNOWN_RECORD = re.compile(
 )
 _RANK_IN_NAME = re.compile(r"dedicated_log_torch_trace_rank_(\d{1,7})(?!\d)[^/]*$")
 _COMPANIONS = ("inductor_output_code", "inductor_provenance_tracking_node_mappings", "fx_graph_runnable")
+_LIMIT = re.compile(
+    r"RecompileLimit|CacheLimitExceeded|recompile limit exceeded|(?:recompile|cache_size)_limit reached"
+)
 _COMPILE_KEYS = ("compiled_autograd_id", "frame_id", "frame_compile_id")
 _CONTEXT = ("rank", *_COMPILE_KEYS, "attempt", "has_payload")
 
@@ -33,7 +39,7 @@ def recognises(source: Source) -> bool:
 
 
 @reader(recognises, order=30, partial=True, without_graph=WITHOUT_GRAPH)
-def read(source: Source) -> Iterator[Piece | Note]:
+def read(source: Source) -> Iterator[Piece | LoggedEvent | Note]:
     """Yields the records that tell about a graph, and then notes on what is wrong with the log as a whole."""
     text = "\n" + _without_launcher_prefixes(source.decoded)
     named_rank = int(named[1]) if (named := _RANK_IN_NAME.search(source.name)) else None
@@ -57,6 +63,18 @@ def read(source: Source) -> Iterator[Piece | Note]:
         compile = Compile(source.name, rank, compile_id, in_order=True, origin=source.name)
         if name == "dynamo_start":
             functions[compile] = _innermost_function(details.get("stack"))
+        elif name == "recompile_reasons":
+            failure = first_failure(tidied(text[found.end() + 1 : end] + "\n"))
+            yield LoggedEvent(compile, recompile_event("recompile", compile_id, None, failure))
+        elif name == "dynamo_graph_break_reason":
+            message = tidied(text[found.end() + 1 : end] + "\n")
+            for event in islice(events_in(message, compile_id, functions.get(compile)), 1):
+                yield LoggedEvent(compile, event)
+        elif name == "compilation_metrics" and _LIMIT.search(
+            f"{details.get('fail_type')} {details.get('fail_reason')}"
+        ):
+            last = recompile_event("recompile_limit", compile_id, None, str(details.get("recompile_reason") or ""))
+            yield LoggedEvent(compile, last)
         elif name == "create_symbol":
             sentence = f"create_symbol {details.get('symbol')} = {details.get('val')} for "
             yield Piece(Source.from_clean_text(source.name, sentence), compile, line_numbers=[line], hints_only=True)

@@ -9,6 +9,7 @@ from fxlens.model import Bundle, Graph
 from fxlens.model.identifying import with_identity
 from fxlens.model.identity import rank_in_name
 from fxlens.model.notes import Note, NoteKind, typed
+from fxlens.model.recompiles import CompileEvent, by_holder
 from fxlens.model.saved_tensors import with_saved_storage
 from fxlens.model.validation import validate
 from fxlens.plugins import installed_plugins
@@ -16,7 +17,7 @@ from fxlens.readers import formats
 from fxlens.readers.containers.unpacking import File
 from fxlens.readers.fx import labels
 from fxlens.readers.logs.crashes import crash_notes
-from fxlens.readers.pieces import Compile, GeneratedCode, Hints, Part, Piece, Provenance
+from fxlens.readers.pieces import Compile, GeneratedCode, Hints, LoggedEvent, Part, Piece, Provenance
 from fxlens.readers.source import Source
 from fxlens.readers.upload import folders
 from fxlens.readers.upload.generated_calls import lead_to_nodes
@@ -47,6 +48,8 @@ class Upload:
         """The graphs of .fxl files, each with its file."""
         self._copies: Counter[str] = Counter()
         """How many files had each name. A browser sends none of their folders."""
+        self._events: dict[tuple[str, str, int | None], list[CompileEvent]] = {}
+        """By the file, the origin and the rank that logged them."""
         self._nodes = 0
         self._graphs = 0
 
@@ -87,11 +90,23 @@ class Upload:
             cause = "it describes a graph but holds none. Open it together with its ir_post_fusion.txt."
             raise Unreadable(self._names[0], cause)
         labels.settle_scheduler_stages(graphs)
+        self._hand_out_events([graph for graph in graphs if graph.run is None])
         for run in runs:
             lead_to_nodes(run, graphs)
         notes = _capped(list(dict.fromkeys(self._notes)))
         name = self._saved_name if len(self._names) == 1 and len(self._parts) == len(graphs) else ""
         return Bundle(graphs, name or and_more(self._names[0], len(self._names)), notes)
+
+    def _hand_out_events(self, graphs: list[Graph]) -> None:
+        in_file: dict[str | None, list[Graph]] = {}
+        for graph in graphs:
+            in_file.setdefault(graph.file, []).append(graph)
+        for (file, origin, rank), events in self._events.items():
+            # A file's name may have given its graphs a rank that its lines do not state.
+            own = [graph for graph in in_file.get(file, []) if rank in (None, graph.rank)]
+            own = [graph for graph in own if graph.origin == origin] or (own if origin == file else [])
+            for at, held in by_holder([graph.compile_id for graph in own], events).items():
+                own[at].compile_events = [*own[at].compile_events, *held]
 
     def _numbered(self, file: File, parts: list[Part]) -> list[Part]:
         """A second file of the same name is a second origin."""
@@ -132,6 +147,8 @@ class Upload:
                     case Bundle():
                         is_saved = True
                         parts += self._saved_parts(file, output)
+                    case LoggedEvent(compile, event):
+                        self._events.setdefault((source.name, compile.origin, compile.rank), []).append(event)
                     case Piece(is_whole_file=True):
                         parts += [] if file.cut_off else self._read_only_dump(whole, output, mishaps)
                         notes += crash_notes(source)
@@ -218,7 +235,7 @@ class Upload:
                 for output in formats.outputs_of(reader, source):
                     if isinstance(output, str):
                         self._notes += typed([output])
-                    elif isinstance(output, Bundle | Piece):
+                    elif isinstance(output, Bundle | Piece | LoggedEvent):
                         cause = f'the reader of {reader.module} yields a bundle or a piece, which needs takes="file".'
                         raise Unreadable(source.name, cause)
                     else:

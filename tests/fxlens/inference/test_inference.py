@@ -59,7 +59,7 @@ def assert_as_really_run(graph, gm, inputs):
         run.run(*inputs)
     tensors = {node.name: x for node, x in run.env.items() if torch.is_tensor(x) and node.op != "output"}
     values = graph.index.values
-    assert graph.notes == []
+    assert [note for note in graph.notes if "gm.recompile()" not in note] == []
     assert {name: value_facts(values[name], {}) for name in tensors} == {n: tensor_facts(x) for n, x in tensors.items()}
     sharing = {(values[name].storage, x.untyped_storage()._cdata) for name, x in tensors.items()}
     assert len(sharing) == len({ours for ours, _ in sharing}) == len({real for _, real in sharing})

@@ -61,6 +61,7 @@ DECLARED: dict[str, dict[str, Holds]] = {
     "NoteFacts": _fields("wording exception", file=Holds.PATH, detail=Holds.SOURCE),
     "SourceLine": _fields(file=Holds.SOURCE, function=Holds.SOURCE, code=Holds.SOURCE),
     "Allocation": _fields("device storage inner module"),
+    "CompileEvent": _fields("compile_id", function=Holds.SOURCE, reason=Holds.SOURCE),
     "CompiledCall": _fields("compile_id"),
     "Communication": _fields("group mesh_dim"),
     "Execution": _fields("current_device"),

@@ -138,7 +138,8 @@ def _chooses_nothing(view: ViewState) -> bool:
 
 
 def has_overview(document: Document) -> bool:
-    return len(document.bundle.graphs) > 1 or bool(document.bundle.runs)
+    graphs = document.bundle.graphs
+    return len(graphs) > 1 or any(graph.run or graph.compile_events for graph in graphs)
 
 
 def _has_fault(document: Document) -> bool:

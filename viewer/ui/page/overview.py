@@ -14,12 +14,14 @@ from viewer.report.outcome import Outcome
 from viewer.service.document import finding_key
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS, compile_titles, tally
+from viewer.text.recompiles import break_accounts, recompile_accounts
 from viewer.text.runs import run_details, run_headline
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.tree import Tree, capped, cells, draw_tree, jump, table, tag
 
 _MOST_ROWS = 200
 _MOST_LINES = 40
+_ACCOUNTS_SHOWN = 3
 
 
 def draw_overview(context: Context, complete: bool) -> None:
@@ -29,7 +31,7 @@ def draw_overview(context: Context, complete: bool) -> None:
     def build() -> Tree:
         outcome = Outcome(document, document.analysis)
         verdict = _verdict(outcome) if complete else [tag("h4", "The passes are still running")]
-        sections = [*verdict, *_peak(outcome), *_ranks(outcome), *_compiles(outcome)]
+        sections = [*verdict, *_peak(outcome), *_ranks(outcome), *_recompiles(outcome), *_compiles(outcome)]
         return tag("div.fx-pane.fx-overview", *sections, test_id="overview")
 
     draw_tree(context, document.cached(("overview", len(document.analysis.passes), complete), build), "overview")
@@ -104,6 +106,20 @@ def _ranks(outcome: Outcome) -> Iterator[Tree]:
     if runs:
         rows = (tag("tr", *cells(_graph_link(outcome.labels[at], at), *_figures(outcome, [at], [at]))) for at in runs)
         yield from _table(["Run", "Nodes", "Peak", "Findings"], rows, len(runs))
+
+
+def _recompiles(outcome: Outcome) -> Iterator[Tree]:
+    bundle = outcome.document.bundle
+    for title, accounts in (("Recompiles", recompile_accounts(bundle)), ("Graph breaks", break_accounts(bundle))):
+        items = [
+            tag("p", headline, *(tag("span.reason.code.soft", reason) for reason in reasons))
+            for headline, reasons in accounts[:_MOST_ROWS]
+        ]
+        if items:
+            yield tag("h3", title)
+            yield from items[:_ACCOUNTS_SHOWN]
+        if rest := items[_ACCOUNTS_SHOWN:]:
+            yield tag("details", tag("summary", f"{len(accounts) - _ACCOUNTS_SHOWN:,} more"), *rest)
 
 
 def _compiles(outcome: Outcome) -> Iterator[Tree]:
