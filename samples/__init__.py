@@ -23,6 +23,8 @@ class Sample(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The key of the sample whose fault this one lacks. The start page puts it beside that one."""
     make: Literal["capture", "trace-passes", "script"] = "script"
     """How scripts/KEY.py makes it: as a program under capture, or by writing the file that it is given."""
+    steps: int | None = None
+    """How many whole steps a capture records."""
     settings: Settings = msgspec.field(default_factory=Settings)
 
     @property

@@ -23,7 +23,8 @@ def make(sample: Sample) -> None:
             command = [script, str(out)]
         else:
             tracing = ["--trace-passes"] if sample.make == "trace-passes" else []
-            command = ["-m", "viewer.cli", "run", "-o", str(out), *tracing, script]
+            steps = ["--steps", str(sample.steps)] if sample.steps else []
+            command = ["-m", "viewer.cli", "run", "-o", str(out), *tracing, *steps, script]
         done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
         # A program that is captured for its fault may well crash.
         if not out.exists() or (done.returncode and (sample.make == "script" or not sample.expect)):

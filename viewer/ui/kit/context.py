@@ -12,10 +12,13 @@ from fxlens.model.walks import subgraph_at
 from fxlens.settings import Settings
 from planners.analysis import GraphAnalysis
 from planners.findings import Finding, Severity
+from viewer.charts.run import peak_on
 from viewer.service.document import Document, finding_key
 from viewer.service.view_state import ViewState
 
 _Result = TypeVar("_Result")
+RUN_DEVICE = "run.device"
+"""The option that names the device whose memory a run shows."""
 _MOST_NODES_OPENED_AT_PEAK = 200
 """A larger graph without a fault opens folded, so that it is seen whole."""
 
@@ -146,6 +149,8 @@ class Context:
     def select_peak(self) -> None:
         if memory := self.analysis.memory:
             self.select_node(self.outer_graph.nodes[memory.peak_position].name)
+        elif run := self.analysis.run_memory:
+            self.select_node(self.outer_graph.nodes[peak_on(run, self.view.options.get(RUN_DEVICE)).node or 0].name)
 
     def show_overview(self) -> None:
         self.select_graph(self.view.graph)

@@ -7,7 +7,7 @@ from viewer.canvas.colours import COLOURINGS
 from viewer.canvas.search import LONGEST_QUERY
 from viewer.service.view_state import DEEPEST, MODES
 from viewer.ui.kit.components import Event
-from viewer.ui.kit.context import Context
+from viewer.ui.kit.context import RUN_DEVICE, Context
 from viewer.ui.kit.viewport import Viewport, search_hits
 
 
@@ -46,6 +46,16 @@ def handle(context: Context, event: Event) -> None:
             at = context.graph.index.position.get(view.node or "", -step) + step
             context.select_node(nodes[at % len(nodes)].name, subgraph=view.subgraph)
         case {"type": "peak"}:
+            context.select_peak()
+        case {"type": "position", "at": int(at)} if 0 <= at < len(context.outer_graph.nodes):
+            if view.mode == "focus" and view.anchor is None:  # The picture is of a finding, which this node has left.
+                context.show("overview")
+            context.select_node(context.outer_graph.nodes[at].name)
+        case {"type": "zoom", "first": int(first), "last": int(last)}:
+            view.plot_range = None if first <= 0 and last >= len(context.outer_graph.nodes) - 1 else (first, last)
+        case {"type": "run", "graph": int(graph), "device": str(device)} if 0 <= graph < len(graphs):
+            view.options[RUN_DEVICE] = device[:200]
+            context.select_graph(graph)
             context.select_peak()
         case {"type": "search", "text": str(text), "step": int(step)}:
             _search(context, text[:LONGEST_QUERY], step)

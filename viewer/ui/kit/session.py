@@ -83,7 +83,8 @@ class Session:
                 view.suggested_panel = "ranks"
         self.upload = self.upload if same_upload else secrets.token_hex(4)
         _make_valid(view, document)
-        if is_automatic and has_overview(document) and not _has_fault(document):
+        has_plot = document.analysis.graphs[view.graph].run_memory is not None  # A run's plot is its overview.
+        if is_automatic and has_overview(document) and not has_plot and not _has_fault(document):
             view.overview = True
         elif not (view.overview or view.subgraph or view.node or view.finding):
             view.overview = False

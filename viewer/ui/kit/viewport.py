@@ -70,7 +70,7 @@ class Viewport:
 
     def scene(self, comments: Mapping[str, int]) -> Scene:
         context, view = self._context, self._view
-        memory = None if view.subgraph else context.analysis.memory
+        memory = None if view.subgraph else context.analysis.memory or context.analysis.run_memory
         overlay = Overlay(
             highlighted=self._finding,
             findings=list(context.findings_here.values()),
@@ -154,6 +154,8 @@ class Viewport:
         root = self._picture.folding.root
         whole = root.stop <= _SHOWN_WHOLE
         parts = list(root.parts)
+        if self._graph.run and len(parts) > 1 and not whole:  # Its steps are the overview.
+            return
         while self._view.mode == "overview" and (groups := [part for part in parts if isinstance(part, Group)]):
             largest = max(groups, key=lambda group: group.stop - group.start)
             hides_all = largest.kind != "stack" and largest.stop - largest.start > _LARGEST_OPENING_SHARE * root.stop

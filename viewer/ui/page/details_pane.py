@@ -5,11 +5,14 @@ from collections.abc import Iterator
 
 from fxlens.model import Edge, EdgeKind, Node, SourceLine, Value
 from fxlens.model.arguments import spell_call
+from fxlens.model.calls import called_graph, inner_node
 from fxlens.model.sizes import format_bytes, format_type, value_bytes
+from fxlens.wording import counted
 from planners.analysis import all_rules
 from planners.facts.provenance import counterparts, users_line_near
 from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Finding
+from planners.memory.runs.profile import span_at, span_in_words
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS, graph_title
 from viewer.text.node_facts import placement_text, results
@@ -64,6 +67,7 @@ def _fact(name: str, facts: list[Tree]) -> list[Tree]:
 def _facts(context: Context, node: Node, position: int) -> Iterator[tuple[str, list[Tree]]]:
     graph = context.graph
     values = results(node)
+    yield from _run_facts(context, node, position)
     yield "result", capped((_value(context, node, value) for value in values), len(values), 8)
     if node.target in graph.subgraphs:
         yield "subgraph", [_subgraph_link(node.target)]
@@ -74,14 +78,15 @@ def _facts(context: Context, node: Node, position: int) -> Iterator[tuple[str, l
         peak = ", the peak" if position == memory.peak_position else ""
         yield "alive here", [f"{at_least}{format_bytes(memory.curve[position])}{peak}"]
     yield "kind", [", ".join(filter(None, (node.op, node.role))) if node.op != "call_function" else None]
-    yield "module", [node.module]
-    if node.source:
+    yield "module", [None if graph.run else node.module]
+    if node.source and not graph.run:
         if (near := users_line_near(graph, node)) and near != node.source:
             yield "near your line", _source(near)
         yield "source", _source(node.source)
     yield "stream", [None if node.stream is None else str(node.stream)]
     yield "partition", [node.partition]
-    yield "fused", capped((tag("div", f"{one.name}: {one.target}") for one in node.members), len(node.members))
+    members = (tag("div", f"{one.name}: {one.target}") for one in node.members)
+    yield "issued" if graph.run else "fused", capped(members, len(node.members))
     yield "reads", capped((_read(context, edge) for edge in node.reads), len(node.reads))
     users = graph.index.successors[position]
     yield (
@@ -89,6 +94,35 @@ def _facts(context: Context, node: Node, position: int) -> Iterator[tuple[str, l
         [tag("div.links", *capped((node_link(graph.nodes[at].name) for at in users), len(users))) if users else None],
     )
     yield from _provenance(context, node)
+
+
+def _run_facts(context: Context, node: Node, position: int) -> Iterator[tuple[str, list[Tree]]]:
+    """Where a node of a run lies in the program, what it allocated, and the graph that it called."""
+    graph, bundle, execution = context.graph, context.document.bundle, node.execution
+    if graph.run is None:
+        return
+    made = [each for each in graph.run.allocations if each.node == position]
+    if (called := called_graph(bundle.graphs, graph, node)) is not None:
+        title = f"Open {graph_title(bundle, called)}"
+        yield "compiled", [tag("button.link", title, click={"type": "graph", "graph": called})]
+        inside = [(name, each) for each in made if (name := inner_node(bundle.graphs[called], each))]
+        inside.sort(key=lambda entry: -entry[1].bytes)
+        links = (
+            tag("div", node_link(name, each.inner, called), f" {format_bytes(each.bytes)}") for name, each in inside
+        )
+        yield "made for", capped(links, len(inside), 4)
+    elif execution and execution.compiled:
+        yield "compiled", ["Its graph is not in this upload."]
+    yield "source", _source(node.source) if node.source else []
+    yield "module", [node.module]
+    if span := span_at(graph.run, position):
+        yield "phase", [span_in_words(span) + (", recomputed" if execution and execution.recomputed else "")]
+    if execution and execution.forward is not None:
+        yield "forward op", [node_link(graph.nodes[execution.forward].name)]
+    if made:
+        yield "allocates", [f"{format_bytes(sum(each.bytes for each in made))} in {counted(len(made), 'block')}"]
+    if sent := execution.communication if execution else None:
+        yield "sends", [f"{format_bytes(sent.bytes)} on {sent.mesh_dim or f'group {sent.group}'}"]
 
 
 def _source(source: SourceLine) -> list[Tree]:

@@ -6,12 +6,13 @@ import streamlit as st
 
 from fxlens.model.sizes import format_bytes
 from planners.findings import Severity
+from planners.memory.runs.profile import leading_runs
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS, graph_titles, tally
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.session import Session, has_overview
 from viewer.ui.kit.settings_form import draw_settings_form
-from viewer.ui.kit.tree import draw_tree, tag
+from viewer.ui.kit.tree import Tree, draw_tree, tag
 from viewer.ui.page.start import draw_other_ways, draw_uploader
 from viewer.ui.review.page import share_button
 
@@ -98,4 +99,21 @@ def _draw_summary(context: Context) -> None:
         hint = f"One call of this graph, {memory.method}, on top of {resident} of resident inputs."
         parts.append(tag("button.link", peak, click={"type": "peak"}, title=f"{hint} Click to select the peak."))
         parts.append(tag("span.soft", f"one call, {memory.method.split()[0]}"))
-    draw_tree(context, tag("div.fx-summary", *parts), "summary")
+    draw_tree(context, tag("div.fx-summary", *parts, _way_to_the_run(context)), "summary")
+
+
+def _way_to_the_run(context: Context) -> Tree:
+    """Beside the peak of one graph, gives that of the run, which is the one to compare with a card."""
+    document, graph = context.document, context.outer_graph
+    if graph.run:
+        return None
+    memories = [result.run_memory for result in document.analysis.graphs]
+    leading = leading_runs(document.bundle.graphs, memories)
+    if (at := leading.get(graph.rank)) is None or (memory := memories[at]) is None:
+        return None
+    return tag(
+        "button.link",
+        f"the whole run: {'≥ ' if memory.caveat else ''}{format_bytes(memory.peak.bytes)}",
+        click={"type": "run", "graph": at, "device": memory.peak.device},
+        title=f"All that was alive at once. It covers {memory.covers}. Click to go to the run.",
+    )

@@ -23,6 +23,7 @@ from viewer.ui.page.header import draw_header
 from viewer.ui.page.overview import draw_overview
 from viewer.ui.page.panel_tabs import draw_panels, prepare_panels
 from viewer.ui.page.start import draw_start
+from viewer.ui.panels.memory.run.overview import draw_run_overview
 from viewer.ui.review.page import draw_banner, draw_comments, sign_in_gate
 
 _log = logging.getLogger(__name__)
@@ -73,6 +74,8 @@ def _draw_dashboard(session: Session) -> None:
     # The canvas asks for the rest once it is on screen.
     panes_alone, session.has_drawn = not session.has_drawn, True
     header = st.container(key="top", gap="xsmall")
+    with st.container(key="above_panes"):
+        draw_run_overview(context)
     with st.container(key="panes", horizontal=True, gap="xsmall", wrap=False):
         with st.container(key="findings_pane"):
             (draw_overview if session.view.overview else draw_findings_pane)(context, session.complete)

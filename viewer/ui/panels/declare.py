@@ -20,7 +20,8 @@ _LARGEST = 2**53 - 1  # What a browser's number holds exactly.
 
 
 def applies(context: Context) -> bool:
-    return True
+    run = context.outer_graph.run
+    return run is None or run.source not in ("memory_snapshot", "profiler_trace")  # These record no calls.
 
 
 def draw(context: Context) -> None:

@@ -34,6 +34,8 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
     choices = {str(at): (document, at) for at in range(len(document.bundle.graphs)) if at != view.graph}
     if uploaded:
         choices |= {f"upload {at}": (uploaded, at) for at in range(len(uploaded.bundle.graphs))}
+    if context.analysis.run_memory:
+        choices = {name: (one, at) for name, (one, at) in choices.items() if one.bundle.graphs[at].run}
     option = f"diff.with.{view.graph}"
     chosen = view.options.get(option, "")
     chosen = chosen if chosen in choices else _default_choice(context, uploaded)
@@ -82,7 +84,8 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
         if error := st.session_state.pop("diff_error", None):
             st.text(error)
         elif not choices:
-            st.text("This upload holds one graph. Add an earlier version to see what changed.")
+            kind = "run" if context.outer_graph.run else "graph"
+            st.text(f"This upload holds one {kind}. Add an earlier version to see what changed.")
     return choices.get(chosen)
 
 
@@ -116,6 +119,8 @@ def compare_with(document: Document, uploaded: Document | None) -> None:
 
 def _default_choice(context: Context, uploaded: Document | None) -> str:
     graphs, position = context.document.bundle.graphs, context.view.graph
+    if context.analysis.run_memory:
+        return _other_run(context, uploaded)
     if uploaded:
         others = uploaded.bundle.graphs
         pairs = [pair for pair in pair_graphs(others, graphs) if pair[1] == position]
@@ -125,12 +130,30 @@ def _default_choice(context: Context, uploaded: Document | None) -> str:
     return next((str(at) for at in earlier if graphs[at].kind == graphs[position].kind), "")
 
 
+def _other_run(context: Context, uploaded: Document | None) -> str:
+    """Picks another run of the same rank and source, or else the run with the median peak."""
+    own, document = context.outer_graph, uploaded or context.document
+    others = sorted(
+        ((graph.run.source != (own.run and own.run.source), graph.rank != own.rank), result.run_memory.peak.bytes, at)
+        for at, (graph, result) in enumerate(zip(document.bundle.graphs, document.analysis.graphs, strict=True))
+        if graph.run and result.run_memory and graph is not own
+    )
+    closest = [at for distance, _, at in others if distance == others[0][0]]
+    return f"{'upload ' if uploaded else ''}{closest[(len(closest) - 1) // 2]}" if closest else ""
+
+
 def _later(context: Context) -> list[int]:
     """Returns the graphs of the same kind that follow the open one: its later stages, or else later uploads."""
+    if context.analysis.run_memory:
+        return []
     graphs, position = context.document.bundle.graphs, context.view.graph
     stages = Stages(context.document.bundle)
     later = stages.later(position) or ([] if stages.earlier(position) else range(position + 1, len(graphs)))
-    return [at for at in later if graphs[at].kind == graphs[position].kind]
+    return [
+        at
+        for at in later
+        if graphs[at].kind == graphs[position].kind and not context.document.analysis.graphs[at].run_memory
+    ]
 
 
 def _draw_uploader(context: Context, option: str) -> None:

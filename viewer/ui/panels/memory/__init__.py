@@ -8,6 +8,7 @@ from viewer.ui.kit.context import Context
 from viewer.ui.panels.memory.alive import draw_alive
 from viewer.ui.panels.memory.budget import budget_of, draw_budget_input, draw_verdicts
 from viewer.ui.panels.memory.plot import draw_plot, listen_to_plot
+from viewer.ui.panels.memory.run.tab import draw_run_tab
 from viewer.ui.panels.memory.scope import Scope, current_scope, draw_step_toggle
 
 _BASES = {
@@ -22,6 +23,9 @@ def applies(context: Context) -> bool:
 
 
 def draw(context: Context) -> None:
+    if run_memory := context.analysis.run_memory:
+        draw_run_tab(context, run_memory)
+        return
     if context.analysis.memory is None:
         reasons = [entry.reason for entry in context.analysis.not_checked if entry.pass_name == "memory"]
         st.info(plain(" ".join(["Memory is not checked.", *reasons])))

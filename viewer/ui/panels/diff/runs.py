@@ -1,0 +1,82 @@
+"""Two runs on one axis, and what is alive at the peak of one and not of the other."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from msgspec.structs import replace
+
+from fxlens.model.sizes import format_bytes
+from planners.memory.runs.difference import Row, peak_difference
+from planners.memory.runs.profile import RunMemory
+from planners.memory.runs.usage import CATEGORY_NAMES
+from viewer.charts.run import add_compared, run_plot
+from viewer.report.diff import signed_bytes
+from viewer.service.document import Document
+from viewer.text import shorten
+from viewer.text.runs import run_headline
+from viewer.ui.kit.components import mount
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.events import handle
+from viewer.ui.kit.tree import Tree, cells, draw_tree, jump, listing, tag
+
+_MOST_ROWS = 100
+
+
+def draw_run_difference(context: Context, other: Document, position: int, label: str, swapped: bool) -> None:
+    """Both runs must have sizes. `label` names the other one, which is the earlier unless `swapped`."""
+    graph, memory = context.outer_graph, context.analysis.run_memory
+    other_graph, other_memory = other.bundle.graphs[position], other.analysis.graphs[position].run_memory
+    assert memory and other_memory
+    difference = peak_difference(*[other_memory, memory][:: -1 if swapped else 1])
+    selected = None if context.position < 0 else context.position
+    plot = replace(run_plot(graph, memory, span=context.view.plot_range, selected=selected), headline=None)
+    plot.peak.text = plot.peak.text.replace("peak", "this run:", 1)
+    is_aligned = add_compared(plot, graph, other_graph, other_memory, shorten(label, 40))
+    change = (
+        signed_bytes(difference.after - difference.before) if difference.after != difference.before else "unchanged"
+    )
+    heading = f"Peak of the run: {format_bytes(difference.before)} → {format_bytes(difference.after)} ({change})"
+    notes = [
+        f"This run, as the stack: {run_headline(graph, memory)}.",
+        f"{label}, as the line: {run_headline(other_graph, other_memory)}. It is stretched "
+        + ("phase by phase." if is_aligned else "as a whole, since the runs do not have the same phases."),
+    ]
+    categories = [row._replace(name=dict(CATEGORY_NAMES.items()).get(row.name or "")) for row in difference.by_category]
+    tables = tag(
+        "div.fx-differences",
+        _table("category", categories, {}),
+        _table("module", difference.by_module, _makers(context, memory, by_line=False)),
+        _table("line", difference.by_line, _makers(context, memory, by_line=True)),
+    )
+    same = tag("div", "The same is alive at both peaks.")
+    draw_tree(context, tag("div", tag("b", heading), *(tag("div.soft", note) for note in notes)), "run_heading")
+    mount("fxlensRunPlot", plot, "run_comparison", partial(handle, context))
+    draw_tree(context, same if difference.is_empty else tables, "run_differences")
+
+
+def _makers(context: Context, memory: RunMemory, by_line: bool) -> dict[str, str]:
+    """For the rows of the open run, by their names, the node that made the largest block."""
+    nodes = context.outer_graph.nodes
+    if by_line:
+        named = [(each.key and f"{each.key}  {each.key.code or ''}".rstrip(), each.node) for each in memory.lines]
+    else:
+        named = [(each.key, each.node) for each in memory.modules]
+    return {name: nodes[at].name for name, at in named if name and at is not None}
+
+
+def _table(title: str, rows: list[Row], makers: Mapping[str, str]) -> Tree:
+    def line(row: Row) -> Tree:
+        name = row.name or f"no recorded {title}"
+        place, gap, code = name.partition("  ")
+        return tag(
+            "tr",
+            tag("td", tag("b.error" if row.change > 0 else "b.clean", signed_bytes(row.change))),
+            *cells(f"{format_bytes(row.before)} → {format_bytes(row.after)}"),
+            tag("td", shorten(place.rpartition("/")[2], 60), tag("span.code.soft", gap + shorten(code, 90))),
+            click=jump(makers[name]) if name in makers else None,
+            title=shorten(name, 300),
+        )
+
+    rest = rows[_MOST_ROWS:]
+    below = f"{signed_bytes(sum(row.change for row in rest))} in {len(rest):,} more" if rest else None
+    return listing(("Change", "At the peak", f"By {title}"), map(line, rows[:_MOST_ROWS]), tag("span.soft", below))

@@ -1,0 +1,1 @@
+"""The memory of a run: its plot above the panes, and its Memory tab."""
