@@ -9,6 +9,7 @@ from fxlens.capturing import crashes
 from fxlens.capturing.fx_passes import input_names
 from fxlens.capturing.partitioners import Partitioners
 from fxlens.capturing.patching import Call, Hook, Steps
+from fxlens.capturing.recompiles import Recompiles
 from fxlens.capturing.scopes import Scope, Scopes
 from fxlens.capturing.structure import faults, fx_details, fx_wiring
 from fxlens.capturing.tracing import PassTrace, writes_differ
@@ -43,6 +44,7 @@ class FxStages:
             Hook([f"{_INDUCTOR}:fx_codegen_and_compile"], self._inductor, "Inductor's graphs"),
             Hook(exports, self._export, "exported programs"),
             *Partitioners(self._scopes).hooks(),
+            *Recompiles(self._recording).hooks(),
         ]
 
     def _begin_trace(self, scope: Scope) -> None:

@@ -15,8 +15,7 @@ class Frame:
     origin: str
     rank: int | None
     function: str | None = None
-    compiles: dict[str, int | None] = field(default_factory=dict)
-    """By id, the place of the compile's first graph, or None if the upload has none of its graphs."""
+    compile_ids: set[str] = field(default_factory=set)
     recompiles: list[CompileEvent] = field(default_factory=list)
     limit: CompileEvent | None = None
     breaks: list[CompileEvent] = field(default_factory=list)
@@ -24,7 +23,7 @@ class Frame:
     @property
     def times_compiled(self) -> int:
         """Dynamo numbers a frame's compiles, so `0/7` shows that there were eight, whichever the upload holds."""
-        numbers = (compile_id.rpartition("/")[2] for compile_id in self.compiles)
+        numbers = (compile_id.rpartition("/")[2] for compile_id in self.compile_ids)
         return max((int(number) + 1 for number in numbers if number.isdecimal() and len(number) < 10), default=1)
 
 
@@ -38,9 +37,9 @@ def frames_of(bundle: Bundle) -> list[Frame]:
         frame.function = frame.function or function
         return frame
 
-    for at, graph in enumerate(bundle.compiled_graphs):
+    for graph in bundle.compiled_graphs:
         if graph.compile.frame and graph.compile_id:
-            frame_of(graph.compile, graph.function).compiles.setdefault(graph.compile_id.partition(" part ")[0], at)
+            frame_of(graph.compile, graph.function).compile_ids.add(graph.compile_id.partition(" part ")[0])
     for graph in bundle.compiled_graphs:
         for event in graph.compile_events:
             events[id(frame_of(graph.compile._replace(id=event.compile_id), event.function))].append(event)
@@ -52,7 +51,7 @@ def frames_of(bundle: Bundle) -> list[Frame]:
         for event in (event for event in own if event.compile_id is None or event.compile_id not in refused):
             (frame.breaks if event.kind == "graph_break" else frame.recompiles).append(event)
             if event.compile_id:
-                frame.compiles.setdefault(event.compile_id, None)
+                frame.compile_ids.add(event.compile_id)
     return [
         frame
         for frame in frames.values()

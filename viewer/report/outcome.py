@@ -21,6 +21,7 @@ from viewer.report.baseline import Known
 from viewer.service.document import Document
 from viewer.text.graph_titles import tally
 from viewer.text.phrases import graph_labels, memory_summary
+from viewer.text.recompiles import account_lines, break_accounts, recompile_accounts
 from viewer.text.runs import communication_lines, run_details, run_headline
 
 if TYPE_CHECKING:
@@ -270,6 +271,8 @@ class Outcome:
             ("What to change", self.advice.lines if self.advice else [], 0),
             ("Communication of the run", *self.communication(limit)),
             ("Ranks", [compared] if compared else [], 0),
+            ("Recompiles", account_lines(recompile_accounts(self.document.bundle)), 0),
+            ("Graph breaks", account_lines(break_accounts(self.document.bundle)), 0),
             ("Notes", self.notes(), 0),
             ("Not checked", self.not_checked(), 0),
             ("Incomplete", self.incomplete(), 0),

@@ -15,7 +15,7 @@ from viewer.text.graph_titles import function_title, origin_names
 _VALUES = re.compile(r"(?<=== ).*|\b\d+\b")
 """What differs between failures of one guard."""
 _MOST_REASONS = 5
-_NO_REASON = "The file does not say why. TORCH_LOGS=recompiles, TORCH_TRACE and fxlens run do."
+_NO_REASON = "the file does not say why; TORCH_LOGS=recompiles, TORCH_TRACE and fxlens run record that"
 
 
 class Account(NamedTuple):
@@ -36,11 +36,13 @@ def break_accounts(bundle: Bundle) -> list[Account]:
 
 
 def account_lines(accounts: list[Account]) -> list[str]:
-    return [line for headline, reasons in accounts for line in (headline, *(f"  {reason}" for reason in reasons))]
+    return [f"{headline}: {'; '.join(reasons)}" if reasons else headline for headline, reasons in accounts]
 
 
 def _name(frame: Frame) -> str:
-    return function_title(frame.function) if frame.function else f"the function of {next(iter(frame.compiles), '?')}"
+    return (
+        function_title(frame.function) if frame.function else f"the function of {min(frame.compile_ids, default='?')}"
+    )
 
 
 def _recompiles(frame: Frame) -> Account:
@@ -57,14 +59,15 @@ def _recompiles(frame: Frame) -> Account:
     if kinds[_MOST_REASONS:]:
         reasons.append(f"and {counted(len(kinds) - _MOST_REASONS, 'other guard')}")
     if not kinds:
-        reasons = ["The reasons were left out or not logged." if frame.recompiles else _NO_REASON]
+        reasons = ["the reasons were left out or not logged" if frame.recompiles else _NO_REASON]
     return Account(headline, tuple(reasons))
 
 
 def _failed_guard(events: list[CompileEvent]) -> str:
     last = events[-1]
-    lead = "a guard failed" if len(events) == 1 else f"a guard failed {len(events):,} times, last"
-    return f"{lead}: {last.reason}" + (f" ({last.source})" if last.source else "")
+    times = f", and {counted(len(events) - 1, 'other')} like it" if events[1:] else ""
+    place = f" at {last.source}" if last.source else ""
+    return f"failed guard `{last.reason}`{place}{times}"
 
 
 def _breaks(frame: Frame) -> Iterator[Account]:
