@@ -8,12 +8,10 @@ The reviewers speak the page's protocol, so the times are the server's, without 
 
 import gc
 import gzip
-import io
 import json
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 import threading
 import time
@@ -24,6 +22,7 @@ import psutil
 
 import fxlens
 from benchmarks.page_client import Visitor, server
+from benchmarks.timing import FIRST_RELEASE, first_release_command
 from fxlens.model import Graph
 from fxlens.settings import Settings
 from viewer import cli
@@ -33,8 +32,6 @@ from viewer.service.sharing.remote import RemoteOwnerActions
 from viewer.service.store.store import Store
 
 REVIEWERS, COMMENTS_EACH, NODES, HUGE_NODES = 20, 3, 10_000, 100_000
-FIRST_RELEASE = "495fc2c"
-_START = "import sys; sys.path.insert(0, sys.argv.pop(1)); from viewer.cli import main; main(sys.argv[1:])"
 
 
 def _serve_and_count() -> None:
@@ -98,16 +95,11 @@ def _review_together(link: str, nodes: list[str]) -> tuple[list[Visitor], dict[b
 
 
 def _first_release(checkout: str | None, data: bytes, nodes: list[str]) -> tuple[dict[bool, float], list[str]]:
-    with tempfile.TemporaryDirectory() as folder:
-        if checkout is None:
-            archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=Path(__file__).parents[1])
-            with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-                files.extractall(checkout := f"{folder}/checkout", filter="data")
-        program = sys.executable, "-P", "-c", _START, str(Path(checkout).resolve())
-        with server(f"{folder}/shares.db", *program) as (_, owner_actions):
-            visitors, medians = _review_together(_share(owner_actions, data), nodes)
-            for visitor in visitors:
-                visitor.close()
+    program = first_release_command(checkout)
+    with tempfile.TemporaryDirectory() as folder, server(f"{folder}/shares.db", *program) as (_, owner_actions):
+        visitors, medians = _review_together(_share(owner_actions, data), nodes)
+        for visitor in visitors:
+            visitor.close()
     return medians, [f"{FIRST_RELEASE}: {error}" for visitor in visitors for error in visitor.errors]
 
 

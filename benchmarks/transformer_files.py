@@ -1,6 +1,7 @@
 """Real transformer graphs of a chosen size, as the files that the viewers open."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,60 @@ class Decoder(nn.Module):
         for layer in self.layers:
             x = layer(x, mask)
         return self.head(self.norm(x))
+
+
+class _Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.attention_norm, self.mlp_norm = nn.LayerNorm(_WIDTH), nn.LayerNorm(_WIDTH)
+        self.qkv, self.out = nn.Linear(_WIDTH, 3 * _WIDTH), nn.Linear(_WIDTH, _WIDTH)
+        self.up, self.down = nn.Linear(_WIDTH, 4 * _WIDTH), nn.Linear(4 * _WIDTH, _WIDTH)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        q, k, v = self.qkv(self.attention_norm(x)).chunk(3, -1)
+        x = x + self.out(torch.softmax(q @ k.transpose(1, 2) * _WIDTH**-0.5, -1) @ v)
+        return x + self.down(nn.functional.gelu(self.up(self.mlp_norm(x))))
+
+
+def sequential_file() -> Path:
+    """A plain nn.Sequential of 34 blocks, which exports to 1,022 nodes."""
+    path = CACHE / "sequential.pt2"
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        model = nn.Sequential(*(_Block() for _ in range(34))).eval()
+        torch.export.save(torch.export.export(model, (torch.zeros(_BATCH, _LENGTH, _WIDTH),)), path)
+    return path
+
+
+def text_file(nodes: int) -> Path:
+    """The decoder's layers as `print_readable` prints them. One layer's text is repeated, as an export takes hours."""
+    path = CACHE / f"decoder_{nodes}.txt"
+    if path.exists():
+        return path
+    program = torch.export.export(_Layer(), (torch.zeros(_BATCH, _LENGTH, _WIDTH), torch.zeros(_LENGTH, _LENGTH)))
+    head, signature, *body, _ = program.graph_module.print_readable(False, include_stride=True).strip().split("\n")
+    weights, inputs = signature.removeprefix("    def forward(self, ").split(", x: ")
+    *calls, result = [node.name for node in program.graph.nodes if node.op == "call_function"]
+    # Export numbers the calls of one op through the whole graph.
+    stems = {name: re.sub(r"_\d+$", "", name) for name in (*calls, result)}
+    named = re.compile(rf"(#.*|\bp_|(?<![\w.])(?:{'|'.join(stems)}|x)\b(?![.(]))")
+    layers = round(nodes / (len(program.graph.nodes) - 3))
+
+    def names_in(layer: int) -> dict[str, str]:
+        first = layer * len(stems) + 1
+        own = {name: f"{stem}_{first + at}" for at, (name, stem) in enumerate(stems.items())}
+        return own | {"p_": f"p_layers_{layer}_", "x": f"{stems[result]}_{first - 1}" if layer else "x"}
+
+    def renamed(text: str) -> list[str]:
+        pieces = named.split(text)
+        return ["".join(map(names.get, pieces, pieces)) for names in map(names_in, range(layers))]
+
+    CACHE.mkdir(parents=True, exist_ok=True)
+    *earlier, last = renamed("\n".join(body))
+    lines = [*(layer.replace(" = mask = None", " = None") for layer in earlier), last]
+    start = [head, f"    def forward(self, {', '.join(renamed(weights))}, x: {inputs}"]
+    path.write_text("\n".join([*start, *lines, f"        return ({names_in(layers)['x']},)\n"]))
+    return path
 
 
 def _export(nodes: int) -> Any:

@@ -52,10 +52,13 @@ MODEL_EXPLORER = Viewer(
 PLOT_DRAWN = "document.querySelector('.st-key-panel_memory .js-plotly-plot .scatterlayer .trace')"
 
 
-def prepare() -> None:
-    """Installs the peers, and compiles our own modules as pip does for an installed package."""
+def compile_own_modules() -> None:
+    """Does what pip does for an installed package."""
     for package in ("fxlens", "planners", "viewer", "samples"):
         compileall.compile_dir(Path(__file__).parents[1] / package, quiet=2)
+
+
+def install_peers() -> None:
     if not (PEERS / "bin" / "model-explorer").exists():
         subprocess.run([sys.executable, "-m", "venv", PEERS], check=True)
         subprocess.run([PEERS / "bin" / "pip", "install", "--quiet", *_PEER_PACKAGES], check=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import Browser, Page
 
-from benchmarks.transformer_files import native_files, pt2_file
+from benchmarks.transformer_files import native_files, pt2_file, sequential_file
 from benchmarks.viewer_drivers import (
     FXLENS,
     MODEL_EXPLORER,
@@ -21,9 +21,10 @@ from benchmarks.viewer_drivers import (
     PLOT_DRAWN,
     Viewer,
     chromium,
+    compile_own_modules,
     drop,
     fresh_page,
-    prepare,
+    install_peers,
     serving,
     wait_until,
 )
@@ -121,6 +122,9 @@ def _compare(browser: Browser, nodes: int) -> None:
     ours, theirs = _medians(runs)
     _race(f"{nodes:,} nodes, {'own format' if huge else '.pt2'}", peer, ours, theirs, target)
     if peer is NETRON:
+        plain = sequential_file()
+        runs = [(from_command(browser, FXLENS, plain), from_command(browser, peer, plain)) for _ in range(_RUNS)]
+        _race(f"{nodes:,} nodes, nn.Sequential, .pt2", peer, *_medians(runs), 1)
         drops = [(from_drop(browser, FXLENS, ours_file), from_drop(browser, peer, their_file)) for _ in range(_RUNS)]
         _race(f"{nodes:,} nodes, dropped on an open page", peer, *_medians(drops), 2)
     if huge:
@@ -154,7 +158,8 @@ def main() -> None:
         "--screenshots", type=Path, metavar="FOLDER", help="take pictures of all three, and time nothing"
     )
     arguments = parser.parse_args()
-    prepare()
+    compile_own_modules()
+    install_peers()
     with chromium() as browser:
         if arguments.screenshots:
             _screenshots(browser, arguments.screenshots)
