@@ -10,6 +10,7 @@ from fxlens.errors import Unreadable
 
 MIB = 1 << 20
 _UNCHECKED_EXPANSION = 128 * MIB
+_RARELY = 200_000
 
 
 class OverLimit(Unreadable):
@@ -77,6 +78,10 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_running:
+            if gc.get_threshold()[0] == _RARELY <= gc.get_count()[0]:
+                # This makes all that was built old at once, which spares the collector two walks over it.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
 
 
@@ -85,4 +90,4 @@ def collect_rarely() -> None:
 
     Call it only in a process of our own, never in a user's.
     """
-    gc.set_threshold(200_000)
+    gc.set_threshold(_RARELY)

@@ -134,8 +134,11 @@ def run_pass(which: Pass | str, bundle: Bundle) -> PassOutcome:
     """Runs one pass, which may also be given by its name."""
     if isinstance(which, str):
         which = {each.name: each for each in (*_BUILT_IN, _PLUGINS)}[which]
+    return _run(which, identified(bundle))
+
+
+def _run(which: Pass, bundle: Bundle) -> PassOutcome:
     name, check, check_bundle, runs = which
-    bundle = identified(bundle)
     # Runs come last, so a graph has the same place in both bundles.
     seen = bundle if runs or not bundle.runs else replace(bundle, graphs=bundle.compiled_graphs)
     results = [_guarded(name, check, graph) for graph in seen.graphs]
@@ -150,7 +153,7 @@ def run_passes(bundle: Bundle) -> Iterator[PassOutcome]:
     bundle = identified(bundle)  # Once, so that the passes share what they derive from a graph.
     has_error = False
     for each in passes():
-        outcome = run_pass(each, bundle)
+        outcome = _run(each, bundle)
         findings = (finding for result in (*outcome.graphs, outcome.spanning) for finding in result.findings)
         has_error = has_error or any(finding.severity is Severity.ERROR for finding in findings)
         yield outcome

@@ -51,7 +51,7 @@ def with_tangents(graph: Graph) -> Graph:
     def is_unmarked(node: Node) -> bool:
         return node.op == "placeholder" and node.role is None and TANGENT.fullmatch(node.name) is not None
 
-    if graph.kind == "fx" and any(map(is_unmarked, graph.nodes)):
+    if graph.kind == "fx" and any(map(is_unmarked, [node for node in graph.nodes if node.op == "placeholder"])):
         return replace(graph, nodes=[replace(one, role="tangent") if is_unmarked(one) else one for one in graph.nodes])
     if unmarked := {one.name for one in graph.inputs if one.role is None and LOWERED_TANGENT.fullmatch(one.name)}:
         inputs = [replace(value, role="tangent") if value.name in unmarked else value for value in graph.inputs]

@@ -31,7 +31,7 @@ class GraphIndex:
     @cached_property
     def values(self) -> dict[str, Value]:
         produced = {value.name: value for node in self._nodes for value in node.outputs}
-        return {value.name: value for value in self._inputs} | produced
+        return {value.name: value for value in self._inputs} | produced if self._inputs else produced
 
     @cached_property
     def tangents(self) -> set[str]:
@@ -42,12 +42,29 @@ class GraphIndex:
     @cached_property
     def predecessors(self) -> list[list[int]]:
         """The distinct nodes that each node waits for, over edges of every kind; itself, on a self-loop."""
-        producer = self.producer
+        producer_of = self.producer.get
         found = []
         for node in self._nodes:
-            needed = [producer[edge.value] for edge in node.reads if not edge.met and edge.value in producer]
-            found.append(needed if len(needed) < 2 else list(dict.fromkeys(needed)))
+            needed = []
+            for edge in node.reads:
+                if (at := producer_of(edge.value)) is not None and not edge.met:
+                    needed.append(at)
+            is_distinct = len(needed) < 2 or (len(needed) == 2 and needed[0] != needed[1])
+            found.append(needed if is_distinct else list(dict.fromkeys(needed)))
         return found
+
+    @cached_property
+    def early_reads(self) -> dict[int, list[str]]:
+        """By position: the values that a node reads before anything has produced them. A sound graph has none."""
+        defined = {value.name for value in self._inputs}
+        early: dict[int, dict[str, None]] = {}
+        for at, node in enumerate(self._nodes):
+            for edge in node.reads:
+                if edge.value not in defined and not edge.met:
+                    early.setdefault(at, {})[edge.value] = None
+            for value in node.outputs:
+                defined.add(value.name)
+        return {at: list(values) for at, values in early.items()}
 
     @cached_property
     def successors(self) -> list[list[int]]:

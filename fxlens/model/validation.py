@@ -11,6 +11,8 @@ from fxlens import limits
 from fxlens.errors import Unreadable
 from fxlens.model import Call, Graph, Node, Seq, Value
 
+_CONTAINERS = frozenset({Seq, Call, Node, Value})
+
 
 def validate(graph: Graph, source: str) -> int:
     """Raises `Unreadable`, naming `source`, or returns the number of nodes with those of the subgraphs."""
@@ -38,7 +40,8 @@ def validate(graph: Graph, source: str) -> int:
 
 def _check_names(graph: Graph, source: str) -> None:
     nodes = [node.name for node in graph.nodes]
-    values = [value.name for node in graph.nodes for value in node.outputs]
+    # The result of an FX node has the node's name.
+    values = [value.name for node in graph.nodes for value in node.outputs] if graph.kind != "fx" else []
     for what, names in (("nodes", nodes), ("values", values)):
         distinct = set(names)
         if "" in distinct:
@@ -89,5 +92,7 @@ def _containers_in(level: Iterable[Any]) -> list[Any]:
                 inside += part.kwargs.values()
             if kind is Node:
                 inside += part.members
-                inside += part.outputs
-    return [part for part in inside if type(part) in (Seq, Call, Node) or (type(part) is Value and part.items)]
+                for value in part.outputs:
+                    if value.items:
+                        inside.append(value)
+    return [part for part in inside if type(part) in _CONTAINERS and (type(part) is not Value or part.items)]

@@ -44,6 +44,8 @@ def effects(node: Node, modules: Mapping[str, ModuleRecord] | None = None) -> Ef
     """None for an op that is not known. A call_module node is known only with the graph's `modules`."""
     if node.op == "call_function" and "out" not in node.kwargs and (fixed := _whatever_the_arguments(node.target)):
         return fixed
+    if node.op == "call_function" and not node.kwargs and node.args and _always_views_first(node.target):
+        return Effects((first.name if isinstance(first := node.args[0], Ref) else None,))
     record = modules.get(node.target) if modules and node.op == "call_module" else None
     found = _signature(node, record)
     if found is None:
@@ -121,6 +123,15 @@ def _whatever_the_arguments(target: str) -> Effects | None:
     if found is None or found.writes or any(found.aliases) or turns_on_arguments:
         return None
     return Effects(results=found.results, pointwise=found.pointwise)
+
+
+@lru_cache(maxsize=8192)
+def _always_views_first(target: str) -> bool:
+    """Whether an operator's one result is a view of its first argument, whatever the others are."""
+    found = spellings.of_function(target) if target.startswith("aten.") and "einsum" not in target else None
+    if found is None or found.writes or found.condition or found.results != "T":
+        return False
+    return [place and place[0] for place in found.aliases] == [0]
 
 
 def _signature(node: Node, record: ModuleRecord | None) -> Signature | None:

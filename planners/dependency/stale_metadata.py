@@ -16,9 +16,9 @@ def stale_metadata(graph: Graph) -> Iterator[Finding]:
 
     Fix: after changing a node or its inputs, compute its meta["val"] anew, and that of each user whose inputs changed.
     """
-    values = graph.index.values
     for node in graph.nodes:
         if node.implied and node.outputs:
+            values = graph.index.values
             recorded, implied = format_type(node.outputs[0]), format_type(node.implied)
             inputs = [
                 f"{edge.value} is {format_type(values[edge.value])}" for edge in node.reads if edge.value in values

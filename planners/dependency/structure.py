@@ -25,7 +25,7 @@ class Structure:
         self.dangling: dict[int, list[str]] = {}
         self.self_loops: list[int] = []
         self.backward: list[Link] = []
-        for user, values in _early_reads(graph).items():
+        for user, values in graph.index.early_reads.items():
             producers = [graph.index.producer.get(value) for value in values]
             if None in producers:
                 self.dangling[user] = [value for value, at in zip(values, producers, strict=True) if at is None]
@@ -73,18 +73,6 @@ class Structure:
 
     def on_cycle(self, link: Link) -> bool:
         return self.component_of.get(link[0], -1) == self.component_of.get(link[1], -2)
-
-
-def _early_reads(graph: Graph) -> dict[int, list[str]]:
-    defined = {value.name for value in graph.inputs}
-    early: dict[int, dict[str, None]] = {}
-    for at, node in enumerate(graph.nodes):
-        for edge in node.reads:
-            if edge.value not in defined and not edge.met:
-                early.setdefault(at, {})[edge.value] = None
-        for value in node.outputs:
-            defined.add(value.name)
-    return {at: list(values) for at, values in early.items()}
 
 
 def _stretches(backward: list[Link]) -> list[list[int]]:

@@ -97,6 +97,14 @@ def _of_region(graph: Graph, call: Node) -> Effects | None:
     return Effects(aliases, results="L") if any(aliases) else None
 
 
+def owner_of(graph: Graph, storage: str) -> tuple[int | None, Value | None]:
+    """Returns the position of the node that makes a storage, and the value that owns it, where the graph has them."""
+    at = graph.index.producer.get(storage)
+    # Only the part of a tuple is named after another node than its maker, so no other needs the whole graph traced.
+    is_part = graph.kind == "fx" and (at is None or graph.nodes[at].target in _PICKERS)
+    return (storages(graph).owners.get(storage) if is_part else None) or (at, graph.index.values.get(storage))
+
+
 def picked_item(node: Node) -> int | None:
     """Returns which item `node` takes, if its first argument should be a tuple."""
     if node.target in _PICKERS and len(node.args) == 2 and type(node.args[0]) is Ref:
@@ -123,9 +131,10 @@ class _FxTracer:
     def trace(self) -> Storages:
         graph, found = self._graph, self._found
         for node in graph.nodes:
-            if node.outputs and (item := picked_item(node)) is not None:
+            if node.target in _PICKERS and node.outputs and (item := picked_item(node)) is not None:
                 self._picks.setdefault(node.args[0].name, {}).setdefault(item, node.outputs[0])  # type: ignore[union-attr]
-        targets = {node.target for node in graph.nodes if node.outputs and node.outputs[0].stride is None}
+        calls = (node for node in graph.nodes if node.op != "placeholder")
+        targets = {node.target for node in calls if node.outputs and node.outputs[0].stride is None}
         follow = any(not COPY_BY_LAYOUT.isdisjoint(target.split(".")) for target in targets)
         for at, node in enumerate(graph.nodes):
             if not node.outputs:
@@ -140,7 +149,10 @@ class _FxTracer:
                 effect = _of_region(graph, node)
             if effect and effect.writes and (written := self._held_by(effect.writes)):
                 found.writes[at] = written
-            base = self._add_result(at, node, value, effect)
+            if effect and not effect.aliases and value.shape is not None and node.target not in _PICKERS:
+                base, found.owners[value.name] = None, (at, value)  # A new tensor, as most are.
+            else:
+                base = self._add_result(at, node, value, effect)
             if follow:
                 self._layouts.follow(node, effect, base)
         return found

@@ -52,10 +52,10 @@ class DeviceUse:
     def __init__(self, graph: Graph) -> None:
         # Not the graph or its index, which would keep this cache entry alive for ever.
         self._nodes, self._modules, self._values = graph.nodes, graph.modules, graph.index.values
-        self.targets = {node.target for node in graph.nodes}
+        self.targets = {node.target for node in graph.nodes if node.op != "placeholder"}
         values = graph.index.values.values()
         self.recorded = {value.device for value in values if value.device}
-        self.recorded.update(item.device for value in values for item in value.items if item.device)
+        self.recorded.update(item.device for value in values if value.items for item in value.items if item.device)
 
     @cached_property
     def of(self) -> Mapping[str, str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fxlens.model import Bundle, Graph
 from fxlens.model.graph import STAGES
 from fxlens.model.notes import NoteKind, typed
+from planners.facts import once_per_graph
 from planners.facts.collectives import Collective, collectives_of
 from planners.facts.provenance import users_line
 
@@ -120,7 +121,9 @@ def place_in_words(graph: Graph, name: str) -> str | None:
     return None
 
 
+@once_per_graph
 def _functions(graph: Graph) -> set[tuple[str, str | None]]:
     """Returns the files and functions of a graph's source lines, without folders, which may differ between machines."""
-    found = {(line.file, line.function) for line in map(users_line, graph.nodes) if line}
+    one_a_line = {node.source: node for node in graph.nodes}.values()
+    found = {(line.file, line.function) for line in map(users_line, one_a_line) if line}
     return {(PurePath(file).name, function) for file, function in found}

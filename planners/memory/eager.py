@@ -7,6 +7,7 @@ from fxlens.model import Graph, Node, Value, ValueKind
 from fxlens.ops.groups import WHILE_LOOP
 from fxlens.ops.kinds import CONTROL_DEPS, may_communicate, starts_or_awaits_work
 from planners.facts.aliasing import Storages, storages
+from planners.facts.devices import device_use
 from planners.facts.happens_before.walk import ordering_of
 from planners.memory.ledger import Ledger, Sizer, is_backward, is_resident_name
 from planners.memory.profile import Block, curve_of
@@ -27,7 +28,7 @@ def eager_ledger(graph: Graph, is_body: bool = False) -> Ledger:
 
 
 def _flat_ledger(graph: Graph, is_body: bool) -> Ledger:
-    targets = {node.target for node in graph.nodes}
+    targets = device_use(graph).targets
     graph, held_until = _with_holds(graph, targets)
     found, ledger = storages(graph), Ledger(Sizer(graph))
     users = _users(graph, found)
@@ -68,7 +69,9 @@ def _add_storages(
             continue
         readers = users.get(name) or []
         first = -1 if node.op == "placeholder" else at
-        last = max(readers[-1] if readers else 0, at, start if first < 0 else 0)
+        last = readers[-1] if readers and readers[-1] > at else at
+        if first < 0:
+            last = max(last, start)
         block = Block(name, size, first, last, readers, device=value.device)
         if nodes[last].op == "output" and readers:
             block.kept, block.category, block.last = True, "output", end

@@ -180,4 +180,5 @@ def _notes(graph: Graph, ledger: Ledger, can_run: bool) -> list[str]:
 
 def runs_ahead(graph: Graph) -> bool:
     """Whether a node comes before something that it needs."""
-    return any(needed and max(needed) > at for at, needed in enumerate(graph.index.predecessors))
+    index = graph.index
+    return any(index.producer.get(value, -1) > at for at, values in index.early_reads.items() for value in values)

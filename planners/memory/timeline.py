@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from fxlens.model import Graph, Node, Value
 from fxlens.model.saved_tensors import FROM_FORWARD, training_pairs
-from planners.facts.aliasing import storages
+from planners.facts.aliasing import owner_of, storages
 from planners.memory.profile import CATEGORIES, Block, MemoryProfile, alive_at, curve_of
 
 
@@ -110,12 +110,6 @@ class Timeline:
         if at is not None:
             return at + part.offset, value
         return block.first if value is None and block.first >= 0 else None, value
-
-
-def owner_of(graph: Graph, storage: str) -> tuple[int | None, Value | None]:
-    if graph.kind == "fx" and (owner := storages(graph).owners.get(storage)):
-        return owner
-    return graph.index.producer.get(storage), graph.index.values.get(storage)
 
 
 def saved_origins(forward: Graph, backward: Graph) -> dict[str, str]:

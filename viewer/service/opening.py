@@ -1,6 +1,5 @@
 """Opens uploads in the background, so that the page can show each result as soon as it is known."""
 
-import gc
 import logging
 import secrets
 import shutil
@@ -8,19 +7,20 @@ import tempfile
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO
 
 from fxlens.errors import FxlensError, Unavailable, Unreadable
+from fxlens.limits import collector_paused
 from fxlens.model import Bundle
 from fxlens.settings import Settings
 from fxlens.wording import and_more
 from planners.analysis import PASSES, Analysis, PassOutcome
 from viewer.service import opening_jobs, scratch, worker
 from viewer.service.document import Document
-from viewer.service.opening_jobs import Applied, Packed, Step, Uploaded
+from viewer.service.opening_jobs import Applied, Finished, Packed, Step, Uploaded
 
-_LARGE_BYTES = 2 << 20
 _log = logging.getLogger(__name__)
 
 
@@ -81,7 +81,8 @@ class Opening:
 
     def _run(self, steps: Callable[[], Iterator[Step]], settings: Settings, original: Bundle | None) -> None:
         try:
-            self._follow(steps(), settings, original)
+            with closing(steps()) as coming:
+                self._follow(coming, settings, original)
         except FxlensError as error:
             self.error = error
         except OSError as error:
@@ -97,17 +98,19 @@ class Opening:
         for step in steps:
             match step:
                 case Packed():
-                    if len(step.data) > _LARGE_BYTES:
-                        gc.collect()  # Closed documents hold cycles, and the collector seldom runs by itself.
                     original = step.unpack()
                     self.stage, self.progress = "Inferring shapes" if settings.inputs else "Preparing", 0.4
                 case Applied(applied):
                     assert original
-                    bundle = applied.unpack() if applied else original
+                    bundle = applied.unpack(original) if applied else original
                     document = Document(original, settings, bundle, Analysis.empty(bundle), self.subject)
                     self._announce(0)
                     if len(bundle.graphs) == 1:
-                        _ = bundle.graphs[0].index.successors, bundle.graphs[0].index.position  # While the passes run.
+                        index = bundle.graphs[0].index
+                        with collector_paused():
+                            _ = index.successors, index.position, index.values  # While the passes run.
+                case Finished():
+                    return
                 case PassOutcome():
                     document.analysis.add(step)
                     self.document = document

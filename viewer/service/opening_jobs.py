@@ -6,31 +6,23 @@ from typing import BinaryIO
 
 import msgspec
 
-from fxlens.limits import collector_paused
 from fxlens.model import Bundle
-from fxlens.model.notes import decode_note, encode_note
 from fxlens.settings import Settings, apply_settings
 from planners.analysis import PassOutcome, run_passes
+from viewer.service.transport import Packed as Packed
 
-
-class Packed(msgspec.Struct):
-    """A bundle as JSON, which crosses between processes several times faster than a pickle."""
-
-    data: bytes
-
-    @classmethod
-    def of(cls, bundle: Bundle) -> "Packed":
-        return cls(msgspec.json.encode(bundle, enc_hook=encode_note))
-
-    @collector_paused()
-    def unpack(self) -> Bundle:
-        return msgspec.json.decode(self.data, type=Bundle, dec_hook=decode_note)
+_LARGE = 50_000
+"""Nodes. After more, the worker holds so much that it would be replaced anyway."""
 
 
 class Applied(msgspec.Struct):
-    """The bundle with the settings in it, or None if there are none."""
+    """What the settings change in the bundle, or None if nothing."""
 
     bundle: Packed | None
+
+
+class Finished(msgspec.Struct):
+    """Says that the worker may be ended, which is far quicker than its freeing a large bundle."""
 
 
 class Uploaded(msgspec.Struct):
@@ -43,7 +35,7 @@ class Uploaded(msgspec.Struct):
         return self.path.open("rb")
 
 
-Step = Packed | Applied | PassOutcome
+Step = Packed | Applied | PassOutcome | Finished
 
 
 def read(files: Sequence[Path] | Sequence[Uploaded]) -> Bundle:
@@ -67,5 +59,11 @@ def analyse_packed(packed: Packed, settings: Settings) -> Iterator[Step]:
 
 def _analyse(original: Bundle, settings: Settings) -> Iterator[Step]:
     bundle = apply_settings(original, settings)
-    yield Applied(None if bundle is original else Packed.of(bundle))
+    yield Applied(None if bundle is original else Packed.of(bundle, original))
     yield from run_passes(bundle)
+    if node_count(bundle) > _LARGE:
+        yield Finished()
+
+
+def node_count(bundle: Bundle) -> int:
+    return sum(len(graph.nodes) for graph in bundle.graphs)

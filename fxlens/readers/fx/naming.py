@@ -18,7 +18,7 @@ _INDEX = re.compile(r"_?(?<![^_])(\d+)(?![^_])_?")
 def describe(graph: Graph, state_paths: Mapping[str, str] | None = None) -> None:
     """Fills in what the names tell. `state_paths` has the dotted paths of inputs, where the file lists them."""
     inputs = [node for node in graph.nodes if node.op == "placeholder"]
-    if graph.phase is None and any(TANGENT.fullmatch(node.name) for node in inputs):
+    if graph.phase is None and any(map(TANGENT.fullmatch, [node.name for node in inputs])):
         graph.phase = None if _may_be_joint(graph, inputs) else "backward"
     elif graph.phase is None and inputs and all(_FORWARD_INPUT.fullmatch(node.name) for node in inputs):
         graph.phase = "forward"
@@ -68,7 +68,7 @@ def _describe_state(node: Node) -> None:
     elif found := _EXPORT_STATE.fullmatch(node.name):
         # Export writes dots as underscores. Only those beside an index can be told from a name's own.
         node.role = node.role or ("parameter" if found[1] == "p" else "buffer")
-        node.module = _INDEX.sub(r".\1.", found[2]).replace("..", ".").strip(".")
+        node.module = ".".join(_INDEX.split(found[2])).replace("..", ".").strip(".")
 
 
 def assign_modules(nodes: list[Node]) -> None:
@@ -85,12 +85,13 @@ def assign_modules(nodes: list[Node]) -> None:
             continue
         if node.op == "call_module":
             node.module = node.target
-        elif (
-            not node.module
-            and owners
-            and len(read := {owners[edge.value] for edge in node.reads if edge.value in owners}) == 1
-        ):
-            node.module = read.pop()
+        elif owners and not node.module:
+            for edge in node.reads:
+                if owner := owners.get(edge.value):
+                    if node.module and node.module != owner:
+                        node.module = None
+                        break
+                    node.module = owner
         if node.module is None:
             between.append(node)
             continue

@@ -3,7 +3,6 @@
 import re
 import sys
 from collections.abc import Callable, Iterable
-from itertools import takewhile
 
 from fxlens.model import Arg, Call, Edge, Graph, Name, Node, Ref, Seq, references
 from fxlens.model.notes import Note, NoteKind
@@ -106,5 +105,10 @@ def _rewrite(node: Node, change: Callable[[Ref, str], Arg]) -> None:
 
 def shared_module(paths: Iterable[str]) -> str | None:
     """Returns the innermost module that holds all of `paths`."""
-    levels = zip(*(path.split(".") for path in paths), strict=False)
-    return ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)) or None
+    shared, *others = [path.split(".") for path in paths] or [[]]
+    for names in others:
+        depth = 0
+        while depth < len(shared) and depth < len(names) and shared[depth] == names[depth]:
+            depth += 1
+        del shared[depth:]
+    return ".".join(shared) or None

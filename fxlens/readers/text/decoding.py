@@ -27,6 +27,8 @@ def decode(data: bytes) -> str:
 
 
 def _encoding(data: bytes) -> str:
+    if data.isascii() and b"\0" not in data:  # Most files are, and loading the library takes longer than reading them.
+        return "utf-8"
     import chardet  # Capture imports this module, in an environment that need not have the library.
 
     # It names no encoding for a log with many colour codes or zeros, and sees only the start of a long one.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from fxlens.limits import collector_paused
@@ -11,13 +12,17 @@ from fxlens.ops.kinds import CONTROL_DEPS, Kind, kind_of, starts_or_awaits_work
 from planners.facts import once_per_graph
 from planners.facts.aliasing import picked_item, storages
 from planners.facts.devices import HOST, device_use, is_non_blocking
+from planners.facts.happens_before.clocks import Clock, Clocks
 from planners.facts.happens_before.steps import HOST_LANE, Blocks, Lane, Record, Step, Sync, Wait, Work, steps_of
 from planners.facts.happens_before.unwrapping import unwrapped
 from planners.facts.shared_elements import Overlaps
 
-Clock = dict[Lane, int]
+_FEW_BORROWERS = 16
 MOST_COMPARED = 64
-"""Of one lane's unordered accesses to a storage, how many different views are compared, the latest first."""
+"""Of one lane's unordered accesses to a storage, how many different views are compared, the latest first.
+
+It also bounds the number of lanes with such accesses.
+"""
 
 
 class Access(NamedTuple):
@@ -26,6 +31,10 @@ class Access(NamedTuple):
     tick: int
     value: str
     writes: bool
+
+
+History = tuple[dict[Lane, dict[str, Access]], dict[Lane, dict[str, Access]]]
+"""The reads and the writes of a storage, by lane: the latest access through each view, in order."""
 
 
 class Clash(NamedTuple):
@@ -89,38 +98,56 @@ def _may_write_the_host_late(graph: Graph) -> Iterator[bool]:
             yield is_non_blocking(node) or use.effect(node) is None or bool(declaration_of(node, graph.declarations))
 
 
-def _join(clock: Clock, other: Clock) -> bool:
-    """Merges `other` into `clock`, and returns whether `clock` gained anything."""
-    gained = False
-    for lane, tick in other.items():
-        if clock.get(lane, 0) < tick:
-            clock[lane], gained = tick, True
-    return gained
+def _lanes_in(step: Step) -> Iterator[Lane]:
+    """Yields the lanes that may need a clock of their own for a step."""
+    if isinstance(step, Sync):
+        yield from (step.waiter, step.awaited or HOST_LANE)
+    else:
+        yield from (step.lane, step.group or HOST_LANE) if isinstance(step, Work) else (step.lane,)
+
+
+def _forget_overwritten(history: History, part: str, write: Access, clock: Clock) -> None:
+    """Drops the accesses to a view that come before a write to it. What races with them races with the write too."""
+    for by_lane in history:
+        done, kept = [], 0
+        for lane, latest in reversed(by_lane.items()):
+            if lane != write.lane and (earlier := latest.get(part)) and earlier.tick <= clock.of(lane):
+                done.append(lane)
+            elif (kept := kept + 1) > MOST_COMPARED:
+                break
+        for lane in done:
+            del by_lane[lane][part]
+            if not by_lane[lane]:
+                del by_lane[lane]
 
 
 class _Walk:
     def __init__(self, graph: Graph) -> None:
         # A copy in either case, so that the cached result does not keep its own key alive.
         self._graph = unwrapped(graph)
-        self._found = Ordering(self._graph)
+        with collector_paused():
+            self._found = Ordering(self._graph, list(steps_of(self._graph)))
         self._storages = storages(self._graph)
         self._devices = device_use(self._graph).of
         self._overlaps = Overlaps(self._graph)
-        self._host: Clock = {}
+        self._maker = Clocks(len({lane for step in self._found.steps for lane in _lanes_in(step)}) + 2)
+        self._host = self._maker.new(HOST_LANE, 0)
         self._clocks: dict[Lane, Clock] = {HOST_LANE: self._host}
-        self._history: dict[str, dict[tuple[Lane, bool], dict[str, Access]]] = {}
-        """By storage, then by lane and kind of access: the latest access through each view, in order."""
+        self._active: dict[Lane, None] = {}
+        """The lanes that may have moved on since the host last waited for all."""
+        self._history: dict[str, History] = {}
         self._pending: dict[str, list[tuple[Access, Clock, list[str]]]] = {}
         """By storage: the collectives that write it, each with its clock and the storages that it reads."""
         self._home: dict[str, Lane] = {}
-        self._lent: dict[tuple[Lane, Lane], dict[str, int]] = {}
-        """By the lane that made them and another that uses them: storages, with the tick of that use."""
+        self._lent: dict[Lane, dict[Lane, dict[str, int]]] = {}
+        """By the lane that made them, or the host for all, and another that uses them: storages, with that tick."""
+        self._released: dict[Lane, Clock] = {}
+        """Each lane's clock when it last released storages."""
         self._reuses = {step.name: step.uses[0] for step in graph.wrapper if step.action == "reuse"}
         self._reported: set[tuple[object, ...]] = set()
 
     @collector_paused()
     def run(self) -> Ordering:
-        self._found.steps = list(steps_of(self._graph))
         # A device sync covers the caller's work on streams that the graph names only later.
         for step in self._found.steps:
             for lane in (step.waiter, step.awaited) if isinstance(step, Sync) else (step.lane,):
@@ -131,7 +158,7 @@ class _Walk:
                 case Work():
                     self._work(step)
                 case Record():
-                    self._clocks[step.event] = dict(self._launching(step.lane))
+                    self._clocks[step.event] = self._launching(step.lane).copy()
                 case Sync():
                     self._sync(step)
                 case Wait():
@@ -143,11 +170,14 @@ class _Walk:
 
         A stream, and an event that the graph has not recorded, start with the caller's work on them.
         """
-        return self._clocks[lane] if lane in self._clocks else self._clocks.setdefault(lane, {lane: 1})
+        if lane not in self._clocks:
+            self._clocks[lane] = self._maker.new(lane, 1)
+        self._active[lane] = None
+        return self._clocks[lane]
 
     def _launching(self, lane: Lane) -> Clock:
         clock = self._clock(lane)
-        _join(clock, self._host)
+        clock.join(self._host)
         return clock
 
     def _work(self, work: Work) -> None:
@@ -155,8 +185,8 @@ class _Walk:
             self._access(Access(work.position, HOST_LANE, 0, value, False), self._host)
         clock = self._launching(work.lane)
         if work.lane != HOST_LANE:
-            clock[work.lane] += 1
-        tick = clock.get(work.lane, 0)
+            clock.tick += 1
+        tick = clock.tick
         for value in work.reads:
             self._access(Access(work.position, work.lane, tick, value, False), clock)
         if work.group:
@@ -165,34 +195,38 @@ class _Walk:
             for value in work.writes:
                 self._access(Access(work.position, work.lane, tick, value, True), clock)
         if work.blocks is not Blocks.NO and work.lane != HOST_LANE:
-            _join(self._host, clock)
+            self._host.join(clock)
             self._release(work.position, HOST_LANE)
-            clock[work.lane] += work.blocks is Blocks.PERHAPS
+            clock.tick += work.blocks is Blocks.PERHAPS
 
     def _start_collective(self, work: Work, group: Lane, launching: Clock) -> None:
         clock = self._clock(group)
-        _join(clock, launching)
-        clock[group] += 1
+        clock.join(launching)
+        clock.tick += 1
         # These two work on a copy of their input, which is then free at once.
         op = kind_of(self._graph.nodes[work.position].target)
         copies = op.collective in ("all-reduce", "broadcast")
         inputs = [] if copies else [storage for value in work.reads for storage in self._held(value)]
-        writes = [Access(work.position, group, clock[group], value, True) for value in work.writes]
+        writes = [Access(work.position, group, clock.tick, value, True) for value in work.writes]
         if op.kind in (Kind.POINT_TO_POINT, Kind.TRANSFER):  # It reads its source until the wait.
             for value in (value for value in work.reads if value not in work.writes):
-                self._access(Access(work.position, group, clock[group], value, False), clock)
+                self._access(Access(work.position, group, clock.tick, value, False), clock)
         for access in writes:
             self._access(access, clock)
         for access in writes:
             for storage in self._held(access.value):
-                self._pending.setdefault(storage, []).append((access, dict(clock), inputs))
+                self._pending.setdefault(storage, []).append((access, clock.copy(), inputs))
 
     def _sync(self, sync: Sync) -> None:
         clock = self._launching(sync.waiter)
-        lanes = [sync.awaited] if sync.awaited else [lane for lane in self._clocks if not lane.startswith("event")]
-        gained = [_join(clock, self._clock(lane)) for lane in lanes]
-        if sync.awaited is None:
-            gained.append(_join(clock, self._clock("stream 0")))
+        if sync.awaited:
+            gained = [clock.join(self._clock(sync.awaited))]
+        else:
+            self._clock("stream 0")
+            lanes = self._active if sync.waiter == HOST_LANE else self._clocks
+            gained = [clock.join(self._clocks[lane]) for lane in lanes if not lane.startswith("event")]
+            if sync.waiter == HOST_LANE:
+                self._active.clear()
         if any(gained):
             self._release(sync.position, sync.waiter)
         elif sync.explicit:
@@ -202,7 +236,7 @@ class _Walk:
         clock = self._launching(wait.lane)
         for storage in (storage for value in wait.values for storage in self._held(value)):
             for _, done, inputs in self._pending.pop(storage, ()):
-                _join(clock, done)
+                clock.join(done)
                 self._found.held_until.update(dict.fromkeys(inputs, wait.position))
 
     def _release(self, position: int, waiter: Lane) -> None:
@@ -210,12 +244,17 @@ class _Walk:
 
         A storage can be reused once the lane that made it is known to come after its use on another.
         """
+        if not (borrowers := self._lent.get(waiter)):
+            return
         clock = self._clocks[waiter]
-        for (home, user), lent in self._lent.items():
-            while waiter in (home, HOST_LANE) and lent and next(iter(lent.values())) <= clock.get(user, 0):
-                storage = next(iter(lent))
-                del lent[storage]
+        users = list(borrowers) if len(borrowers) <= _FEW_BORROWERS else clock.ahead_of(self._released.get(waiter))
+        for user in users:
+            lent, done = borrowers.get(user, {}), clock.of(user)
+            while lent and lent[storage := next(iter(lent))] <= done:
                 self._found.held_until[storage] = position
+                for holder in (self._home[storage], HOST_LANE):
+                    del self._lent[holder][user][storage]
+        self._released[waiter] = clock.copy()
 
     def _held(self, value: str) -> list[str]:
         parts = self._storages.parts.get(value)
@@ -229,24 +268,28 @@ class _Walk:
         for storage in self._held(access.value):
             history = self._history.get(storage)
             if history is None:
-                history = self._history[storage] = {}
+                history = self._history[storage] = {}, {}
                 if storage in self._reuses and lane.startswith("stream"):
                     self._check_reuse(storage, access, clock)
                 if access.writes and storage == access.value and lane.startswith("stream"):
                     self._home[storage] = lane
             elif storage in self._pending and self._meets_collective(storage, access):
                 continue
-            elif len(history) > 1 or (lane, True) not in history:
+            elif (access.writes and history[False]) or len(history[True]) > (lane in history[True]):
                 self._compare(storage, history, access, clock)
             if lane == HOST_LANE:  # Whatever is launched later comes after it.
                 continue
-            latest = history.setdefault((lane, access.writes), {})
-            latest.pop(part := self._part(access), None)
+            part = self._part(access)
+            if access.writes and (history[False] or history[True]) and lane.startswith("stream"):
+                _forget_overwritten(history, part, access, clock)
+            latest = history[access.writes][lane] = history[access.writes].pop(lane, {})
+            latest.pop(part, None)
             latest[part] = access
             if (home := self._home.get(storage, lane)) != lane and lane.startswith("stream"):
-                lent = self._lent.setdefault((home, lane), {})
-                lent.pop(storage, None)
-                lent[storage] = access.tick
+                for holder in (home, HOST_LANE):
+                    lent = self._lent.setdefault(holder, {}).setdefault(lane, {})
+                    lent.pop(storage, None)
+                    lent[storage] = access.tick
 
     def _check_reuse(self, storage: str, access: Access, clock: Clock) -> None:
         old = storage
@@ -254,7 +297,7 @@ class _Walk:
             old = self._storages.of.get(self._reuses[old], self._reuses[old])
             if old in self._history or old not in self._reuses:
                 break
-        unordered = self._unordered(old, self._history.get(old, {}), access._replace(writes=True), clock)
+        unordered = self._unordered(old, self._history.get(old, ({}, {})), access._replace(writes=True), clock)
         if earlier := max((one for one in unordered if one.lane.startswith("stream")), default=None):
             self._found.early_reuses.append(Clash(old, earlier, access))
 
@@ -267,9 +310,7 @@ class _Walk:
             self._found.capped[storage] = None
         return False
 
-    def _compare(
-        self, storage: str, history: dict[tuple[Lane, bool], dict[str, Access]], access: Access, clock: Clock
-    ) -> None:
+    def _compare(self, storage: str, history: History, access: Access, clock: Clock) -> None:
         on_host = access.lane == HOST_LANE
         if on_host and (access.writes or self._devices.get(access.value) != HOST):
             return
@@ -284,19 +325,24 @@ class _Walk:
                 self._report(found, clash, (earlier.position,) if on_host else (storage, earlier.position, access.lane))
                 return
 
-    def _unordered(
-        self, storage: str, history: dict[tuple[Lane, bool], dict[str, Access]], access: Access, clock: Clock
-    ) -> Iterator[Access]:
-        for (lane, writes), latest in history.items():
-            if lane != access.lane and (writes or access.writes):
+    def _unordered(self, storage: str, history: History, access: Access, clock: Clock) -> Iterator[Access]:
+        for by_lane in history if access.writes else history[1:]:
+            lanes = (
+                (latest, done)
+                for lane, latest in reversed(by_lane.items())
+                if lane != access.lane and next(reversed(latest.values())).tick > (done := clock.of(lane))
+            )
+            for latest, done in islice(lanes, MOST_COMPARED):
                 for count, earlier in enumerate(reversed(latest.values())):
-                    if earlier.tick <= clock.get(lane, 0):
+                    if earlier.tick <= done:
                         break
                     if count == MOST_COMPARED:
                         self._found.capped[storage] = None
                         break
                     if earlier.position != access.position:
                         yield earlier
+            if next(lanes, None):
+                self._found.capped[storage] = None
 
     def _report(self, found: list[Clash], clash: Clash, fault: tuple[object, ...]) -> None:
         """Records a clash.

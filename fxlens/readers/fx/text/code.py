@@ -3,11 +3,14 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
-from fxlens.model import Graph, Node, SourceLine
-from fxlens.readers.fx.nodes import UNKNOWN_TARGET, edges
+from msgspec.structs import astuple
+
+from fxlens.model import Arg, Edge, Graph, Node, Ref, SourceLine, Value
+from fxlens.readers.fx.nodes import UNKNOWN_TARGET, edges, normal_target
 from fxlens.readers.fx.text import statements
-from fxlens.readers.fx.text.expressions import NotUnderstood, parse
+from fxlens.readers.fx.text.expressions import CONSTANTS, NotUnderstood, parse
 from fxlens.readers.fx.text.statements import STATEMENT, Draft, Lines, mentioned, starts_graph
 from fxlens.readers.text.printed import annotated_value, split_top_level
 
@@ -21,6 +24,9 @@ _UNPACKING = re.compile(r", = (fx_pytree\.tree_flatten_spec|self\._in_shuffle_gr
 _SIGNATURE_END = re.compile(r"\)(?: -> [^#:]{1,2000}+)?:$")
 _PLUMBING = re.compile(r"pass$|args_iter = iter\(|args_list\.clear\(\)|_rf\w*+(?: = torch\._C\._profiler|\.__exit__)")
 _PLACE = re.compile(r"File: (.{1,1000}?):(\d{1,9})(?: in ([^,]*+))?(?:, code: ?(.*))?$")
+_TORCH_FUNCTION = re.compile(r"torch\.[\w.]*+")
+_QUOTED = re.compile(r'"[^";]*+"')
+_CALL = "call_function"
 _FEWEST_FREES = 8
 """With fewer, a person may have written the code, and left some out."""
 _STREAM = re.compile(r"Annotation: \{.{0,2000}?'stream': (\d{1,18})[,}]")
@@ -39,6 +45,10 @@ class Function(Draft):
         self._declared: dict[str, str | None] = {}
         self._source: SourceLine | None = None
         self._stream: int | None = None
+        self._unfreed: dict[str, str] = {}
+        """Each name as one object, which its readers share."""
+        self._empty: list[Any] = []
+        """Stands for all the lists that only a scheduler node fills."""
 
     def read(self, header: str = "") -> None:
         if self.is_excerpt or self._signature(header):
@@ -64,7 +74,9 @@ class Function(Draft):
 
     def _add_input(self, target: str, annotation: str | None, default: str | None = None) -> None:
         name = target.lstrip("*")
-        node = Node(name, "placeholder", target, outputs=[annotated_value(name, annotation)])
+        outputs, empty = [annotated_value(name, annotation)], self._empty
+        node = Node(name, "placeholder", target, outputs=outputs, members=empty, origins=empty, bodies=empty)
+        self._unfreed[name] = name
         if default:
             try:
                 node.args = [parse(default)]
@@ -101,10 +113,65 @@ class Function(Draft):
             except NotUnderstood:
                 if not self.elides(text, lines.number):
                     self.unread.append(lines.number)
+            if indent == margin and not (self.complete or self.is_excerpt or self.elided or self._imports):
+                self._plain_calls(line[:margin])
         if not self.complete:
             # A text that stops in the middle of a line may stop in the middle of a name.
             is_torn = lines.is_last(lines.number) and not lines.latest.endswith(("None", ")"))
             self.drop_after(lines.number - is_torn if end is None else end)
+
+    def _plain_calls(self, margin: str) -> None:
+        """Reads on while the lines call a torch function on some values and then constants, as nearly all do.
+
+        It gives what `_statement` would in a third of the time, and leaves any other line to that.
+        """
+        lines, unfreed, empty, comment = self._lines, self._unfreed, self._empty, f"{margin}# File: "
+        texts = lines.texts
+        for at in range(lines.number, len(texts)):
+            if not (line := texts[at]):
+                continue
+            if line.startswith(comment) and "Annotation: {" not in line and (summary := _summary(line.strip())):
+                self._source, self._stream = summary
+                self.looks_generated = True
+                continue
+            call, semicolon, frees = line.partition(");  ")
+            assigned, _, call = call.partition(" = ")
+            name, _, annotation = assigned.removeprefix(margin).partition(": ")
+            function, _, rest = call.partition("(")
+            target, facts = _torch_function(function), _type_facts(annotation)
+            if not (target and facts and name.isidentifier() and line.startswith(margin)):
+                break
+            *freed, end = frees.split(" = ")
+            if not semicolon:
+                rest, end = rest[:-1], "None" if rest.endswith(")") else ""
+            elif not (freed and all(map(str.isidentifier, freed))):
+                break
+            names = []
+            while rest:
+                word, _, following = rest.partition(", ")
+                if word in CONSTANTS or not word.isidentifier():
+                    break
+                names.append(unfreed.get(word, word))
+                rest = following
+            if end != "None" or (constants := _constants(rest)) is None:
+                break
+            args = [*map(Ref, names), *constants[0]]
+            reads = [*map(Edge, names if len(names) < 2 or len(set(names)) == len(names) else dict.fromkeys(names))]
+            kwargs, outputs = constants[1].copy(), [Value(name, *facts)]
+            source, stream = self._source, self._stream
+            self.nodes.append(
+                Node(
+                    name, _CALL, target, args, kwargs, reads, outputs, None, source, empty, empty, stream, bodies=empty
+                )
+            )
+            self._lines_of[name] = at + 1
+            unfreed[name] = name
+            for word in freed:
+                self._freed.add(unfreed.pop(word, word))
+                self.looks_generated = True
+        else:
+            at = len(texts)
+        lines.number = at
 
     def _ends_excerpt(self, text: str, is_outdented: bool) -> bool:
         """Whether a line is prose or another graph's. In a paste, no return may come to tell."""
@@ -124,14 +191,11 @@ class Function(Draft):
         """FX frees each value in the line of its last user, so one that stays unfreed has lost that line."""
         if len(self._freed) < _FEWEST_FREES:
             return []
-        read = {edge.value for node in graph.nodes for edge in node.reads}
-        settled = self._freed | {edge.value for edge in graph.nodes[-1].reads}
-        frees_unused = not self._freed <= read  # Older releases of PyTorch do not.
-        return [
-            node.name
-            for node in graph.nodes[:-1]
-            if node.name not in settled and (node.name in read or (frees_unused and node.op != "placeholder"))
-        ]
+        freed, returned = self._freed, {edge.value for edge in graph.nodes[-1].reads}
+        unfreed = [node for node in graph.nodes[:-1] if node.name not in freed and node.name not in returned]
+        read = {edge.value for node in graph.nodes for edge in node.reads} if unfreed else set()
+        frees_unused = not freed <= read  # Older releases of PyTorch do not.
+        return [node.name for node in unfreed if node.name in read or (frees_unused and node.op != "placeholder")]
 
     def _statement(self, text: str) -> None:
         if text.endswith(" = None"):
@@ -215,6 +279,27 @@ class Function(Draft):
                 if parts[-1].startswith((")", "]")):
                     break
         self.add_output("\n".join(parts), self._lines.number)
+
+
+@lru_cache(maxsize=4096)
+def _torch_function(function: str) -> str | None:
+    return normal_target(function) if _TORCH_FUNCTION.fullmatch(function) else None
+
+
+@lru_cache(maxsize=4096)
+def _type_facts(annotation: str) -> tuple[Any, ...] | None:
+    """Returns the fields of a value after its name, for an annotation that is absent or in quotes."""
+    return astuple(annotated_value("", annotation))[1:] if not annotation or _QUOTED.fullmatch(annotation) else None
+
+
+@lru_cache(maxsize=4096)
+def _constants(text: str) -> tuple[list[Arg], dict[str, Arg]] | None:
+    """Parses the end of an argument list, or returns None if it is faulty or mentions a value."""
+    try:
+        _, target, args, kwargs = statements.assigned(f"constants({text})", {})
+    except NotUnderstood:
+        return None
+    return (args, kwargs) if target == "constants" and ";" not in text and not edges(args, kwargs) else None
 
 
 @lru_cache(maxsize=4096)

@@ -73,7 +73,7 @@ class Scan:
                     if self._is_stray(text):
                         self._stray.append(lines.number)
                     self._around[-1].append(line)
-            elif found := CLASS.search(line):
+            elif "Module):" in line and (found := CLASS.search(line)):
                 self._class = found[1]
                 self._close_classes(line[: found.start()], found[1])
             elif found := FORWARD.search(line):

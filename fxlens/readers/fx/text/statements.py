@@ -36,31 +36,34 @@ _ELISION = re.compile(
 
 
 def starts_graph(line: str) -> bool:
-    if "def forward(" not in line and "Module):" not in line and "graph(" not in line:
-        return False
-    return not line.lstrip().startswith("#") and any(start.search(line) for start in (CLASS, FORWARD, LISTING))
+    found = (
+        ("def forward(" in line and FORWARD.search(line))
+        or ("Module):" in line and CLASS.search(line))
+        or ("graph(" in line and LISTING.search(line))
+    )
+    return bool(found) and not line.lstrip().startswith("#")
 
 
 class Lines:
     def __init__(self, text: str) -> None:
-        self._lines = text.split("\n")
+        self.texts = text.split("\n")
         self.number = 0
         """Of the line that was last taken, from 1."""
 
     def peek(self) -> str | None:
-        return self._lines[self.number] if self.number < len(self._lines) else None
+        return self.texts[self.number] if self.number < len(self.texts) else None
 
     def take(self) -> str:
         self.number += 1
-        return self._lines[self.number - 1]
+        return self.texts[self.number - 1]
 
     @property
     def latest(self) -> str:
-        return self._lines[self.number - 1]
+        return self.texts[self.number - 1]
 
     def is_last(self, number: int) -> bool:
         """Whether the text ends in this line, with no newline after it."""
-        return number == len(self._lines)
+        return number == len(self.texts)
 
     def skip_past(self, text: str) -> None:
         while self.peek() is not None and self.take().strip() != text:
@@ -190,9 +193,8 @@ class Draft:
 
     def graph(self, name: str) -> Graph:
         is_whole = self.complete and not (self.unread or self.elided or self.is_excerpt)
-        is_mixed = self.looks_generated and len({node.name for node in self.nodes}) < len(self.nodes)
         graph = fx_graph(name, self.nodes)
-        if is_mixed:
+        if self.looks_generated and graph.notes:  # Its only note is on names that repeat.
             wording = "FX gives no name twice, so this graph may be mixed with the lines of another."
             graph.notes.append(Note.of(NoteKind.LINES_SKIPPED, wording))
         elif is_whole and (bereft := self.without_their_users(graph)):
