@@ -48,7 +48,9 @@ class Picture:
         locate = _Locator(self.folding, parts)
         carried = self._carried(parts, locate)
         links = self._links(parts, carried, locate, overlay)
-        hubs = _hide_hub_links(links, {at for at, part in enumerate(parts) if isinstance(part, Group)})
+        hubs = self._hide_links_across_phases(parts, links)
+        shown = {ends: link for ends, link in links.items() if not link.hidden}
+        hubs |= _hide_hub_links(shown, {at for at, part in enumerate(parts) if isinstance(part, Group)})
         hidden_inputs: dict[int, _Carried] = defaultdict(dict)
         for (source, target), hub in hubs.items():
             if hub == source:
@@ -72,6 +74,22 @@ class Picture:
 
     def box_count(self, open_groups: Collection[str]) -> int:
         return sum(1 for _ in self._visible(self.folding.root, None, open_groups, []))
+
+    def _hide_links_across_phases(self, parts: list[Part], links: Mapping[_Ends, Link]) -> dict[_Ends, int]:
+        """In a run, weights and saved activations lead from every phase into the later ones, and would bury them.
+
+        Returns the hidden links, each with its source.
+        """
+        if self.folding.graph.run is None:
+            return {}
+        around = (self.folding.groups_around(first_slot(part)) for part in parts)
+        phases = [next((group for group in groups if group.kind == "phase"), None) for groups in around]
+        hidden = {}
+        for (source, target), link in links.items():
+            is_across = phases[source] and phases[target] and phases[source] is not phases[target]
+            if is_across and target - source > 1 and not link.mark:
+                link.hidden, hidden[source, target] = True, source
+        return hidden
 
     def _visible(
         self, group: Group, frame: str | None, open_groups: Collection[str], frames: list[Frame]

@@ -8,6 +8,7 @@ from planners import plugins
 from planners.completeness import Omission, shortfall
 from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Finding, Severity
+from planners.memory.runs.profile import finished_steps
 from planners.ranks import ranks_compared
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS, graph_titles, tally
@@ -86,13 +87,20 @@ def _coverage(context: Context, is_complete: bool) -> list[Tree]:
     reasons = defaultdict(list)
     for entry in (entry for entry in gaps if not entry.hides_fault):
         reasons[entry.pass_name, entry.subject].append(entry.reason)
+    run = context.outer_graph.run
+    steps = finished_steps(run) if run and context.analysis.run_memory else None
+    if steps is not None and steps < 2:
+        reasons["memory", "growth from step to step"].append("That needs two optimizer steps.")
     rows: list[Tree] = []
     passes = [name for name in context.document.analysis.passes if name not in context.analysis.skipped]
     if not passes:
         rows.append(tag("p.soft", "No rule applies to this run."))
     if checked := [name for name in passes if all(name != gap.pass_name for gap in gaps)]:
         faults = not is_complete or any(finding.severity is not Severity.INFO for finding in context.findings.values())
-        if faults or not (absent := [_FAULTS[name] for name in checked if name in _FAULTS]):
+        absent = [_FAULTS[name] for name in checked if name in _FAULTS]
+        if steps is not None and steps > 1 and "memory" in checked:
+            absent.insert(0, f"memory growth over {counted(steps, 'step')}")
+        if faults or not absent:
             rows.append(tag("p.soft", f"Checked: {', '.join(checked)}"))
         else:
             rows.append(tag("p.clean", f"✓ No {'; no '.join(absent)}"))

@@ -100,7 +100,7 @@ def _by_line(moment: Moment) -> Iterator[Tree]:
     for source, share in ranked[:_MOST_LINES]:
         words = [tag("span.soft", "no recorded line")]
         if source:
-            code = source.code or (f"in {source.function}" if source.function else "")
+            code = (source.code or "").removeprefix("return ") or (f"in {source.function}" if source.function else "")
             words = [shorten(file_and_line(source), 40), tag("span.code.soft", f"  {shorten(code, 120)}")]
         is_current = not moment.is_peak and bool(node and source and node.source == source)
         yield _row(moment, share, ranked[0][1].sizes.total(), words, line_in_words(source), is_current)

@@ -9,7 +9,7 @@ from fxlens.model.sizes import format_bytes, format_type
 from fxlens.wording import counted
 from planners.memory.budget import judge_run
 from planners.memory.runs.holders import module_of, source_of
-from planners.memory.runs.profile import RunMemory, finished_steps
+from planners.memory.runs.profile import RunMemory
 from planners.memory.runs.usage import CATEGORY_NAMES
 from viewer.text import shorten, to_csv
 from viewer.text.graph_titles import graph_titles
@@ -80,7 +80,6 @@ def _shape(graph: Graph, made: Allocation) -> str:
 
 def _tensors(moment: Moment) -> Tree:
     graph, alive = moment.graph, moment.alive()
-    assert graph.run
     rows = (
         tag(
             "tr",
@@ -95,8 +94,6 @@ def _tensors(moment: Moment) -> Tree:
     )
     words = f"Alive at {moment.name} on {moment.peak.device}: {counted(len(alive), 'block')}, "
     words += f"{format_bytes(moment.bytes)}.{f' These are the largest {_MOST_ROWS}.' * (len(alive) > _MOST_ROWS)}"
-    if finished_steps(graph.run) < 2:
-        words += " Growth from step to step is not checked: that needs two optimizer steps."
     heads = ("Size", "Shape", "Category", "Made by", "Alive until", "Module", "Source")
     return listing(heads, rows, tag("span.soft", words))
 
