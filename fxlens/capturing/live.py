@@ -82,7 +82,7 @@ def bundle_of(live: Any) -> Bundle:
         return Bundle([with_tangents(fx_graph(live))], type(live).__name__)
     if isinstance(live, (list, tuple)) and live and all(hasattr(node, "unmet_dependencies") for node in live):
         return _of_scheduler_nodes(list(live))
-    cause = "this is no GraphModule, fx.Graph, ExportedProgram, networkx graph or list of scheduler nodes."
+    cause = "this is not a GraphModule, fx.Graph, ExportedProgram, networkx graph or list of scheduler nodes."
     if "torch.Module" in classes:
         cause = "this module has no graph yet. Pass it to torch.export.export, or compile it under fxlens.capture."
     raise Unreadable(type(live).__name__, cause)

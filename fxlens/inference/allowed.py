@@ -109,7 +109,7 @@ def method(name: str) -> Function:
 
     def call(receiver: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(receiver, torch.Tensor | torch.Size):
-            raise NotInferred(f"the method {name} is called on something that is no tensor")
+            raise NotInferred(f"the method {name} is called on something that is not a tensor")
         return getattr(receiver, name)(*args, **kwargs)
 
     return call

@@ -63,7 +63,7 @@ def _given(text: str, depth: int) -> Given:
         dtype = _COMMON_NAMES.get(tensor[1]) or dtype_abbreviation(tensor[1])
         if dtype not in ITEM_BYTES:
             raise Unreadable(
-                FLAG, f"{tensor[1][:40]} is no dtype. Use f32, f16, bf16, f64, i64, i32, u8, b8 or the like."
+                FLAG, f"{tensor[1][:40]} is not a dtype. Use f32, f16, bf16, f64, i64, i32, u8, b8 or the like."
             )
         return annotated_value("", f"{dtype}{tensor[2]}")
     if text[:1] + text[-1:] in ("()", "[]") and depth < 8:

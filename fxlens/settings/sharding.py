@@ -118,7 +118,7 @@ def _checked(value: Value, text: str, mesh: Mesh | None) -> Placements:
     if mesh is None:
         raise Unreadable("--placement", "placements need a mesh. Give one, such as --mesh tp=4.")
     if (words := split_placements(text)) is None:
-        raise Unreadable("--placement", f"{text!r} is no list of placements such as S(0), R or S(1)P(sum).")
+        raise Unreadable("--placement", f"{text!r} is not a list of placements such as S(0), R or S(1)P(sum).")
     ndim = None if value.shape is None else len(value.shape)
     if fault := placement_fault(words, ndim, len(mesh.shape)):
         raise Unreadable("--placement", f"{value.name} cannot be {text}: {fault}.")

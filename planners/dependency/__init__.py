@@ -16,7 +16,7 @@ from planners.findings import NotChecked, PassResult, in_subgraph, run_rules
 
 def check(graph: Graph) -> PassResult:
     if is_from_code(graph):  # Its edges are made from its order, so no check of that order could fail.
-        reason = "Generated code does not show the dependencies that its order should meet. Add its ir_post_fusion.txt."
+        reason = "Generated code does not show the scheduler's dependencies. Add its ir_post_fusion.txt."
         return PassResult(not_checked=[NotChecked("dependency", reason)])
     result = PassResult()
     for path, body in with_subgraphs(graph):

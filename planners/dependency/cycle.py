@@ -48,6 +48,6 @@ def _fix(why: Why) -> str:
         )
     step = why.loop[-1]
     return (
-        f"Look first at why {step.user} waits for {step.producer}, which stands after it. If a pass called "
+        f"Look first at why {step.user} waits for {step.producer}, which comes after it. If a pass called "
         "replace_all_uses_with, leave out the users that the replacement depends on, with delete_user_cb."
     )

@@ -42,7 +42,7 @@ def mutation_reordered(structure: Structure) -> Iterator[Finding]:
         if node.op == "FusedSchedulerNode" and (pair := _members_out_of_order(node)) and at not in structure.self_loops:
             writer, reader = pair
             message = f"Inside {node.name}, {writer} writes in place before {reader} has read the old contents."
-            evidence = [f"{writer} has a weak dependency on {reader}, which stands after it among the members."]
+            evidence = [f"{writer} has a weak dependency on {reader}, which comes after it among the members."]
             yield Finding.at([node.name], message, evidence, f"Put {reader} before {writer}.")
 
 
@@ -76,7 +76,7 @@ def crossed_writes(
                 reported.update(names)
                 findings.append(_finding(new, storage, first, second, names))
     if capped and gaps is not None:
-        reason = f"Each moved access to {listed(capped)} was held against only {_MOST_COMPARED} of those it passed."
+        reason = f"Each moved access to {listed(capped)} was compared with only {_MOST_COMPARED} that it crossed."
         gaps.append(NotChecked("dependency", reason, kind=Gap.CAP))
     return findings
 

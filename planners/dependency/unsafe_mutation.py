@@ -48,7 +48,7 @@ def unsafe_mutation(
             edges = [MarkedEdge(owner.name, write.name, "overwritten")]
             yield Finding.at([write.name, owner.name], message, evidence, change.fix(writer), edges, cause="input")
     if capped := change.new.capped:
-        reason = f"Each read of {listed(capped)} was held against only the latest {MOST_COMPARED} writes before it."
+        reason = f"Each read of {listed(capped)} was compared with only the latest {MOST_COMPARED} writes before it."
         gaps.append(NotChecked("dependency", reason, kind=Gap.CAP))
 
 
@@ -144,9 +144,7 @@ class _Change:
             return f"{node.name} is a new call of {node.target}, which writes to {storage}{place}."
         if was in self.old.written:
             earlier = listed(self.old.written[was])
-            return (
-                f"{node.name} wrote to {earlier} before too, but two values that were apart now share {storage}{place}."
-            )
+            return f"{node.name} wrote to {earlier} before too, but two separate values now share {storage}{place}."
         target = self.old.graph.nodes[was].target
         became = f"was {target} and is now {node.target}" if target != node.target else "used to make a new tensor"
         return f"{node.name} {became}, and writes to {storage}{place}."
@@ -159,7 +157,7 @@ class _Change:
             )
         return (
             f"Let {name} make a new tensor again. An op may write in place only if no later node reads the value or a "
-            "view of it, and it is no input or output of the graph."
+            "view of it, and it is not an input or output of the graph."
         )
 
 

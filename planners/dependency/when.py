@@ -21,7 +21,7 @@ class Onset(Struct):
     finding: Finding
     """The fault as the graph `first` has it."""
     before: int | None
-    """The stage before `first`, which is free of it. None if the bundle has no earlier one."""
+    """The stage before `first`, which does not have it. None if the bundle has no earlier one."""
     text: str
 
 
@@ -97,7 +97,7 @@ def add_history(bundle: Bundle, findings: Sequence[Sequence[Finding]]) -> None:
                 finding.severity = Severity.INFO
                 finding.evidence = [
                     *finding.evidence,
-                    f"It does not last: {stage_words(bundle.graphs[end])} is free of it.",
+                    f"It is gone later: {stage_words(bundle.graphs[end])} does not have it.",
                 ]
 
 

@@ -197,7 +197,7 @@ def _unanswered(stage: Stage, group: str | None, runs: dict[int, list[Run]], lon
         [holder.call.collective.node],
         message,
         [f"Up to where the files end, {others} never compiled that code.", "Eager collectives are in no graph."],
-        "Call the function on every rank of the group, and keep only what follows it behind the branch on the rank.",
+        "Call the function on every rank of the group, and branch on the rank only after it.",
         subgraph=holder.call.collective.subgraph,
         graphs=[holder.graph],
         ranks=holder.ranks,

@@ -25,13 +25,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output = parser.add_argument_group("output")
     output.add_argument("--format", choices=["text", "json", "markdown", "sarif"], default="text")
     output.add_argument("--json", dest="format", action="store_const", const="json", help="the same as --format json")
-    output.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the format there, and print the text")
-    output.add_argument("--all", action="store_true", help="shorten no list in text and Markdown")
+    output.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="write --format to this file, and still print the text"
+    )
+    output.add_argument("--all", action="store_true", help="do not shorten lists in text and Markdown")
     gate = parser.add_argument_group("what fails the check")
     gate.add_argument("--select", action="append", default=[], metavar="RULE,...", help="report only these rules")
     gate.add_argument("--ignore", action="append", default=[], metavar="RULE,...", help="leave these rules out")
     baseline = gate.add_mutually_exclusive_group()
-    baseline.add_argument("--baseline", type=Path, metavar="FILE", help="leave out the findings recorded there")
+    baseline.add_argument(
+        "--baseline", type=Path, metavar="FILE", help="leave out the findings that this baseline lists"
+    )
     baseline.add_argument("--write-baseline", type=Path, metavar="FILE", help="record the findings as known")
     gate.add_argument("--max-peak", metavar="SIZE", help="the budget for inputs, workspace and peak, such as 20GiB")
     gate.add_argument("--strict", action="store_true", help="fail if anything that could hide a fault was not checked")

@@ -36,7 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-source", action="store_true", help="leave out source lines and paths")
     parser.add_argument("--expires", metavar="TIME", help="such as 12h, 7d or never, which is the default")
     parser.add_argument("--copies", choices=["allow", "forbid"], help="whether reviewers may download and share anew")
-    parser.add_argument("--reset-settings", action="store_true", help="a revision inherits no shapes or declarations")
+    parser.add_argument(
+        "--reset-settings", action="store_true", help="do not keep the previous revision's shapes and declarations"
+    )
     parser.add_argument("--owner-link", action="store_true", help="also print the link that makes a browser an owner")
     manage = parser.add_argument_group("your shares, each by its link or id").add_mutually_exclusive_group()
     manage.add_argument("--list", action="store_true")

@@ -50,7 +50,7 @@ def read_baseline(path: Path) -> Counter[Known]:
     except OSError as error:
         raise Unreadable(str(path), f"{error.strerror}.") from error
     except (ValueError, RecursionError) as error:
-        raise Unreadable(str(path), f"this is no baseline ({error}). Make one with --write-baseline.") from error
+        raise Unreadable(str(path), f"this is not a baseline ({error}). Make one with --write-baseline.") from error
     if (file.format, file.version) != (_FORMAT, _VERSION):
         raise Unreadable(str(path), f"this is no {_FORMAT} of version {_VERSION}. Make one with --write-baseline.")
     return Counter(Known(k.rule, tuple(sorted(k.nodes)), k.subgraph, k.stage, k.phase, k.rank) for k in file.findings)

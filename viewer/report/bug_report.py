@@ -101,5 +101,5 @@ def make_repro(bundle: Bundle, analysis: Analysis, position: int, finding: Findi
     summary = f"{finding.rule}: {counted(repro.nodes_before, 'node')} cut down to {len(repro.graph.nodes):,}"
     if len(repro.bundle.graphs) > 1:
         summary += f", in {len(repro.bundle.graphs)} graphs"
-    summary += "." if repro.minimal else "; the search ran out of time, so fewer may do."
+    summary += "." if repro.minimal else "; the search ran out of time, so a smaller graph may exist."
     return ReproFiles(fxl.dumps(repro.bundle), pytest_source(repro), as_markdown(repro.graph, repro.finding), summary)

@@ -133,7 +133,7 @@ def settle_scheduler_stages(graphs: list[Graph]) -> None:
     for graph in unsettled:
         graph.stage = "pre_fusion" if buffers(graph) in fused else "post_fusion"
         wording = (
-            f"Neither the dump nor its name says whether it is from before or after fusion, so it is taken for "
+            f"Neither the dump nor its name says whether it is from before or after fusion, so it is assumed to be "
             f"{graph.stage}. To settle it, name the file ir_pre_fusion.txt or ir_post_fusion.txt."
         )
         graph.notes.append(Note.of(NoteKind.ASSUMPTION, wording))

@@ -147,7 +147,7 @@ class _Reader:
                 if self._gaps is not None and re.search(r"\bbuf\d|^return\b", line):
                     self._gaps.append(number)
                 elif re.match(r"buf\d+ = |return\b", line):
-                    raise Unreadable(self._name, "this line of the generated code is not whole.", number) from error
+                    raise Unreadable(self._name, "this line of the generated code is incomplete.", number) from error
 
     def _read(self, statement: ast.stmt, reuse: bool) -> None:
         outermost = self._partition is None

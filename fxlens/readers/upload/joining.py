@@ -96,7 +96,7 @@ class _Joiner:
         ranked = sorted(fitting, key=lambda fx: _LOWERED_STAGES.index(fx.stage))
         best = [fx for fx in ranked if fx.stage == ranked[0].stage]
         if not all(_same_inputs(fx, best[0]) for fx in best[1:]):
-            wording = "Several FX graphs beside it could be its own, so none of them is joined to it."
+            wording = "Several FX graphs match this graph, so none is used for its sizes and source lines."
             graph.notes.append(Note.of(NoteKind.LEFT_OUT, wording))
             return None
         return max(best, key=lambda fx: any(node.source for node in fx.nodes), default=None)

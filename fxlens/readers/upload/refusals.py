@@ -54,8 +54,8 @@ def foreign_cause(source: Source) -> str:
     if re.match(r"\s*(?://|/\*)[^\n]*\s*\{", source.decoded[:4096]):
         return "it starts with a comment, which JSON does not allow."
     if source.is_json_object:
-        return "this JSON is no sharding plan, AutoParallel solution or graph of Inductor's memory simulator."
-    other = "this is no graph format that fxlens reads, such as a pickled GraphModule, print_readable() text or a log."
+        return "this JSON is not a sharding plan, AutoParallel solution or graph of Inductor's memory simulator."
+    other = "it holds no graph in a known format, such as a pickled GraphModule, print_readable() text or a log."
     return advice_on_error(source) or other
 
 

@@ -50,7 +50,7 @@ def _beyond_judging(node: Node, placements: list[Placements | None], mesh: Mesh 
         taken = {word for words in placements[:3] for word in normalised(words or ())}
         on_accelerator = (node.outputs[0].device or "cpu") != "cpu"
         if taken & {"S(2)"} if on_accelerator else taken - {"R", "S(0)", "S(1)"}:
-            return "beyond batches and heads, attention's strategies turn on the device and on context parallelism"
+            return "beyond batches and heads, attention's strategies depend on the device and on context parallelism"
     return None
 
 

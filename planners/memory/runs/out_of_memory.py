@@ -13,9 +13,7 @@ from planners.memory.runs.usage import bytes_by_category, categories_in_words
 _LARGEST_SHARED_SEGMENT = 20 << 20
 """For a small request, the caching allocator asks the driver for up to this much."""
 _LINES_SHOWN = 5
-_HOLD_LESS = (
-    "Hold less at this point: use a smaller batch, checkpoint activations, or shard weights and optimizer state."
-)
+_HOLD_LESS = "Lower the peak: use a smaller batch, checkpoint activations, or shard weights and optimizer state."
 
 
 @rule("out-of-memory", Severity.ERROR, runs=True, order=-1)
@@ -85,7 +83,7 @@ def _cause(failed: FailedRequest, unused: int | None) -> tuple[str, str, str]:
         return "fragmentation", verdict, "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, if it is not set yet."
     if is_capped:
         verdict = "Fragmentation did not cause it. The device had room, so a limit on the process refused it."
-        return "limit", verdict, "Raise the limit of torch.cuda.set_per_process_memory_fraction, or hold less."
+        return "limit", verdict, "Raise the limit of torch.cuda.set_per_process_memory_fraction, or use less memory."
     if free is None:
         verdict = f"The allocator's {format_bytes(unused)} of unused memory would not have been enough by itself."
         return "full", verdict, _HOLD_LESS

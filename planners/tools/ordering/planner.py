@@ -41,7 +41,7 @@ def plan(graph: Graph, model: Model, seconds: float) -> Iterator[Progress | Orde
     start = nearest_valid(edges, range(len(edges)))
     profile, reason = profile_or_reason(graph)
     if start is None:
-        yield Ordering(model, "The graph has a cycle, so it can run in no order.")
+        yield Ordering(model, "The graph has a cycle, so no order can run it.")
     elif profile is None:
         yield Ordering(model, reason)
     elif profile.inductor_curve is None and (model == "inductor" or profile.basis == "inductor"):
@@ -181,7 +181,7 @@ class _Planner:
         peak = self._peak(order)
         if peak < search.problem.peak(post_order(order, search.problem.before)):
             ordering.lower_bound_bytes = 0
-            ordering.notes.append("This graph needs less than the bound's model of it allows, so there is no bound.")
+            ordering.notes.append("No lower bound is given, because its model overestimates this graph's memory.")
         elif peak == search.bound and not unknown:
             ordering.proof = "solver" if search.solver_proved else "bound"
         return ordering

@@ -202,7 +202,7 @@ def test_a_networkx_graph():
     assert errors(graph_of(networkx.DiGraph([("a", "b"), ("b", "a")]))) == {("cycle", frozenset("ab"))}
 
 
-@pytest.mark.parametrize(("thing", "cause"), [(nn.Linear(1, 1), "no graph yet"), ([], "no GraphModule")])
+@pytest.mark.parametrize(("thing", "cause"), [(nn.Linear(1, 1), "no graph yet"), ([], "not a GraphModule")])
 def test_other_things_are_refused(thing, cause):
     with pytest.raises(fxlens.Unreadable, match=cause):
         bundle_of(thing)

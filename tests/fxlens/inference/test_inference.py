@@ -139,7 +139,7 @@ def test_symbols_strides_tuples_and_defaults():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("f33[2]", "f33 is no dtype"),
+        ("f33[2]", "f33 is not a dtype"),
         ("f32[2", "not the type of an input"),
         ("[2,3]", "not the type of an input"),
         ("f32[2],f32[2]", r"needs 1 input \(x\), but the list has 2"),

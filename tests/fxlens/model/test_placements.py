@@ -62,7 +62,7 @@ def test_the_last_pattern_that_matches_wins():
         (("tp=4", {"y": "R"}), "The inputs are l_x_ and l_w_"),
         (("tp=4", {"l_x_": "S(2)"}), "no dimension 2"),
         (("tp=4", {"l_x_": "RR"}), "each mesh dimension"),
-        (("tp=4", {"l_x_": "rows"}), "no list of placements"),
+        (("tp=4", {"l_x_": "rows"}), "not a list of placements"),
         (("tp=4", {"l_x_": "R"}, ("S(0)",)), "records its own"),
     ],
 )

@@ -182,7 +182,7 @@ def test_a_damaged_simulator_file_is_refused(damage, cause):
 def test_a_dump_that_names_no_stage_still_gets_one_with_a_note():
     unfused = Source.from_text("a.txt", (DATA / "self_loop_after_fusion" / "ir_pre_fusion.txt").read_text())
     (alone,) = read_sources([unfused]).graphs
-    assert alone.stage == "post_fusion" and "taken for post_fusion" in alone.notes[0]
+    assert alone.stage == "post_fusion" and "assumed to be post_fusion" in alone.notes[0]
     both = read_sources([unfused, Source.from_text("b.txt", SELF_LOOP)]).graphs
     assert [graph.stage for graph in both] == ["pre_fusion", "post_fusion"]
 

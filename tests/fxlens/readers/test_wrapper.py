@@ -66,7 +66,7 @@ def test_every_allocation_of_real_code_is_read():
 @pytest.mark.parametrize("last_words", ["del buf0\n", "buf3 = empty_strided_cpu((32, "])
 def test_code_that_is_cut_off_is_refused(last_words):
     text = output_code("mutation")
-    with pytest.raises(Unreadable, match=r"cut off|not whole"):
+    with pytest.raises(Unreadable, match=r"cut off|is incomplete"):
         read_steps(text[: text.index(last_words) + len(last_words)])
 
 

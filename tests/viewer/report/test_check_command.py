@@ -96,7 +96,7 @@ def test_sarif_makes_no_link_or_tag_of_a_name(check, tmp_path):
         (["--ignore", "self-loop"], 0, "1 ignored."),
         (["--select", "selfloop"], 2, "Did you mean self-loop?"),
         (["--max-peak", "lots"], 2, "not a size"),
-        (["--baseline", SELF_LOOP], 2, "this is no baseline"),
+        (["--baseline", SELF_LOOP], 2, "this is not a baseline"),
         (["--baseline", "absent.json"], 2, "No such file"),
     ],
 )

@@ -234,7 +234,7 @@ class _Comparison:
                 if now and (was.unknown_sizes or now.unknown_sizes):
                     doubt = "not all sizes are known"
                 elif now and not (was.can_run and now.can_run):
-                    doubt = "one of the two cannot run"
+                    doubt = "one of the two graphs cannot run"
                 elif now and was.basis != now.basis:
                     doubt = "the two were worked out differently"
                 subject = f"one call of {titles[old] if len(titles) > 1 else 'the graph'}"

@@ -181,7 +181,7 @@ def _explanation(cause: BaseException) -> str:
     if code.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN")) or isinstance(cause, OSError):
         return "its folder cannot be written. Set FXLENS_DATA_DIR to one that can."
     if code.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
-        return "its file is damaged, or is no database. Restore a backup."
+        return "its file is damaged, or is not a database. Restore a backup."
     if code.startswith("SQLITE_BUSY"):
         return "another program keeps the database locked. Try again in a moment."
     return "the database is down or refused the request. Try again in a moment."

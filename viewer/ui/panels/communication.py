@@ -81,5 +81,5 @@ def _row(context: Context, row: Traffic, most: int | None, grouping: str) -> Tre
 
 def _footer(rows: Sequence[Traffic]) -> Tree:
     rest = f"The largest {_MOST_ROWS} of {len(rows):,} rows. " if len(rows) > _MOST_ROWS else ""
-    words = "Sends and receives count too. Bytes are those of the tensors that this rank handed in, not of the wire."
+    words = "Sends and receives count too. Bytes are the sizes of this rank's inputs, not network traffic."
     return tag("span.soft", rest + words)

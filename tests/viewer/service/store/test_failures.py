@@ -90,7 +90,7 @@ def test_a_database_that_crashed_is_named_and_then_used_again(postgres, caplog):
     store.close()
 
 
-@pytest.mark.parametrize(("name", "cause"), [("notes.txt", "is no database"), ("notes.txt/db", "cannot be written")])
+@pytest.mark.parametrize(("name", "cause"), [("notes.txt", "is not a database"), ("notes.txt/db", "cannot be written")])
 def test_a_wrong_path_is_named_and_left_alone(tmp_path, name, cause):
     (tmp_path / "notes.txt").write_text("my notes " * 100)
     with pytest.raises(StoreUnavailable, match=cause):

@@ -55,7 +55,7 @@ def draw_verdicts(context: Context, recorded: Need | None, change: str = "", cha
     if changed:
         lines.append(verdict_line(changed.in_upload(caveat).against(budget), change))
     if at not in whole.graphs:
-        lines.append("A later stage replaces this graph. That one runs, and fxlens check judges it.")
+        lines.append("This is not the graph that runs. fxlens check applies the budget to the last stage.")
     st.text("\n".join(lines))
 
 

@@ -70,7 +70,9 @@ def _row(context: Context, transfer: Transfer) -> Tree:
     if transfer.cause == "implicit":
         texts["Cause"] = tag("span.warning", "▲ implicit")
     elif transfer.cause == "unknown":
-        texts["Cause"] = tag("span.soft", "unknown", title="Only the Dynamo graph tells written from implicit.")
+        texts["Cause"] = tag(
+            "span.soft", "unknown", title="Only the Dynamo graph shows which collectives are implicit."
+        )
     view = context.view
     return tag(
         "tr",
