@@ -18,7 +18,7 @@ from typing import Any
 
 import msgspec
 
-from fxlens.capturing.environment import launched_ranks, rank_among_peers
+from fxlens.capturing.environment import has_process_group, launched_ranks, rank_among_peers
 from fxlens.capturing.patching import Call, Hook, Patcher, Steps
 from fxlens.flight_recorder import Dump, issuing_frames, recorder_of, run_of
 from fxlens.model import Graph, SourceLine
@@ -68,7 +68,17 @@ class Collectives:
     def has_peers(self) -> bool:
         return not self._is_fake and (self._uses_c10d or rank_among_peers() is not None)
 
-    def runs(self, ending: Ending, error: BaseException | None = None) -> list[Graph]:
+    @property
+    def has_groups(self) -> bool:
+        return self._uses_c10d and not self._is_fake
+
+    def adopt_groups(self) -> None:
+        """Takes on the groups that the program made before capture began."""
+        if has_process_group():
+            self._uses_c10d, self._is_fake = True, sys.modules[_C10D].get_backend() == "fake"
+            _hide_from_dynamo(sys.modules[_C10D].ProcessGroup.send)
+
+    def runs(self, ending: Ending, error: BaseException | None, signalled_at: float | None) -> list[Graph]:
         """Returns a run for each backend that the rank has used. A rank that has used none still has its stacks."""
         if not self.has_peers or (ending == "exited" and not self._uses_c10d):
             return []
@@ -90,6 +100,7 @@ class Collectives:
             if WORLD not in recorder.groups and (size := launched_ranks()):
                 recorder.groups[WORLD] = ProcessGroup("default_pg", tuple(range(size)))
             recorder.ending, recorder.exception = ending, None if error is None else type(error).__name__
+            recorder.saved_at, recorder.signalled_at = now / 1e9, signalled_at
             if recorder.is_gloo and error is not None and "gloo" in str(error).lower():
                 _mark_failed(recorder)
         if ending != "exited":

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,10 +15,22 @@ from fxlens.model.recorders import Ending
 
 
 class RankState:
-    """No method raises."""
+    """No method raises.
 
-    def __init__(self, folder: Path, write: Callable[[bool], None], on_fault: Callable[[Exception], None]) -> None:
+    Signals belong to whoever owns the process, so the capture of a block hears none. Nor does it save at the block's
+    end, which the other ranks may reach at any other point of the job.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        write: Callable[[bool], None],
+        on_fault: Callable[[Exception], None],
+        owns_process: bool = True,
+    ) -> None:
         """`write` is told whether the file is needed at once."""
+        self._owns_process = owns_process
+        self._signalled_at: float | None = None
         self.runs: list[Graph] = []
         self.is_terminated = False
         self._folder, self._write, self._on_fault = folder, write, on_fault
@@ -29,24 +42,36 @@ class RankState:
         self._lock = threading.Lock()
 
     def hooks(self) -> list[Hook]:
-        return [*self._collectives.hooks(), Hook(["multiprocessing.process:BaseProcess.run"], self._running_child)]
+        child = Hook(["multiprocessing.process:BaseProcess.run"], self._running_child)
+        return self._collectives.hooks() + [child] * self._owns_process
 
     @property
     def has_peers(self) -> bool:
-        return self._collectives.has_peers
+        return self._collectives.has_peers if self._owns_process else self._collectives.has_groups
+
+    def start(self) -> None:
+        try:
+            self._collectives.adopt_groups()
+        except Exception as fault:
+            self._on_fault(fault)
+        if self._owns_process or self.has_peers:
+            self.watch()
 
     def watch(self) -> None:
         """Starts the watcher, once in each process. A child process needs one only if it becomes a rank."""
         if self._pid != os.getpid():
             self._pid, self._lock, self.runs, self._ending = os.getpid(), threading.Lock(), [], None
-            self._watcher = Watcher(self, self._folder)
+            self._watcher, self._signalled_at = Watcher(self, self._folder), None
             try:
-                self._watcher.start()
+                self._watcher.start(self._owns_process)
             except OSError as fault:
                 self._on_fault(fault)
 
     def raised(self, error: BaseException) -> None:
-        self._take("raised", error)
+        if isinstance(error, KeyboardInterrupt):
+            self._signalled_at = self._signalled_at or time.time()
+        if not isinstance(error, SystemExit):
+            self._take("raised", error)
 
     def close(self) -> None:
         if self._ending != "raised":
@@ -57,6 +82,7 @@ class RankState:
             self._watcher.stop()
 
     def signalled(self, is_fatal: bool) -> None:
+        self._signalled_at = self._signalled_at or time.time()
         if self._ending not in ("raised", "exited"):
             self._take("terminated")
         self.is_terminated |= is_fatal
@@ -79,8 +105,11 @@ class RankState:
         if self._pid != os.getpid():  # A fork has a copy of its parent's recorder.
             return
         with self._lock:
+            if ending == "running" and self._ending in ("raised", "exited"):
+                return
+            is_saved = self._owns_process or (ending != "exited" and self.has_peers)
             try:
-                runs = self._collectives.runs(ending, error)
+                runs = self._collectives.runs(ending, error, self._signalled_at) if is_saved else []
             except Exception as fault:
                 self._on_fault(fault)
                 return

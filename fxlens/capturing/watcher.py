@@ -67,12 +67,17 @@ class Watcher:
         hooks = [Hook([f"signal:{name}"], observer) for name, observer in zip(names, observers, strict=True)]
         self._patcher = Patcher(hooks, lambda fault: None)
 
-    def start(self) -> None:
+    def start(self, hears_signals: bool) -> None:
         if os.name != "posix" or threading.current_thread() is not threading.main_thread():
             return
+        if hears_signals:
+            self._take_signals()
+        self._is_active = True
+        threading.Thread(target=self._watch, args=[self._asked()], name="fxlens", daemon=True).start()
+
+    def _take_signals(self) -> None:
         self._reading, self._writing = _guarded_pipe()
         os.set_blocking(self._writing, False)
-        self._is_active = True
         earlier = _set_wakeup_fd(self._writing, warn_on_full_buffer=False)
         self._has_descriptor = earlier == -1
         if not self._has_descriptor:
@@ -80,10 +85,11 @@ class Watcher:
         self._settle_handler()
         self._patcher.install()
         os.register_at_fork(before=self._block, after_in_parent=self._unblock, after_in_child=self._leave_child)
-        threading.Thread(target=self._watch, args=[self._asked()], name="fxlens", daemon=True).start()
 
     def stop(self) -> None:
-        if self._is_active and threading.current_thread() is threading.main_thread():
+        if self._reading < 0:
+            self._is_active = False
+        elif self._is_active and threading.current_thread() is threading.main_thread():
             self._patcher.remove()
             if self._has_descriptor:
                 _set_wakeup_fd(-1)
@@ -141,7 +147,8 @@ class Watcher:
 
     def _watch(self, answered: object) -> None:
         poller = select.poll()
-        poller.register(self._reading, select.POLLIN)
+        if self._reading >= 0:
+            poller.register(self._reading, select.POLLIN)
         while self._is_active:
             try:
                 signals = os.read(self._reading, 512) if poller.poll(POLL_SECONDS * 1000) else None

@@ -90,6 +90,10 @@ class Recorder(Struct, omit_defaults=True):
     """A call of `torch.distributed` that the rank is in and that leaves no entry, such as `new_group`."""
     quiet_seconds: float | None = None
     """How long before it was saved the rank issued its last entry."""
+    saved_at: float | None = None
+    """In seconds since the epoch."""
+    signalled_at: float | None = None
+    """When the program first got SIGTERM or SIGINT, whatever it did about that."""
 
     @property
     def is_gloo(self) -> bool:

@@ -68,8 +68,9 @@ def _gaps(hang: Hang) -> Iterator[str]:
         yield f"{several} Only the longest of each was used. Open one job's dumps at a time."
     if hang.brief:
         waiters = sorted({entry.rank for cause in hang.brief for each in cause.meetings for entry in each.waiters})
+        moment = "job was told to stop" if job.signalled_at else "recorders were saved"
         yield (
-            f"When the recorders were saved, {ranks_text(waiters)} had waited for less than {SHORTEST_HANG:.0f} s, as "
+            f"When the {moment}, {ranks_text(waiters)} had waited for less than {SHORTEST_HANG:.0f} s, as "
             "the ranks of a healthy job do. If the job hangs, let it hang for a few seconds first."
         )
     if hang.meetings.ahead and not hang.causes:

@@ -12,6 +12,8 @@ from planners.ranks.recorded.mismatches import Mismatch, first_mismatches, signa
 
 SHORTEST_HANG = 2.0
 """In seconds. The ranks of a healthy job wait for one another too."""
+_LONGEST_SHUTDOWN = 30.0
+"""In seconds. torchrun gives the ranks that long to stop."""
 
 Vertex = int | Meeting
 
@@ -175,9 +177,16 @@ class Hang:
         if cause.kind is Kind.NO_DUMP and any(entry.log.recorder.ending != "running" for entry in waiters):
             return False
         logs = [log for rank in cause.ranks for log in self.job.logs.get(rank, {}).values()]
-        if cause.kind is Kind.NEVER_ISSUED and any(log.recorder.ending in ("exited", "raised") for log in logs):
+        ended = [log for log in logs if log.recorder.ending in ("exited", "raised")]
+        if cause.kind is Kind.NEVER_ISSUED and any(self.job.since_signal(log) is None for log in ended):
             return False
-        return all(entry.seconds is not None and entry.seconds < SHORTEST_HANG for entry in waiters)
+        return all(map(self._is_brief_wait, waiters))
+
+    def _is_brief_wait(self, entry: Entry) -> bool:
+        """Ranks that are told to stop do so at different points, so only the time before the signal counts."""
+        if entry.seconds is None or entry.seconds > _LONGEST_SHUTDOWN:
+            return False
+        return entry.seconds - (self.job.since_signal(entry.log) or 0) < SHORTEST_HANG
 
     def _without_excused(self, causes: list[Cause]) -> list[Cause]:
         """A rank without a dump is not blamed if it may itself be waiting for a cause that the dumps do show."""

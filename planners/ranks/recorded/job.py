@@ -113,6 +113,8 @@ class Job:
                 log = Log(graph.rank, at, recorder, graph.run.source == "watchdog_log")
                 found[graph.rank, recorder.is_gloo].append(log)
                 sizes += [graph.rank + 1, graph.run.world_size or 0]
+        self.has_watchdog = any(log.is_watchdog for logs in found.values() for log in logs)
+        """The watchdog logs only once a wait has timed out."""
         self.world = range(min(max(sizes), _MOST_RANKS))
         self.logs: dict[int, dict[bool, Log]] = {}
         """By rank, and by whether they are gloo's."""
@@ -134,6 +136,16 @@ class Job:
     @cached_property
     def all_logs(self) -> list[Log]:
         return [log for logs in self.logs.values() for log in logs.values()]
+
+    @cached_property
+    def signalled_at(self) -> float | None:
+        """When the first rank was told to stop."""
+        return min(filter(None, (log.recorder.signalled_at for log in self.all_logs)), default=None)
+
+    def since_signal(self, log: Log) -> float | None:
+        """Returns how long after that a recorder was saved, or None if it was saved before."""
+        saved, signalled = log.recorder.saved_at, self.signalled_at
+        return saved - signalled if saved and signalled and saved >= signalled else None
 
     @cached_property
     def missing(self) -> list[int]:

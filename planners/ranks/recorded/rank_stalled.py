@@ -35,6 +35,8 @@ _FIXES = {
     Kind.CIRCLE: "Use the groups in the same order on every rank, and let one of two peers send first.",
     Kind.MISMATCH: "Issue the same collectives, in the same order, on every rank of the group.",
 }
+_RAISED_FIX = "Look at that exception in the rank's log. The errors of the ranks that waited only follow from it."
+_UNTIMED = "A dump does not say how long a wait has lasted, so a healthy job that is dumped in mid-step can look alike."
 _MISMATCH_FIXES = {
     "size": "Pad the input to the same size on every rank of the group, unless a rank has skipped a collective.",
     "dtype": "Cast the input to the same dtype on every rank of the group, unless a rank has skipped a collective.",
@@ -71,9 +73,9 @@ def _finding(hang: Hang, cause: Cause) -> Finding:
         "rank-stalled",
         Severity.ERROR,
         [],
-        " ".join(filter(None, (sentence(lead), _victims(hang, cause)))),
+        " ".join(filter(None, (sentence(lead), _victims(hang, cause), _UNTIMED * _is_untimed(job, cause)))),
         [*evidence, *_duration(cause)],
-        _MISMATCH_FIXES.get(cause.mismatch.what if cause.mismatch else "", _FIXES[cause.kind]),
+        _fix(job, cause),
         graphs=graphs or [entry.log.graph],
         ranks=cause.ranks,
         sources=list(dict.fromkeys(filter(None, lines))),
@@ -90,6 +92,18 @@ def _finding(hang: Hang, cause: Cause) -> Finding:
     return replace(
         finding, nodes=[place.node], subgraph=place.subgraph, graphs=[*dict.fromkeys([place.graph, *graphs])]
     )
+
+
+def _fix(job: Job, cause: Cause) -> str:
+    if cause.kind is Kind.NEVER_ISSUED and job.main_log(cause.ranks[0]).recorder.ending == "raised":
+        return _RAISED_FIX
+    return _MISMATCH_FIXES.get(cause.mismatch.what if cause.mismatch else "", _FIXES[cause.kind])
+
+
+def _is_untimed(job: Job, cause: Cause) -> bool:
+    """Whether nothing shows that the ranks were stuck, and not just on their way. A mismatch is a fault at any time."""
+    waiters = (entry for meeting in cause.meetings for entry in meeting.waiters)
+    return cause.kind is not Kind.MISMATCH and not job.has_watchdog and all(entry.seconds is None for entry in waiters)
 
 
 def _victims(hang: Hang, cause: Cause) -> str | None:

@@ -118,7 +118,8 @@ def test_placements_meshes_and_rank(capturing, fake_ranks):
     graph = captured.only("dynamo")
     placements = [value.placements for value in graph.index.values.values()]
     assert placements == [("S(0)", "S(1)"), ("R", "S(0)"), ("S(0)", "P(sum)"), ("S(0)[0]", "S(0)[1]")]
-    assert graph.mesh == Mesh((2, 2), ("dp", "tp"), (0, 1, 2, 3))
+    groups = tuple(group.group_name for group in mesh.get_all_groups())
+    assert graph.mesh == Mesh((2, 2), ("dp", "tp"), (0, 1, 2, 3), groups)
     assert (graph.rank, graph.declarations.rank, graph.declarations.ranks) == (1, 1, {})
 
 

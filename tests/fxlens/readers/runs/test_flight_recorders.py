@@ -61,7 +61,15 @@ def test_every_form_of_a_dump_gives_the_same_finding(tmp_path, encode):
     assert (finding.rule, finding.ranks) == ("rank-stalled", [2])
     assert finding.message == (
         "Rank 2 never reached all-reduce 5 of tp (train.py:2). Rank 3 waits for it, and ranks 0–1, 4–5 wait for those."
+        " A dump does not say how long a wait has lasted, so a healthy job that is dumped in mid-step can look alike."
     )
+
+
+def test_the_watchdogs_timeout_shows_that_the_dumps_are_of_a_hang(tmp_path):
+    folder = write(tmp_path / "dumps", dumps_of(stalled_job()))
+    (folder / "job.log").write_text(timeout(3))
+    [finding] = findings_in(folder)
+    assert finding.ranks == [2] and "healthy" not in finding.message
 
 
 def test_a_saved_or_shared_job_keeps_its_verdict_but_not_its_paths(tmp_path):
