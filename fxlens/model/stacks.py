@@ -1,16 +1,31 @@
 """Which frames of a Python stack are the user's."""
 
 import re
+import sys
 from collections.abc import Sequence
 from functools import lru_cache
 
 from fxlens.model.identity import SourceLine
 
+TORCH = re.compile(
+    r"(?:^|-packages/|/pytorch/)torch/"
+    r"|/torch/(?:_\w+|(?:amp|autograd|cuda|distributed|export|fx|nn|optim|profiler|utils)/|functional\.py)"
+)
+"""A folder of the user's may be called `torch` too."""
+GENERATED = re.compile(r"(?:^|/)c[a-z2-7]{51}\.py$")
+"""Inductor's wrappers."""
+
 _PLUMBING = re.compile(
-    r"(?:^|-packages/)torch/|/torch/(?:_\w+|nn/|distributed/|autograd/|utils/|fx/)|/c[a-z2-7]{51}\.py$|^<(?!string|stdin)"
-    r"|^\?\?|(?:^|/)lib/python[\d.]+t?/(?!(?:site|dist)-packages/)|(?:^|/)fxlens/capturing/"
+    rf"{TORCH.pattern}|{GENERATED.pattern}|^<(?!string|stdin|i?python-input)|^\?\?|(?:^|/)fx_generated_"
+    r"|(?:(?:^|/)lib(?:64)?/python[\d.]+t?|/Python3\d+/Lib)/(?!(?:site|dist)-packages/)|(?:^|/)fxlens/capturing/"
 )
 """PyTorch, the code that it generates, the standard library and fxlens itself."""
+_PACKAGES = {
+    *("accelerate", "deepspeed", "diffusers", "einops", "flash_attn", "lightning", "lightning_fabric", "numpy", "peft"),
+    *("pytorch_lightning", "timm", "torchao", "torchaudio", "torchvision", "tqdm", "transformers", "triton"),
+    *(sys.stdlib_module_names - {"code", "profile", "test", "trace"}),
+}
+"""The profiler cuts the folders of `sys.path` off its file names, so there a package is known only by its name."""
 
 
 @lru_cache(maxsize=4096)
@@ -18,7 +33,12 @@ def is_plumbing(file: str) -> bool:
     return _PLUMBING.search(file.replace("\\", "/")) is not None
 
 
+@lru_cache(maxsize=4096)
+def _is_installed(file: str) -> bool:
+    return "-packages" in file or file.partition("/")[0].removesuffix(".py") in _PACKAGES
+
+
 def users_line(stack: Sequence[SourceLine]) -> SourceLine | None:
     """Returns the innermost frame of the user's own code, or else that of a library other than PyTorch."""
     frames = [frame for frame in stack if not is_plumbing(frame.file)]
-    return next((frame for frame in frames if "-packages" not in frame.file), frames[0] if frames else None)
+    return next((frame for frame in frames if not _is_installed(frame.file)), frames[0] if frames else None)

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from fxlens.model import Graph, Node, Note, NoteKind, Run, Value
 from fxlens.model.runs import Allocation, AllocatorReading, Category, FailedRequest, RunSource, Span, StepPhase
 from fxlens.model.sizes import format_bytes
-from fxlens.readers.runs.stacks import Site
+from fxlens.readers.runs.sites import Site
 
 _LAST_GASPS = 10
 """A program that makes this many allocations after a refused one has caught the error and gone on."""

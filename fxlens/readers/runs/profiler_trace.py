@@ -15,7 +15,7 @@ from fxlens.model.identity import rank_in_name
 from fxlens.ops.kinds import is_distributed
 from fxlens.readers.protocol import reader
 from fxlens.readers.runs.history import History
-from fxlens.readers.runs.stacks import Frame, Site, site_of
+from fxlens.readers.runs.sites import Frame, Site, site_of
 from fxlens.readers.source import Source
 
 _START = re.compile(rb'\W{0,3}\s*\{.*"(?:traceEvents|deviceProperties)"\s*:', re.DOTALL)

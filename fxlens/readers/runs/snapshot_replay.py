@@ -15,7 +15,7 @@ from fxlens.model.runs import AllocatorReading
 from fxlens.model.sizes import format_bytes
 from fxlens.readers.runs import plain_pickle
 from fxlens.readers.runs.history import History
-from fxlens.readers.runs.stacks import Frame, Site, is_python, site_of
+from fxlens.readers.runs.sites import Frame, Site, is_python, site_of
 from fxlens.readers.source import Source
 
 _Event = dict[str, Any]

@@ -1,24 +1,14 @@
 """What a recorded stack says about an allocation: the user's line, the op and the phase of the step."""
 
 import re
-import sys
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 from fxlens.model import SourceLine
 from fxlens.model.runs import StepPhase
+from fxlens.model.stacks import GENERATED, TORCH, users_line
 
-_INSTALLED = re.compile(r"/(?:site|dist)-packages/|/lib(?:64)?/python3[\d.]*t?/|/Python3\d+/Lib/|^<frozen ")
-_TORCH = re.compile(r"(?:^|/)torch/")
-_GENERATED = re.compile(r"(?:^|/)c[a-z2-7]{51}\.py$")
-_TRACED = re.compile(r"^<eval_with_key>|(?:^|/)fx_generated_")
-_PACKAGES = {
-    *("accelerate", "deepspeed", "diffusers", "einops", "flash_attn", "lightning", "lightning_fabric", "numpy", "peft"),
-    *("pytorch_lightning", "timm", "torchao", "torchaudio", "torchvision", "tqdm", "transformers", "triton"),
-    *(sys.stdlib_module_names - {"code", "profile", "test", "trace"}),
-}
-"""The profiler cuts the folders of `sys.path` off its file names, so there a package is known only by its name."""
 _OP = re.compile(r"at::_ops::(\w+?)(?:_[A-Z]\w*)?::call\(")
 _BACKWARD_FUNCTIONS = ("_engine_run_backward", "backward", "grad")
 
@@ -49,11 +39,9 @@ def is_python(file: str) -> bool:
 
 
 def site_of(frames: Iterable[Frame]) -> Site:
-    """Reads a stack, the innermost frame first.
-
-    The source is the innermost frame outside installed packages. Without one, it is the innermost outside torch.
-    """
-    own = installed = generated = phase = None
+    """Reads a stack, the innermost frame first."""
+    lines = []
+    generated = phase = None
     target, makes_weights = "", False
     for frame in frames:
         said = _frame_site(frame)
@@ -62,11 +50,9 @@ def site_of(frames: Iterable[Frame]) -> Site:
         phase = "backward" if said.phase == "backward" else phase or said.phase
         generated = generated or said.generated
         makes_weights |= said.makes_weights
-        if said.source and not own:
-            own, installed = (
-                (None, installed or said.source) if _is_installed(said.source.file) else (said.source, None)
-            )
-    return Site(target, own or installed, phase, None, makes_weights and not phase, generated)
+        if said.source:
+            lines.append(said.source)
+    return Site(target, users_line(lines), phase, None, makes_weights and not phase, generated)
 
 
 @lru_cache(maxsize=65536)
@@ -77,11 +63,9 @@ def _frame_site(frame: Frame) -> Site:
             return Site(f"aten.{op[1]}")
         return Site(phase="backward" if function.startswith("torch::autograd::Engine::") else None)
     file = file.replace("\\", "/")
-    if _GENERATED.search(file):
+    if GENERATED.search(file):
         return Site(generated=SourceLine(file.rpartition("/")[2], line, function))
-    if _TRACED.search(file):
-        return Site()
-    if not _TORCH.search(file):
+    if not TORCH.search(file):
         return Site(source=SourceLine(file, line or None, function))
     if "torch/nn/modules/" in file:
         is_call = function in ("_call_impl", "forward")
@@ -90,8 +74,3 @@ def _frame_site(frame: Frame) -> Site:
         return Site(phase="backward")
     is_step = "torch/optim/" in file and function in ("step", "wrapper") and "lr_scheduler" not in file
     return Site(phase="optimizer" if is_step else None)
-
-
-@lru_cache(maxsize=65536)
-def _is_installed(file: str) -> bool:
-    return _INSTALLED.search(file) is not None or file.partition("/")[0].removesuffix(".py") in _PACKAGES
