@@ -4,9 +4,11 @@ import re
 
 from fxlens.model.notes import Note, NoteKind
 from fxlens.readers.source import Source
+from fxlens.readers.text.prefixes import rank_in
 
 _WRAPPERS = ("exc.InductorError: ", "exc.BackendCompilerFailed: ")
-_CAUSE = re.compile(r"(\w{0,80}(?:Error|Exception))\b(?:: *([^\n]{0,300}))?")
+_CAUSE = re.compile(r"(?:^|(?<=[ :\]]))(_?[A-Z]{1,20}[a-z]\w{0,80})(?:: *(.{0,300})|\s*$)")
+"""The name of a class, which need not end in Error, and its message."""
 _REACH = 1000
 
 
@@ -16,11 +18,20 @@ def crash_notes(source: Source) -> list[Note]:
     ends = [at + len(wrapper) for wrapper in _WRAPPERS if (at := text.rfind(wrapper)) >= 0]
     if not ends:
         return []
-    # In a trace the message is inside a JSON string.
-    found = _CAUSE.search(text[max(ends) : max(ends) + _REACH].replace("\\n", "\n").replace('\\"', '"'))
+    found = _CAUSE.search(_line_of_cause(text, max(ends)))
     lead = "{file}: PyTorch seldom logs the graph that it crashes on, and `fxlens run` records it."
     lead += " A compile failed with "
     if not found:
         return [Note.of(NoteKind.CRASH, lead + "an exception", file=source.name)]
     detail = (found[2] or "").strip() or None
     return [Note.of(NoteKind.CRASH, lead + "{exception}{detail}", file=source.name, exception=found[1], detail=detail)]
+
+
+def _line_of_cause(text: str, start: int) -> str:
+    """Inductor's wrapper goes on with the cause. Dynamo's ends in `raised:`, and that rank's next line has it."""
+    # In a trace the message is inside a JSON string.
+    first, *later = text[start : start + _REACH].replace("\\n", "\n").replace('\\"', '"').split("\n")
+    if not first.rstrip().endswith("raised:"):
+        return first
+    rank = rank_in(text[max(start - _REACH, 0) : start].rpartition("\n")[2])
+    return next((line for line in later if line.strip() and rank_in(line) in (rank, None)), "")

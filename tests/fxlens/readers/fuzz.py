@@ -4,6 +4,7 @@ python -m tests.fxlens.readers.fuzz --seconds 600 --seed 1 [--keep FOLDER] [MORE
 """
 
 import argparse
+import contextlib
 import copy
 import gzip
 import io
@@ -120,7 +121,12 @@ def _damaged(data, chance):
                 new.writestr(name, _damaged(content, chance) if name.endswith(("pkl", "json")) else content)
         return packed.getvalue()
     if data.startswith(b"{") and chance.random() < 0.7:
-        return _with_other_values(data, chance)
+        lines = data.splitlines(keepends=True)
+        with contextlib.suppress(ValueError):
+            return _with_other_values(data, chance)
+        with contextlib.suppress(ValueError):  # It may be JSON lines.
+            at = chance.randrange(len(lines))
+            return b"".join([*lines[:at], _with_other_values(lines[at], chance), b"\n", *lines[at + 1 :]])
     for _ in range(chance.choice([1, 1, 2, 5, 20])):
         data = _changed(data, chance)
     return data
@@ -130,7 +136,7 @@ def _with_other_values(data, chance):
     """Keeps JSON well formed and mostly well typed, so that the damage gets as far as the passes."""
     document = json.loads(data)
     places = {}
-    pending = [(document, "")]
+    pending = [(document, "")] if isinstance(document, dict | list) else []
     for holder, outer in pending:
         for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
             field = key if isinstance(holder, dict) else outer

@@ -29,3 +29,22 @@ def test_a_log_says_that_its_compile_crashed(backend, capsys):
     assert without_source(bundle).notes[0].endswith("A compile failed with ValueError.")
     escaped = json.dumps({"fail_reason": "".join(traceback.format_exception(crash.value))})
     assert read(log + escaped).notes[0].endswith("A compile failed with ValueError: no secret pass can do this")
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [
+        ("torch._inductor.exc.InductorError: OutOfResources: shared memory\n", "OutOfResources: shared memory"),
+        ("torch._inductor.exc.InductorError: \n", "an exception"),
+        ("torch._dynamo.exc.BackendCompilerFailed: backend='own' raised:\nStopIteration: \n", "StopIteration"),
+        (
+            "[rank1]: torch._dynamo.exc.BackendCompilerFailed: backend='own' raised:\n"
+            "[rank0]: RuntimeError: Connection closed by peer\n[rank1]: KeyError: 'val'\n",
+            "KeyError: 'val'",
+        ),
+    ],
+)
+def test_the_cause_is_not_taken_from_another_line(ending, cause):
+    log = f"def forward(self, x):\n    return (x,)\n\n{ending}ChildFailedError: train.py FAILED\n"
+    [crash] = [note for note in read(log).notes if note.kind == "crash"]
+    assert crash.endswith(f"A compile failed with {cause}")

@@ -23,3 +23,8 @@ def test_the_fuzzer_notices_a_fault_in_a_reader_or_a_pass(monkeypatch):
     assert "The pass failed" in fuzz.fault_in(upload)
     monkeypatch.setattr("fxlens.readers.fx.text.scanning.Scan", lambda *arguments: {}[0])
     assert "KeyError" in fuzz.fault_in(upload)
+
+
+def test_json_lines_are_damaged_too():
+    upload = {"log.jsonl": b'{"log": "one"}\n{"log": "two"}\n'}
+    assert len({fuzz.damaged(upload, random.Random(seed))["log.jsonl"] for seed in range(20)}) > 5
