@@ -3,6 +3,7 @@
 import torch
 from functorch.compile import aot_function, make_boxed_func
 
+import fxlens
 from fxlens.readers import read_sources
 from fxlens.readers.source import Source
 from planners.memory import memory_profile
@@ -53,3 +54,21 @@ def test_another_models_forward_graph_changes_nothing():
     (_, backward), _ = traced(step, x, weight)
     (other, _), _ = traced(lambda x, weight: (x @ weight.t()).sum(), x, weight)
     assert bytes_at_start(other, backward) == bytes_at_start(backward)
+
+
+def test_a_debug_folder_without_its_code_knows_that_a_saved_transpose_is_the_weight(tmp_path):
+    x, *weights = (torch.randn(rows, 64, requires_grad=True) for rows in (8, 64, 64))
+    torch.compiler.reset()
+    settings = {"trace.enabled": True, "trace.debug_dir": str(tmp_path), "force_disable_caches": True}
+    with torch._inductor.config.patch(settings | {"cpp.vec_isa_ok": False}):  # Products alone need no C++.
+        torch.compile(lambda x, one, two: x @ one.t() @ two.t())(x, *weights).backward(torch.ones(8, 64))
+
+    def saved_bytes():
+        [graph] = [g for g in fxlens.load(tmp_path).graphs if (g.phase, g.stage) == ("backward", "post_fusion")]
+        assert any(value.name.startswith("permute") for value in graph.inputs)
+        return sum(block.size for block in memory_profile(graph).blocks if block.category == "saved")
+
+    replayed = saved_bytes()
+    for code in list(tmp_path.rglob("output_code.py")):
+        code.unlink()
+    assert saved_bytes() == replayed == 8 * 64 * 4

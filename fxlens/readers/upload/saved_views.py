@@ -1,10 +1,11 @@
-"""Tells a backward FX graph which of its saved inputs are views, as only its forward graph shows."""
+"""Tells a backward graph which of its saved inputs are views, as only its forward FX graph shows."""
 
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from fxlens.model import Graph, Node, Value, references
+from fxlens.model.identity import CompileKey
 from fxlens.model.saved_tensors import FROM_FORWARD, training_pairs
 from fxlens.model.sizes import storage_bytes
 from fxlens.ops import effects
@@ -16,7 +17,29 @@ def with_saved_views(graphs: Sequence[Graph]) -> list[Graph]:
     for forward, backward in training_pairs(graphs):
         if graphs[forward].kind == "fx":
             linked[backward] = _linked(graphs[forward], graphs[backward])
-    return linked
+    lowered: dict[CompileKey, list[Graph]] = {}
+    for graph in linked:
+        if graph.kind == "fx" and graph.phase == "backward":
+            lowered.setdefault(graph.compile, []).append(graph)
+    return [_with_views_of_inputs(graph, lowered.get(graph.compile, [])) for graph in linked]
+
+
+def _with_views_of_inputs(graph: Graph, lowered: list[Graph]) -> Graph:
+    """Does the same for a scheduler graph that the forward graph's wrapper has not told.
+
+    Only views of inputs carry over, since Inductor chooses for itself which of the other tensors get a buffer.
+    """
+    if graph.kind != "scheduler" or graph.phase != "backward" or any(value.storage for value in graph.inputs):
+        return graph
+    given = [value for value in graph.inputs if not (value.buffer and value.buffer.type == "ConstantBuffer")]
+    fitting = [fx.index.values for fx in lowered if all(value.name in fx.index.values for value in given)]
+    bases = {}
+    for value in given:
+        stated = {base for values in fitting if (base := values[value.name].storage)}
+        if len(stated) == 1 and not (base := stated.pop()).startswith(FROM_FORWARD):
+            bases[value.name] = base
+    inputs = [replace(value, storage=bases[value.name]) if value.name in bases else value for value in graph.inputs]
+    return replace(graph, inputs=inputs) if bases else graph
 
 
 def _linked(forward: Graph, backward: Graph) -> Graph:
