@@ -14,6 +14,8 @@ GRACE_SECONDS = 20.0
 """How long a program may take to save. torchrun sends SIGKILL after 30."""
 FATAL, HANDLED = b"\xfe", b"\xff"
 """The program writes these among its signals' numbers, to say whether SIGTERM would end it without capture."""
+ECHO = b"\xfd"
+"""This comes back like a signal's number, and so after every signal that has arrived before it."""
 
 
 def guard(program: int) -> None:
@@ -24,7 +26,7 @@ def guard(program: int) -> None:
             return
         if number in (FATAL, HANDLED):
             is_fatal = number == FATAL
-        elif number[0] in (signal.SIGTERM, signal.SIGINT):
+        elif number[0] in (signal.SIGTERM, signal.SIGINT, ECHO[0]):
             if is_fatal and number[0] == signal.SIGTERM and deadline is None:
                 deadline = time.monotonic() + GRACE_SECONDS
             os.write(1, number)

@@ -68,8 +68,6 @@ class RankState:
                 self._on_fault(fault)
 
     def raised(self, error: BaseException) -> None:
-        if isinstance(error, KeyboardInterrupt):
-            self._signalled_at = self._signalled_at or time.time()
         if not isinstance(error, SystemExit):
             self._take("raised", error)
 
@@ -83,8 +81,7 @@ class RankState:
 
     def signalled(self, is_fatal: bool) -> None:
         self._signalled_at = self._signalled_at or time.time()
-        if self._ending not in ("raised", "exited"):
-            self._take("terminated")
+        self._take("terminated")
         self.is_terminated |= is_fatal
         self._write(True)
         if is_fatal:
@@ -104,8 +101,12 @@ class RankState:
     def _take(self, ending: Ending, error: BaseException | None = None) -> None:
         if self._pid != os.getpid():  # A fork has a copy of its parent's recorder.
             return
+        if isinstance(error, KeyboardInterrupt):
+            self._signalled_at = self._signalled_at or time.time()
+        elif ending == "exited" and self._watcher and self.has_peers:
+            self._watcher.catch_up()
         with self._lock:
-            if ending == "running" and self._ending in ("raised", "exited"):
+            if ending in ("running", "terminated") and self._ending in ("raised", "exited"):
                 return
             is_saved = self._owns_process or (ending != "exited" and self.has_peers)
             try:

@@ -19,7 +19,7 @@ from types import FrameType
 from typing import Any, Protocol
 
 from fxlens.capturing import guard
-from fxlens.capturing.guard import FATAL, GRACE_SECONDS, HANDLED
+from fxlens.capturing.guard import ECHO, FATAL, GRACE_SECONDS, HANDLED
 from fxlens.capturing.output import Writer
 from fxlens.capturing.patching import Call, Hook, Patcher, Steps
 
@@ -60,6 +60,7 @@ class Watcher:
         self._pid = os.getpid()
         self._is_active = self._has_descriptor = False
         self._masks = threading.local()
+        self._echoed = threading.Event()
         self._still: tuple[object, float, float] = (None, 0.0, _STILL_SECONDS)
         """Where the main thread is, since when, and after how long there it is saved next."""
         names = ("signal", "getsignal", "set_wakeup_fd")
@@ -95,6 +96,14 @@ class Watcher:
                 _set_wakeup_fd(-1)
             self._is_active = self._has_descriptor = False
             self._settle_handler()
+
+    def catch_up(self) -> None:
+        """Waits until the thread has dealt with the signals so far, of which a handler may have ended the program."""
+        if self._is_active and self._has_descriptor:
+            self._echoed.clear()
+            with contextlib.suppress(OSError):
+                os.write(self._writing, ECHO)
+                self._echoed.wait(_LINGER_SECONDS * 2)
 
     def _settle_handler(self) -> None:
         """Ours stands in for the default only while the thread is sure to hear of the signal and end the process."""
@@ -140,8 +149,9 @@ class Watcher:
         self._unblock()
 
     def _hold_still(self, number: int, frame: FrameType | None) -> None:
-        """Keeps the program from running on after SIGTERM, unless it holds the lock that saving needs."""
-        if all(each.f_code is not Writer.write.__code__ for each, _ in traceback.walk_stack(frame or sys._getframe())):
+        """Keeps the program from running on after SIGTERM, unless it may hold a lock that saving needs."""
+        saving = (Writer.write.__code__.co_filename, sys.modules[type(self._saver).__module__].__file__)
+        if all(each.f_code.co_filename not in saving for each, _ in traceback.walk_stack(frame or sys._getframe())):
             time.sleep(GRACE_SECONDS - 1)
             _die()
 
@@ -169,6 +179,8 @@ class Watcher:
                 self._saver.save_running(is_requested=True)
             elif self._saver.has_peers:
                 self._save_if_still()
+            if signals and ECHO in signals:
+                self._echoed.set()
 
     def _terminate(self) -> None:
         try:

@@ -9,10 +9,11 @@ from planners.findings import Gap, NotChecked, PassResult
 from planners.ranks.recorded.causes import SHORTEST_HANG, Hang
 from planners.ranks.recorded.job import Job
 from planners.ranks.recorded.overview import Overview, parties_of
-from planners.ranks.recorded.phrases import ranks_text, ranks_that, sentence
+from planners.ranks.recorded.phrases import ranks_text, ranks_that, sentence, whereabouts
 from planners.ranks.recorded.rank_stalled import MOST_CAUSES, rank_stalled
 
 _SUBJECT = "whether some ranks hang"
+_MOST_EXCEPTIONS = 4
 
 
 def find_hangs(bundle: Bundle) -> PassResult:
@@ -48,7 +49,17 @@ def _scope(job: Job) -> str:
         parts.append(f"Only unfinished entries were dumped on {ranks_text(partial)}.")
     if any(log.recorder.is_gloo and not log.recorder.ending for log in dumps):
         parts.append("Gloo's dumps hold no sends or receives.")
-    return " ".join(parts)
+    return " ".join([*parts, *_exceptions(job)])
+
+
+def _exceptions(job: Job) -> list[str]:
+    """Says who raised what, as that may have ended the job before any rank stalled. The rarest come first."""
+    raised: dict[str | None, list[int]] = {}
+    for rank in job.logs:
+        if job.main_log(rank).recorder.ending == "raised":
+            raised.setdefault(whereabouts(job, rank), []).append(rank)
+    rarest = sorted(raised, key=lambda what: len(raised[what]))[:_MOST_EXCEPTIONS]
+    return [sentence(f"{ranks_text(raised[what])} {what}") for what in rarest]
 
 
 def _gaps(hang: Hang) -> Iterator[str]:

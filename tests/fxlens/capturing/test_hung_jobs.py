@@ -109,3 +109,37 @@ def test_the_guard_kills_only_a_program_that_sigterm_should_have_ended(dispositi
                 guarding.wait(60)
         program.terminate()
     assert program.returncode == (-signal.SIGKILL if is_killed else -signal.SIGTERM)
+
+
+STOPPED = """\
+import multiprocessing, os, signal, sys, torch, torch.distributed as dist
+def train(rank):
+    dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    for step in range(3):
+        if (rank, step) == (1, 2):
+            STOP
+        dist.all_reduce(torch.ones(4))
+for rank in range(2):
+    multiprocessing.get_context("fork").Process(target=train, args=[rank]).start()
+"""
+
+
+@pytest.mark.parametrize(
+    ("stop", "blamed"),
+    [("signal.raise_signal(signal.SIGTERM)", []), ("signal.raise_signal(signal.SIGINT)", []), ("1 / 0", [[1]])],
+)
+def test_a_rank_is_blamed_for_leaving_only_if_no_signal_told_it_to(tmp_path, stop, blamed):
+    start(tmp_path, STOPPED.replace("STOP", stop)).communicate(timeout=120)
+    bundle = fxlens.load(tmp_path / "out")
+    findings = analyse(bundle).all_findings()
+    assert len(bundle.runs) == 2 and [finding.ranks for finding in findings] == blamed
+    assert all("raised ZeroDivisionError" in each.message and "exception" in each.fix for each in findings)
+
+
+def test_sigterm_while_a_rank_saves_its_exception_loses_nothing(tmp_path):
+    script = (
+        "import signal\nclass Late(Exception):\n    def __str__(self): signal.raise_signal(15); return ''\nraise Late"
+    )
+    start(tmp_path, script, RANK="0", WORLD_SIZE="2").communicate(timeout=60)
+    assert "Rank 0 raised Late at job.py:4." in analyse(fxlens.load(tmp_path / "out")).spanning.details["ranks"].scope
