@@ -10,7 +10,7 @@ from viewer.canvas.colours import UNKNOWN, telling_ops
 from viewer.canvas.folding import Group
 from viewer.canvas.scene import Box, Overlay
 from viewer.text import shorten
-from viewer.text.node_facts import names_no_kernel, node_bytes, op_title, placement_text, short_op
+from viewer.text.node_facts import file_and_line, names_no_kernel, node_bytes, op_title, placement_text, short_op
 
 # These match static/shapes.js.
 _TITLE_FONT, SMALL_FONT, _BADGE_FONT = 13, 11, 9.5
@@ -65,6 +65,10 @@ def node_box(
     facts += [format_bytes(size) if size else "", node.module or "", str(node.source or "")]
     tip = "\n".join(shorten(fact, 100) for fact in dict.fromkeys(facts) if fact)
     return Box(node_id(position), shorten(node.name, 32), node.name, rows, tip=tip)
+
+
+def allocation_rows(node: Node, size: int) -> list[tuple[str, str]]:
+    return [(shorten(file_and_line(node.source), 26) or "allocates", format_bytes(size))] if size else []
 
 
 def left_out_rows(inputs: int, users: int) -> list[tuple[str, str]]:

@@ -3,11 +3,23 @@
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
+from itertools import pairwise
 
 from fxlens.model import EdgeKind, Graph, Node
 from planners.findings import Finding
 from viewer.canvas import scope
-from viewer.canvas.boxes import carried_label, fit, group_box, group_title, hub_row, left_out_rows, node_box, node_id
+from viewer.canvas.boxes import (
+    allocation_rows,
+    carried_label,
+    fit,
+    group_box,
+    group_title,
+    hub_row,
+    left_out_rows,
+    node_box,
+    node_id,
+)
 from viewer.canvas.colours import colour_label, palette
 from viewer.canvas.folding import Folding, Group, Part, first_slot
 from viewer.canvas.layout import lay_out
@@ -48,6 +60,8 @@ class Picture:
         locate = _Locator(self.folding, parts)
         carried = self._carried(parts, locate)
         links = self._links(parts, carried, locate, overlay)
+        if self.folding.graph.run and not links:
+            links = _in_order(list(map(self._id, parts)))
         hubs = self._hide_links_across_phases(parts, links)
         shown = {ends: link for ends, link in links.items() if not link.hidden}
         hubs |= _hide_hub_links(shown, {at for at, part in enumerate(parts) if isinstance(part, Group)})
@@ -71,6 +85,14 @@ class Picture:
         for box in boxes:
             fit(box)
         return lay_out(Scene(boxes, frames, list(links.values()), legend))
+
+    @cached_property
+    def _allocated(self) -> Counter[int | None]:
+        """The bytes that each node of a run allocated."""
+        found: Counter[int | None] = Counter()
+        for made in self.folding.graph.run.allocations if self.folding.graph.run else ():
+            found[made.node] += made.bytes
+        return found
 
     def box_count(self, open_groups: Collection[str]) -> int:
         return sum(1 for _ in self._visible(self.folding.root, None, open_groups, []))
@@ -122,6 +144,7 @@ class Picture:
             else:
                 position = folding.positions[part]
                 box = node_box(folding.graph, position, folding.slot, hidden.get(at, {}), labels[part], overlay)
+                box.rows += allocation_rows(folding.nodes[part], self._allocated[position])
                 box.rows += left_out_rows(*folding.left_out(position))
                 box.colour = colours[labels[part]]
             boxes.append(box)
@@ -139,7 +162,7 @@ class Picture:
     def _links(
         self, parts: list[Part], carried: Mapping[_Ends, _Carried], locate: "_Locator", overlay: Overlay
     ) -> dict[_Ends, Link]:
-        ids = [part.id if isinstance(part, Group) else node_id(self.folding.positions[part]) for part in parts]
+        ids = list(map(self._id, parts))
         links = {ends: self._link(ids[ends[0]], ids[ends[1]], values, overlay) for ends, values in carried.items()}
         finding = overlay.highlighted
         if not finding:
@@ -153,6 +176,9 @@ class Picture:
                 link.mark = finding.severity.value
                 link.label = shorten(edge.label, 44) or link.label
         return links
+
+    def _id(self, part: Part) -> str:
+        return part.id if isinstance(part, Group) else node_id(self.folding.positions[part])
 
     def _link(self, source: str, target: str, values: _Carried, overlay: Overlay) -> Link:
         graph = self.folding.graph
@@ -210,6 +236,11 @@ class _Locator:
 
     def name(self, name: str) -> int | None:
         return self.position(self._folding.graph.index.position.get(name, -1))
+
+
+def _in_order(ids: list[str]) -> dict[_Ends, Link]:
+    """Joins boxes by their order. A snapshot records no dependencies, and would else be laid out as one long row."""
+    return {(at, at + 1): Link(*pair, "then", "implied") for at, pair in enumerate(pairwise(ids))}
 
 
 def _mark(boxes: list[Box], locate: _Locator, overlay: Overlay) -> None:

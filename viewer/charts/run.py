@@ -21,8 +21,8 @@ from viewer.text.runs import peak_place
 
 CATEGORY_COLOURS: dict[Category, str] = {
     "parameters": "#64748b",
+    "other": "#a3adbc",
     "optimizer": "#8b6fd6",
-    "other": "#b4bcc8",
     "gradients": "#12a37f",
     "activations": "#eda417",
     "communication": "#e070a8",

@@ -208,7 +208,7 @@ globalThis.fxlensRunPlot = (() => {
 
   function heading({ figure, place, scope, caveat, allocator }, send) {
     const total = element("button", { class: "figure", type: "button", title: "Go to the peak", onclick: () => send({ type: "peak" }) }, figure);
-    const notes = [allocator && element("span", {}, `${allocator} `), caveat && element("span", { class: "caveat" }, `${caveat} `), scope];
+    const notes = [caveat && element("span", { class: "caveat" }, `${caveat} `), allocator && element("span", {}, `${allocator} `), scope];
     return element("div", { class: "heading" }, total, element("div", {}, element("b", {}, place), element("div", { class: "faint" }, ...notes)));
   }
 

@@ -143,7 +143,9 @@ class Context:
         self.view.finding = finding_key(finding)
         if finding.nodes:
             self.view.node = finding.nodes[0]
-            self.show("focus")
+            # A node of a snapshot has no edges, so its focus would hold it alone.
+            is_alone = self.analysis.run_memory and self.node and not self.node.reads and not self.node.execution
+            self.show("overview" if is_alone else "focus")
             self.reveal()
 
     def select_peak(self) -> None:

@@ -22,7 +22,7 @@ _WITHOUT_FLAGS = {"set with --dim": "that have a value", "--mesh ": ""}
 def needs_sizes(context: Context) -> bool:
     """Whether typing something in would make the memory known."""
     memory = context.analysis.memory
-    if memory and not memory.unknown_sizes:
+    if context.outer_graph.run or (memory and not memory.unknown_sizes):
         return False
     graph = context.outer_graph
     return bool(_inputs_without_shapes(context) or symbols_of(context).keys() - graph.dims.keys())

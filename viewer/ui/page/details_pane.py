@@ -66,7 +66,7 @@ def _fact(name: str, facts: list[Tree]) -> list[Tree]:
 
 def _facts(context: Context, node: Node, position: int) -> Iterator[tuple[str, list[Tree]]]:
     graph = context.graph
-    values = results(node)
+    values = [value for value in results(node) if not graph.run or value.kind != "unknown"]
     yield from _run_facts(context, node, position)
     yield "result", capped((_value(context, node, value) for value in values), len(values), 8)
     if node.target in graph.subgraphs:

@@ -91,19 +91,23 @@ def _holders(moment: Moment) -> Tree:
 
 
 def _by_line(moment: Moment) -> Iterator[Tree]:
-    shares: dict[SourceLine | None, _Share] = {}
+    shares: dict[SourceLine | str, _Share] = {}
     for made in moment.alive():
-        source = source_of(moment.graph, made)
+        source = source_of(moment.graph, made) or (
+            "before the record began" if made.node is None else "no recorded line"
+        )
         (shares.get(source) or shares.setdefault(source, _Share(made))).add(made)
     ranked = sorted(shares.items(), key=lambda entry: -entry[1].sizes.total())
     node = moment.context.node
     for source, share in ranked[:_MOST_LINES]:
-        words = [tag("span.soft", "no recorded line")]
-        if source:
+        if isinstance(source, str):
+            words, title = [tag("span.soft", source)], source
+        else:
+            title = line_in_words(source)
             code = (source.code or "").removeprefix("return ") or (f"in {source.function}" if source.function else "")
             words = [shorten(file_and_line(source), 40), tag("span.code.soft", f"  {shorten(code, 120)}")]
-        is_current = not moment.is_peak and bool(node and source and node.source == source)
-        yield _row(moment, share, ranked[0][1].sizes.total(), words, line_in_words(source), is_current)
+        is_current = not moment.is_peak and bool(node and node.source == source)
+        yield _row(moment, share, ranked[0][1].sizes.total(), words, title, is_current)
     if rest := ranked[_MOST_LINES:]:
         yield _rest(sum(share.sizes.total() for _, share in rest), counted(len(rest), "more line"))
 
