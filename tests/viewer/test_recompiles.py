@@ -82,3 +82,11 @@ def test_a_log_without_reasons_and_a_share_without_source_keep_the_counts(ran):
     assert "was compiled 3 times, and then hit the recompile limit" in text
     assert "train.py" not in text
     assert "secret_mode" not in text
+
+
+def test_a_log_of_reasons_alone_says_what_to_add(ran):
+    folder, _ = ran
+    lines = (folder / "log.txt").read_text().splitlines(keepends=True)
+    (folder / "reasons.txt").write_text("".join(line for line in lines if "__recompiles" in line))
+    with pytest.raises(fxlens.Unreadable, match="add graph_code to TORCH_LOGS"):
+        fxlens.load(folder / "reasons.txt")

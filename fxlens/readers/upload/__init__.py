@@ -169,6 +169,8 @@ class Upload:
                 raise Unreadable(source.name, _CUT_OFF)
             if without_graph or not (parts or hints_only):
                 cause = (advice_on_error(source) or without_graph) if without_graph else foreign_cause(source)
+                if any(logged_in == source.name for logged_in, _, _ in self._events):
+                    cause += " To see its recompiles and graph breaks, add graph_code to TORCH_LOGS."
                 # The reader that is missing may be that of a broken plug-in.
                 causes = [cause, *installed_plugins().failures, *mishaps]
                 self._notes += [*mishaps, *(note for note in typed(notes) if note.kind is NoteKind.CRASH)]

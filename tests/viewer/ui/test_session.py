@@ -5,6 +5,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import fxlens
 from fxlens.capturing.live import bundle_of
 from fxlens.readers import read_paths
+from fxlens.settings import Settings, apply_settings
 from viewer.service.document import Document
 from viewer.service.view_state import ViewState
 from viewer.text.graph_titles import graph_titles
@@ -48,3 +49,26 @@ def test_of_two_versions_the_page_opens_on_the_later_and_names_their_files(tmp_p
     fxlens.save(make_fx(lambda x: x.sin())(x), tmp_path / "after.fxl")
     document = Document.analysed(read_paths([tmp_path / "before.fxl", tmp_path / "after.fxl"]))
     assert graph_titles(document.bundle)[shown(document).graph].startswith("after.fxl")
+
+
+def test_a_healthy_upload_opens_on_its_overview_unless_the_link_chose_a_graph(tmp_path):
+    for name, function in (("before", lambda x: x.clone().sin()), ("after", lambda x: x.sin())):
+        (tmp_path / f"{name}.txt").write_text(make_fx(function)(torch.ones(4)).code)
+    document = Document.analysed(read_paths([tmp_path / "before.txt", tmp_path / "after.txt"]))
+    automatic, first = shown(document), shown(document, graph=0, overview=False)
+    assert (automatic.graph, automatic.overview) == (1, True)
+    assert (first.graph, first.overview) == (0, False)
+
+
+def test_typed_shapes_reach_a_version_of_their_graph_and_no_other(tmp_path):
+    functions = {"a": lambda x: x.clone().sin(), "b": lambda x: x.sin(), "c": lambda x: x.exp().neg().cos().abs()}
+    for name, function in functions.items():
+        (tmp_path / f"{name}.txt").write_text(make_fx(function)(torch.ones(4)).code)
+
+    def shapes(names, typed):
+        bundle = apply_settings(read_paths([tmp_path / f"{name}.txt" for name in names]), Settings(graph_inputs=typed))
+        return [graph.nodes[0].outputs[0].shape for graph in bundle.graphs]
+
+    assert shapes("ab", {0: "f32[3]"}) == [(3,), (3,)]
+    assert shapes("ab", {0: "f32[3]", 1: "f32[5]"}) == [(3,), (5,)]
+    assert shapes("ac", {0: "f32[3]"}) == [(3,), None]

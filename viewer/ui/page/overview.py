@@ -39,7 +39,9 @@ def draw_overview(context: Context, complete: bool) -> None:
 
 def _verdict(outcome: Outcome) -> Iterator[Tree]:
     severities = {entry.finding.severity for entry in outcome.entries}
-    is_clean = outcome.complete and severities <= {Severity.INFO}
+    parts = outcome.analysis.graphs
+    is_checked = any(name not in part.skipped for name in outcome.analysis.passes for part in parts)
+    is_clean = is_checked and outcome.complete and severities <= {Severity.INFO}
     style = "clean" if is_clean else "error" if Severity.ERROR in severities else "warning"
     yield tag(f"h4.{style}", f"{'✓ ' * is_clean}{outcome.summary()}")
     yield tag("p.soft", f"{outcome.size()}. Checked: {outcome.checked()}.")
