@@ -60,6 +60,8 @@ RECORDED_NODES = Limit("FXLENS_MAX_RECORDED_NODES", 1_000_000, "the run has more
 WORKER_SECONDS = Limit("FXLENS_WORKER_SECONDS", 300, "the work on it took more than {} seconds")
 WORKER_MEMORY = Limit("FXLENS_WORKER_MEMORY_MB", 4096, "the work on it needs more than {} MiB of memory", MIB)
 WORKERS = Limit("FXLENS_WORKERS", 4, "it waited too long while the server worked on {} other uploads")
+IDLE_SECONDS = Limit("FXLENS_IDLE_SECONDS", 30, "no tab has shown it for {} seconds")
+HELD = Limit("FXLENS_HELD_MB", 2048, "the uploads on disk take more than {} MiB", MIB)
 
 
 def check_unpacked(source: str, packed_bytes: int, unpacked_bytes: int) -> None:

@@ -23,7 +23,8 @@ def run(arguments: argparse.Namespace) -> int:
     worker.warm()
     dot.warm()
     from viewer.server.launch import serve
-    from viewer.service.opening import Opening, publish, require_existing
+    from viewer.service.held import publish
+    from viewer.service.opening import Opening, require_existing
 
     require_existing(arguments.paths)
     settings = settings_from(arguments)

@@ -17,8 +17,10 @@ _COMPILE_HINT = b"//# allFunctionsCalledOnLoad\n"
 
 
 def draw() -> None:
+    from viewer.server import housekeeping
     from viewer.ui.page.main import draw_page
 
+    housekeeping.start()
     draw_page()
 
 

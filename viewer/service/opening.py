@@ -1,12 +1,10 @@
 """Opens uploads in the background, so that the page can show each result as soon as it is known."""
 
 import logging
-import secrets
 import shutil
 import tempfile
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO
@@ -17,9 +15,11 @@ from fxlens.model import Bundle
 from fxlens.settings import Settings
 from fxlens.wording import and_more
 from planners.analysis import PASSES, Analysis, PassOutcome
-from viewer.service import opening_jobs, scratch, worker
+from viewer.service import opening_jobs, resettling, scratch, worker
 from viewer.service.document import Document
 from viewer.service.opening_jobs import Applied, Finished, Packed, Step, Uploaded
+
+Steps = Generator[Step | Document, None, None]
 
 _log = logging.getLogger(__name__)
 
@@ -31,9 +31,9 @@ class Opening:
     """
 
     def __init__(
-        self, subject: str, steps: Callable[[], Iterator[Step]], settings: Settings, original: Bundle | None = None
+        self, subject: str, steps: Callable[[], Steps], settings: Settings, original: Bundle | None = None
     ) -> None:
-        self.subject = subject
+        self.subject, self.settings = subject, settings
         self.stage = "Applying the settings" if original else f"Reading {subject}"
         self.progress = 0.0
         self.document: Document | None = None
@@ -45,15 +45,17 @@ class Opening:
     def of_paths(cls, paths: Sequence[Path], settings: Settings | None = None) -> "Opening":
         chosen = settings or Settings()
         subject = and_more(paths[0].name or str(paths[0]), len(paths))
-        return cls(
-            subject, lambda: worker.stream(opening_jobs.read_and_analyse, paths, chosen, subject=subject), chosen
-        )
+
+        def steps() -> Steps:
+            yield from worker.stream(opening_jobs.read_and_analyse, paths, chosen, subject=subject)
+
+        return cls(subject, steps, chosen)
 
     @classmethod
     def of_streams(cls, files: Sequence[tuple[str, BinaryIO]]) -> "Opening":
         subject = and_more(files[0][0], len(files))
 
-        def steps() -> Iterator[Step]:
+        def steps() -> Steps:
             with tempfile.TemporaryDirectory(dir=scratch.folder()) as folder:
                 uploads = [Uploaded(name, Path(folder, str(number))) for number, (name, _) in enumerate(files)]
                 for upload, (_, stream) in zip(uploads, files, strict=True):
@@ -67,10 +69,28 @@ class Opening:
     def of_bundle(cls, bundle: Bundle, settings: Settings) -> "Opening":
         subject = bundle.name or "the graph"
 
-        def steps() -> Iterator[Step]:
-            return worker.stream(opening_jobs.analyse_packed, Packed.of(bundle), settings, subject=subject)
+        return cls(subject, lambda: _analysing(Packed.of(bundle), settings, subject), settings, bundle)
 
-        return cls(subject, steps, settings, bundle)
+    @classmethod
+    def of_packed(cls, read: Callable[[], Packed], subject: str, settings: Settings) -> "Opening":
+        def steps() -> Steps:
+            yield (packed := read())
+            yield from _analysing(packed, settings, subject)
+
+        return cls(subject, steps, settings)
+
+    @classmethod
+    def of_change(cls, document: Document, settings: Settings) -> "Opening":
+        """Opens a document under other settings. The graphs that these do not concern keep their results."""
+        subject = document.opened_as or document.original.name or "the graph"
+
+        def steps() -> Steps:
+            if changed := resettling.resettled(document, settings, subject):
+                yield changed
+            else:
+                yield from _analysing(Packed.of(document.original), settings, subject)
+
+        return cls(subject, steps, settings, document.original)
 
     def result(self) -> Document:
         self.finished.wait()
@@ -79,7 +99,7 @@ class Opening:
         assert self.document
         return self.document
 
-    def _run(self, steps: Callable[[], Iterator[Step]], settings: Settings, original: Bundle | None) -> None:
+    def _run(self, steps: Callable[[], Steps], settings: Settings, original: Bundle | None) -> None:
         try:
             with closing(steps()) as coming:
                 self._follow(coming, settings, original)
@@ -94,7 +114,7 @@ class Opening:
             self.document.analysis.stopped = str(self.error)
         self.finished.set()
 
-    def _follow(self, steps: Iterator[Step], settings: Settings, original: Bundle | None) -> None:
+    def _follow(self, steps: Steps, settings: Settings, original: Bundle | None) -> None:
         for step in steps:
             match step:
                 case Packed():
@@ -109,6 +129,8 @@ class Opening:
                         index = bundle.graphs[0].index
                         with collector_paused():
                             _ = index.successors, index.position, index.values  # While the passes run.
+                case Document():
+                    self.document = step
                 case Finished():
                     return
                 case PassOutcome():
@@ -124,6 +146,10 @@ class Opening:
             self.stage = "Running the plug-ins, if there are any"
 
 
+def _analysing(packed: Packed, settings: Settings, subject: str) -> Steps:
+    yield from worker.stream(opening_jobs.analyse_packed, packed, settings, subject=subject)
+
+
 def open_bundle(bundle: Bundle, settings: Settings | None = None) -> Document:
     return Opening.of_bundle(bundle, settings or Settings()).result()
 
@@ -132,23 +158,3 @@ def require_existing(paths: Sequence[Path]) -> None:
     for path in paths:
         if not path.exists():
             raise Unreadable(str(path), "there is no such file or folder.")
-
-
-_MOST_PUBLISHED = 4
-_from_command_line: dict[str, Opening] = {}
-_recent: OrderedDict[str, Opening] = OrderedDict()
-_lock = threading.Lock()
-
-
-def publish(opening: Opening, forever: bool = False) -> str:
-    """Returns an unguessable token under which a page can find `opening` again, for instance after a reload."""
-    token = secrets.token_urlsafe(16)
-    with _lock:
-        (_from_command_line if forever else _recent)[token] = opening
-        while len(_recent) > _MOST_PUBLISHED:
-            _recent.popitem(last=False)
-    return token
-
-
-def published(token: str) -> Opening | None:
-    return _from_command_line.get(token) or _recent.get(token)

@@ -3,6 +3,7 @@
 The selectors of page.css and dom.js are tried on the real page in tests/browser/test_streamlit_internals.py.
 """
 
+import inspect
 import json
 import re
 import subprocess
@@ -16,6 +17,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Mount
 from streamlit import net_util
+from streamlit.runtime.memory_session_storage import MemorySessionStorage
+from streamlit.runtime.session_manager import SessionInfo
+from streamlit.runtime.websocket_session_manager import WebsocketSessionManager
 from streamlit.web.server import server_util
 from streamlit.web.server.starlette import starlette_app, starlette_auth_routes
 
@@ -121,3 +125,17 @@ def test_streamlit_s_scripts_have_every_name_that_we_select():
     shipped = "".join(path.read_text(encoding="utf-8") for path in internals.STATIC_FOLDER.glob("static/js/*.js"))
     assert {"stAlert", "data-stale"} <= names
     assert not {name for name in names if not re.search(f"{name}[\"'`]", shipped)}
+
+
+def test_the_state_of_open_tabs_is_listed_and_that_of_long_closed_ones_is_dropped(monkeypatch):
+    storage = MemorySessionStorage(ttl_seconds=100)
+    sessions = WebsocketSessionManager(storage, MagicMock(), MagicMock(), None)
+    assert "self._session_mgr =" in inspect.getsource(st.runtime.Runtime.__init__)
+    monkeypatch.setattr(st.runtime.Runtime, "_instance", MagicMock(_session_mgr=sessions))
+    now = [0.0]
+    storage._cache._timer = lambda: now[0]
+    for name in ("early", "late"):
+        storage.save(SessionInfo(None, MagicMock(id=name, session_state={"tab": name})))
+        now[0] += 60
+    assert internals.state_of_tabs("tab") == ["late"] and internals.state_of_tabs("other") == []
+    assert storage._cache.expire() == []

@@ -14,7 +14,8 @@ from planners.memory.runs.profile import leading_runs
 from viewer.canvas.colours import COLOURINGS
 from viewer.service.deployment import is_team_server
 from viewer.service.document import Document
-from viewer.service.opening import Opening, publish
+from viewer.service.held import publish
+from viewer.service.opening import Opening
 from viewer.service.view_state import DEEPEST, ViewState
 from viewer.ui.kit.context import Context, Submission
 
@@ -63,7 +64,7 @@ class Session:
 
     def change_settings(self, settings: Settings) -> None:
         assert self.document
-        opening = Opening.of_bundle(self.document.original, settings)
+        opening = Opening.of_change(self.document, settings)
         self.begin(Pending(opening, self.address, self.view, same_upload=True))
 
     def begin(self, pending: Pending) -> None:

@@ -7,7 +7,8 @@ import streamlit as st
 
 import samples
 from fxlens.errors import FxlensError
-from viewer.service.opening import Opening, published
+from viewer.service.held import published
+from viewer.service.opening import Opening
 from viewer.service.view_state import ViewState
 from viewer.ui.kit.session import Pending, Session
 from viewer.ui.kit.streamlit_internals import is_history_navigation

@@ -8,7 +8,8 @@ import streamlit as st
 
 import samples
 from viewer.service.deployment import is_team_server
-from viewer.service.opening import Opening, publish
+from viewer.service.held import publish
+from viewer.service.opening import Opening
 from viewer.text import plain
 from viewer.ui.kit.session import Pending, Session
 from viewer.ui.page.address import open_sample

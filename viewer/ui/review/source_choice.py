@@ -10,7 +10,8 @@ import streamlit as st
 
 from viewer.service.deployment import is_team_server
 from viewer.service.document import Document, finding_key
-from viewer.service.opening import Opening, open_bundle, publish
+from viewer.service.held import publish
+from viewer.service.opening import Opening, open_bundle
 from viewer.service.sharing.privacy import settings_without_source, view_without_source, without_source
 from viewer.ui.kit import session as sessions
 from viewer.ui.panels.diff.baseline import compare_with, compared_file

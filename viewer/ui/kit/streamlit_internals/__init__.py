@@ -40,6 +40,20 @@ def skip_component_scan() -> None:
     BidiComponentManager.discover_and_register_components = lambda *_, **__: None  # type: ignore[method-assign]
 
 
+def state_of_tabs(key: str) -> list[Any]:
+    """Returns `st.session_state[key]` of every tab that is open, or that closed so lately that it may reconnect.
+
+    The sessions of earlier tabs are dropped. Streamlit itself does that only when the next tab closes.
+    """
+    if not st.runtime.exists():
+        return []
+    sessions: Any = st.runtime.get_instance()._session_mgr
+    with sessions._storage_lock:
+        sessions._session_storage._cache.expire()
+        states = [each.session.session_state for each in sessions.list_sessions()]
+    return [state[key] for state in states if key in state]
+
+
 def signed_in_claims(cookies: Mapping[str, str]) -> dict[str, Any]:
     """Returns the claims in Streamlit's signed cookie, which it offers to a page but not to a route."""
     from streamlit.web.server.starlette.starlette_server_config import USER_COOKIE_NAME

@@ -12,7 +12,8 @@ from fxlens.settings import Settings, inputs_of
 from planners.tools.diff import pair_graphs
 from viewer.service.deployment import is_team_server
 from viewer.service.document import Document
-from viewer.service.opening import Opening, open_bundle, publish
+from viewer.service.held import publish
+from viewer.service.opening import Opening, open_bundle
 from viewer.text import plain, shorten
 from viewer.text.graph_titles import graph_titles
 from viewer.ui.kit.context import Context, set_option

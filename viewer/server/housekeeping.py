@@ -1,0 +1,47 @@
+"""Gives back the memory of the uploads that no tab shows any longer."""
+
+import ctypes
+import gc
+import logging
+import sys
+import threading
+import time
+from functools import cache
+
+from fxlens import limits
+from viewer.service import held
+from viewer.service.document import Document
+from viewer.ui.kit.session import Session
+from viewer.ui.kit.streamlit_internals import state_of_tabs
+
+_log = logging.getLogger(__name__)
+
+
+@cache
+def start() -> None:
+    threading.Thread(target=_keep_house, name="housekeeping", daemon=True).start()
+
+
+def _keep_house() -> None:
+    in_use: set[int] = set()
+    while True:
+        time.sleep(limits.IDLE_SECONDS.value / 4)
+        try:
+            before, (in_use, moved) = in_use, _round()
+            if moved or before - in_use:
+                _give_back()
+        except Exception:
+            _log.exception("Putting uploads away failed")
+
+
+def _round() -> tuple[set[int], bool]:
+    """Returns the identities of the documents in use, and whether others moved to disk."""
+    sessions: list[Session] = state_of_tabs("session")
+    shown: set[Document] = {session.document for session in sessions if session.document}
+    return set(map(id, shown)), held.put_away(shown)
+
+
+def _give_back() -> None:
+    gc.collect()  # A document holds cycles, and the collector seldom runs by itself.
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)  # glibc keeps what is freed in the middle of its heaps.
