@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 from tests.browser.driver import DRAWN
 
 PLOT = ".st-key-panel_memory .js-plotly-plot"
-_BOXES = """(root) => {
+BOXES = """(root) => {
   const { scene, network, stage } = root.canvas;
   const origin = stage.getBoundingClientRect();
   const place = (item) => {
@@ -19,7 +19,7 @@ _BOXES = """(root) => {
 
 def items(page):
     """The boxes and frames, each with the page coordinates of the middle of its title."""
-    return page.locator(DRAWN).evaluate(_BOXES)
+    return page.locator(DRAWN).evaluate(BOXES)
 
 
 def item_of(page, node):
@@ -35,7 +35,7 @@ def expect_readable(page, node):
     page.wait_for_function(
         f"""([drawn, node]) => {{
           const root = document.querySelector(drawn);
-          return root?.canvas.network.getScale() > 0.6 && ({_BOXES})(root).some((b) => b.node === node && b.onScreen);
+          return root?.canvas.network.getScale() > 0.6 && ({BOXES})(root).some((b) => b.node === node && b.onScreen);
         }}""",
         arg=[DRAWN, node],
     )

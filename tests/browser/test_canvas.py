@@ -26,13 +26,34 @@ def url(tmp_path_factory):
 
 
 @pytest.fixture
-def page(browser, url):
+def folded(browser, url):
     page = new_page(browser)
     page.goto(url)
     page.wait_for_selector(DRAWN)
+    page.wait_for_selector(".st-key-panel_tabs")
     yield page
     expect(page.get_by_role("alert")).to_have_count(0)
     page.context.close()
+
+
+@pytest.fixture
+def page(folded):
+    """The page, unfolded down to the peak."""
+    folded.keyboard.press("m")
+    expect(folded.locator(DRAWN)).not_to_have_attribute("data-selected", "")
+    return folded
+
+
+def test_a_healthy_model_opens_whole_and_its_badge_leads_to_the_peak(folded):
+    canvas = folded.locator(DRAWN)
+    assert all(item["onScreen"] for item in items(folded))
+    assert scale_of(canvas) > 0.75
+    badge = canvas.evaluate("""({ canvas }) => canvas.network.canvasToDOM(
+      [...canvas.shapesByBox.values()].flat().find((shape) => shape.words === "peak"))""")
+    folded.locator(".fx-stage").click(position=badge)
+    expect(folded.get_by_test_id("node-details")).to_contain_text("the peak")
+    expect(canvas).not_to_have_attribute("data-selected", "")
+    expect_readable(folded, canvas.get_attribute("data-selected"))
 
 
 def test_search_keys_table_and_reload_share_one_selection(page):

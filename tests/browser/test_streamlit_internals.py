@@ -39,10 +39,8 @@ def page(browser):
 
 
 def test_every_selector_of_the_style_matches_an_element(page):
-    # One is for an error under Max, which test_place.py tries. The other is for the comments of a share, and needs
-    # only that the details are a direct child of their pane.
-    unmatched = [one for one in page.evaluate("[...unmatched]") if "fx-maximised" not in one]
-    assert unmatched == [".st-key-details_pane > :not(.st-key-details)"]
+    # That one is for an error under Max, which test_place.py tries. test_panes.py tries the style of the panes.
+    assert [one for one in page.evaluate("[...unmatched]") if "fx-maximised" not in one] == []
     expect(page.locator(".st-key-details_pane > .st-key-details")).to_be_visible()
 
 

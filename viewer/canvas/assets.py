@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 STATIC = Path(__file__).with_name("static")
-_SCRIPTS = ("dom", "shapes", "far_edges", "legend", "painters", "camera", "minimap", "toolbar", "canvas")
+_SCRIPTS = ("dom", "shapes", "far_edges", "legend", "painters", "camera", "minimap", "toolbar", "grips", "canvas")
 
 
 @cache

@@ -18,6 +18,7 @@ from fxlens.model import Graph
 _Key = TypeVar("_Key")
 
 MOST_PARTS = 40
+_MOST_OUTERMOST = 10
 _MOST_LAYERS = 10
 _SMALLEST_GROUP = 4
 _LANDMARK_SHARE = 1 / 8
@@ -83,7 +84,7 @@ class Folding:
             for module in {node.module for node in self.nodes}
         }
         size = len(positions)
-        make_parts = partial(self._around, pinned) if pinned else partial(self._by_module, 0, size, 0)
+        make_parts = partial(self._around, pinned) if pinned else self._outermost
         self.root = Group("root", graph.name, 0, size, make_parts)
 
     def groups_around(self, slot: int) -> list[Group]:
@@ -102,6 +103,12 @@ class Folding:
             return []
         around = [group.id for group in self.groups_around(int(start[1]))]
         return around[: around.index(group_id)] if group_id in around else []
+
+    def _outermost(self) -> list[Part]:
+        """Folds the loose nodes before and after a large model's layers too, so that it fits on one screen."""
+        parts = self._by_module(0, len(self.nodes), 0)
+        has_landmark = any(_is_landmark(len(self.nodes) * _LANDMARK_SHARE, part) for part in parts)
+        return self._bounded(parts, _MOST_OUTERMOST) if has_landmark and len(self.nodes) > MOST_PARTS else parts
 
     def _around(self, pinned: Collection[int]) -> list[Part]:
         parts: list[Part] = []
@@ -186,9 +193,9 @@ class Folding:
     def _block(self, start: int, size: int) -> list[Part]:
         return self._bounded(self._by_likeness(start, start + size))
 
-    def _bounded(self, parts: list[Part]) -> list[Part]:
+    def _bounded(self, parts: list[Part], most: int = MOST_PARTS) -> list[Part]:
         """Wraps parts in stretches until few enough remain. A large stack or module stays in sight between them."""
-        if len(parts) <= MOST_PARTS:
+        if len(parts) <= most:
             return parts
         large = (_stop(parts[-1]) - first_slot(parts[0])) * _LANDMARK_SHARE
         runs = [(stays, list(run)) for stays, run in groupby(parts, key=partial(_is_landmark, large))]

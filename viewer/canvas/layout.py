@@ -111,8 +111,10 @@ def _straighten_short_edges(scene: Scene) -> None:
         if any(box.y >= top and box.y + box.height <= bottom for box in scene.boxes):
             continue
         start, end = _port(source, _middle(target)), _port(target, _middle(source))
-        if abs(start - end) < _PORT_GAP:
-            start = end = (start + end) / 2
+        first = max(source.x, target.x) + _PORT_GAP
+        last = min(source.x + source.width, target.x + target.width) - _PORT_GAP
+        if abs(start - end) < 2 * _PORT_GAP and first <= last:
+            start = end = min(max((start + end) / 2, first), last)
         # The edge bends only where it is clear of the taller boxes in both rows.
         left, right = sorted((start, end))
         lowest, highest = sorted((_middle(source), _middle(target)))

@@ -89,6 +89,15 @@ class NodeSearch:
         return (value.device,)
 
 
+def best_hit(graph: Graph, hits: list[int], query: str) -> int:
+    """Returns the index of the hit to show first. A match in a node's name beats one in its source line."""
+    if (exact := graph.index.position.get(query.strip())) in hits:
+        return hits.index(exact)
+    words = [text.lower() for fields, text in _terms(query) if "name" in fields]
+    names = (graph.nodes[position].name.lower() for position in hits)
+    return next((at for at, name in enumerate(names) if any(word in name for word in words)), 0)
+
+
 def _terms(query: str) -> Iterator[tuple[tuple[str, ...], str]]:
     """Yields the text of each term, with the fields to look for it in."""
     for field, quoted, bare in _TERM.findall(query[:LONGEST_QUERY]):

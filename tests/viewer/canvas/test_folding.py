@@ -55,7 +55,7 @@ def test_layers_fold_into_one_group_with_their_count():
 
 def test_layers_are_found_without_module_paths():
     stacks = [part for part in fold(without_module_paths(decoder())).root.parts if isinstance(part, Group)]
-    assert [stack.layers for stack in stacks] == [LAYERS]
+    assert [stack.layers for stack in stacks if stack.kind != "stretch"] == [LAYERS]
 
 
 def test_the_stacks_of_a_forward_and_a_backward_stay_at_the_top_among_many_loose_nodes():

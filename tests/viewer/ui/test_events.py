@@ -1,8 +1,10 @@
 import pytest
+import torch
 from msgspec.structs import replace
 
 import fxlens
 import samples
+from fxlens.capturing.live import bundle_of
 from fxlens.model import Bundle, Edge, Node, Value
 from planners.findings import NotChecked
 from tests.viewer.graphs import LAYERS, chain, decoder
@@ -14,6 +16,7 @@ from viewer.ui.kit.context import Context
 from viewer.ui.kit.events import handle
 from viewer.ui.kit.viewport import Viewport
 from viewer.ui.page.findings_pane import _coverage
+from viewer.ui.page.graph_pane import _hits
 
 
 def opened(graph):
@@ -40,6 +43,42 @@ def test_a_large_healthy_graph_opens_folded_with_its_peak_one_click_away():
     peak = context.graph.nodes[context.analysis.memory.peak_position].name
     assert context.view.node == peak
     assert peak in names(boxes_after(context))
+
+
+def test_the_large_graphs_of_a_training_step_fold_to_a_few_boxes():
+    large = [graph for graph in training_step() if len(graph.nodes) > 100]
+    assert large
+    for graph in large:
+        assert len(boxes_after(opened(graph), {"type": "fold-to", "depth": 0})) <= 12
+
+
+def test_a_search_starts_at_a_node_of_that_name_and_not_at_its_source_line():
+    context = opened(decoder())
+    handle(context, {"type": "search", "text": "layers.7 softmax", "step": 1})
+    assert context.view.node == "softmax_7"
+
+
+def test_a_search_steps_into_subgraphs_and_out_again():
+    class Branches(torch.nn.Module):
+        def forward(self, x):
+            return torch.cond(x.sum() > 0, lambda x: x.sin().cos(), lambda x: x.sin().sin(), (x.sin(),))
+
+    program = torch.export.export(Branches(), (torch.ones(3),))
+    places = [
+        ((name,) if name else (), node.name)
+        for name, module in program.graph_module.named_modules()
+        for node in module.graph.nodes
+        if node.target is torch.ops.aten.sin.default
+    ]
+    context = opened(bundle_of(program).graphs[0])
+    seen = []
+    for step in (1, 1, 1, 1, 1, -1, -1):
+        boxes_after(context, {"type": "search", "text": "op:aten.sin", "step": step})
+        seen.append((context.view.subgraph, context.view.node))
+    assert seen == [*places, places[0], places[3], places[2]]
+    assert _hits(context) == "3 of 4, 3 in subgraphs"
+    handle(context, {"type": "search", "text": "op:aten.cos", "step": 1})
+    assert (context.view.subgraph, context.view.node) == (("true_graph_0",), "cos")
 
 
 def test_stepping_through_hits_shows_each_and_keeps_the_picture_small():

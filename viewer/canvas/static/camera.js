@@ -1,6 +1,6 @@
 // Which part of a scene is on screen, and how large.
 const SMALLEST_OPENING_SCALE = 0.8, SMALLEST_LEGIBLE_SCALE = 0.62, LARGEST_FIT_SCALE = 1.15;
-const MARGIN = 16;
+const SMALLEST_FOLDED_SCALE = 0.45, FEW_BOXES = 14, MARGIN = 16;
 
 function boundsOf(items) {
   const least = (key) => Math.min(...items.map((item) => item[key]));
@@ -44,11 +44,14 @@ class Camera {
   }
 
   // Opens on the whole scene if it is legible, else on the marked nodes if they are, else on the selection.
+  // A folded model with no node to show is seen whole, even if that is small.
   open(scene, selected, { scale, fixedScale }) {
     const marked = scene.boxes.filter(isMarked);
     const first = selected ?? marked[0] ?? scene.boxes[0];
     if (fixedScale) return this.centre(first, fixedScale);
-    const smallest = selected || marked.length ? SMALLEST_OPENING_SCALE : SMALLEST_LEGIBLE_SCALE;
+    const isAboutPart = (selected || marked.length) && scene.boxes.length > FEW_BOXES;
+    const isFolded = selected?.node === undefined && !marked.length && scene.boxes.some((box) => box.node === undefined);
+    const smallest = isFolded ? SMALLEST_FOLDED_SCALE : isAboutPart ? SMALLEST_OPENING_SCALE : SMALLEST_LEGIBLE_SCALE;
     if (this.scaleToFit(this.whole) >= smallest) return this.fitAll();
     const bends = scene.links.filter((link) => link.mark).flatMap((link) => link.points ?? []);
     const subject = boundsOf([first, ...marked, ...bends.map(([x, y]) => spot({ x, y }))]);

@@ -39,7 +39,10 @@ class GraphCanvas {
     this.network.on("hoverNode", ({ node }) => this.hover(this.boxes.get(node)?.tip ?? ""));
     this.network.on("blurNode", () => this.hover(""));
     new ResizeObserver(() => this.resized()).observe(this.stage);
-    if (withToolbar) this.listenForKeys();
+    if (!withToolbar) return;
+    this.grips = new Grips(this.root);
+    host.append(this.grips.element);
+    this.listenForKeys();
   }
 
   update(data, send) {
@@ -59,6 +62,8 @@ class GraphCanvas {
     this.items = new Map([...this.boxes, ...scene.frames.map((frame) => [frame.id, withOrigin(frame)])]);
     this.toolbar?.update(data.toolbar);
     this.legend.replaceChildren(...legendOf(scene).map(legendElement));
+    if (data.graph !== this.graph) this.grips?.makeRoomFor(scene, this.stage);
+    this.graph = data.graph;
     this.camera.resize();
     this.select(data.selectedId ?? scene.boxes.find((box) => box.node !== undefined && box.node === data.selected)?.id);
 
@@ -133,13 +138,20 @@ class GraphCanvas {
   clicked({ nodes: [id], pointer: { canvas: { x, y } }, event }) {
     const box = this.boxes.get(id);
     const onTitle = (frame) => x >= frame.x && x <= frame.x + frame.width && y >= frame.y && y <= frame.y + TITLE_HEIGHT;
-    if (box?.node !== undefined) {
+    if (box && box.node === undefined && this.isOnPeakBadge(box, x, y)) {
+      this.send({ type: "peak" });
+    } else if (box?.node !== undefined) {
       this.select(id);
       this.network.redraw();
       this.send({ type: event.srcEvent.shiftKey ? "path" : "node", name: box.node });
     } else if ((this.toggled = box?.id ?? this.scene.frames.findLast(onTitle)?.id)) {
       this.send({ type: "toggle", group: this.toggled });
     }
+  }
+
+  isOnPeakBadge(box, x, y) {
+    const pill = this.shapesByBox.get(box.id).find((shape) => shape.badge === "peak");
+    return pill && x >= pill.x && x <= pill.x + pill.width && y <= box.y + TITLE_HEIGHT;
   }
 
   hover(tip) {

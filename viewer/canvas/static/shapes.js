@@ -31,7 +31,7 @@ const frameTitle = ({ title, x, y, width, is_heading: isHeading }, theme) =>
   text(title, x + 8, y + 11, SMALL_FONT + 1, theme.soft, { bold: true, room: width - 14, halo: isHeading ? theme.paper : theme.frame });
 
 const badgeShapes = ({ kind, text: words, width }, left, middle, theme) => [
-  rect(left, middle - 7, width, 14, { fill: theme[kind], stroke: "#ffffff", radius: [7, 7, 7, 7] }),
+  rect(left, middle - 7, width, 14, { badge: kind, fill: theme[kind], stroke: "#ffffff", radius: [7, 7, 7, 7] }),
   text(words, left + width / 2, middle, BADGE_FONT, "#ffffff", { align: "center", bold: true, room: width - 4 }),
 ];
 
@@ -83,7 +83,7 @@ function straightPoints(source, target) {
   return [[x1, y1], [x1, y1 + 40], [x2, y2 - 46], [x2, y2 - 6], [x2, y2]];
 }
 
-function linkShapes(link, boxes, theme, selectedId) {
+function linkShapes(link, boxes, frames, theme, selectedId) {
   const touched = link.source === selectedId || link.target === selectedId;
   const points = link.points ?? straightPoints(boxes.get(link.source), boxes.get(link.target));
   const colour = link.mark ? ink(theme, link.mark) : touched ? theme.select : theme.edge;
@@ -95,7 +95,9 @@ function linkShapes(link, boxes, theme, selectedId) {
     arrowhead(points.slice(-2), link.mark ? 1.6 : 1.15, colour),
   ];
   if (link.label && link.label_at) {
-    const style = { align: "center", bold: Boolean(link.mark), halo: theme.paper };
+    const [x, y] = link.label_at;
+    const onFrame = frames.some((frame) => x > frame.x && x < frame.x + frame.width && y > frame.y && y < frame.y + frame.height);
+    const style = { align: "center", bold: Boolean(link.mark), halo: onFrame ? theme.frame : theme.paper };
     shapes.push(text(link.label, ...link.label_at, SMALL_FONT, link.mark ? colour : theme.soft, style));
   }
   return shapes;
@@ -104,12 +106,13 @@ function linkShapes(link, boxes, theme, selectedId) {
 // What lies under the boxes: frames, then edges, then the edges' labels.
 function backgroundShapes(scene, boxes, theme, selectedId) {
   const isLabel = (shape) => shape.type === "text" || shape.isTag;
+  const outlined = scene.frames.filter((frame) => !frame.is_heading);
   const links = [
     ...farEdgeShapes(scene, boxes, theme, selectedId),
-    ...scene.links.flatMap((link) => (link.hidden ? [] : linkShapes(link, boxes, theme, selectedId))),
+    ...scene.links.flatMap((link) => (link.hidden ? [] : linkShapes(link, boxes, outlined, theme, selectedId))),
   ];
   return [
-    ...scene.frames.filter((frame) => !frame.is_heading).map((frame) => frameOutline(frame, theme)),
+    ...outlined.map((frame) => frameOutline(frame, theme)),
     ...links.filter((shape) => !isLabel(shape)),
     ...scene.frames.map((frame) => frameTitle(frame, theme)),
     ...links.filter(isLabel),

@@ -15,7 +15,7 @@ class Toolbar {
   constructor(send) {
     this.search = element("input", {
       type: "search", placeholder: "Search  /", "aria-label": "Search nodes", spellcheck: "false", maxlength: 300,
-      title: "Text or a regular expression. Narrow it with name: op: module: shape: dtype: placement: device: source:",
+      title: "Words or regular expressions, which must all match. Narrow one with name: op: module: shape: dtype: placement: device: source:",
       onkeydown: (event) => {
         if (event.key === "Enter") this.step(event.shiftKey ? -1 : 1);
         if (event.key === "Escape") {

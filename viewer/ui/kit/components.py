@@ -10,7 +10,7 @@ import streamlit as st
 
 from viewer.canvas import assets
 from viewer.charts import run
-from viewer.ui.kit.streamlit_internals import dom_script, page_style
+from viewer.ui.kit.streamlit_internals import dom_script, page_style, panes_style
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -42,7 +42,7 @@ def _static(name: str) -> str:
 def _loader() -> Callable[..., object]:
     own = map(_static, ["tree.js", "comments.js", "drop.js", "place.js", "loaded.js"])
     script = "\n".join([dom_script(), assets.script(), run.script(), *own])
-    style = assets.style() + page_style() + _static("tree.css") + _static("comments.css") + run.style()
+    style = assets.style() + page_style() + panes_style() + _static("tree.css") + _static("comments.css") + run.style()
     return st.components.v2.component("fxlens.scripts", js=script, css=style, isolate_styles=False)
 
 

@@ -2,13 +2,13 @@
 
 from bisect import bisect_left, bisect_right
 
-from fxlens.model.walks import deepest_subgraph
+from fxlens.model.walks import deepest_subgraph, subgraph_at
 from viewer.canvas.colours import COLOURINGS
-from viewer.canvas.search import LONGEST_QUERY
+from viewer.canvas.search import LONGEST_QUERY, best_hit
 from viewer.service.view_state import DEEPEST, MODES
 from viewer.ui.kit.components import Event
 from viewer.ui.kit.context import RUN_DEVICE, Context
-from viewer.ui.kit.viewport import Viewport, search_hits
+from viewer.ui.kit.viewport import Viewport, all_search_hits
 
 
 def handle(context: Context, event: Event) -> None:
@@ -96,10 +96,16 @@ def _show_path(context: Context, end: str) -> None:
 def _search(context: Context, text: str, step: int) -> None:
     view = context.view
     is_new, view.search = text != view.search, text
-    if hits := search_hits(context):
-        exact = context.graph.index.position.get(text.strip())
-        if is_new:
-            at = 0 if exact is None else bisect_left(hits, exact)
-        else:
-            at = bisect_right(hits, context.position) if step > 0 else bisect_left(hits, context.position) - 1
-        context.select_node(context.graph.nodes[hits[at % len(hits)]].name, subgraph=view.subgraph)
+    if not (hits := all_search_hits(context)):
+        return
+    here = hits.get(view.subgraph, [])
+    if is_new:
+        at = best_hit(context.graph, here, text)
+    else:
+        at = bisect_right(here, context.position) if step > 0 else bisect_left(here, context.position) - 1
+    path = view.subgraph
+    if not 0 <= at < len(here):
+        paths, backwards = list(hits), step < 0 and not is_new
+        following = paths.index(path) + (-1 if backwards else 1) if here else 0
+        path, at = paths[following % len(paths)], -1 if backwards else 0
+    context.select_node(subgraph_at(context.outer_graph, path).nodes[hits[path][at]].name, subgraph=path)

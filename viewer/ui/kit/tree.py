@@ -3,10 +3,13 @@
 One component holds a whole list, so it redraws far faster than a widget for each row would.
 """
 
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
 from typing import Any
+
+import streamlit as st
 
 from viewer.text import shorten
 from viewer.ui.kit.components import Event, mount
@@ -14,6 +17,9 @@ from viewer.ui.kit.context import Context
 from viewer.ui.kit.events import handle
 
 Tree = dict[str, Any] | str | None
+
+_OPENED_LISTS = "opened_lists"
+_MORE_AT_ONCE = 200
 
 
 def tag(
@@ -49,12 +55,34 @@ def node_link(name: str, text: str | None = None, graph: int | None = None) -> T
 
 
 def capped(items: Iterable[Tree], total: int, most: int = 12) -> list[Tree]:
-    shown = list(islice(items, most))
-    return [*shown, tag("span.soft", f"and {total - most:,} more")] if total > most else shown
+    """Returns the first `most` items and a link to more. A tab remembers which lists it opened, by how they begin."""
+    rest = iter(items)
+    shown = list(islice(rest, most))
+    if total <= most:
+        return shown
+    name = hashlib.sha256(ascii((total, shown)).encode()).hexdigest()[:16]
+    shown += islice(rest, st.session_state.get(_OPENED_LISTS, {}).get(name, 0))
+    if left := total - len(shown):
+        shown.append(tag("button.link.row", f"and {left:,} more", click={"type": "more", "list": name}))
+    return shown
 
 
 def draw_tree(context: Context, tree: Tree, key: str) -> None:
-    mount("fxlensTree", tree, key, partial(handle, context))
+    mount_tree(tree, key, partial(handle, context))
+
+
+def mount_tree(tree: Tree, key: str, on_event: Callable[[Event], None]) -> None:
+    """Draws a tree whose clicks go to `on_event`, except those that open a capped list."""
+
+    def receive(event: Event) -> None:
+        match event:
+            case {"type": "more", "list": str(name)}:
+                opened = st.session_state.setdefault(_OPENED_LISTS, {})
+                opened[name[:16]] = opened.get(name[:16], 0) + _MORE_AT_ONCE
+            case _:
+                on_event(event)
+
+    mount("fxlensTree", tree, key, receive)
 
 
 def choice(text: str, option: str, value: str, chosen: bool = False) -> Tree:

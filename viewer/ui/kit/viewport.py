@@ -9,7 +9,7 @@ from viewer.canvas import scope
 from viewer.canvas.folding import Group
 from viewer.canvas.picture import Picture, folded_inputs
 from viewer.canvas.scene import Overlay, Peak, Scene
-from viewer.canvas.search import NodeSearch
+from viewer.canvas.search import GraphSearch, Hits
 from viewer.ui.kit.components import Event, mount
 from viewer.ui.kit.context import Context
 
@@ -21,13 +21,19 @@ _LARGEST_OPENING_SHARE = 0.8
 _Result = TypeVar("_Result")
 
 
+def all_search_hits(context: Context) -> Hits:
+    """Returns the hits in the outer graph and all its subgraphs, whichever of them is on the canvas."""
+    query = context.view.search
+    if not query.strip():
+        return {}
+    placements = getattr(context.analysis.details.get("sharding"), "placements", {})
+    search = context.cached(("search", len(placements)), lambda: GraphSearch(context.outer_graph, placements))
+    return context.cached(("hits", len(placements), query), lambda: search.find(query))
+
+
 def search_hits(context: Context) -> list[int]:
-    view = context.view
-    if not view.search.strip():
-        return []
-    place = (view.subgraph, len(context.placements))
-    search = context.cached(("search", place), lambda: NodeSearch(context.graph, context.placements))
-    return context.cached(("hits", place, view.search), lambda: search.find(view.search))
+    """Returns the hits in the graph on the canvas."""
+    return all_search_hits(context).get(context.view.subgraph, [])
 
 
 class Viewport:

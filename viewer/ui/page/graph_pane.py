@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from functools import partial
+from itertools import takewhile
 
 from fxlens.wording import counted
 from viewer.canvas.colours import COLOURINGS
@@ -9,7 +10,7 @@ from viewer.text import shorten
 from viewer.ui.kit.components import mount
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.events import handle
-from viewer.ui.kit.viewport import Viewport, search_hits
+from viewer.ui.kit.viewport import Viewport, all_search_hits
 from viewer.ui.review.page import comment_counts
 
 
@@ -19,6 +20,7 @@ def draw_graph_pane(context: Context, viewport: Viewport, upload: str, report_dr
     data = {
         "scene": viewport.scene(comment_counts(context)),
         "selectedId": viewport.selected_id,
+        "graph": repr((upload, view.graph)),
         "reveals": view.reveals,
         "subject": repr((upload, view.graph, view.subgraph, viewport.subject)),
         "dark": context.dark,
@@ -40,9 +42,16 @@ def draw_graph_pane(context: Context, viewport: Viewport, upload: str, report_dr
 def _hits(context: Context) -> str:
     if not context.view.search.strip():
         return ""
-    hits, here = search_hits(context), context.position
-    at = bisect_left(hits, here)
-    return f"{at + 1:,} of {len(hits):,}" if hits[at : at + 1] == [here] else counted(len(hits), "hit")
+    hits, path = all_search_hits(context), context.view.subgraph
+    here, total = hits.get(path, []), sum(map(len, hits.values()))
+    at = bisect_left(here, context.position)
+    if here[at : at + 1] == [context.position]:
+        earlier = sum(len(hits[other]) for other in takewhile(path.__ne__, hits))
+        text = f"{earlier + at + 1:,} of {total:,}"
+    else:
+        text = counted(total, "hit")
+    inside = total - len(hits.get((), []))
+    return f"{text}, {inside:,} in subgraphs" if inside else text
 
 
 def _crumbs(context: Context, viewport: Viewport) -> list[dict[str, object]]:

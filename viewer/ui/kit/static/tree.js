@@ -8,7 +8,12 @@ globalThis.fxlensTree = {
 
     const build = (item) => {
       if (typeof item === "string") return item;
-      const onclick = item.click && (() => getSelection().type === "Range" && item.tag !== "button" || host.fxlensSend(item.click));
+      const onclick = item.click && ((event) => {
+        if (getSelection().type === "Range" && item.tag !== "button") return;
+        host.opensList = item.click.type === "more";
+        if (host.opensList) event.stopPropagation(); // The row around it may have a click of its own.
+        host.fxlensSend(item.click);
+      });
       return fxlensCanvas.element(item.tag, { ...item.attributes, onclick }, ...item.children.map(build));
     };
     const made = Object.assign(build(tree), { shown: text });
@@ -16,6 +21,15 @@ globalThis.fxlensTree = {
     const scroller = (root) => root.querySelector(".scroll") ?? root;
     const scrolled = old && old.querySelector(".current") ? scroller(old).scrollTop : 0;
     const scrolledAcross = old && scroller(old).scrollLeft;
+    if (old && host.opensList) {
+      // Only a list grew, so the reader keeps their place.
+      const [before, after] = [old, made].map((root) => root.querySelectorAll("details"));
+      const { scrollTop, scrollLeft } = scroller(old);
+      after.forEach((details, at) => (details.open = Boolean(before[at]?.open)));
+      old.replaceWith(made);
+      host.opensList = false;
+      return scroller(made).scrollTo(scrollLeft, scrollTop);
+    }
     old ? old.replaceWith(made) : host.append(made);
 
     const [pane, current] = [scroller(made), made.querySelector(".current")];

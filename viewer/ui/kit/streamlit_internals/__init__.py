@@ -1,6 +1,6 @@
 """All that fxlens relies on in Streamlit beyond its documented interface.
 
-This module has the private modules, routes and files. page.css and dom.js have the structure of its DOM.
+This module has the private modules, routes and files. The CSS files and dom.js have the structure of its DOM.
 Each has a test, in a file named test_streamlit_internals.py, that fails when a release of Streamlit changes it.
 """
 
@@ -81,6 +81,11 @@ def plotly_address() -> str:
 def page_style() -> str:
     """Returns the CSS that fits Streamlit's own elements to the page's frame."""
     return Path(__file__).with_name("page.css").read_text(encoding="utf-8")
+
+
+def panes_style() -> str:
+    """Returns the CSS that lays out the panes: resized, folded, empty, or on a phone."""
+    return Path(__file__).with_name("panes.css").read_text(encoding="utf-8")
 
 
 def dom_script() -> str:

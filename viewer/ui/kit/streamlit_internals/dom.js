@@ -4,6 +4,8 @@ globalThis.fxlensStreamlit = {
   isInOtherUploader: (target) =>
     Boolean(target.closest?.('[data-testid="stFileUploader"]') && !target.closest(".st-key-upload_files")),
   isStartPage: () => Boolean(document.querySelector(".st-key-start")),
+  isPanelTab: (target) => Boolean(target.closest?.(".st-key-panel_tabs button")),
+  paneWidth: (name) => document.querySelector(`.st-key-${name}_pane`).parentElement.offsetWidth,
   plotAround: (target, key) => target.closest?.(`.st-key-${key} .js-plotly-plot`),
   // The graph picker keeps the focus after a choice, and would swallow the canvas's shortcuts.
   leaveGraphPicker() {

@@ -12,9 +12,8 @@ from viewer.service import worker
 from viewer.service.document import Document
 from viewer.text import shorten
 from viewer.text.graph_titles import graph_title
-from viewer.ui.kit.components import mount
 from viewer.ui.kit.context import Context
-from viewer.ui.kit.tree import Tree, tag
+from viewer.ui.kit.tree import Tree, capped, mount_tree, tag
 from viewer.ui.panels.diff.baseline import choose_baseline, is_swapped
 from viewer.ui.panels.diff.panes import Panes
 
@@ -39,7 +38,7 @@ def draw_diff(context: Context, other: Document, position: int, swapped: bool = 
     changes, left, right = st.columns([4, 3, 3], gap="small")
     with changes:
         heading = ". ".join(filter(None, [diff.summary[0].upper() + diff.summary[1:], peak_change(before, after)]))
-        mount("fxlensTree", tag("div.fx-listing", *change_rows(panes, heading)), "diff_changes", panes.on_row)
+        mount_tree(tag("div.fx-listing", *change_rows(panes, heading)), "diff_changes", panes.on_row)
     with left.container(gap="xxsmall"):
         panes.draw(is_before=True, label=_label(*places[0]))
     with right.container(gap="xxsmall"):
@@ -72,9 +71,8 @@ def change_rows(panes: Panes, heading: str) -> Iterator[Tree]:
     yield tag("div.row", tag("b", heading))
     yield from (tag("div.row.soft", note) for note in diff.notes)
     for word, style, findings in (("New", "error", diff.appeared), ("Gone", "clean", diff.vanished)):
-        for found in findings[:3]:
-            yield tag("div.row", tag(f"span.{style}", f"{word}: {found.rule}. "), found.message)
-        yield tag("div.row.soft", f"and {len(findings) - 3:,} more") if len(findings) > 3 else None
+        lines = (tag("div.row", tag(f"span.{style}", f"{word}: {found.rule}. "), found.message) for found in findings)
+        yield from capped(lines, len(findings), 3)
 
     rows, shown = [], dict.fromkeys(diff.counts, 0)
     for number, change in enumerate(diff.changes):
