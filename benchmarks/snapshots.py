@@ -19,8 +19,9 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from benchmarks.large_runs import RUN_DRAWN
 from benchmarks.snapshot_files import training
-from benchmarks.viewer_drivers import FXLENS, PLOT_DRAWN, chromium, fresh_page, serving, wait_until
+from benchmarks.viewer_drivers import FXLENS, chromium, fresh_page, serving, wait_until
 
 
 def _command(*words: str | Path) -> tuple[float, int, bytes]:
@@ -40,7 +41,7 @@ def _our_page(path: Path) -> float:
         start = time.perf_counter()
         with serving(FXLENS, path) as (url, _):
             page.goto(url, wait_until="commit")
-            wait_until(page, PLOT_DRAWN)
+            wait_until(page, RUN_DRAWN)
             return time.perf_counter() - start
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from fxlens.model import Graph
 from planners.findings import Finding
 from viewer.canvas.folding import Folding
+from viewer.canvas.run_folding import RunFolding
 
 _MOST_UNFOLDED = 12
 _NEIGHBOURS_PER_STEP = 24
@@ -13,7 +14,8 @@ _NEIGHBOURS_PER_NODE = 8
 
 
 def whole(graph: Graph, folded_inputs: Collection[int]) -> Folding:
-    return Folding(graph, [at for at in range(len(graph.nodes)) if at not in folded_inputs])
+    positions = [at for at in range(len(graph.nodes)) if at not in folded_inputs]
+    return RunFolding(graph, positions) if graph.run and graph.run.spans else Folding(graph, positions)
 
 
 def around(

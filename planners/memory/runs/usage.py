@@ -15,7 +15,6 @@ from fxlens.model.runs import Allocation, Category
 from fxlens.model.sizes import format_bytes
 
 CATEGORIES: tuple[Category, ...] = get_args(Category)
-"""In the order in which a plot stacks them."""
 CATEGORY_NAMES: dict[Category, str] = {
     "parameters": "parameters",
     "gradients": "gradients",

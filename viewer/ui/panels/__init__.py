@@ -2,6 +2,7 @@
 
 PANELS = {
     "memory": "Memory",
+    "compare_runs": "Compare runs",
     "why": "Why",
     "order": "Order",
     "what_if": "What if",

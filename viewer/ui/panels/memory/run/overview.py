@@ -93,9 +93,8 @@ def _holders(moment: Moment) -> Tree:
 def _by_line(moment: Moment) -> Iterator[Tree]:
     shares: dict[SourceLine | str, _Share] = {}
     for made in moment.alive():
-        source = source_of(moment.graph, made) or (
-            "before the record began" if made.node is None else "no recorded line"
-        )
+        is_older = made.node is None or moment.graph.nodes[made.node].op == "placeholder"
+        source = source_of(moment.graph, made) or ("before the record began" if is_older else "no recorded line")
         (shares.get(source) or shares.setdefault(source, _Share(made))).add(made)
     ranked = sorted(shares.items(), key=lambda entry: -entry[1].sizes.total())
     node = moment.context.node

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
+import streamlit as st
 from msgspec.structs import replace
 
 from fxlens.model.sizes import format_bytes
@@ -13,16 +14,34 @@ from viewer.charts.run import add_compared, run_plot
 from viewer.report.diff import signed_bytes
 from viewer.service.document import Document
 from viewer.text import shorten
+from viewer.text.graph_titles import graph_title
 from viewer.text.runs import run_headline
 from viewer.ui.kit.components import mount
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.events import handle
 from viewer.ui.kit.tree import Tree, cells, draw_tree, jump, listing, tag
+from viewer.ui.panels.diff.baseline import choose_baseline, is_swapped
 
 _MOST_ROWS = 100
 
 
-def draw_run_difference(context: Context, other: Document, position: int, label: str, swapped: bool) -> None:
+def applies(context: Context) -> bool:
+    return context.analysis.run_memory is not None
+
+
+def draw(context: Context) -> None:
+    if not (baseline := choose_baseline(context)):
+        return
+    other, position = baseline
+    if other.analysis.graphs[position].run_memory is None:
+        st.text("That run records no memory. The Diff tab compares its ops.")
+        return
+    file = "" if other is context.document else f"{other.opened_as or other.bundle.name} · "
+    label = (file.rpartition("/")[2] + graph_title(other.bundle, position)).removesuffix(" · run")
+    _draw_difference(context, other, position, label, is_swapped(context))
+
+
+def _draw_difference(context: Context, other: Document, position: int, label: str, swapped: bool) -> None:
     """Both runs must have sizes. `label` names the other one, which is the earlier unless `swapped`."""
     graph, memory = context.outer_graph, context.analysis.run_memory
     other_graph, other_memory = other.bundle.graphs[position], other.analysis.graphs[position].run_memory
