@@ -11,7 +11,7 @@ from planners.dependency.mutation_reordered import crossed_writes
 from planners.dependency.stale_metadata import stale_metadata
 from planners.dependency.structure import Structure
 from planners.dependency.when import add_history
-from planners.findings import NotChecked, PassResult, in_subgraph, run_rules
+from planners.findings import Finding, NotChecked, PassResult, Severity, in_subgraph, run_rules
 
 
 def check(graph: Graph) -> PassResult:
@@ -51,6 +51,16 @@ def check_bundle(bundle: Bundle, results: Sequence[PassResult]) -> PassResult:
             bodies = dict(with_subgraphs(bundle.graphs[before]))
             for path, body in with_subgraphs(graph):
                 if path in bodies:
-                    result.add(check_edit(bodies[path], body, path, types=stages.are_versions))
+                    edit = check_edit(bodies[path], body, path, types=stages.are_versions)
+                    if stages.are_versions:
+                        _qualify(edit.findings, stages.words(before), stages.words(at))
+                    result.add(edit)
     add_history(bundle, [result.findings for result in results])
     return PassResult()
+
+
+def _qualify(findings: list[Finding], earlier: str, later: str) -> None:
+    """Two programs may look like two versions of one graph, and each may mean the writes that it makes."""
+    for finding in (finding for finding in findings if finding.severity is Severity.ERROR):
+        finding.severity = Severity.WARNING
+        finding.message += f" That is a fault only if a pass made {later} from {earlier}, which the files do not say."

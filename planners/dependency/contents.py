@@ -103,6 +103,23 @@ class Contents:
                     return read
         return None
 
+    def assumed_views(self, writer: int, read: Read) -> list[str]:
+        """Names the values that are taken to overlap for want of shapes: casts and reshapes, which may copy, and
+        slices."""
+        targets, graph = self._targets[writer][read.storage], self.graph
+        if all(self._overlaps.between(name, read.value) is None for name in targets):
+            return [targets[0], read.value]
+        ways: list[dict[str, str | None]] = [{}, {}]
+        for name, way in zip((targets[0], read.value), ways, strict=True):
+            while name != read.storage and name in graph.index.producer and name not in way:
+                node = graph.nodes[graph.index.producer[name]]
+                if not (effect := effects(node, graph.modules)) or not (base := effect.alias_of(0)):
+                    break
+                way[name] = base if effect.condition and node.outputs[0].shape is None else None
+                name = base
+        apart = (pair for own, other in (ways, ways[::-1]) for pair in own.items() if pair[0] not in other)
+        return next(([name, base] for name, base in apart if base), [])
+
     def lasting_writers(self, storage: str) -> list[int]:
         """Returns the writes to a storage whose effect the caller can see."""
         return self._since_overwritten(self.writers_of.get(storage, []), storage)

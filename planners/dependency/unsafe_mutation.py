@@ -6,6 +6,7 @@ from fxlens.model import Graph, Node, Ref, references
 from fxlens.ops import FUNCTIONALISED, op_name
 from fxlens.wording import listed
 from planners.dependency.contents import MOST_COMPARED, Contents, Read, counterparts
+from planners.dependency.missed_writes import missed_writes
 from planners.dependency.structure import Structure
 from planners.facts.orders import nearest_valid
 from planners.findings import Finding, Gap, MarkedEdge, NotChecked, Severity, rule
@@ -18,13 +19,14 @@ def unsafe_mutation(
     """A pass made an op write in place, or made two values share storage, while the old contents are still needed: a
     later node reads them or a view of them, they are returned or saved for backward, or they are the caller's. It is
     found by comparing an FX graph with the stage before, so a write that the program itself makes is never reported.
+    The reverse counts too: a pass dropped a write that is still needed, or merged two reads across one.
 
     Why it matters: nothing raises, and the result is wrong.
 
     Fix: write in place only if no later node reads the value or any view of it, and it is not an input or output of
     the graph. Remove a copy, or merge two equal values, only if nothing writes to either afterwards.
     """
-    if after.kind != "fx" or not Contents.has_writes(after):
+    if after.kind != "fx" or not (Contents.has_writes(after) or Contents.has_writes(before)):
         return
     graphs = [graph for graph in map(_as_it_will_run, (before, after)) if graph]
     if len(graphs) < 2:
@@ -47,6 +49,8 @@ def unsafe_mutation(
             evidence = [change.explain(writer, owner.name), f"The earlier graph made no such write to {owner.name}."]
             edges = [MarkedEdge(owner.name, write.name, "overwritten")]
             yield Finding.at([write.name, owner.name], message, evidence, change.fix(writer), edges, cause="input")
+    if change.old.written:
+        yield from missed_writes(change.old, change.new, change.was)
     if capped := change.new.capped:
         reason = f"Each read of {listed(capped)} was compared with only the latest {MOST_COMPARED} writes before it."
         gaps.append(NotChecked("dependency", reason, kind=Gap.CAP))
@@ -66,20 +70,20 @@ class _Change:
 
     def __init__(self, old: Contents, new: Contents, same: Mapping[str, str] | None) -> None:
         self.old, self.new = old, new
-        self._was = counterparts(old, new, same)
-        self._kept = {was: now for now, was in self._was.items()}
+        self.was = counterparts(old, new, same)
+        self._kept = {was: now for now, was in self.was.items()}
         self._bit = {
-            was: 1 << number for number, now in enumerate(new.written) if (was := self._was.get(now)) is not None
+            was: 1 << number for number, now in enumerate(new.written) if (was := self.was.get(now)) is not None
         }
         self._influences = old.influences(self._bit)
 
     def wrote_before(self, writer: int) -> bool:
-        return self._was.get(writer) in self.old.written
+        return self.was.get(writer) in self.old.written
 
     def is_spoiled(self, read: Read, writer: int) -> bool:
         """Whether `read` sees the effect of `writer`, where the earlier graph read contents that were free of it."""
-        old, was_writer, was_origin = self.old, self._was.get(writer), self._was.get(read.origin)
-        if (was_reader := self._was.get(read.reader)) is None:
+        old, was_writer, was_origin = self.old, self.was.get(writer), self.was.get(read.origin)
+        if (was_reader := self.was.get(read.reader)) is None:
             # A new node stands in for a reader that is gone, unless the new contents are passed on by their old name.
             is_passed_on = bool(self.new.graph.index.successors[writer])
             orphaned = was_origin is not None and any(at not in self._kept for at in old.readers_of.get(was_origin, ()))
@@ -89,16 +93,16 @@ class _Change:
     def _earlier_reads(self, read: Read, was_reader: int) -> list[list[Read]]:
         """Returns, for each argument in which the value stands, the reads that may have stood there before."""
         earlier = self.old.reads(was_reader)
-        origins = {self._was.get(each.origin) for each in self.new.reads(read.reader)}
+        origins = {self.was.get(each.origin) for each in self.new.reads(read.reader)}
         then, now = _operands(self.old.graph.nodes[was_reader]), _operands(self.new.graph.nodes[read.reader])
         if len(then) == len(now) and origins != {each.origin for each in earlier}:
             names = {was for was, name in zip(then, now, strict=True) if name == read.value}
             return [[each] for each in earlier if each.value in names]
-        unchanged = [each for each in earlier if each.origin == self._was.get(read.origin)]
+        unchanged = [each for each in earlier if each.origin == self.was.get(read.origin)]
         return [unchanged or [each for each in earlier if each.origin not in origins]]
 
     def _was_free_of(self, writer: int, was_origin: int | None, earlier: list[Read]) -> bool:
-        was_writer = self._was.get(writer)
+        was_writer = self.was.get(writer)
         if earlier and earlier[0].origin == was_origin:
             if was_writer in self.old.written and any(each.storage in self.old.written[was_writer] for each in earlier):
                 return False  # It always wrote there. If the two changed places, that is mutation-reordered.
@@ -113,17 +117,21 @@ class _Change:
         """Returns the input in which the write leaves contents that the earlier graph did not leave there."""
         for storage in self.new.written[writer]:
             at = self.new.input_of(storage)
-            if at is None or (was := self._was.get(at)) is None or writer not in self.new.lasting_writers(storage):
+            if at is None or (was := self.was.get(at)) is None or writer not in self.new.lasting_writers(storage):
                 continue
             earlier = self.old.writers_of.get(self.old.storage_of(was), [])
-            if self._was.get(writer) not in earlier and not self._replaces(writer, earlier, was):
+            if self.was.get(writer) not in earlier and not self._replaces(writer, earlier, was):
                 return self.new.graph.nodes[at]
         return None
 
     def _replaces(self, writer: int, earlier: list[int], was_origin: int) -> bool:
         """Whether the write stands in for one of `earlier` that is gone, as `x.add_(1)` does for `x.copy_(x + 1)`."""
-        gone = [at for at in earlier if at not in self._kept or self._copies_onto_itself(self._kept[at])]
-        if (was := self._was.get(writer)) is not None:
+        gone = [
+            at
+            for at in earlier
+            if self._kept.get(at) not in self.new.written or self._copies_onto_itself(self._kept[at])
+        ]
+        if (was := self.was.get(writer)) is not None:
             return any(self._influences[at] & self._bit[was] for at in gone)
         # Inductor drops the copy back to an input some passes before it unwraps the custom op that writes there.
         nodes, readers = self.old.graph.nodes, self.old.readers_of.get(was_origin, ())
@@ -138,7 +146,7 @@ class _Change:
         )
 
     def explain(self, writer: int, storage: str) -> str:
-        node, was = self.new.graph.nodes[writer], self._was.get(writer)
+        node, was = self.new.graph.nodes[writer], self.was.get(writer)
         place = f" ({node.source})" if node.source else ""
         if was is None:
             return f"{node.name} is a new call of {node.target}, which writes to {storage}{place}."
@@ -176,6 +184,8 @@ def _overwritten(change: _Change, writer: int, reads: list[Read]) -> Finding:
     else:
         need = f"the graph still returns {what}{', as a result or saved for backward' * (graph.phase == 'forward')}"
     message = f"{write.name} now overwrites {read.storage} in place, while {need}."
+    if assumed := change.new.assumed_views(writer, read):
+        message += f" That takes {listed(assumed)} to share storage; add the graph's shapes to be sure."
     evidence = [
         change.explain(writer, read.storage),
         f"{reader.name} needs the old contents of {read.value}{f' ({reader.source})' if reader.source else ''}.",

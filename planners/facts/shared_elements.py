@@ -14,6 +14,7 @@ from planners.facts.strides import Layouts, Sizes
 
 _TO_THE_END = 2**62  # An open slice is traced as ending at the largest int64.
 _SPARE = 8
+_MOST_VIEWS = 32
 _MOST_WORK: Any = 100_000  # NumPy's stubs know only its two special values.
 _Layout = tuple[Sizes, Sizes, int]
 """A shape, its strides, and the bytes of one element."""
@@ -45,8 +46,22 @@ class Overlaps:
             return True
         layouts = self._layout(one), self._layout(other)
         if start is None or other_start is None or layouts[0] is None or layouts[1] is None:
-            return None
+            parts = self._parts_behind(one)
+            is_apart = any(parts.get(split, item) != item for split, item in self._parts_behind(other).items())
+            return False if is_apart else None
         return _share_a_byte((start, *layouts[0]), (other_start, *layouts[1]))
+
+    def _parts_behind(self, name: str) -> dict[str, int]:
+        """Returns, for each split that a view comes from, its part. Those are apart whatever the sizes."""
+        parts: dict[str, int] = {}
+        for _ in range(_MOST_VIEWS):
+            if not (step := self._view_step(name)) or op_name(step[0]) == "as_strided":
+                break
+            node, name = step
+            item, maker = picked_item(node), self._graph.index.position.get(name)
+            if item is not None and item >= 0 and maker is not None and op_name(self._graph.nodes[maker]) in SPLITS:
+                parts[name] = item
+        return parts
 
     def are_displaced(self, one: str, other: str) -> bool:
         """Whether two views are known to share elements, and to hold them at different indices."""
