@@ -48,7 +48,9 @@ def _dropped(old: Contents, new: Contents, was: Mapping[int, int]) -> Iterator[F
         if has_same_results and old.input_of(storage) is not None:
             losses += [(writer, owner) for writer in old.lasting_writers(storage)[-1:]]
         for writer, at in losses:
-            if _changes_contents(old, writer, storage):
+            # An op that is no longer in place, and whose result is used, is how an unsafe write is mended.
+            is_mended = writer in kept and new.graph.index.successors[kept[writer]]
+            if not is_mended and _changes_contents(old, writer, storage):
                 yield _dropped_finding(old.graph.nodes[writer], name, new.graph.nodes[at], is_input=at == owner)
                 break
 

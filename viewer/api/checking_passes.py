@@ -1,12 +1,13 @@
 """`check_pass`: the one call with which a test suite checks a pass."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from fxlens.capturing.live import bundle_of
 from fxlens.model import Bundle, Graph
 from planners.analysis import analyse
-from planners.findings import Finding, Severity
+from planners.findings import Finding, Gap, Severity
 
 
 class PassBroke(AssertionError):
@@ -26,7 +27,8 @@ def check_pass(graph: Any, run: Callable[[Any], Any]) -> Any:
     """Calls `run(graph)`, and raises `PassBroke`, an AssertionError, if that made a fault that `graph` did not have.
 
     `graph` is a GraphModule, an fx.Graph or an ExportedProgram: whichever the pass takes. The pass may change it in
-    place, or return a new one or a PassResult. The graph as the pass left it is returned.
+    place, or return a new one or a PassResult. The graph as the pass left it is returned. A check
+    that fails raises a RuntimeError, and one that is cut short warns.
     """
     from fxlens.capturing.partitioners import Partitioners
     from fxlens.capturing.patching import Patcher
@@ -72,9 +74,16 @@ def _partition_cycles(graphs: list[Graph]) -> list[Finding]:
 def _new_faults(before: Graph, live: Any) -> list[Finding]:
     from planners.tools.diff import Side, compare
 
-    sides = (Side(graph, analyse(graph).graphs[0]) for graph in (before, bundle_of(live).graphs[0]))
-    appeared = compare(*sides).appeared
-    return [each for each in appeared if each.severity is Severity.ERROR or each.rule == "stale-metadata"]
+    (after,) = bundle_of(live).graphs
+    analysis = analyse(after).graphs[0]
+    diff = compare(Side(before, analyse(before).graphs[0]), Side(after, analysis))
+    faults = [each for each in diff.appeared if each.severity is Severity.ERROR or each.rule == "stale-metadata"]
+    for gap in (*diff.gaps, *analysis.not_checked) if not faults else ():
+        if gap.kind is Gap.FAILED and gap.pass_name == "dependency":
+            raise RuntimeError(f"fxlens could not check this pass. {gap.reason}")
+        if gap.kind is not Gap.NO_FACTS:
+            warnings.warn(f"fxlens checked this pass only in part. {gap.reason}", stacklevel=3)
+    return faults
 
 
 def _lines(finding: Finding) -> Iterator[str]:

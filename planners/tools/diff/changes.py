@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from fxlens.model import Graph
 from planners.analysis import GraphAnalysis
-from planners.findings import Finding
+from planners.findings import Finding, NotChecked
 from planners.memory.runs.difference import PeakDifference
 
 KINDS = (
@@ -57,6 +57,8 @@ class Diff(Struct):
     notes: list[str] = []
     peak: PeakDifference | None = None
     """For two runs with sizes."""
+    gaps: list[NotChecked] = []
+    """What the checks for a broken edit left out. Each is also among the notes."""
     by_counts: bool = False
     """The nodes were not matched. A change then stands for all the calls of one op in one module."""
 

@@ -56,6 +56,7 @@ def _match_nodes(before: Side, after: Side) -> Diff:
             edit = check_edit(old, new, new_path, same, types=after.graph.stage in (None, "export"))
             crossed += edit.findings
             diff.notes += [gap.reason for gap in edit.not_checked]
+            diff.gaps += edit.not_checked
         else:  # Traced anew, a graph has writes of another kind.
             crossed += in_subgraph(new_path, crossed_writes(old, new, same))
         bodies = {one.target: other.target for one, other in items if one.target in old.subgraphs}

@@ -250,3 +250,9 @@ def test_the_pass_inside_inductor_is_named(capturing, rule):
         torch.compile(function)(*map(torch.ones, shapes))
     (finding,) = (finding for finding in faults(captured.bundle) if finding.rule == rule)
     assert f"({broken.__name__}) introduced it" in finding.evidence[-1]
+
+
+def test_check_pass_does_not_let_through_what_it_could_not_check(monkeypatch):
+    monkeypatch.setattr("planners.dependency.unsafe_mutation.Contents", None)
+    with pytest.raises(RuntimeError, match="could not check this pass"):
+        fxlens.check_pass(torch.fx.symbolic_trace(lambda x: x.relu()), lambda module: None)

@@ -10,6 +10,7 @@ from torch.fx.passes.reinplace import reinplace
 from torch.fx.passes.split_module import split_module
 from torch.fx.passes.utils.fuser_utils import fuse_by_partitions
 
+import fxlens
 from fxlens.capturing.fx_graphs import fx_graph
 from fxlens.capturing.live import bundle_of, with_partitions
 from planners import dependency
@@ -191,3 +192,79 @@ def test_pytorchs_own_reinplacing_is_reported_only_where_it_changes_the_numbers(
         changed = found is None or not all(map(torch.allclose, found, expected))
         assert bool(unsafe_writes(before, module)) == changed, module.code
     assert rewritten > 5
+
+
+def zeroes_a_row(x):
+    doubled = x * 2
+    doubled[0].zero_()
+    return doubled + 1
+
+
+def updates_its_input(x):
+    x.mul_(2)
+    result = x.t().sin()
+    x[0].add_(1)
+    return result
+
+
+def writes_in_vain(x):
+    doubled = x * 2
+    result = doubled.sin()
+    doubled.zero_()
+    return result
+
+
+def reads_on_both_sides(x):
+    doubled = x * 2
+    first = doubled.sin()
+    doubled.add_(1)
+    return first + doubled.sin()
+
+
+def uses_halves(x):
+    halves = (x * 2).chunk(2)
+    return halves[0].sin() + halves[1]
+
+
+def drop_unused(module):
+    module.graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))
+
+
+def merge_sines(module):
+    sines = module.graph.find_nodes(op="call_method", target="sin")
+    for node in sines[1:]:
+        node.replace_all_uses_with(sines[0])
+        module.graph.erase_node(node)
+
+
+def sines_in_place(module):
+    for node in module.graph.find_nodes(op="call_method", target="sin"):
+        node.target = "sin_"
+
+
+def functionalise(module):
+    return make_fx(torch.func.functionalize(module))(torch.ones(4, 4))
+
+
+@pytest.mark.parametrize("run", [drop_unused, merge_sines, sines_in_place, functionalise])
+@pytest.mark.parametrize("program", [zeroes_a_row, updates_its_input, writes_in_vain, reads_on_both_sides, uses_halves])
+def test_a_pass_over_writes_fails_exactly_when_it_changes_the_numbers(program, run):
+    def results(function):
+        x = torch.arange(16.0).view(4, 4)
+        return torch.cat([function(x).flatten(), x.flatten()])
+
+    module = make_fx(program)(torch.ones(4, 4)) if run is functionalise else torch.fx.symbolic_trace(program)
+    try:
+        module, is_reported = fxlens.check_pass(module, run), False
+    except AssertionError:
+        is_reported = True
+    module.recompile()
+    assert is_reported != torch.equal(results(module), results(program))
+
+
+def test_a_finding_without_shapes_says_what_it_took_for_a_view():
+    def program(x):
+        return x.double().sin(), x
+
+    with pytest.raises(AssertionError, match="That takes double and x to share storage"):
+        fxlens.check_pass(torch.fx.symbolic_trace(program), sines_in_place)

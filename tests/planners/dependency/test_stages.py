@@ -137,6 +137,14 @@ def test_two_files_are_stages_only_if_they_hold_versions_of_one_graph():
     assert history(scheduler_graph(*parts), scheduler_graph(fused(parts[0], parts[2]), parts[1])) == told
 
 
+def test_two_programs_that_look_alike_give_no_error(tmp_path):
+    fxlens.save(make_fx(lambda x: x.relu() * 2)(torch.ones(2)), tmp_path / "one.fxl")
+    fxlens.save(make_fx(lambda x: x.relu_() * 2)(torch.ones(2)), tmp_path / "other.fxl")
+    _, [finding] = findings_of(*fxlens.load(tmp_path / "one.fxl", tmp_path / "other.fxl").graphs)
+    assert finding.severity is Severity.WARNING and "a fault only if a pass made" in finding.message
+    assert findings_of(*fxlens.load(tmp_path / "other.fxl", tmp_path / "one.fxl").graphs) == [[], []]
+
+
 def test_members_in_the_wrong_order():
     reader, writer = operation(0), operation(1, weak=[0])
     assert findings_of(scheduler_graph(fused(reader, writer))) == [[]]
