@@ -58,7 +58,7 @@ def _check_run(graph: Graph, source: str) -> None:
     for index, made in enumerate(run.allocations):
         is_placed = (made.node is None or made.node in nodes) and (made.last_node is None or made.last_node in nodes)
         if made.bytes < 0 or not is_placed or not (made.freed_before is None or index < made.freed_before <= count):
-            raise Unreadable(source, f"allocation {index:,} of the run has an impossible size or life.")
+            raise Unreadable(source, f"allocation {index:,} of the run has an impossible size or lifetime.")
 
 
 def _settle_results(graph: Graph, source: str) -> None:

@@ -38,8 +38,8 @@ def _flat_ledger(graph: Graph, is_body: bool) -> Ledger:
     _add_storages(graph, ledger, users, frees_inputs, set(filter(may_communicate, targets)))
     if frees_inputs and any(b.category == "saved" and found.owners[b.name][1].storage is None for b in ledger.blocks):
         ledger.notes.append(
-            "Each saved tensor counts with a storage of its own, though it may be a view of a weight or of another. "
-            "Add the forward graph of the same stage to tell."
+            "A saved tensor may be a view of a weight or of another saved tensor, but is counted separately. "
+            "To correct that, add the forward graph of the same stage."
         )
     _add_module_tensors(graph, ledger)
     if graph.subgraphs:

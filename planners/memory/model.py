@@ -85,9 +85,9 @@ def _compiled_ledger(graph: Graph, estimate: InductorEstimate) -> Ledger:
         ledger.notes.append("Before fusion every node has a buffer of its own; the post-fusion graph is what runs.")
     if any(buffer.category == "saved" and buffer.value.storage is None for buffer in plan.buffers.values()):
         ledger.notes.append(
-            "Each saved tensor counts with a storage of its own, though it may be a view, "
-            "and each weight as resident, though it may be a copy in another layout. "
-            "Add the output_code.py of both the forward and the backward graph to tell."
+            "This peak may be off: a saved tensor may be a view, "
+            "and a weight may be a copy in another layout. "
+            "To correct that, add the output_code.py of both the forward and the backward graph."
         )
     return ledger
 
@@ -162,9 +162,9 @@ def _notes(graph: Graph, ledger: Ledger, can_run: bool) -> list[str]:
         can_help = ledger.sizer.missing_symbols or graph.kind == "scheduler"
         notes.append(f"{note} {_remedy(graph, ledger)}" if can_help else note)
     if ledger.unknown_resident:
-        notes.append(f"The resident bytes leave out the inputs of unknown size: {ledger.unknown_resident:,}.")
+        notes.append(f"Inputs of unknown size, which the resident bytes leave out: {ledger.unknown_resident:,}.")
     if ledger.sizer.sharded:
-        notes.append("Bytes are per rank: a tensor with placements counts with its largest shard, any other whole.")
+        notes.append("Bytes are per rank: a sharded tensor counts as its largest shard, and any other tensor in full.")
     if ledger.sizer.without_mesh:
         notes.append(
             "Bytes are global, not per rank: the mesh is unknown, so each sharded tensor counts whole. "
@@ -172,8 +172,8 @@ def _notes(graph: Graph, ledger: Ledger, can_run: bool) -> list[str]:
         )
     if not can_run:
         notes.append(
-            "A node comes before something that it needs, so the graph cannot run in this order, "
-            "and with a cycle in none. The plot follows the recorded order."
+            "A node comes before something that it needs, so the graph cannot run in this order. "
+            "The plot follows the recorded order."
         )
     return notes + ledger.notes
 

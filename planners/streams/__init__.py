@@ -108,7 +108,7 @@ def _gaps(ordering: Ordering) -> Iterator[str]:
                 "Open the post-grad graph for other races."
             )
     if storages := [clash.storage for clash in ordering.undecided]:
-        yield f"Two streams use slices of {listed(storages)} whose places are unknown."
+        yield f"Two streams use slices of {listed(storages)} whose offsets are unknown."
     if HOST not in use.recorded or not any(map(is_accelerator, use.recorded)):
         return
     launches = (

@@ -45,8 +45,9 @@ _MISMATCH_FIXES = {
 
 @rule("rank-stalled", Severity.ERROR)
 def rank_stalled(hang: Hang) -> Iterator[Finding]:
-    """A rank never issued, or never finished, a collective or a transfer in which other ranks wait. Or it left no
-    dump, and every other member has arrived. This is found in flight recorders and in the NCCL watchdog's log lines.
+    """A rank never issued, or never finished, a collective or a transfer in which other ranks wait. A rank that left
+    no dump is reported too, if every other member has reached the collective. This is found in flight recorders and
+    in the NCCL watchdog's log lines.
 
     Why it matters: the job hangs until a timeout ends it, and the ranks that then report an error are those that
     only waited.
@@ -174,7 +175,7 @@ def _never_issued(hang: Hang, cause: Cause, entry: Entry) -> tuple[str, list[str
         evidence.append(f"The stack of rank {rank}, from the innermost frame: {frames}.")
     elif log.is_watchdog:
         evidence.append(
-            "A log shows only the waits that timed out, so that rank may be in a younger one. Add the dumps."
+            "A log shows only the waits that timed out, so that rank may be in a more recent one. Add the dumps."
         )
     elif log.recorder.is_gloo and not log.recorder.ending:
         evidence.append("Gloo records no send or receive, so that rank may be in one. `fxlens run` records those too.")
@@ -245,7 +246,7 @@ def _mismatch(hang: Hang, cause: Cause, entry: Entry) -> tuple[str, list[str]]:
     if not mismatch.has_majority:
         evidence.append("Neither side is the majority, so look at both.")
     if through := sorted(each.rank for side in sides for each in side if not each.state):
-        evidence.append(sentence(f"it is over on {ranks_text(through)}, where it failed or gave wrong data"))
+        evidence.append(sentence(f"it has ended on {ranks_text(through)}, where it failed or gave wrong data"))
     return lead, evidence
 
 

@@ -195,7 +195,7 @@ class Draft:
         is_whole = self.complete and not (self.unread or self.elided or self.is_excerpt)
         graph = fx_graph(name, self.nodes)
         if self.looks_generated and graph.notes:  # Its only note is on names that repeat.
-            wording = "FX gives no name twice, so this graph may be mixed with the lines of another."
+            wording = "FX never repeats a name, so lines of another graph may be mixed in."
             graph.notes.append(Note.of(NoteKind.LINES_SKIPPED, wording))
         elif is_whole and (bereft := self.without_their_users(graph)):
             wording = f"Lines seem to be missing: the text shows that {listed(bereft)} had a user that is not there."
