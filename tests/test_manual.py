@@ -82,9 +82,15 @@ def blocks(*languages):
     ]
 
 
+def without_output(block):
+    """In a block with prompts, the other lines are what the commands printed."""
+    return "".join(re.findall(r"^\$ (?:.*\\\n)*.*\n", block, re.MULTILINE)) or block
+
+
 def shell_lines(pattern, languages=("", "sh", "console")):
     """Each distinct line that starts like `pattern`, in order. What follows `# or:` is a line too."""
-    text = "".join(block for _, block in blocks(*languages)).replace("\\\n", " ").replace("# or:", "\n")
+    text = "".join(without_output(block) for _, block in blocks(*languages))
+    text = text.replace("\\\n", " ").replace("# or:", "\n")
     lines = (" ".join(line.partition(" #")[0].removeprefix("$ ").split()) for line in text.splitlines())
     found = list(dict.fromkeys(line for line in lines if re.match(pattern, line)))
     assert found, pattern

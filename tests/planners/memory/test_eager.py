@@ -111,7 +111,7 @@ def test_a_backward_graph_frees_all_inputs_but_its_primals():
     profile = memory_profile(printed(module))
     assert profile.curve[3:] == measured_curve(module, inputs, backward=True)[3:]
     assert {block.name: block.category for block in profile.blocks}["relu"] == "saved"
-    assert "Add the forward graph" in profile.notes[0]
+    assert "add the forward graph" in profile.notes[0]
 
 
 def test_a_checkpointed_region_counts_what_it_needs_inside():
