@@ -4,6 +4,7 @@ import logging
 import shutil
 import tempfile
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -11,13 +12,14 @@ from typing import BinaryIO
 
 from fxlens.errors import FxlensError, Unavailable, Unreadable
 from fxlens.limits import collector_paused
-from fxlens.model import Bundle
+from fxlens.model import Bundle, Node
 from fxlens.settings import Settings
 from fxlens.wording import and_more
 from planners.analysis import PASSES, Analysis, PassOutcome
 from viewer.service import opening_jobs, resettling, scratch, worker
 from viewer.service.document import Document
-from viewer.service.opening_jobs import Applied, Finished, Packed, Step, Uploaded
+from viewer.service.opening_jobs import Applied, Batch, Finished, Packed, Step, Uploaded
+from viewer.service.transport import holding, nodes_in
 
 Steps = Generator[Step | Document, None, None]
 
@@ -115,10 +117,14 @@ class Opening:
         self.finished.set()
 
     def _follow(self, steps: Steps, settings: Settings, original: Bundle | None) -> None:
+        received: defaultdict[int, list[Node]] = defaultdict(list)
         for step in steps:
             match step:
+                case Batch(graph, nodes):
+                    with collector_paused():
+                        received[graph] += nodes_in(nodes)
                 case Packed():
-                    original = step.unpack()
+                    original = step.unpack(holding([received[at] for at in range(len(step.graphs))]))
                     self.stage, self.progress = "Inferring shapes" if settings.inputs else "Preparing", 0.4
                 case Applied(applied):
                     assert original

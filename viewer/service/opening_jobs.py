@@ -10,9 +10,17 @@ from fxlens.model import Bundle
 from fxlens.settings import Settings, apply_settings
 from planners.analysis import PassOutcome, run_passes
 from viewer.service.transport import Packed as Packed
+from viewer.service.transport import batches_of, holding
 
 _LARGE = 50_000
 """Nodes. After more, the worker holds so much that it would be replaced anyway."""
+
+
+class Batch(msgspec.Struct):
+    """Some nodes of a large upload, which the server unpacks while the worker packs the next."""
+
+    graph: int
+    nodes: bytes
 
 
 class Applied(msgspec.Struct):
@@ -35,7 +43,7 @@ class Uploaded(msgspec.Struct):
         return self.path.open("rb")
 
 
-Step = Packed | Applied | PassOutcome | Finished
+Step = Batch | Packed | Applied | PassOutcome | Finished
 
 
 def read(files: Sequence[Path] | Sequence[Uploaded]) -> Bundle:
@@ -49,7 +57,11 @@ def read(files: Sequence[Path] | Sequence[Uploaded]) -> Bundle:
 
 def read_and_analyse(files: Sequence[Path] | Sequence[Uploaded], settings: Settings) -> Iterator[Step]:
     bundle = read(files)
-    yield Packed.of(bundle)
+    if node_count(bundle) > _LARGE:
+        yield from (Batch(at, nodes) for at, graph in enumerate(bundle.graphs) for nodes in batches_of(graph))
+        yield Packed.of(bundle, holding([graph.nodes for graph in bundle.graphs]))
+    else:
+        yield Packed.of(bundle)
     yield from _analyse(bundle, settings)
 
 

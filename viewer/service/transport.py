@@ -1,11 +1,11 @@
 """The form in which a bundle passes between the server and a worker.
 
-Nodes go column by column, and a column that is empty or repeats itself goes only once. Against plain JSON that is a
-fifth of the bytes, and the unpacked nodes take half the memory, because they share their names and their empty lists.
-So an unpacked graph must never be changed in place.
+Nodes go column by column, and a column that is empty or repeats itself goes only once. That is under a third of the
+bytes of plain JSON. The unpacked nodes take under half the memory, because they share their names and their empty
+lists, so an unpacked graph must never be changed in place.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate, chain, pairwise, repeat
 from typing import Any, NamedTuple
@@ -47,8 +47,7 @@ class PackedGraph(msgspec.Struct):
         bodies = {key: cls.of(body, known and known.subgraphs.get(key)) for key, body in graph.subgraphs.items()}
         if known and known.nodes is graph.nodes:
             return cls(head, None, bodies)
-        parts = (graph.nodes[at : at + _BATCH] for at in range(0, len(graph.nodes), _BATCH))
-        return cls(head, [msgspec.msgpack.encode((len(part), _columns(Node, part))) for part in parts], bodies)
+        return cls(head, list(batches_of(graph)), bodies)
 
     def unpack(self, known: Graph | None = None) -> Graph:
         graph = msgspec.json.decode(self.head, type=Graph, dec_hook=decode_note)
@@ -57,8 +56,7 @@ class PackedGraph(msgspec.Struct):
             assert known
             graph.nodes = known.nodes
         for batch in self.batches or ():
-            count, columns = msgspec.msgpack.decode(batch, type=tuple[int, list[_Column]])
-            graph.nodes += _structs(Node, count, columns, {})
+            graph.nodes += nodes_in(batch)
         return graph
 
 
@@ -84,6 +82,22 @@ class Packed(msgspec.Struct):
             assert graph
             bundle.graphs.append(graph)
         return bundle
+
+
+def batches_of(graph: Graph) -> Iterator[bytes]:
+    for at in range(0, len(graph.nodes), _BATCH):
+        nodes = graph.nodes[at : at + _BATCH]
+        yield msgspec.msgpack.encode((len(nodes), _columns(Node, nodes)))
+
+
+def nodes_in(batch: bytes) -> list[Node]:
+    count, columns = msgspec.msgpack.decode(batch, type=tuple[int, list[_Column]])
+    return _structs(Node, count, columns, {})
+
+
+def holding(nodes: Sequence[list[Node]]) -> Bundle:
+    """What the other side knows of a bundle once it has the nodes of each graph."""
+    return Bundle([Graph("", "fx", each) for each in nodes])
 
 
 class _Field(NamedTuple):

@@ -137,9 +137,9 @@ class Function(Draft):
             call, semicolon, frees = line.partition(");  ")
             assigned, _, call = call.partition(" = ")
             name, _, annotation = assigned.removeprefix(margin).partition(": ")
-            function, _, rest = call.partition("(")
+            function, bracket, rest = call.partition("(")
             target, facts = _torch_function(function), _type_facts(annotation)
-            if not (target and facts and name.isidentifier() and line.startswith(margin)):
+            if not (bracket and target and facts and name.isidentifier() and line.startswith(margin)):
                 break
             *freed, end = frees.split(" = ")
             if not semicolon:
