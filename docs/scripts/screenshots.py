@@ -26,6 +26,7 @@ class Job(NamedTuple):
 JOBS = (
     Job("page", "self_loop", None, "which it produces itself"),
     Job("cycle", "fusion_cycle", "Why", "merge_equal_loops", 900),
+    Job("step", "whole_step", None, "Alive at the peak"),
     Job("peak", "transformer", None, "Saved activations", 1100),
     Job("lower-peak", "transformer", "What if", "Recompute"),
     Job("communication", "chatty_tensor_parallel", None, "all-gather"),
@@ -50,7 +51,8 @@ def main() -> None:
             page = new_page(browser)
             do(job, page, url)
             # The panes keep the height that they have on a laptop, and the rest shows what one would scroll to.
-            page.evaluate("document.documentElement.style.setProperty('--fx-panes-height', '423px')")
+            if not page.locator(".fx-run").count():
+                page.evaluate("document.documentElement.style.setProperty('--fx-panes-height', '423px')")
             page.set_viewport_size({"width": 1366, "height": job.height})
             page.mouse.move(0, 0)
             time.sleep(3)  # Plots ease into place.
