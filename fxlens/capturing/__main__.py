@@ -9,15 +9,21 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
+from fxlens.capturing.fake.process import FakeProcess
 from fxlens.capturing.output import destination
 from fxlens.capturing.session import Session
 
 
 def main(out: str, mode: str, script: str, arguments: list[str]) -> None:
     words = mode.split(",")
-    steps = next((int(word.removeprefix("steps=")) for word in words if word.startswith("steps=")), None)
-    session = Session(destination(Path(out)), "trace" in words, Path(script).name, steps, owns_process=True)
+    numbers = {name: int(number) for name, _, number in (word.partition("=") for word in words) if number}
+    fake = FakeProcess(numbers.get("ranks")) if "fake" in words else None
+    session = Session(destination(Path(out)), "trace" in words, Path(script).name, numbers.get("steps"), True, fake)
     session.start()
+    if fake is not None:
+        fake.on_stop = session.close
+        fake.start()
+        atexit.register(fake.close)
     atexit.register(session.close)  # The first handler runs last: after the script's threads and its own handlers.
     sys.argv = [script, *arguments]
     try:

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from fxlens import fxl
 from fxlens.capturing import crashes
 from fxlens.capturing.caches import CacheBypass
+from fxlens.capturing.fake.process import FakeProcess
 from fxlens.capturing.fx_passes import FxPasses
 from fxlens.capturing.fx_stages import FxStages
 from fxlens.capturing.output import Writer, destination, left_by_a_larger_run, say
@@ -67,6 +68,7 @@ class Session:
         name: str | None = None,
         steps: int | None = None,
         owns_process: bool = False,
+        fake: FakeProcess | None = None,
     ) -> None:
         self._trace_passes, self._steps = trace_passes, steps
         self._recording = Recording(name or path.stem, self._changed)
@@ -81,7 +83,9 @@ class Session:
         hooks += SchedulerStages(self._scopes, trace_passes).hooks()
         hooks += FxPasses(self._scopes).hooks() if trace_passes else []
         hooks.append(Hook(["multiprocessing.spawn:get_preparation_data"], self._spawning))
-        self._run = None if steps is None else StepRecorder(steps, self._recording, lambda: self._writer, self._fault)
+        self._run = (
+            None if steps is None else StepRecorder(steps, self._recording, lambda: self._writer, self._fault, fake)
+        )
         hooks += self._run.hooks() if self._run else []
         self.rank = RankState(path.parent, self._write_rank, self._fault)
         # Signal handlers belong to whoever owns the process, so `fxlens.capture` saves no flight recorder.

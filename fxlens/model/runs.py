@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from fxlens.model.identity import Phase, SourceLine
 from fxlens.model.recorders import Recorder
+from fxlens.model.swaps import Swap
 
 RunSource = Literal["steps", "memory_snapshot", "profiler_trace", "flight_recorder", "watchdog_log"]
 StepPhase = Literal["setup", "forward", "backward", "optimizer"]
@@ -160,3 +161,7 @@ class Run(Struct, omit_defaults=True):
     """Set for a flight recorder and for a watchdog's log."""
     has_unseen_syncs: bool = False
     """The program uses `torch.Stream` or `torch.Event`, whose methods cannot be watched."""
+    is_fake: bool = False
+    """It ran on fake tensors, so its figures are predictions."""
+    swaps: list[Swap] = []
+    """What a fake run made up or replaced."""

@@ -17,15 +17,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", required=True, type=Path, metavar="OUT", help="the .fxl file; under torchrun, a folder"
     )
     parser.add_argument(
-        "--steps", type=_count, metavar="N", help="also record all that the program runs, up to its Nth optimizer step"
+        "--steps", type=count, metavar="N", help="also record all that the program runs, up to its Nth optimizer step"
     )
+    parser.add_argument("--fake", action="store_true", help="run on fake tensors, with no GPU, and stop after step N")
+    parser.add_argument("--world-size", type=count, metavar="W", help="with --fake: run as rank 0 of W ranks")
     parser.add_argument("--trace-passes", action="store_true", help="find the FX pass or fusion round behind a fault")
     parser.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is a module, as for `python -m`")
     # One list: argparse would drop a `--` that follows a separate SCRIPT argument.
     parser.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT [ARG...]", help="an unchanged script")
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     if not (text.isascii() and text.isdigit() and int(text) > 0):
         raise argparse.ArgumentTypeError(f"give a whole number above 0, not {text!r}")
     return int(text)
@@ -35,6 +37,10 @@ def run(arguments: argparse.Namespace) -> int:
     program = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
     if not program:
         raise Unreadable("run", "name the script to run, as in `fxlens run -o out.fxl train.py`.")
+    if arguments.fake and not arguments.steps:
+        raise Unreadable("run", "--fake needs --steps, as in `fxlens run --steps 2 --fake -o out.fxl train.py`.")
+    if arguments.world_size and not arguments.fake:
+        raise Unreadable("run", "--world-size needs --fake; start real ranks with torchrun.")
     if not arguments.is_module:
         _check_script(Path(program[0]), arguments.output)
     _check_output(arguments.output)
@@ -42,6 +48,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.steps:
         limits.RECORDED_NODES.check("run", 0)  # A bad setting is refused now, in plain words.
         mode += f",steps={arguments.steps}"
+    if arguments.fake:
+        mode += f",fake,ranks={arguments.world_size or ''}"
     # A new interpreter, so that the script's own viewer.py or planners.py is not shadowed by ours.
     command = [sys.executable, "-P", *(["-u"] if sys.stdout.write_through else [])]  # type: ignore[union-attr]
     command += ["-m", "fxlens.capturing", str(arguments.output), mode, *program]

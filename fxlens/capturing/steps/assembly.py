@@ -20,6 +20,7 @@ from fxlens.model.runs import (
     Span,
     StepPhase,
 )
+from fxlens.model.swaps import SwapKind
 
 _CATEGORIES: dict[ev.Use, Category] = {
     ev.Use.ACCUMULATED: "gradients",
@@ -82,6 +83,8 @@ class _Assembly:
         self._complete_nodes(paths)
         self._run.spans = self._spans()
         self._categorise(paths)
+        if any(swap.kind is SwapKind.DEVICE for swap in self._run.swaps):
+            self._place_on_gpu()
         self._attribute_inner_allocations(compiled, set(paths.values()))
         return self._graph
 
@@ -130,6 +133,10 @@ class _Assembly:
             run.failed_request = FailedRequest(latest, event.device, *facts)
         elif kind is ev.SyncsUnseen:
             run.has_unseen_syncs = True
+        elif kind is ev.Faked:
+            run.is_fake = True
+        elif kind is ev.Swapped:
+            run.swaps.append(event.swap)
         elif kind is ev.Noted:
             self._graph.notes.append(Note(event.note))
         elif kind is ev.Declared:
@@ -222,6 +229,19 @@ class _Assembly:
                 at = bisect.bisect_right(starts, allocation.node) - 1
                 category = self._by_life(allocation, allocation.node, spans[at], spans[at + 1 : at + 2])
                 allocation.category = "communication" if used and category == "temporaries" else category
+
+    def _place_on_gpu(self) -> None:
+        """In a fake run `x.device` is the CPU, so what is made there is on the GPU if the model's work uses it."""
+        spans = self._run.spans
+        setup = spans[0].stop if spans and spans[0].phase == "setup" else 0
+        work = {at for span in spans if span.phase in ("backward", "optimizer") for at in range(span.start, span.stop)}
+        work |= {at for at, started in enumerate(self._started) if started.call is not None or started.compiled}
+        given = {storage for call in self._calls for storage in call.inputs}
+        for made in self._run.allocations:
+            outlives_setup = made.last_node is None or made.last_node >= setup
+            is_state = made.category in _CATEGORIES.values() and outlives_setup
+            if is_state or made.node in work or made.storage in given:
+                made.device = ev.GPU
 
     def _by_life(self, allocation: Allocation, node: int, span: Span, following: list[Span]) -> Category:
         last = allocation.last_node

@@ -8,6 +8,10 @@ from fxlens.model import Node, Value
 from fxlens.model.graph import Declarations
 from fxlens.model.notes import NoteFacts
 from fxlens.model.runs import Communication, CompiledCall, OptimizerRecord
+from fxlens.model.swaps import Swap
+
+GPU = "cuda:0"
+"""The device that a fake run's script believes it has."""
 
 
 class Use(IntEnum):
@@ -119,6 +123,14 @@ class SyncsUnseen(_Event):
     pass
 
 
+class Faked(_Event):
+    pass
+
+
+class Swapped(_Event):
+    swap: Swap
+
+
 class Noted(_Event):
     note: NoteFacts
 
@@ -142,6 +154,8 @@ Event = (
     | AllocatorRead
     | RequestFailed
     | SyncsUnseen
+    | Faked
+    | Swapped
     | Noted
     | Declared
 )

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from fxlens.capturing.steps.events import Allocated, Event, Freed, Use, Used
+from fxlens.capturing.fake.storages import is_on_gpu
+from fxlens.capturing.steps.events import GPU, Allocated, Event, Freed, Use, Used
 from fxlens.capturing.steps.intercepting import never_compiled
 from fxlens.capturing.values import dtype_name
 from fxlens.model import Value, ValueKind
@@ -63,9 +64,8 @@ def instances(kind: type) -> list[Any]:
 
 
 class Ledger:
-    def __init__(self, events: list[Event], is_fake: bool) -> None:
+    def __init__(self, events: list[Event]) -> None:
         self._add = events.append
-        self._is_fake = is_fake
         self._live: dict[int, Storage] = {}
         self._unnamed = 0
         self.live_bytes: dict[str, int] = {}
@@ -104,8 +104,10 @@ class Ledger:
                 name = f"storage {self._unnamed}"
             held.key, held.name, held.device = storage._cdata, name, device_name(tensor.device)
             held.bytes, held.use, held.views, held.latest, held.writer = 0, 0, {}, None, None
-            if held.device != "meta" and not self._is_fake and type(tensor).__name__ == "FakeTensor":
+            if held.device != "meta" and type(tensor).__name__ == "FakeTensor":
                 held.device = "meta"
+            elif held.device == "cpu" and is_on_gpu(storage):
+                held.device = GPU
         if storage.nbytes() != held.bytes:
             self.resized(held, storage.nbytes(), node, inner)
         return held
@@ -133,7 +135,7 @@ class Ledger:
         """Counts the tensors that were made before the record began."""
         with torch._C.DisableTorchFunction():
             for tensor in instances(torch.Tensor):
-                if type(tensor).__name__ not in ("FakeTensor", "FunctionalTensor") or self._is_fake:
+                if type(tensor).__name__ not in ("FakeTensor", "FunctionalTensor"):
                     self.count(tensor, None)
                     if isinstance(tensor, torch.nn.Parameter):
                         self.mark(tensor, Use.PARAMETER)

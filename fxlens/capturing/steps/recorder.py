@@ -18,12 +18,13 @@ from fxlens.capturing.output import Writer, say
 from fxlens.capturing.patching import Call, Hook, Steps
 from fxlens.capturing.recording import Recording
 from fxlens.capturing.steps.assembly import assemble
-from fxlens.capturing.steps.events import Declared, Event, Noted, RequestFailed
+from fxlens.capturing.steps.events import Declared, Event, Faked, Noted, RequestFailed, Swapped
 from fxlens.capturing.steps.rescue import Rescue
 from fxlens.model import Graph, Note, NoteKind
 from fxlens.wording import counted
 
 if TYPE_CHECKING:
+    from fxlens.capturing.fake.process import FakeProcess
     from fxlens.capturing.steps.tracking import Tracking
 
 _WATCHED = (
@@ -35,7 +36,12 @@ _WATCHED = (
 
 class StepRecorder:
     def __init__(
-        self, steps: int, recording: Recording, writer: Callable[[], Writer], on_fault: Callable[[Exception], None]
+        self,
+        steps: int,
+        recording: Recording,
+        writer: Callable[[], Writer],
+        on_fault: Callable[[Exception], None],
+        fake: "FakeProcess | None" = None,
     ) -> None:
         if type(steps) is not int or steps < 1:
             raise ValueError(f"steps must be a whole number above 0, not {steps!r}.")
@@ -54,6 +60,10 @@ class StepRecorder:
         self._saved_steps = 0
         self._finished: list[Graph] = []
         self._lock = threading.RLock()
+        self._fake = fake
+        if fake is not None:
+            self._events.append(Faked())
+            fake.on_swap = lambda swap: None if self._is_over else self._events.append(Swapped(swap))
         _RECORDERS.add(self)
 
     def hooks(self) -> list[Hook]:
@@ -63,12 +73,14 @@ class StepRecorder:
         ]
 
     def imports(self) -> dict[str, Callable[[ModuleType], None]]:
-        return {"torch": self._begin, **dict.fromkeys(_WATCHED, self._imported)}
+        return {"torch": self._begin, **dict.fromkeys(_WATCHED, self._imported)} | (
+            self._fake.imports() if self._fake else {}
+        )
 
     def _graphs(self) -> list[Graph]:
         """Returns the run as far as it has got, if it has begun."""
         with self._lock:
-            if not self._events:
+            if self._tracking is None or not self._events:
                 return self._finished
             try:
                 return [assemble(list(self._events), self._recording.name, self._recording.graphs)]
@@ -89,7 +101,8 @@ class StepRecorder:
     def follows_new_process(self) -> bool:
         """Whether the process that is being spawned may train, as those of `torch.multiprocessing.spawn` do."""
         callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-        return not self._is_over and not any(name.startswith("torch.utils.data.") for name in callers)
+        is_open = not self._is_over and self._fake is None
+        return is_open and not any(name.startswith("torch.utils.data.") for name in callers)
 
     def close_in_child(self) -> None:
         if self._end():
@@ -98,6 +111,9 @@ class StepRecorder:
     def crashed(self, error: BaseException) -> None:
         if self._tracking is not None and not any(type(event) is RequestFailed for event in self._events):
             self._tracking.tracker.guarded(self._tracking.tracker.watcher.failed, error)  # It may be from no op.
+        if self._fake is not None and not self._is_over:
+            say(note := self._fake.note_on_stop(error))
+            self._events.append(Noted(note.facts))
         self._end()
 
     def close(self) -> None:
@@ -135,14 +151,21 @@ class StepRecorder:
             self._on_fault(fault)
         self._events.append(Noted(note.facts))
         if self._end() and self._tracking is not None:
+            if self._fake is not None:
+                self._fake.stop(1)
             self._save()
             self._tracking.departure.leave()
 
     def _begin(self, torch: ModuleType) -> None:
         from fxlens.capturing.steps.tracking import Tracking
 
+        if self._fake is not None:
+            try:
+                self._fake.begin()
+            except Exception as fault:
+                self._fake.refuse(fault)
         self._rescue = Rescue(self._events, self._writer().path)
-        self._tracking = Tracking(self._events, self._limit, self, self._stepped)
+        self._tracking = Tracking(self._events, self._limit, self, self._stepped, self._fake is not None)
         self._tracking.start(self._has_run)
 
     def _imported(self, module: ModuleType) -> None:
@@ -151,6 +174,9 @@ class StepRecorder:
 
     def _stepped(self, complete: int) -> None:
         if complete >= self._steps and self._end():
+            if self._fake is not None:
+                say(f"recorded {counted(complete, 'step')} on fake tensors; the program is stopped.")
+                self._fake.stop(0)
             say(f"recorded {counted(complete, 'step')}; the program goes on unrecorded.")
             self._save()
         elif complete > self._saved_steps and not self._is_over:

@@ -66,7 +66,7 @@ class _Op:
             self.writes = [(0, parameters[0].name)]
         elif self.stem == "record_stream":  # Its schema says that it writes, only so that it is never removed.
             self.writes = []
-        self.is_composite = self.is_operator and not self.is_question and _is_composite(op.name())
+        self.is_composite = self.is_operator and not self.is_question and is_composite(op.name())
 
 
 def _leaves_or_enters_host(facts: _Op, args: Any, result: Any) -> bool:
@@ -78,7 +78,7 @@ def _runs_ops_itself(kind: Any) -> bool:
     return kind is not FakeTensor and kind.__torch_dispatch__ is not _Tensor.__torch_dispatch__
 
 
-def _is_composite(name: str) -> bool:
+def is_composite(name: str) -> bool:
     has = torch._C._dispatch_has_kernel_for_dispatch_key
     own = (_KEYS.CPU, _KEYS.CUDA, _KEYS.CompositeExplicitAutograd, _KEYS.CompositeExplicitAutogradNonFunctional)
     return (
@@ -133,11 +133,11 @@ class Listener(Protocol):
 class Tracker(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, events: list[Event], limit: int, listener: Listener, is_fake: bool = False) -> None:
+    def __init__(self, events: list[Event], limit: int, listener: Listener) -> None:
         super().__init__()
         self.is_active = True
         self.add = events.append
-        self.ledger = Ledger(events, is_fake)
+        self.ledger = Ledger(events)
         self.stack = Stack(events, self.ledger)
         self.groups = Groups()
         self.declarations = Declarations()
@@ -147,7 +147,6 @@ class Tracker(TorchDispatchMode):
         self.follow_steps: Callable[[bool], None] = lambda in_backward: None
         self._listener = listener
         self._room = limit
-        self._is_fake = is_fake
         self._ops: dict[int, _Op] = {}
         self._numbers: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
         self._symbols = Symbols()
@@ -169,7 +168,7 @@ class Tracker(TorchDispatchMode):
     @never_compiled
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or _NO_KEYWORDS
-        if not self.is_active or (not self._is_fake and torch._C._get_dispatch_mode(_FAKE) is not None):
+        if not self.is_active or torch._C._get_dispatch_mode(_FAKE) is not None:
             return op(*args, **kwargs)
         facts = self._ops.get(id(op)) or self._learn(op)
         if facts.is_question:
@@ -413,7 +412,7 @@ class Tracker(TorchDispatchMode):
 
     def note_call(self, target: str, args: Any = (), kwargs: Any = None) -> Started | None:
         """Adds a node for a call that bypasses the dispatcher and gives no tensor, such as `Tensor.tolist`."""
-        if self.thread.call is not None or (not self._is_fake and torch._C._get_dispatch_mode(_FAKE) is not None):
+        if self.thread.call is not None or torch._C._get_dispatch_mode(_FAKE) is not None:
             return None
         if started := self.describe(
             target.split(".")[1 if target.startswith("streams.") else -1], target, args, kwargs

@@ -19,9 +19,11 @@ from fxlens.model.runs import WAIT_FOR_WORK
 
 
 class Tracking:
-    def __init__(self, events: list[Event], limit: int, listener: Listener, on_step: Callable[[int], None]) -> None:
+    def __init__(
+        self, events: list[Event], limit: int, listener: Listener, on_step: Callable[[int], None], is_fake: bool
+    ) -> None:
         self.tracker = Tracker(events, limit, listener)
-        self._cuda = Cuda(self.tracker) if torch.backends.cuda.is_built() else None
+        self._cuda = Cuda(self.tracker) if torch.backends.cuda.is_built() and not is_fake else None
         self.departure = Departure(self.tracker)
         self._replacements = Replacements()
         self.compiled = CompiledCalls(self.tracker, self._replacements)
