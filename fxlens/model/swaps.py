@@ -69,3 +69,11 @@ class Swap(Struct, omit_defaults=True, frozen=True):
 
     kind: SwapKind
     source: SourceLine | None = None
+
+
+def swaps_by_kind(swaps: list[Swap]) -> dict[SwapKind, list[SourceLine]]:
+    """Gives the lines at which each kind happened. Those that bear most on the peak come first."""
+    kinds = {swap.kind for swap in swaps}
+    return {
+        kind: [swap.source for swap in swaps if swap.kind is kind and swap.source] for kind in SwapKind if kind in kinds
+    }

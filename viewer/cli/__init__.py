@@ -16,6 +16,7 @@ COMMANDS = {
     "view": "open the dashboard",
     "check": "run every pass and print the findings",
     "run": "run a script and record the graphs that it compiles",
+    "fit": "find the largest batch size, or other value, with which a script fits in memory",
     "dump": "save where the ranks of a job under `fxlens run` are, without ending it",
     "plan": "predict what a change does to a recorded step's memory, or find one that fits",
     "order": "search for the node order with the lowest peak",

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from fxlens import fxl
 from fxlens.errors import Unreadable
 from fxlens.model import Graph
-from fxlens.model.sizes import format_bytes, parse_bytes
+from fxlens.model.sizes import format_bytes, parse_size
 from fxlens.wording import counted
 from planners.memory.runs.profile import RunMemory, finished_steps, run_memory
 from planners.tools.fitting import largest_that_fits
@@ -36,7 +36,7 @@ class _Trial(NamedTuple):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--max-peak", required=True, type=_size, metavar="SIZE", help="the memory that tensors may take, as in 80GiB")
+    add("--max-peak", required=True, metavar="SIZE", help="the memory that tensors may take, as in 80GiB")
     add("--steps", type=count, default=2, metavar="N", help="optimizer steps in each fake run (default 2)")
     add("--world-size", type=count, metavar="W", help="run as rank 0 of W ranks")
     add("--multiple-of", type=count, default=1, metavar="N", help="try only multiples of N")
@@ -48,18 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("program", nargs=argparse.REMAINDER, metavar="SCRIPT [ARG...]", help="{} in an ARG stands for the value")
 
 
-def _size(text: str) -> int:
-    try:
-        return parse_bytes(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from error
-
-
 def run(arguments: argparse.Namespace) -> int:
     program = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
     if not any(_HOLE in word for word in program[1:]):
         raise Unreadable("fit", f"name a script, and put {_HOLE} where the value goes, as in {_EXAMPLE}.")
-    unit = arguments.multiple_of
+    arguments.max_peak, unit = parse_size(arguments.max_peak, "--max-peak"), arguments.multiple_of
     low, high = -(-arguments.min // unit), arguments.max // unit
     if low > high:
         raise Unreadable("fit", f"no multiple of {unit} lies between --min {arguments.min} and --max {arguments.max}.")

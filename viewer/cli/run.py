@@ -42,8 +42,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.world_size and not arguments.fake:
         raise Unreadable("run", "--world-size needs --fake; start real ranks with torchrun.")
     if not arguments.is_module:
-        _check_script(Path(program[0]), arguments.output)
-    _check_output(arguments.output)
+        check_script(Path(program[0]), arguments.output)
+    check_output(arguments.output)
     mode = f"{'module' if arguments.is_module else 'script'},{'trace' if arguments.trace_passes else 'stages'}"
     if arguments.steps:
         limits.RECORDED_NODES.check("run", 0)  # A bad setting is refused now, in plain words.
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     return subprocess.call(command)
 
 
-def _check_script(script: Path, out: Path) -> None:
+def check_script(script: Path, out: Path) -> None:
     if not script.is_file():
         raise Unreadable(
             str(script), "this is a folder, not a script." if script.is_dir() else "there is no such file."
@@ -67,7 +67,7 @@ def _check_script(script: Path, out: Path) -> None:
         raise Unreadable(str(out), "the capture would overwrite a script; give -o a name such as out.fxl.")
 
 
-def _check_output(out: Path) -> None:
+def check_output(out: Path) -> None:
     """Checks that the capture can be written now, and not after an hour of training."""
     folder = destination(out).parent
     try:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fxlens.model import Bundle, Graph
+from fxlens.model.swaps import swaps_by_kind
 from planners.analysis import Analysis
 from planners.facts.communication import collective_count, traffic_of
 from planners.memory.runs.holders import Holder
@@ -59,6 +60,8 @@ def _memory(graph: Graph, memory: RunMemory) -> dict[str, Any]:
         "covers": memory.covers,
         "method": memory.method,
         "lower_bound": memory.caveat,
+        "predicted": run.is_fake,
+        "swaps": swaps_json(graph),
         "by_line": _holders("line", memory.lines),
         "by_module": _holders("module", memory.modules),
         "devices": {
@@ -77,6 +80,13 @@ def _memory(graph: Graph, memory: RunMemory) -> dict[str, Any]:
             "largest_free_block_bytes": failed.largest_free_block,
         },
     }
+
+
+def swaps_json(graph: Graph) -> list[dict[str, Any]]:
+    return [
+        {"kind": kind, "warning": kind.is_warning, "message": kind.sentence, "lines": list(map(str, lines))}
+        for kind, lines in swaps_by_kind(graph.run.swaps if graph.run else []).items()
+    ]
 
 
 def _holders(name: str, holders: list[Holder[Any]]) -> list[dict[str, Any]]:

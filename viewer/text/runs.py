@@ -4,12 +4,14 @@ import re
 
 from fxlens.model import Graph
 from fxlens.model.sizes import format_bytes
-from fxlens.wording import counted
+from fxlens.model.swaps import swaps_by_kind
+from fxlens.wording import counted, listed
 from planners.facts.communication import Traffic, merged, traffic_of
 from planners.memory.runs.holders import holder_in_words
 from planners.memory.runs.profile import RunMemory, finished_steps, span_at, span_in_words
 from planners.memory.runs.usage import Peak, categories_in_words
 
+NOT_COUNTED = "not counted: the CUDA context, NCCL's own buffers and other processes on the device"
 _LINES_SHOWN = 3
 _LAYER_NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
 
@@ -25,7 +27,8 @@ def peak_place(graph: Graph, peak: Peak) -> str:
 
 def run_headline(graph: Graph, memory: RunMemory) -> str:
     peak = memory.peak
-    text = f"peak {'at least ' if memory.caveat else ''}{format_bytes(peak.bytes)} in all on {peak.device}"
+    text = "predicted " if graph.run and graph.run.is_fake else ""
+    text += f"peak {'at least ' if memory.caveat else ''}{format_bytes(peak.bytes)} in all on {peak.device}"
     text += f" {peak_place(graph, peak)}; covers {memory.covers}; {memory.method}"
     return f"{text}; a lower bound, since {memory.caveat}" if memory.caveat else text
 
@@ -49,7 +52,17 @@ def run_limits(graph: Graph, memory: RunMemory) -> list[str]:
     if graph.run and finished_steps(graph.run) < 2:
         lines.append("growth from step to step is not checked: that needs two optimizer steps")
     if memory.accelerator_peak.device != "cpu":
-        lines.append("not counted: the CUDA context, NCCL's own buffers and other processes on the device")
+        lines.append(NOT_COUNTED)
+    return lines + swap_lines(graph)
+
+
+def swap_lines(graph: Graph) -> list[str]:
+    """What a fake run made up or replaced, and where."""
+    lines = []
+    for kind, places in swaps_by_kind(graph.run.swaps if graph.run else []).items():
+        named = [*map(str, places[:_LINES_SHOWN]), *["others"] * (len(places) > _LINES_SHOWN)]
+        where = f" ({listed(named)})" if named else ""
+        lines.append(f"{'warning' if kind.is_warning else 'swapped'}: {kind.sentence}{where}")
     return lines
 
 

@@ -13,6 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._device import _device_constructors
 
 from fxlens.capturing.fake.mode import FakeMode
+from fxlens.capturing.steps.events import GPU
 from fxlens.capturing.steps.intercepting import Replacements, never_compiled
 from fxlens.model.swaps import SwapKind
 
@@ -67,6 +68,18 @@ def is_cuda(device: Any) -> bool:
     return type(device) is int or (isinstance(device, torch.device) and device.type == "cuda")
 
 
+def _gpu() -> str:
+    """A graph that is being traced must name the device that its tensors are really on."""
+    return GPU if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is None else "cpu"
+
+
+@never_compiled
+def _lazy_init() -> None:
+    """C++ calls this before it dispatches an op for CUDA. torch.cuda's own functions would go on to use the driver."""
+    if sys._getframe(1).f_globals.get("__name__", "").startswith("torch.cuda"):
+        raise AssertionError("A fake run has no CUDA device for this call.")
+
+
 def _show_to_program(module: ModuleType, stand_ins: dict[str, Any], mode: FakeMode) -> None:
     """PyTorch's own code keeps seeing the real module, since it would go on to call CUDA from C++."""
 
@@ -115,7 +128,7 @@ def pretend(mode: FakeMode, replacements: Replacements, count: int) -> None:
         _show_to_program(module, own, mode)
     for module in (torch.cuda, torch.accelerator):  # A GPU that the machine does have is left alone.
         replacements.around(module, "is_available", lambda _: False)
-    replacements.set(torch.cuda, "_lazy_init", _nothing)
+    replacements.set(torch.cuda, "_lazy_init", _lazy_init)
     _move_tensors(mode, replacements)
 
 
@@ -123,12 +136,10 @@ def _move_tensors(mode: FakeMode, replacements: Replacements) -> None:
     """The mode sees most requests for a GPU. These would fail before they reach it."""
 
     def to(original: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        if args and type(args[0]) is int:
-            args = ("cuda", *args[1:])
-        if type(kwargs.get("device")) is int:
-            kwargs["device"] = "cuda"
-        if kwargs.get("non_blocking"):
-            kwargs["non_blocking"] = False
+        if args and is_cuda(args[0]):
+            args = (_gpu(), *args[1:])  # For a device without an index, C++ would ask CUDA which is current.
+        if is_cuda(kwargs.get("device")):
+            kwargs["device"] = _gpu()
         return original(tensor, *args, **kwargs)
 
     def cuda(_: Any, tensor: Any, device: Any = None, non_blocking: bool = False, **options: Any) -> Any:
@@ -143,8 +154,8 @@ def _move_tensors(mode: FakeMode, replacements: Replacements) -> None:
         return tensor.requires_grad_() if needs_gradient else tensor
 
     def factory(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if type(kwargs.get("device")) is int:
-            kwargs["device"] = "cuda"
+        if is_cuda(kwargs.get("device")):
+            kwargs["device"] = _gpu()
         return original(*args, **kwargs)
 
     def parse_to(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -15,7 +15,7 @@ from fxlens.capturing.fake.gpu import is_cuda
 from fxlens.capturing.fake.mode import FakeMode
 from fxlens.capturing.fake.storages import mark
 from fxlens.capturing.steps.intercepting import Replacements, never_compiled
-from fxlens.capturing.steps.ledger import tensors_in
+from fxlens.capturing.steps.ledger import plain_tensors, tensors_in
 from fxlens.model.swaps import SwapKind
 
 _HUB_OPTIONS = ("cache_dir", "force_download", "proxies", "local_files_only", "token", "revision", "subfolder")
@@ -49,14 +49,12 @@ class Libraries:
         if isinstance(f, (str, os.PathLike)) and zipfile.is_zipfile(f := self._overlay.for_reading(f)):
             kwargs["mmap"] = True
             torch.serialization.set_default_mmap_options(mmap.MAP_PRIVATE)
-
-        def place(storage: Any, location: str) -> Any:
-            if is_cuda(location if map_location is None else map_location):
-                self._mode.use_gpu()
-                mark(storage, on_gpu=True)
-            return storage
-
-        return original(f, "meta" if str(map_location) == "meta" else place, *args, **kwargs)
+        loaded = original(f, "meta" if str(map_location) == "meta" else "cpu", *args, **kwargs)
+        for tensor in tensors_in(loaded) if is_cuda(map_location) else ():
+            self._mode.use_gpu()
+            for part in plain_tensors(tensor):
+                mark(part.untyped_storage(), on_gpu=True)
+        return loaded
 
     def watch_safetensors(self, module: ModuleType) -> None:
         def save(_: Any, tensors: Any, filename: Any, *args: Any, **kwargs: Any) -> None:

@@ -65,6 +65,7 @@ class FakeMode(TorchDispatchMode):
             aten._amp_foreach_non_finite_check_and_unscale_.default: lambda *_: swapped(SwapKind.LOSS_SCALE),
             aten.record_stream.default: lambda *_: None,
             aten.resize_.default: self._resize,
+            torch.ops.c10d.allreduce_.default: self._all_reduce,
         }
 
     @classmethod
@@ -217,6 +218,12 @@ class FakeMode(TorchDispatchMode):
         if not self.space.holds(indices.untyped_storage()) and (choices := args[0].shape[given.get("dim", -1) or 0]):
             indices.copy_(aten.arange.default(indices.numel(), device=_CPU).remainder_(choices).view(indices.shape))
             self.swapped(SwapKind.ROUTING)
+
+    def _all_reduce(self, tensors: list[Any], *args: Any, **kwargs: Any) -> Any:
+        """DDP takes its gradients from the work's future, which the fake process group leaves empty."""
+        future: Any = torch.futures.Future()
+        future.set_result(tensors)
+        return tensors, torch._C._distributed_c10d._create_work_from_future(future).boxed()
 
     def _resize(self, tensor: Any, shape: Any, **options: Any) -> Any:
         size = (tensor.storage_offset() + math.prod(shape)) * tensor.element_size()

@@ -8,6 +8,7 @@ from fxlens.limits import collector_paused
 from fxlens.model import Graph, Run, SourceLine
 from fxlens.model.notes import typed
 from fxlens.model.runs import Allocation, FailedRequest, Span
+from fxlens.model.swaps import SwapKind
 from fxlens.wording import counted
 from planners.memory.runs import usage
 from planners.memory.runs.holders import Holder, by_line, by_module
@@ -30,7 +31,7 @@ class AllocatorFigures(Struct):
 
 class RunMemory(Struct):
     peaks: list[Peak]
-    """One for each device, the fullest first."""
+    """One for each device, the fullest first. For a fake run, the GPU is first."""
     curves: dict[str, Curve]
     allocator: dict[str, AllocatorFigures]
     lines: list[Holder[SourceLine]]
@@ -59,6 +60,8 @@ def run_memory(graph: Graph) -> RunMemory | None:
     if run is None or not run.allocations:
         return None
     peaks = usage.peaks(run.allocations)
+    if run.is_fake:  # It was made to size the GPU, and a model that is built on the host before sharding fills that.
+        peaks.sort(key=lambda peak: peak.device == "cpu")
     alive = usage.alive_at_moment(run.allocations, peaks[0].moment, peaks[0].device)
     return RunMemory(
         peaks,
@@ -67,7 +70,7 @@ def run_memory(graph: Graph) -> RunMemory | None:
         by_line(graph, alive),
         by_module(graph, alive),
         _covers(graph, run),
-        _METHODS.get(run.source, "replayed from the file's allocations"),
+        _method(run),
         _caveat(graph, run, peaks[0].device),
     )
 
@@ -136,6 +139,18 @@ def _allocator_figures(run: Run) -> dict[str, AllocatorFigures]:
 
 def finished_steps(run: Run) -> int:
     return len({span.step for span in run.spans if span.phase == "optimizer"})
+
+
+def _method(run: Run) -> str:
+    if not run.is_fake:
+        return _METHODS.get(run.source, "replayed from the file's allocations")
+    method = "predicted from a run on fake tensors"
+    if (run.world_size or 1) > 1:
+        method += f", as one rank of {run.world_size:,}"
+    kinds = {swap.kind for swap in run.swaps}
+    if SwapKind.MATH_ATTENTION in kinds:
+        method += ", and maybe far too high because attention took the math path"
+    return method + (", with sizes that were guessed" if SwapKind.SHAPE in kinds else "")
 
 
 def _covers(graph: Graph, run: Run) -> str:
