@@ -19,7 +19,9 @@ def main(out: str, mode: str, script: str, arguments: list[str]) -> None:
     numbers = {name: int(number) for name, _, number in (word.partition("=") for word in words) if number}
     fake = FakeProcess(numbers.get("ranks")) if "fake" in words else None
     # A fake run has no other ranks to wait for, so no flight recorder is kept.
-    session = Session(destination(Path(out)), "trace" in words, Path(script).name, numbers.get("steps"), fake is None, fake)
+    session = Session(
+        destination(Path(out)), "trace" in words, Path(script).name, numbers.get("steps"), fake is None, fake
+    )
     session.start()
     if fake is not None:
         fake.on_stop = session.close

@@ -20,7 +20,9 @@ def largest_that_fits(peak_of: Callable[[int], int], budget: int, low: int, high
         return None
     fits, fails, widths = low, high + 1, []
     while fails - fits > 1:
-        guess = _secant(tried, budget)
+        # Small values often share one peak, the optimizer's, which says nothing of the slope.
+        risen = [run for run in tried if run[1] > 1.01 * tried[0][1]]
+        guess = _secant(risen if len(risen) > 1 or fails <= high else tried, budget)
         if fails > high:
             guess = min(guess or fits * (4 if len(tried) == 1 else _MOST_GROWTH), fits * _MOST_GROWTH)
         else:

@@ -22,7 +22,7 @@ from viewer.service.document import Document
 from viewer.text.graph_titles import tally
 from viewer.text.phrases import graph_labels, memory_summary
 from viewer.text.recompiles import account_lines, break_accounts, recompile_accounts
-from viewer.text.runs import communication_lines, run_details, run_headline
+from viewer.text.runs import communication_lines, run_details, run_headline, swap_lines
 
 if TYPE_CHECKING:
     from viewer.text.plans import Advice
@@ -260,12 +260,14 @@ class Outcome:
             if (profile := self.analysis.graphs[at].memory)
         ]
         run_lines = self.run_lines(limit)
+        swaps = [line for graph in self.graphs for line in swap_lines(graph)]
         spanning = self.analysis.spanning
         compared = ranks_compared(spanning.details)
         if any(compared in each.evidence for each in spanning.findings):
             compared = None
         sections = [
             ("Memory of the run", *run_lines),
+            ("Made up or swapped in the fake run", list(dict.fromkeys(swaps)), 0),
             ("Memory of single graphs" if run_lines[0] else "Memory", memory, unlisted),
             (*self.budget_section(), 0),
             ("What to change", self.advice.lines if self.advice else [], 0),

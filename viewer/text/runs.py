@@ -40,11 +40,16 @@ def run_details(graph: Graph, memory: RunMemory) -> list[str]:
         lines.append(f"at the peak: {categories_in_words(peak.by_category)}")
     if any(holder.key for holder in memory.lines):
         lines += [f"at the peak: {holder_in_words(holder)}" for holder in memory.lines[:_LINES_SHOWN]]
-    return lines + run_limits(graph, memory)
+    return lines + _other_figures(graph, memory)
 
 
 def run_limits(graph: Graph, memory: RunMemory) -> list[str]:
-    """What the peak does not say: the other devices, the allocator's figures, and what is not checked or counted."""
+    """What the peak does not say, and what it assumes."""
+    return _other_figures(graph, memory) + swap_lines(graph)
+
+
+def _other_figures(graph: Graph, memory: RunMemory) -> list[str]:
+    """The other devices, the allocator's figures, and what is not checked or counted."""
     lines = [f"on {other.device}: peak {format_bytes(other.bytes)}" for other in memory.peaks[1:]]
     for device, figures in memory.allocator.items():
         allocated = "" if figures.allocated is None else f"{format_bytes(figures.allocated)} allocated, "
@@ -53,7 +58,7 @@ def run_limits(graph: Graph, memory: RunMemory) -> list[str]:
         lines.append("growth from step to step is not checked: that needs two optimizer steps")
     if memory.accelerator_peak.device != "cpu":
         lines.append(NOT_COUNTED)
-    return lines + swap_lines(graph)
+    return lines
 
 
 def swap_lines(graph: Graph) -> list[str]:
@@ -62,7 +67,7 @@ def swap_lines(graph: Graph) -> list[str]:
     for kind, places in swaps_by_kind(graph.run.swaps if graph.run else []).items():
         named = [*map(str, places[:_LINES_SHOWN]), *["others"] * (len(places) > _LINES_SHOWN)]
         where = f" ({listed(named)})" if named else ""
-        lines.append(f"{'warning' if kind.is_warning else 'swapped'}: {kind.sentence}{where}")
+        lines.append(f"{'warning' if kind.is_warning else 'assumed'}: {kind.sentence}{where}")
     return lines
 
 

@@ -17,9 +17,20 @@ from typing import Any
 
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_CACHES = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCH_HOME", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
-_CACHED_BY_DEFAULT = ("huggingface", "torch", "torch_extensions")
 _Original = Callable[..., Any]
+
+
+def _caches() -> list[str]:
+    """The folders for downloads and compiled code. Their parents, such as HF_HOME, often hold checkpoints too."""
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    hugging_face = os.environ.get("HF_HOME") or os.path.join(cache, "huggingface")
+    named = ("HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+    return [
+        *(os.path.join(hugging_face, one) for one in ("hub", "datasets", "modules", "xet")),
+        os.path.join(os.environ.get("TORCH_HOME") or os.path.join(cache, "torch"), "hub"),
+        os.path.join(cache, "torch_extensions"),
+        *filter(None, map(os.environ.get, named)),
+    ]
 
 
 def _is_capture() -> bool:
@@ -38,19 +49,14 @@ class Overlay:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
         self._root = os.path.realpath(tempfile.mkdtemp(prefix="fxlens-"))
-        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        caches = [
-            *filter(None, map(os.environ.get, _CACHES)),
-            *(os.path.join(cache, one) for one in _CACHED_BY_DEFAULT),
-        ]
-        self._free = tuple(os.path.join(os.path.realpath(one), "") for one in (self._root, "/dev", "/proc", *caches))
+        self._free = tuple(os.path.join(os.path.realpath(one), "") for one in (self._root, "/proc", *_caches()))
         self._copies: dict[str, str] = {}
         """By a file's real path: the scratch file that stands for it."""
         self._folders: list[str] = []
         self.is_active = False
 
     def install(self) -> None:
-        """These stay to the end of the process, which the script's own code may outlive the record in."""
+        """These stay to the end of the process, since the script's exit handlers may save too."""
         self.is_active = True
         tempfile.tempdir = self._root
         handlers: list[tuple[Any, str, _Original]] = [
@@ -109,7 +115,7 @@ class Overlay:
     def _open(self, original: _Original, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if set(mode).isdisjoint("wax+"):
             return original(self.for_reading(file), mode, *args, **kwargs)
-        return original(self.for_writing(file, "r" in mode or ("+" in mode and "a" in mode)), mode, *args, **kwargs)
+        return original(self.for_writing(file, "+" in mode and "w" not in mode), mode, *args, **kwargs)
 
     def _open_descriptor(self, original: _Original, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
         if not flags & _WRITING:

@@ -1,7 +1,6 @@
 """Keeps Inductor from running kernels, and keeps libraries from reading or writing the contents of weights."""
 
 import io
-import mmap
 import os
 import zipfile
 from collections.abc import Callable
@@ -13,7 +12,7 @@ import torch
 from fxlens.capturing.fake.files import Overlay
 from fxlens.capturing.fake.gpu import is_cuda
 from fxlens.capturing.fake.mode import FakeMode
-from fxlens.capturing.fake.storages import mark
+from fxlens.capturing.fake.storages import map_file, mark
 from fxlens.capturing.steps.intercepting import Replacements, never_compiled
 from fxlens.capturing.steps.ledger import plain_tensors, tensors_in
 from fxlens.model.swaps import SwapKind
@@ -33,6 +32,16 @@ class Libraries:
         for module in (torch, torch.serialization):
             replacements.around(module, "save", self._save)
             replacements.around(module, "load", self._load)
+        replacements.set(torch.UntypedStorage, "from_file", staticmethod(map_file))
+        replacements.around(torch._C.ScriptModule, "save", self._write_elsewhere)
+        replacements.around(torch._C.PyTorchFileWriter, "__init__", self._write_elsewhere)
+
+    def _write_elsewhere(
+        self, original: Callable[..., None], writer: Any, file: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        """`torch.jit.save` and `torch.export.save` open their files in C++."""
+        is_path = isinstance(file, (str, os.PathLike))
+        original(writer, self._overlay.for_writing(file, keep=False) if is_path else file, *args, **kwargs)
 
     def _save(self, original: Callable[..., None], obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
         """Writes a sparse file, without the tensors' data, that the script can load again."""
@@ -47,8 +56,8 @@ class Libraries:
     def _load(self, original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
         """Maps the file, so that only what is small is ever read."""
         if isinstance(f, (str, os.PathLike)) and zipfile.is_zipfile(f := self._overlay.for_reading(f)):
+            self._mode.swapped(SwapKind.WEIGHTS)
             kwargs["mmap"] = True
-            torch.serialization.set_default_mmap_options(mmap.MAP_PRIVATE)
         loaded = original(f, "meta" if str(map_location) == "meta" else "cpu", *args, **kwargs)
         for tensor in tensors_in(loaded) if is_cuda(map_location) else ():
             self._mode.use_gpu()

@@ -39,10 +39,11 @@ class Ranks:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         asked = given.get("world_size", -1)
         size = self._world_size or (asked if asked > 0 else int(os.environ.get("WORLD_SIZE", "1")))
+        rank = given["rank"] if given.get("rank", -1) >= 0 else int(os.environ.get("RANK", "0"))
         if "nccl" in str(given.get("backend")).lower() or is_cuda(given.get("device_id")):
             self._mode.use_gpu()
         self._mode.swapped(SwapKind.BACKEND)
-        original("fake", store=FakeStore(), rank=max(given.get("rank", 0), 0), world_size=size)
+        original("fake", store=FakeStore(), rank=rank, world_size=size)
 
     def _new_group(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(original).bind(*args, **kwargs)

@@ -35,6 +35,14 @@ def mark(storage: Any, made_up: bool = False, on_gpu: bool = False) -> None:
         storage.fxlens_on_gpu = True
 
 
+def map_file(filename: str, shared: bool = False, nbytes: int = 0) -> Any:
+    """Stands in for `UntypedStorage.from_file`, which refuses a file larger than memory, and may write to it."""
+    with open(filename, "rb") as file:
+        mapping = mmap.mmap(file.fileno(), nbytes, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
+    with torch._C._DisableTorchDispatch():
+        return torch.frombuffer(mapping, dtype=torch.uint8).untyped_storage()
+
+
 class AddressSpace:
     """One mapping that is never written, so the system gives it no pages. Code that reads it finds zeros."""
 

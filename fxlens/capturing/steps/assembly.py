@@ -70,6 +70,7 @@ class _Assembly:
         self._live: dict[str, Allocation] = {}
         self._uses: dict[str, ev.Used] = {}
         self._modules: dict[int, ev.ModuleNamed] = {}
+        self._sum: ev.Summed | None = None
         self._calls: list[ev.ModuleCalled] = []
         self._optimizer_steps: list[tuple[int, int | None, int]] = []
         """Where each began and ended, and how many training steps were then complete."""
@@ -104,7 +105,11 @@ class _Assembly:
                 run.allocations.append(self._live.setdefault(event.storage, made))
             self._free(earlier, latest)
         elif kind is ev.Freed:
-            self._free(self._live.pop(event.storage, None), latest)
+            self._free(freed := self._live.pop(event.storage, None), latest)
+            if freed is not None and self._was_added_to(freed, latest):
+                freed.freed_before = len(run.allocations) - 1
+        elif kind is ev.Summed:
+            self._sum = event
         elif kind is ev.Used:
             known = self._uses.get(event.storage, event)
             owner = known.owner if event.owner is None else event.owner
@@ -142,6 +147,18 @@ class _Assembly:
         elif kind is ev.Declared:
             self._graph.declarations, self._graph.rank = event.declarations, event.declarations.rank
             run.world_size = event.world_size
+
+    def _was_added_to(self, freed: Allocation, node: int) -> bool:
+        """Whether the unrecorded program would have kept the latest sum in this gradient's memory.
+
+        A sum inside a backward formula or a hook is out of place there too. Its term is of the same autograd node, or
+        it has a line of the program.
+        """
+        made, started = self._run.allocations[-1], self._started[node] if self._started else None
+        if self._sum != ev.Summed(freed.storage or "", made.storage or "") or made.node != node or started is None:
+            return False
+        maker = None if freed.node is None else self._started[freed.node]
+        return maker is not None and maker.in_backward and maker.forward != started.forward and not started.node.source
 
     def _free(self, allocation: Allocation | None, node: int) -> None:
         if allocation is not None:

@@ -123,6 +123,13 @@ class SyncsUnseen(_Event):
     pass
 
 
+class Summed(_Event):
+    """Autograd may have added a gradient to `earlier` out of place only because a dispatch mode is on."""
+
+    earlier: str
+    storage: str
+
+
 class Faked(_Event):
     pass
 
@@ -154,6 +161,7 @@ Event = (
     | AllocatorRead
     | RequestFailed
     | SyncsUnseen
+    | Summed
     | Faked
     | Swapped
     | Noted

@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fxlens.capturing.arguments import inert, target_name
 from fxlens.capturing.environment import declare_op
 from fxlens.capturing.steps.communication import Groups, script_object
-from fxlens.capturing.steps.events import Communicated, Event, Finished, RequestFailed, Started, Use
+from fxlens.capturing.steps.events import Communicated, Event, Finished, RequestFailed, Started, Summed, Use
 from fxlens.capturing.steps.flops import flop_counter
 from fxlens.capturing.steps.intercepting import never_compiled
 from fxlens.capturing.steps.ledger import Ledger, tensors_in
@@ -101,6 +101,7 @@ class _Thread(threading.local):
     call: OpenCall | None = None
     sequence = -1
     has_run_ops = False
+    adds_subclass = False
 
 
 class Watcher:
@@ -174,6 +175,7 @@ class Tracker(TorchDispatchMode):
         if facts.is_question:
             return op(*args, **kwargs)
         if types and facts.is_operator and any(map(_runs_ops_itself, types)):
+            self.thread.adds_subclass = facts.target == "aten.add.Tensor"
             return NotImplemented  # A DTensor then runs the op, and those on its local tensors come back here.
         if facts.is_composite:  # Only in inference mode does it arrive whole, hiding what it allocates.
             torch._C._push_on_torch_dispatch_stack(self)
@@ -340,6 +342,17 @@ class Tracker(TorchDispatchMode):
             self._mark_communicated(args, result, started.in_backward)
         elif started.in_backward and facts.stem in ("clone", "copy_", "add_"):
             self._mark_if_accumulated(result)
+        elif started.in_backward and facts.target == "aten.add.Tensor" and not torch.is_grad_enabled():
+            self._note_sum(args[0], result)
+
+    def _note_sum(self, earlier: Any, result: Any) -> None:
+        """These are the terms on which autograd's input buffer adds in place, as it never does under a mode."""
+        is_local, self.thread.adds_subclass = self.thread.adds_subclass, False
+        old, new = self.ledger.find(earlier), self.ledger.find(result)
+        if is_local or old is None or new is None or old.bytes != new.bytes or earlier.layout is not torch.strided:
+            return
+        if torch._C._storage_Use_Count(old.key) <= 2:  # The tensor, and the storage's Python object.
+            self.add(Summed(old.name, new.name))
 
     def finish(self, started: Started, result: Any, flops: int | None = None, written: Any = ()) -> None:
         name, ledger = started.node.name, self.ledger
