@@ -363,3 +363,18 @@ def test_a_killed_program_leaves_its_run(tmp_path):
 def test_steps_must_be_a_count(tmp_path, steps):
     with pytest.raises(ValueError, match="whole number above 0"), fxlens.capture(tmp_path / "out.fxl", steps=steps):
         pass
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda weight: (weight * 2).sum() + (weight * 3).sum() + (weight * 4).sum(),
+        lambda weight: nn.functional.linear(nn.functional.embedding(torch.arange(4), weight), weight).sum(),
+    ],
+    ids=["in place", "to a view, so out of place"],
+)
+def test_gradients_are_summed_as_without_the_recorder(record, loss):
+    def program():
+        loss(torch.ones(4096, WIDTH, requires_grad=True)).backward()
+
+    assert peak_of(record(program)[0]) == pytest.approx(profiled(program)[0], rel=0.002)
