@@ -42,8 +42,7 @@ class Block(nn.Module):
         y = F.scaled_dot_product_attention(rotated(q), rotated(k), v, is_causal=True, enable_gqa=True)
         x = x + self.o(y.transpose(1, 2).flatten(2))
         y = self.mlp_norm(x)
-        x = x + self.down(F.silu(self.gate(y)) * self.up(y))
-        return x
+        return x + self.down(F.silu(self.gate(y)) * self.up(y))
 
 
 def build(size: str) -> nn.Module:
