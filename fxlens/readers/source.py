@@ -55,7 +55,7 @@ class Source:
         with self.open() as stream:
             text = decoding.decode(stream.read())
         limits.LINES.check(self.name, text.count("\n"))
-        if (inner := envelopes.unwrapped(text)) is not text:
+        if (inner := envelopes.unwrapped(text, self.name)) is not text:
             limits.LINES.check(self.name, inner.count("\n"))
         return inner
 

@@ -1,11 +1,13 @@
 """Takes a program's output out of the JSON that it was stored in: a log of records, or a Jupyter notebook."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 
+from fxlens.errors import Unreadable
 from fxlens.readers.text import decoding
 
 _MESSAGE_KEYS = ("log", "message", "msg", "textPayload", "MESSAGE", "_raw", "line", "@message")
@@ -13,15 +15,20 @@ _MESSAGE_KEYS = ("log", "message", "msg", "textPayload", "MESSAGE", "_raw", "lin
 _MESSAGE = re.compile(rf'"(?:{"|".join(_MESSAGE_KEYS)})" ?: ?"')
 _START = re.compile(r"\s*+(?:(?:```|#|//).*+\s*+){0,3}+(?=(\[\s*+)?\{)")
 """A Markdown fence or a comment may stand before the first record."""
+_NOTEBOOK = re.compile(r'"(?:cell_type|nbformat)"\s*:')
 _REACH = 4096
 
 
-def unwrapped(text: str) -> str:
+def unwrapped(text: str, name: str) -> str:
     """Returns the output that `text` stores, or `text` itself if it is no such JSON."""
     if not (start := _START.match(text)):
         return text
-    if '"cell_type"' in text[:_REACH] or '"nbformat"' in text[:_REACH]:
-        cells = _field(_decoded(text), "cells", list)
+    if _NOTEBOOK.search(text, 0, _REACH):
+        try:
+            notebook, _ = json.JSONDecoder().raw_decode(text, start.end())  # Jupyter writes NaN, which msgspec refuses.
+        except json.JSONDecodeError as error:
+            raise Unreadable(name, f"this notebook is damaged or cut off ({error.msg}).", error.lineno) from error
+        cells = _field(notebook, "cells", list)
         return decoding.plain("".join(part for cell in cells for part in _shown(cell))) if cells else text
     if not _MESSAGE.search(text, 0, _REACH):
         return text

@@ -14,8 +14,8 @@ _ADVICE = (
         "Record the run with `fxlens run --steps 1 -o run.fxl train.py`; with --fake it needs no GPU memory",
     ),
     (
-        re.compile(r"Watchdog caught collective|ProcessGroupNCCL|DistBackendError"),
-        "Record every rank with `torchrun --nproc-per-node N --no-python fxlens run --steps 1 -o ranks train.py`",
+        re.compile(r"Watchdog caught collective|ProcessGroupNCCL|DistBackendError|gloo/transport|Timed out waiting"),
+        "Record every rank with `torchrun --nproc-per-node N --no-python fxlens run -o ranks train.py`",
     ),
     (
         re.compile(r"was used before it has been defined|does not belong to this Graph|Tried to erase Node"),
@@ -54,7 +54,10 @@ def foreign_cause(source: Source) -> str:
     if re.match(r"\s*(?://|/\*)[^\n]*\s*\{", source.decoded[:4096]):
         return "it starts with a comment, which JSON does not allow."
     if source.is_json_object:
-        return "this JSON is not a sharding plan, AutoParallel solution or graph of Inductor's memory simulator."
+        return (
+            "this JSON is not a sharding plan, AutoParallel solution, flight recorder dump, profiler trace or graph of "
+            "Inductor's memory simulator."
+        )
     other = "it holds no graph in a known format, such as a pickled GraphModule, print_readable() text or a log."
     return advice_on_error(source) or other
 

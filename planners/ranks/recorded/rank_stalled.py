@@ -98,7 +98,14 @@ def _finding(hang: Hang, cause: Cause) -> Finding:
 def _fix(job: Job, cause: Cause) -> str:
     if cause.kind is Kind.NEVER_ISSUED and job.main_log(cause.ranks[0]).recorder.ending == "raised":
         return _RAISED_FIX
+    if _is_excerpt(job, cause):
+        return "Add every rank's dump, or the log of every host. If those ranks left none, they crashed or were killed."
     return _MISMATCH_FIXES.get(cause.mismatch.what if cause.mismatch else "", _FIXES[cause.kind])
+
+
+def _is_excerpt(job: Job, cause: Cause) -> bool:
+    """Whether most of the job is missing. That says more about what was uploaded than about those ranks."""
+    return cause.kind is Kind.NO_DUMP and len(job.missing) >= max(len(job.logs), 2)
 
 
 def _is_untimed(job: Job, cause: Cause) -> bool:
@@ -113,7 +120,7 @@ def _victims(hang: Hang, cause: Cause) -> str | None:
     near = cause.meetings[: 1 if len(cause.ranks) == 1 and cause.kind is Kind.NEVER_ISSUED else None]
     first = sorted({entry.rank for meeting in near for entry in meeting.waiters} & victims.keys())
     first = first or sorted(rank for rank, step in victims.items() if step.distance == 1)
-    if not first:
+    if not first or _is_excerpt(hang.job, cause):
         return None
     text = f"{ranks_that(first, 'waits')} for {'it' if len(cause.ranks) == 1 else 'them'}"
     rest = sorted(victims.keys() - set(first))
@@ -204,6 +211,10 @@ def _all_arrived(hang: Hang, cause: Cause, entry: Entry) -> tuple[str, list[str]
 def _no_dump(hang: Hang, cause: Cause, entry: Entry) -> tuple[str, list[str]]:
     trace = "logged no timeout" if entry.log.is_watchdog else "left no dump"
     what = f"{named(hang.job, entry)}{at(entry.line)}"
+    if _is_excerpt(hang.job, cause):
+        waiters = ranks_that(sorted({each.rank for each in cause.meetings[0].waiters}), "waits")
+        lead = f"{waiters} in {what}, and there is too little here to say why: nothing from {ranks_text(cause.ranks)}"
+        return lead, _waits(hang.job, cause)
     if entry.operation.peer is not None:
         return f"{ranks_text(cause.ranks)} {trace}, and rank {entry.rank} is in {what}", _waits(hang.job, cause)
     return f"{ranks_text(cause.ranks)} {trace}, and every other member has reached {what}", _waits(hang.job, cause)

@@ -134,6 +134,7 @@ def test_a_rank_whose_graph_is_cut_short_is_not_blamed():
         ("RuntimeError: Argument 'a' of Node 'b' was used before it has been defined!", "print_readable"),
         ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", "--steps 1"),
         ("[rank1]:[E ProcessGroupNCCL.cpp:616] Watchdog caught collective operation timeout", "torchrun"),
+        ("RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:81] Timed out waiting 1800000ms for recv", "torchrun"),
         ("[rank1]: torch._inductor.exc.InductorError: KeyError: 'op7'", "crash.fxl"),
         (
             'Traceback (most recent call last):\n  File "<eval_with_key>.0", line 5\n    b = a + 1;  a = None\n',
@@ -163,6 +164,7 @@ def as_notebook(text: str) -> str:
     [
         as_docker_log,
         as_notebook,
+        lambda text: as_notebook(text).replace('"nbformat"', '"metadata": {"loss": NaN}, "nbformat"'),
         lambda text: "".join(json.dumps({"level": "INFO", "message": line}) + "\n" for line in text.splitlines()),
         lambda text: json.dumps({"msg": text}),
         lambda text: json.dumps([{"textPayload": line} for line in text.splitlines()], indent=2),
@@ -175,6 +177,11 @@ def test_output_that_was_stored_as_json_gives_the_same_graph(store):
     text = traced(True).print_readable(print_output=False)
     [graph] = read(store(text)).graphs
     assert (graph.nodes, graph.notes) == (read(text).graphs[0].nodes, [])
+
+
+def test_a_notebook_that_is_cut_off_says_so():
+    with pytest.raises(Unreadable, match="notebook is damaged or cut off"):
+        read(as_notebook(traced().code)[:-40])
 
 
 def test_the_records_of_a_json_log_keep_their_ranks_apart():
