@@ -153,6 +153,8 @@ class Context:
             self.select_node(self.outer_graph.nodes[memory.peak_position].name)
         elif run := self.analysis.run_memory:
             self.select_node(self.outer_graph.nodes[peak_on(run, self.view.options.get(RUN_DEVICE)).node or 0].name)
+            if (shown := self.view.plot_range) and not shown[0] <= self.position <= shown[1]:
+                self.view.plot_range = None
 
     def show_overview(self) -> None:
         self.select_graph(self.view.graph)

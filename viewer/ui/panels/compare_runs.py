@@ -60,7 +60,8 @@ def _draw_difference(context: Context, other: Document, position: int, label: st
         f"{label}, as the line: {run_headline(other_graph, other_memory)}. It is stretched "
         + ("phase by phase." if is_aligned else "as a whole, since the runs do not have the same phases."),
     ]
-    categories = [row._replace(name=dict(CATEGORY_NAMES.items()).get(row.name or "")) for row in difference.by_category]
+    names: dict[str | None, str] = dict(CATEGORY_NAMES.items())
+    categories = [row._replace(name=names.get(row.name)) for row in difference.by_category]
     tables = tag(
         "div.fx-differences",
         _table("category", categories, {}),
