@@ -1,6 +1,6 @@
 """fxlens beside Netron and Model Explorer, from the command to the graph on screen in Chromium.
 
-python -m benchmarks.viewers [--only 1000 10000 100000] [--screenshots FOLDER]
+python -m benchmarks.viewers [--only 1000 10000 100000] [--runs 3] [--screenshots FOLDER]
 """
 
 import argparse
@@ -29,7 +29,6 @@ from benchmarks.viewer_drivers import (
     wait_until,
 )
 
-_RUNS = 3
 _CLICKS = 7
 _SETTLE_SECONDS = 1.0
 _BOX_CENTRES = """() => {
@@ -112,25 +111,25 @@ def _row(*cells: str) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def _compare(browser: Browser, nodes: int) -> None:
+def _compare(browser: Browser, nodes: int, times: int) -> None:
     peer, target = {1000: (NETRON, 1), 10_000: (MODEL_EXPLORER, 8), 100_000: (MODEL_EXPLORER, 3)}[nodes]
     huge = nodes == 100_000
     ours_file, their_file = native_files(nodes) if huge else (pt2_file(nodes),) * 2
     runs = [
-        (from_command(browser, FXLENS, ours_file, huge), from_command(browser, peer, their_file)) for _ in range(_RUNS)
+        (from_command(browser, FXLENS, ours_file, huge), from_command(browser, peer, their_file)) for _ in range(times)
     ]
     ours, theirs = _medians(runs)
     _race(f"{nodes:,} nodes, {'own format' if huge else '.pt2'}", peer, ours, theirs, target)
     if peer is NETRON:
         plain = sequential_file()
-        runs = [(from_command(browser, FXLENS, plain), from_command(browser, peer, plain)) for _ in range(_RUNS)]
+        runs = [(from_command(browser, FXLENS, plain), from_command(browser, peer, plain)) for _ in range(times)]
         _race(f"{nodes:,} nodes, nn.Sequential, .pt2", peer, *_medians(runs), 1)
-        drops = [(from_drop(browser, FXLENS, ours_file), from_drop(browser, peer, their_file)) for _ in range(_RUNS)]
+        drops = [(from_drop(browser, FXLENS, ours_file), from_drop(browser, peer, their_file)) for _ in range(times)]
         _race(f"{nodes:,} nodes, dropped on an open page", peer, *_medians(drops), 2)
     if huge:
         _row("Server and children at 100,000 nodes", f"{ours.server_bytes / 1e6:.0f} MB", "", "", "under 1,000 MB")
         small = statistics.median(
-            from_command(browser, FXLENS, native_files(1000)[0], True).click_seconds for _ in range(_RUNS)
+            from_command(browser, FXLENS, native_files(1000)[0], True).click_seconds for _ in range(times)
         )
         ratio = f"{ours.click_seconds / small:.2f} times as long"
         _row("Click to details", f"{ours.click_seconds:.2f} s", f"at 1,000 nodes {small:.2f} s", ratio, "at most 1.5")
@@ -154,6 +153,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     sizes = [1000, 10_000, 100_000]
     parser.add_argument("--only", type=int, nargs="+", choices=sizes, default=sizes)
+    parser.add_argument("--runs", type=int, default=3, help="of how many runs to take the median")
     parser.add_argument(
         "--screenshots", type=Path, metavar="FOLDER", help="take pictures of all three, and time nothing"
     )
@@ -167,7 +167,7 @@ def main() -> None:
         _row("Case", "fxlens", "Peer", "Ratio", "Target")
         _row(*["---"] * 5)
         for nodes in arguments.only:
-            _compare(browser, nodes)
+            _compare(browser, nodes, arguments.runs)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
 """Starts the server in this process."""
 
+import contextlib
 import errno
+import importlib
 import os
 import socket
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
@@ -87,7 +90,8 @@ def _listen(host: str, port: int | None) -> socket.socket:
 
 
 def _run(listener: socket.socket, deployment: Deployment, host: str, port: int) -> None:
-    import streamlit as st
+    with _plotly_hidden():
+        import streamlit as st
     import uvicorn
 
     from viewer.server.application import draw, middleware, report_bug, routes
@@ -109,7 +113,21 @@ def _run(listener: socket.socket, deployment: Deployment, host: str, port: int) 
         ws_ping_timeout=120,
         timeout_graceful_shutdown=3,
     )
+    # The browser needs a while for Streamlit's scripts, before it asks for the page's first drawing.
+    threading.Thread(target=importlib.import_module, args=("viewer.ui.page.main",), daemon=True).start()
     uvicorn.Server(config).run(sockets=[listener])
+
+
+@contextlib.contextmanager
+def _plotly_hidden() -> Iterator[None]:
+    """If Streamlit finds plotly, it spends a quarter of its import on a theme that our charts do not use."""
+    if is_hidden := "plotly" not in sys.modules:
+        sys.modules["plotly"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        if is_hidden:
+            del sys.modules["plotly"]
 
 
 def _secrets(deployment: Deployment) -> dict[str, Any] | None:

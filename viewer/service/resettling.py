@@ -99,7 +99,7 @@ def _with_only(bundle: Bundle, places: Collection[int]) -> Bundle:
 def _has_separate_compiles(document: Document) -> bool:
     """Whether the results of one compile can be replaced while the rest, and those that span graphs, stay."""
     bundle, analysis = document.original, document.analysis
-    notes = (note for holder in (bundle, *bundle.graphs) for note in typed(holder.notes))
+    notes = typed([*bundle.notes, *(note for graph in bundle.graphs for note in graph.notes)])
     return (
         not analysis.stopped
         and analysis.passes == list(PASSES)  # A plug-in may relate any graphs.

@@ -19,7 +19,7 @@ from fxlens.model.notes import decode_note, encode_note
 
 _BATCH = 4096
 """Nodes at a time. They fit the processor's cache, and other threads get their turn between two batches."""
-_NESTED = {"reads": Edge, "outputs": Value}
+_NESTED: dict[str, Any] = {"reads": Edge, "outputs": Value}
 _NAMES = {"name", "value", "storage"}
 _REPEATING = {"op", "target", "module", "source", "kind", "dtype", "shape", "stride", "device", "placements", "role"}
 

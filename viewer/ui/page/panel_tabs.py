@@ -50,7 +50,8 @@ def prepare_panels() -> None:
 
     for name in PANELS:
         _panel(name)
-    Figure([{"marker": {}, "line": {}}], {"xaxis": {}, "yaxis": {}, "shapes": [{}], "annotations": [{}]}).to_json()
+    layout = {"template": {}, "xaxis": {}, "yaxis": {}, "shapes": [{}], "annotations": [{}]}
+    Figure([{"marker": {}, "line": {}}], layout).to_json()
 
 
 def _panel(name: str) -> ModuleType:
