@@ -74,6 +74,10 @@ class Need:
     def of_graph(cls, graph: Graph, profile: MemoryProfile) -> "Need":
         return cls.of(Timeline.of(graph, profile))
 
+    def after_forward(self, forward: MemoryProfile | None) -> "Need":
+        """For a backward graph: all the weights of its forward graph stay resident, though it reads only some."""
+        return replace(self, resident_bytes=max(self.resident_bytes, forward.resident_bytes)) if forward else self
+
     def with_curve(self, curve: Sequence[int], order: Sequence[int] | None = None) -> "Need":
         """`order` holds the present position of each node of the new curve, if nodes have moved."""
         return replace(self, curve=curve, nodes=self.nodes if order is None else [self.nodes[at] for at in order])
@@ -174,7 +178,7 @@ class Budget(Struct):
     steps: dict[tuple[int, int], Verdict]
     """By the positions of a forward graph and its backward graph.
 
-    A step can need more than either, since the weights that only the forward graph reads stay resident.
+    A step can need more than either, since the forward graph's results stay alive.
     """
     runs: dict[int, Verdict] = {}
     """By position in the bundle: one for each rank."""
@@ -203,8 +207,13 @@ def judge(
         final = [at for at in final if None not in leading and graphs[at].rank not in (None, *leading)]
     parts = {at: Part(graphs[at], profile) for at in final if (profile := profiles[at])}
     caveats = defaultdict(str, upload_caveats(bundle))
+    forwards = {backward: profiles[forward] for forward, backward in training_pairs(graphs)}
     alone = {
-        at: Need.of_graph(part.graph, part.profile).in_upload(caveats[at]).against(budget) for at, part in parts.items()
+        at: Need.of_graph(part.graph, part.profile)
+        .after_forward(forwards.get(at))
+        .in_upload(caveats[at])
+        .against(budget)
+        for at, part in parts.items()
     }
     steps = {
         (forward, backward): Need.of(Timeline.of_step(parts[forward], parts[backward]))

@@ -75,7 +75,11 @@ def plan(
     """
     budget = parse_size(max_peak, "--max-peak") if isinstance(max_peak, str) else max_peak
     changes = Changes((), loss_chunks, optimizer, precision, accumulate, shard, activation_memory_budget)
-    _validate(changes, budget, time_limit)
+    validate(changes)
+    if budget is not None and budget < 0:
+        raise Unreadable("--max-peak", f"{budget:,} is not a number of bytes.")
+    if not 0 <= time_limit < float("inf"):
+        raise Unreadable("--time-limit", f"{time_limit!r} is not a number of seconds.")
     globs = [checkpoint] if isinstance(checkpoint, str) else list(checkpoint)
     try:
         step = _step(bundle_of(upload), rank)
@@ -96,7 +100,7 @@ def plan(
     return result
 
 
-def _validate(changes: Changes, budget: int | None, time_limit: float) -> None:
+def validate(changes: Changes) -> None:
     counts = {"--loss-chunks": changes.loss_chunks, "--accumulate": changes.accumulate, "--shard": changes.shard}
     for flag, count in counts.items():
         if count is not None and not (isinstance(count, int) and 2 <= count <= 1 << 20):
@@ -109,10 +113,6 @@ def _validate(changes: Changes, budget: int | None, time_limit: float) -> None:
             raise Unreadable(flag, f"{name!r} is not one of {', '.join(known)}.")
     if not 0 <= (changes.activation_memory_budget or 0) <= 1:
         raise Unreadable("--activation-memory-budget", f"{changes.activation_memory_budget!r} is not between 0 and 1.")
-    if budget is not None and budget < 0:
-        raise Unreadable("--max-peak", f"{budget:,} is not a number of bytes.")
-    if not 0 <= time_limit < float("inf"):
-        raise Unreadable("--time-limit", f"{time_limit!r} is not a number of seconds.")
 
 
 def _step(bundle: Bundle, rank: int | None) -> Step:

@@ -54,7 +54,7 @@ def _lines(result: Planned) -> Iterator[str]:
     yield ("" if rank is None else f"Rank {rank}: ") + words.peak_now(chosen.step)
     verdict = [] if budget is None else words.budget_lines(chosen, budget, result.fitting)
     if chosen.changes:
-        yield from ("", chosen.title[0].upper() + chosen.title[1:])
+        yield from ("", words.heading(chosen))
         yield from (f"  {line}" for line in (*words.outcome_lines(chosen), *verdict))
         yield from ("", "Paste this after the model is built:", "")
         yield from (f"    {line}" for line in chosen.lines)

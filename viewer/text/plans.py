@@ -40,6 +40,10 @@ def new_peak(plan: Plan) -> str:
     return f"{'about ' if plan.estimates else ''}{format_bytes(plan.peak.bytes)} ({f'{share:+}' if share else 0}%)"
 
 
+def heading(plan: Plan) -> str:
+    return plan.title if plan.title.startswith("activation_") else plan.title[0].upper() + plan.title[1:]
+
+
 def phase_of(plan: Plan) -> str:
     return plan.span.phase if plan.span else "setup"
 

@@ -1,9 +1,11 @@
 """Which changes are worth offering for a run, and the cheapest checkpointing that meets a budget."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from fxlens.model import Graph
 from fxlens.model.sizes import format_bytes
@@ -97,6 +99,16 @@ class Fitting:
     """The solver has shown that no other choice of modules is cheaper, or else that none has a lower peak."""
 
 
+class Point(NamedTuple):
+    """One choice of modules on the curve of peak against recomputation."""
+
+    peak_bytes: int
+    flops: int
+    modules: list[str]
+    budget: int
+    """The smallest budget for which `Fitter.fit` gives it."""
+
+
 class Fitter:
     """Chooses modules to checkpoint, on top of other changes."""
 
@@ -106,14 +118,15 @@ class Fitter:
         self._step, self._others = step, replace(others, checkpoint=())
         self._base = priced(step, self._others)
         self._solver = Solver(Checkpointer(step, self._base.blocks))
+        has_scratch = step.device == "cpu" and any(op_key(one.target) == "aten.convolution" for one in step.graph.nodes)
+        self._headroom = _HEADROOM_FOR_SCRATCH if has_scratch else _HEADROOM
 
     def fit(self, budget: int, seconds: float = DEFAULT_SECONDS) -> Fitting:
         step = self._step
         limit = budget - unseen_bytes(step)
         if self._base.peak.bytes <= limit:
             return Fitting(self._base, status_of(self._base, budget), True)
-        has_scratch = step.device == "cpu" and any(op_key(one.target) == "aten.convolution" for one in step.graph.nodes)
-        roomy = int(limit * (1 - (_HEADROOM_FOR_SCRATCH if has_scratch else _HEADROOM)))
+        roomy = int(limit * (1 - self._headroom))
         choice = self._solver.cheapest(max(roomy, 0), seconds / 2)
         if is_tight := choice is None:
             lowest = self._solver.lowest(seconds / 4)
@@ -126,16 +139,20 @@ class Fitter:
             plan.notes.append("This leaves no room for the scratch memory of kernels, which the record does not see.")
         return Fitting(plan, status, choice.proven)
 
-    def frontier(self, seconds: float = DEFAULT_SECONDS) -> list[tuple[int, int, tuple[str, ...]]]:
-        """The peak, the extra FLOPs and the modules of the cheapest choice at several peaks, the highest peak first."""
+    def frontier(self, seconds: float = DEFAULT_SECONDS) -> list[Point]:
+        """The cheapest choice at several peaks, from no checkpoint down to the lowest peak."""
         each = seconds / (_FRONTIER_POINTS + 1)
         high, low = self._base.peak.bytes, self._solver.lowest(each).peak_bytes
-        points = [(high, 0, ())]
-        for at in reversed(range(_FRONTIER_POINTS if low < high else 0)):
-            if choice := self._solver.cheapest(low + (high - low) * at // _FRONTIER_POINTS, each):
-                points.append((choice.peak_bytes, choice.flops, tuple(choice.modules)))  # type: ignore[arg-type]
-        unbeaten = [one for one in points[1:] if not any(b[0] < one[0] and b[1] <= one[1] for b in points)]
-        return [points[0], *sorted({one[0]: one for one in unbeaten}.values(), reverse=True)]
+        limits = [low + (high - low) * at // _FRONTIER_POINTS for at in range(_FRONTIER_POINTS)] if low < high else []
+        unseen, others = unseen_bytes(self._step), self._base.extra_flops or 0
+        points: list[Point] = []
+        for limit in limits:
+            if (choice := self._solver.cheapest(limit, each)) and (
+                not points or others + choice.flops < points[-1].flops
+            ):
+                budget = math.ceil((choice.peak_bytes + 1) / (1 - self._headroom)) + unseen
+                points.append(Point(choice.peak_bytes, others + choice.flops, choice.modules, budget))
+        return [Point(high, others, [], high + unseen), *reversed(points)]
 
 
 def in_the_way(plan: Plan) -> list[str]:

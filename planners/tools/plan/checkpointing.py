@@ -16,7 +16,7 @@ from fxlens.ops import op_key
 from fxlens.wording import listed
 from planners.tools.plan.step import END, OWN, Block, CannotPredict, Effect, Step, for_each_module, parents
 
-_RNG_STATE_BYTES = 5056
+RNG_STATE_BYTES = 5056
 """The CPU generator's state, which each call keeps, and of which its second run takes one more copy."""
 
 
@@ -42,6 +42,9 @@ class Checkpointer:
         self.step, self.blocks = step, blocks
         self._known: dict[str, Checkpoint] = {}
         self._savers = {at for at, nodes in step.backward_of.items() if self._saves(at, nodes)}
+        calls = step.run.module_calls
+        self._extended = {(call.parent, call.type, *call.inputs[:-1]) for call in calls if len(call.inputs) > 1}
+        """In a DenseNet, each layer is given the list of the layer before it, with one more tensor."""
 
     def of(self, module: str) -> Checkpoint:
         if module not in self._known:
@@ -105,9 +108,14 @@ class Checkpointer:
         backward = {node for at in inside for node in step.backward_of.get(at, ())}
         if any(step.executions[blocks[block].node].recomputed for at in backward for block in step.reads[at]):
             found.obstacle = "is checkpointed already, in whole or in part"
+        needed = min((step.backward_of[at][0] for at in savers), default=call.stop)
+        given = [at for storage in call.inputs if (at := step.block_of(storage, call.start)) is not None]
+        if any(step.writes(at, call.start, needed) for at in given):
+            found.obstacle = "cannot run again, because one of its arguments is overwritten in place"
+        if (call.parent, call.type, *call.inputs) in self._extended:
+            found.obstacle = "seems to be given a list that grows afterwards, which its second run would see"
         if not savers or found.obstacle:
             return
-        needed = min(step.backward_of[at][0] for at in savers)
         released = max(step.backward_of[at][-1] for at in savers) + END
         made = [at for at in step.made_in(call.start, call.stop) if self._is_made_again(at)]
         saved = {}
@@ -119,17 +127,13 @@ class Checkpointer:
                 found.freed_at[at] = min(self._death_without(at, call, backward, needed), dies)
             elif uses:
                 saved[at] = self._end_of_use(uses[-1])
-        for storage in call.inputs:
-            if (given := step.block_of(storage, call.start)) is not None:
-                found.kept_until[given] = max(released, found.kept_until.get(given, 0))
-                if step.writes(given, call.start, needed):
-                    found.obstacle = "cannot run again, because one of its arguments is overwritten in place"
+        found.kept_until |= {at: max(released, found.kept_until.get(at, 0)) for at in given}
         # An op saves its arguments before it runs, and its results after.
         stop = max([savers[-1], *(blocks[at].node + 1 for at in saved)])
         found.added += self._second_run(call.start, stop, needed, made, saved)
         if step.device == "cpu":
-            found.added.append(Block(_RNG_STATE_BYTES, call.start, released, "other", call.module))
-            found.added.append(Block(_RNG_STATE_BYTES, needed, needed + OWN, "other", call.module))
+            found.added.append(Block(RNG_STATE_BYTES, call.start, released, "other", call.module))
+            found.added.append(Block(RNG_STATE_BYTES, needed, needed + OWN, "other", call.module))
         again = range(call.start, stop)
         if step.in_last_step(call.start):
             found.flops += sum(step.executions[at].flops or 0 for at in again)

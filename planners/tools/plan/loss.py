@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fxlens.model.sizes import ITEM_BYTES
 from fxlens.ops import op_key
+from planners.tools.plan.checkpointing import RNG_STATE_BYTES
 from planners.tools.plan.step import END, OWN, Block, CannotPredict, Effect, Step
 
 _PRODUCTS = ("aten.mm", "aten.addmm")
@@ -78,6 +79,8 @@ def _chunk(step: Step, blocks: list[Block], loss: _Loss, chunks: int) -> None:
     # The weight's gradient is summed out of place once: the sum so far, a chunk's share, and the new sum.
     during = max(3 * wide + weight + states, narrow + 2 * weight + states, 3 * weight + 2 * states // chunks)
     blocks.append(Block(narrow + 2 * wide - min(narrow, wide), loss.product + OWN, loss.last + END, "temporaries"))
+    if step.device == "cpu":
+        blocks.append(Block(RNG_STATE_BYTES * chunks, loss.product, first + OWN, "other"))
     blocks.append(Block(during, first, first + OWN, "temporaries"))
     blocks.append(Block(states, last + OWN, last + END, "temporaries"))  # The chunks' gradients are joined.
 

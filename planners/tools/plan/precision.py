@@ -33,6 +33,8 @@ def _is_float32(block: Block) -> bool:
 
 def _converted(step: Step, blocks: list[Block]) -> Effect:
     kept = _upcast_by_transformers(step)
+    for at in _math_attention(step):
+        kept.update(block for one in (at, *step.backward_of.get(at, ())) for block in step.made_by.get(one, ()))
     changed = [
         replace(block, bytes=block.bytes // 2) if _is_float32(block) and at not in kept else block
         for at, block in enumerate(blocks)
@@ -46,6 +48,21 @@ def _converted(step: Step, blocks: list[Block]) -> Effect:
     lines = ["model.to(torch.bfloat16)  # Before the optimizer is made. Floating-point inputs need the same cast."]
     note = "Without float32 weights, small updates are rounded away, so training may go differently."
     return Effect(changed, lines, 0, _UNSEEN_CASTS, [note])
+
+
+def _math_attention(step: Step) -> set[int]:
+    """The nodes of attention's fallback, which computes in float32. They are the ops of one line around its softmax."""
+    nodes = step.graph.nodes
+    found: set[int] = set()
+    for at, node in enumerate(nodes):
+        if op_key(node.target) == "aten._safe_softmax" and step.phase_at(at) == "forward":
+            place = node.source, node.module
+            for others in (range(at, -1, -1), range(at, len(nodes))):
+                for other in others:
+                    if (nodes[other].source, nodes[other].module) != place:
+                        break
+                    found.add(other)
+    return found
 
 
 def _upcast_by_transformers(step: Step) -> set[int]:
@@ -68,8 +85,9 @@ def _autocast(step: Step, blocks: list[Block]) -> Effect:
     low: set[int] = set()
     lowered: set[int] = set()
     raised = _RAISED + (() if step.device == "cpu" else _RAISED_ON_GPU)
+    in_float32 = _math_attention(step)
     for span in step.spans("forward"):
-        for at in range(span.start, span.stop):
+        for at in (at for at in range(span.start, span.stop) if at not in in_float32):
             target = step.graph.nodes[at].target
             op, floats = op_key(target), [block for block in step.reads[at] if _is_float32(step.blocks[block])]
             if op in _LOWERED or is_attention(op):

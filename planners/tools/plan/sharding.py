@@ -30,7 +30,9 @@ def sharded(step: Step, blocks: list[Block], ranks: int) -> Effect:
 
     def shard(block: Block) -> Block:
         is_sharded = block.category in _SHARDED or step.phase_at(block.born) == "optimizer"
-        return replace(block, bytes=-(-block.bytes * now // ranks)) if is_sharded else block
+        if now > 1 and step.phase_at(block.dies) in ("setup", "backward"):
+            is_sharded = False  # It is a whole weight before it is sharded, or a whole gradient before it is reduced.
+        return replace(block, bytes=_shard_bytes(block, ranks, now)) if is_sharded else block
 
     changed = [shard(block) for block in blocks]
     note = "Each rank keeps its batch, so the global batch grows with the ranks."
@@ -38,13 +40,13 @@ def sharded(step: Step, blocks: list[Block], ranks: int) -> Effect:
         lines = [f"# Start the job so that the mesh which fully_shard is given has {ranks} ranks in place of {now}."]
         return Effect(changed, lines, 0, "the padding of uneven shards is left out", [note])
     if not step.layers:
-        raise CannotPredict("The run shows no calls of numbered layers, which FSDP would gather one at a time.")
+        raise CannotPredict("The run shows no calls of repeated layers, which FSDP would gather one at a time.")
     for at, block in enumerate(blocks):
         if block.category == "parameters" and block.born < built:  # The whole model is built before it is sharded.
-            changed.append(replace(block, bytes=block.bytes - changed[at].bytes, dies=built - 1 + END))
+            changed.append(replace(block, bytes=max(block.bytes - changed[at].bytes, 0), dies=built - 1 + END))
         elif block.category == "communication" and block.dies == FOREVER:  # DDP's buckets.
             changed[at] = replace(block, bytes=0)
-    changed += _gathered(step, blocks)
+    changed += _gathered(step, blocks, ranks)
     lines = [
         f"# Start {ranks} ranks with torchrun. This goes before the optimizer is made, and replaces DDP.",
         "from torch.distributed.fsdp import fully_shard",
@@ -54,7 +56,15 @@ def sharded(step: Step, blocks: list[Block], ranks: int) -> Effect:
     return Effect(changed, lines, 0, "FSDP's buffers follow its default schedule, and were not recorded", [note])
 
 
-def _gathered(step: Step, blocks: list[Block]) -> list[Block]:
+def _shard_bytes(block: Block, ranks: int, now: int = 1) -> int:
+    """FSDP cuts the first dimension, and pads it to a multiple of the ranks."""
+    rows = block.value.shape[0] if block.value and block.value.shape else None
+    if now == 1 and block.category in ("parameters", "optimizer") and isinstance(rows, int) and rows:
+        return block.bytes // rows * -(-rows // ranks)
+    return -(-block.bytes * now // ranks)
+
+
+def _gathered(step: Step, blocks: list[Block], ranks: int) -> list[Block]:
     """The whole weights and gradients that exist while a layer runs, and the buffers of its collectives."""
     layers = set(step.layers)
 
@@ -62,10 +72,12 @@ def _gathered(step: Step, blocks: list[Block]) -> list[Block]:
         return next((path for path in (*parents(block.module or ""), block.module or "") if path in layers), "")
 
     weights: Counter[str] = Counter()
+    unpadded: Counter[str] = Counter()
     gradients: dict[str, list[Block]] = defaultdict(list)
     for block in blocks:
         if block.category == "parameters":
-            weights[unit_of(block)] += block.bytes
+            weights[unit_of(block)] += _shard_bytes(block, ranks) * ranks
+            unpadded[unit_of(block)] += block.bytes
         elif block.category == "gradients":
             gradients[unit_of(block)].append(block)
     added: list[Block] = []
@@ -77,7 +89,8 @@ def _gathered(step: Step, blocks: list[Block]) -> list[Block]:
         made = [block for block in gradients[unit] if start <= block.born < stop + 1]
         for block in made:
             hold(block.bytes, block.born, stop + END)
-        hold(sum(block.bytes for block in made), stop + 0.8, until + 0.8 if until > stop else stop + END)
+        padded = sum(block.bytes for block in made) * weights[unit] // max(unpadded[unit], 1)
+        hold(padded, stop + 0.8, until + 0.8 if until > stop else stop + END)
 
     calls = sorted((call for path in step.layers for call in step.calls[path]), key=lambda call: call.start)
     for span in step.spans("backward"):
@@ -93,7 +106,13 @@ def _gathered(step: Step, blocks: list[Block]) -> list[Block]:
         hold(weights[""], begins, span.stop - 1 + 0.8)  # The outermost module's weights stay gathered.
         hold(weights[""], begins, first + 0.1)
         reduce("", span.start, span.stop - 1, span.stop - 1)
-        hold(weights[passes[-1][0].module], span.start, passes[-1][1] + 0.1)
+        # The last layer is fetched as soon as backward reaches the model.
+        inside = (
+            at
+            for at in range(span.start, span.stop)
+            if step.executions[step.executions[at].forward or at].call is not None
+        )
+        hold(weights[passes[-1][0].module], next(inside, span.start), passes[-1][1] + 0.1)
         for at, (call, start, stop) in enumerate(passes):
             size = weights[call.module]
             hold(size, call.start, call.stop - 1 + END)

@@ -150,10 +150,18 @@ class Step:
 
     @cached_property
     def layers(self) -> list[str]:
-        """The model's repeated layers: the outermost numbered modules, in the order of their first calls."""
-        numbered = [path for path in self.calls if _NUMBER.fullmatch(path.rpartition(".")[2])]
-        known = set(numbered)
-        return [path for path in numbered if known.isdisjoint(parents(path))]
+        """The model's repeated layers in the order of their first calls: the outermost modules that are numbered.
+
+        In a model that numbers none, they are the outermost modules with children whose class occurs more than once.
+        """
+        repeated = [path for path in self.calls if _NUMBER.fullmatch(path.rpartition(".")[2])]
+        if not repeated:
+            with_children = {parent for path in self.calls for parent in parents(path)}
+            types = {path: calls[0].type for path, calls in self.calls.items() if path in with_children}
+            counts = Counter(types.values())
+            repeated = [path for path, kind in types.items() if counts[kind] > 1]
+        known = set(repeated)
+        return [path for path in repeated if known.isdisjoint(parents(path))]
 
     @cached_property
     def last_step(self) -> int | None:

@@ -6,17 +6,12 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from fxlens.model import Graph, Node, Value
-from fxlens.model.sizes import ITEM_BYTES
-from fxlens.settings import with_dims
+from fxlens.model.sizes import ITEM_BYTES, format_type
 from planners.facts.constraints import constraints
 from planners.memory.eager import first_computed
-from planners.memory.model import memory_profile, runs_ahead
-
-
-def peak_against(graph: Graph, symbol: str, sizes: Iterable[int]) -> dict[int, tuple[int, int]]:
-    """Maps each value of `symbol` to the peak and the resident bytes."""
-    profiles = ((size, memory_profile(with_dims(graph, {symbol: size}))) for size in sizes)
-    return {size: (profile.peak_bytes, profile.resident_bytes) for size, profile in profiles if profile}
+from planners.memory.ledger import is_resident_name
+from planners.memory.model import runs_ahead
+from planners.memory.timeline import owner_of, saved_origins
 
 
 def dtypes(graph: Graph) -> list[str]:
@@ -28,10 +23,11 @@ def is_in_module(node: Node, module: str) -> bool:
     return f"{node.module}.".startswith(f"{module}.")
 
 
-def with_dtype(graph: Graph, old: str, new: str, module: str = "") -> Graph:
+def with_dtype(graph: Graph, old: str, new: str, module: str = "", forward: Graph | None = None) -> Graph:
     """Changes every tensor of dtype `old` to `new`; with `module`, only those that it and its children make.
 
-    The casts that the change would add or spare are not modelled.
+    For a backward graph that includes what the module saved, which `forward` tells. The casts that the change would
+    add or spare are not modelled.
     """
 
     def value(before: Value) -> Value:
@@ -43,18 +39,53 @@ def with_dtype(graph: Graph, old: str, new: str, module: str = "") -> Graph:
         scaled = None if recorded is None else f"({recorded})*{ITEM_BYTES[new]}//{ITEM_BYTES[old]}"
         return replace(before, dtype=new, storage_bytes=scaled)
 
-    def node(before: Node) -> Node:
-        if module and not is_in_module(before, module):
-            return before
-        return replace(before, outputs=[value(output) for output in before.outputs])
+    changing = _made_in(graph, module) | _saved_by(graph, module, forward) if module else None
+
+    def values(before: list[Value]) -> list[Value]:
+        return [value(one) if changing is None or one.name in changing else one for one in before]
 
     return replace(
         graph,
-        nodes=[node(before) for before in graph.nodes],
-        inputs=graph.inputs if module else [value(before) for before in graph.inputs],
+        nodes=[replace(node, outputs=values(node.outputs)) for node in graph.nodes],
+        inputs=values(graph.inputs),
         subgraphs={name: with_dtype(body, old, new, module) for name, body in graph.subgraphs.items()},
         wrapper=[],
     )
+
+
+def _made_in(graph: Graph, module: str) -> set[str]:
+    """A fused node may span modules, and its members say which makes what."""
+    parts = (part if part.module else node for node in graph.nodes for part in node.members or [node])
+    return {value.name for part in parts if is_in_module(part, module) for value in part.outputs}
+
+
+def _saved_by(graph: Graph, module: str, forward: Graph | None) -> set[str]:
+    """Returns the inputs of a backward graph that the module made in forward."""
+    if forward is None:
+        return set()
+    made = _made_in(forward, module)
+    if origins := saved_origins(forward, graph):
+        owners = {name: owner_of(forward, storage) for name, storage in origins.items()}
+        return {
+            name
+            for name, (at, _) in owners.items()
+            if at is not None and any(one.name in made for one in forward.nodes[at].outputs)
+        }
+    # Without the generated code, only the name of the FX node that a buffer came from links the two graphs.
+    named = {origin for node in forward.nodes if made & {one.name for one in node.outputs} for origin in node.origins}
+    others = {edge.value for node in graph.nodes if not is_in_module(node, module) for edge in node.reads}
+    saved = (one.name for one in graph.inputs if not is_resident_name(one.name))
+    return {name for name in saved if name in named or name not in others}
+
+
+def symbol_meaning(graphs: Iterable[Graph], symbol: str) -> str | None:
+    """Says which dimension of which input a symbol is, from the first of the graphs that shows it."""
+    for graph in graphs:
+        given = [*graph.inputs, *(value for node in graph.nodes if node.op == "placeholder" for value in node.outputs)]
+        for value in given:
+            if symbol in (value.shape or ()):
+                return f"dimension {(value.shape or ()).index(symbol)} of {value.name}, {format_type(value)}"
+    return None
 
 
 def needs_of(graph: Graph) -> list[list[int]] | None:

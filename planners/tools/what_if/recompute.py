@@ -28,7 +28,7 @@ class Recomputation(Struct):
 class Recomputer:
     """Plans the recomputation of tensors.
 
-    Only the tensor's own producer runs again. Its inputs are kept for that, not recomputed in turn.
+    Only the tensor's own producer runs again. Its inputs are kept for that, unless they are chosen too.
     """
 
     def __init__(self, timeline: Timeline) -> None:
@@ -71,20 +71,29 @@ class Recomputer:
         def add(size: int, start: int, stop: int) -> None:
             curve[start:stop] = [held + size for held in curve[start:stop]]
 
+        plans = self._chained(plans)
         needed_until: dict[int, tuple[Block, int]] = {}
         for plan in sorted(plans, key=lambda plan: plan.again_before):
             needed_until |= {id(block): (block, plan.again_before) for block in plan.prolonged}
         for block, stop in needed_until.values():
             add(block.size, block.last + 1, stop)
-        inputs = {id(block) for plan in plans for block in self._inputs(plan.block)}
         for plan in plans:
-            if id(plan.block) not in inputs:  # What another recomputation reads must stay.
-                add(-plan.block.size, plan.dropped_after + 1, plan.again_before)
-        for plan in plans:
-            at = plan.again_before
-            during = curve[at] - self._born[at] + sum(block.size for block in plan.prolonged)
+            add(-plan.block.size, plan.dropped_after + 1, plan.again_before)
+        for at in {plan.again_before for plan in plans}:
+            during = curve[at] - self._born[at] + sum(block.size for block, stop in needed_until.values() if stop == at)
             curve[at - 1] = max(curve[at - 1], during)
         return curve
+
+    def _chained(self, plans: list[Recomputation]) -> list[Recomputation]:
+        """A dropped tensor that another recomputation reads is itself made again just before that one."""
+        by_block = {id(plan.block): plan for plan in plans}
+        for key in sorted(by_block, key=lambda key: -by_block[key].block.first):
+            at = by_block[key].again_before
+            for block in self._inputs(by_block[key].block):
+                if (other := by_block.get(id(block))) and other.dropped_after < at < other.again_before:
+                    prolonged = [one for one in self._inputs(block) if one.last < at]
+                    by_block[id(block)] = Recomputation(block, other.dropped_after, at, prolonged)
+        return list(by_block.values())
 
     def _plan(self, block: Block) -> Recomputation | str:
         timeline = self._timeline

@@ -49,8 +49,10 @@ def recomputer(function):
 def test_another_size():
     graph = printed(traced(scores, mode="symbolic"))
     rows, columns = graph.nodes[0].outputs[0].shape
-    peaks = what_if.peak_against(with_dims(graph, {columns: 32}), rows, [8, 100])
-    assert peaks == {size: (measured(scores, torch.randn(size, 32)), size * 32 * 4) for size in (8, 100)}
+    for size in (8, 100):
+        profile = memory_profile(with_dims(graph, {columns: 32, rows: size}))
+        assert (profile.peak_bytes, profile.resident_bytes) == (measured(scores, torch.randn(size, 32)), size * 32 * 4)
+    assert what_if.symbol_meaning([graph], columns).startswith("dimension 1 of x_1")
 
 
 def test_another_dtype():
@@ -79,6 +81,24 @@ def test_the_best_recomputation_gives_the_peak_of_the_rewritten_program():
     best, *_ = recomputer(keeps)[0].best()
     assert (best.block.name, best.peak_bytes) == ("repeat", measured(recomputes))
     assert best.peak_bytes < measured(keeps)
+
+
+def test_a_recomputed_tensor_may_read_another():
+    def both(x, again=False):
+        first = x.repeat(4, 1)
+        second = first.sin()
+        large = (x * second.sum()).repeat(8, 1).sin().sum()
+        if again:
+            first = x.repeat(4, 1)
+            second = first.sin()
+        return (second * large).sum() * first.sum()
+
+    def rewritten(x):
+        return both(x, again=True)
+
+    planner, blocks = recomputer(lambda x: both(x))
+    plans = [planner.plan(blocks[name]) for name in ("repeat", "sin")]
+    assert max(planner.curve(plans)) == measured(rewritten) < max(planner.curve(plans[1:]))
 
 
 def test_recomputing_keeps_the_producers_inputs_alive():

@@ -1,3 +1,6 @@
+import re
+
+import pytest
 from streamlit.testing.v1 import AppTest
 
 import fxlens
@@ -24,3 +27,30 @@ def test_recompute_opens_on_the_training_step_until_it_is_turned_off():
     assert "No single recomputation" not in app.text[0].value
     assert not app.toggle[0].set_value(False).run().run().toggle[0].value
     assert "only across the training step" in app.text[0].value
+
+
+def transformer(stage, **options):
+    bundle = fxlens.load(next(sample.path for sample in samples.catalogue() if sample.key == "transformer"))
+    backward = next(at for at, graph in enumerate(bundle.graphs) if (graph.phase, graph.stage) == ("backward", stage))
+    app = AppTest.from_function(page, default_timeout=90)
+    document = Document.analysed(bundle, Settings())
+    app.session_state["session"] = Session(document, ViewState(graph=backward, options=options))
+    assert not app.run().exception
+    return app
+
+
+@pytest.mark.parametrize("stage", ["aot", "pre_fusion", "post_fusion"])
+@pytest.mark.parametrize("step", ["0", "1"])
+def test_the_dtype_of_one_module_covers_what_it_saves(stage, step):
+    options = {"what_if.question": "dtype", "what_if.module": "layers.0", "memory.step": step}
+    share = re.search(r"The peak falls from .*? \((-[\d.]+)%\)", transformer(stage, **options).text[0].value)
+    assert float(share[1]) < -5
+
+
+def test_the_budget_of_a_backward_graph_has_all_weights():
+    bundle = fxlens.load(next(sample.path for sample in samples.catalogue() if sample.key == "transformer"))
+    outcome = fxlens.check(bundle, max_peak="1GiB")
+    ((forward, backward),) = outcome.budget.steps
+    weights, own = (outcome.analysis.graphs[at].memory for at in (forward, backward))
+    assert own.resident_bytes < weights.resident_bytes
+    assert outcome.budget.graphs[backward].needed_bytes == weights.resident_bytes + own.peak_bytes

@@ -45,12 +45,16 @@ class Scope:
         return "" if at is None else self.timeline.node(at).name
 
     def tensor_name(self, block: Block) -> str:
-        """Names a block, with its phase in a training step, whose two graphs use the same names for different
-        tensors.
+        """Names a block after the graph that makes it, so that it has one name in either graph and in their step.
+
+        The two graphs of a step use the same names for different tensors.
         """
-        if len(self.graphs) == 1:
+        timeline = self.timeline
+        if (pair := _training_pair(self.context)) is None:
             return block.name
-        return f"{'forward' if self.graph_at(block.first) == self.graphs[0] else 'backward'}: {block.name}"
+        if timeline.forward and block.first < 0 and block.name in timeline.origins:
+            return f"forward: {timeline.origins[block.name]}"
+        return f"{'forward' if self.graph_at(block.first) == pair[0] else 'backward'}: {block.name}"
 
 
 def current_scope(context: Context, step_by_default: bool = False) -> Scope:

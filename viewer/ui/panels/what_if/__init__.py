@@ -1,4 +1,4 @@
-"""The memory of the graph with one thing changed."""
+"""The memory of the graph or the run with something changed."""
 
 import streamlit as st
 
@@ -17,10 +17,17 @@ _QUESTIONS = {
 
 def applies(context: Context) -> bool:
     profile = context.analysis.memory
+    if context.analysis.run_memory:
+        return True
     return profile is not None and profile.basis != "inductor" and not context.view.subgraph
 
 
 def draw(context: Context) -> None:
+    if context.analysis.run_memory:
+        from viewer.ui.panels.what_if.run import draw_run  # It needs numpy.
+
+        draw_run(context)
+        return
     offered = [name for name in _QUESTIONS if name != "size" or symbols_of(context)]
     chosen = chosen_option(context, "what_if.question", offered)
     controls = st.container(horizontal=True, vertical_alignment="center")

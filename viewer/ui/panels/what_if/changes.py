@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 
 import streamlit as st
+from msgspec.structs import replace
 
 from fxlens.model import Graph
 from fxlens.model.sizes import format_bytes
@@ -12,13 +13,16 @@ from planners.facts.placements import with_known_placements
 from planners.memory import memory_profile, reordered
 from planners.memory.budget import Need
 from planners.memory.profile import MemoryProfile
+from planners.memory.timeline import Part, Timeline
 from planners.tools.what_if import changes as what_if
 from viewer.charts.comparisons import comparison_figure, size_figure
 from viewer.charts.style import PLAIN_CHART
+from viewer.text import plain
 from viewer.ui.kit.context import Context, chosen_option, keep_option, whole_number
 from viewer.ui.kit.settings_form import symbols_of
 from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.panels.memory.budget import draw_budget, recorded_need
+from viewer.ui.panels.memory.scope import Scope, current_scope, draw_step_toggle, forward_position
 
 _LARGEST_SIZE = 10**12
 _MULTIPLES = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
@@ -26,30 +30,39 @@ _NEW_DTYPES = ("bf16", "f16", "f32", "f64", "f8e4m3fn", "i8", "i32", "i64")
 
 
 def draw_size(context: Context, controls: Container) -> None:
-    graph = _graph(context)
+    scope = current_scope(context, step_by_default=True)
     symbol = _choose(context, controls, "symbol", "Symbol", sorted(symbols_of(context)))
-    now = min(graph.dims.get(symbol) or 64, _LARGEST_SIZE // 4)
+    now = min(context.outer_graph.dims.get(symbol) or 64, _LARGEST_SIZE // 4)
     typed = whole_number(context.view.options.get(f"what_if.{symbol}", ""))
     size = 2 * now if typed is None else typed
     kept = keep_option(context, f"what_if.{symbol}", "what_if_size", size)
     controls.number_input("Its value", 0, _LARGEST_SIZE - 1, label_visibility="collapsed", width=160, **kept)
-    after = _profile(context, (symbol, size), lambda: with_dims(graph, {symbol: size}))
-    if (before := context.analysis.memory) and after:
+    with controls:
+        draw_step_toggle(context, "what_if_step", step_by_default=True)
+
+    def at_size(value: int) -> Need | None:
+        return _changed(scope, (symbol, value), lambda graph, forward: with_dims(graph, {symbol: value}))
+
+    if after := at_size(size):
+        before = _recorded(scope)
         controls.text(_summary(context, before, after))
-        sizes = {max(round(now * multiple), 1) for multiple in _MULTIPLES}
-        peaks = context.cached(("peak against", symbol), lambda: what_if.peak_against(graph, symbol, sizes))
-        figure = size_figure(symbol, peaks | {size: (after.peak_bytes, after.resident_bytes)}, size, context.dark)
+        needs = {value: at_size(value) for value in {size, *(max(round(now * times), 1) for times in _MULTIPLES)}}
+        peaks = {value: (max(need.curve), need.resident_bytes) for value, need in needs.items() if need}
         left, right = st.columns(2)
+        figure = size_figure(symbol, peaks, size, context.dark)
         left.plotly_chart(figure, key="what_if_sizes", theme=None, config=PLAIN_CHART)
         with right:
             draw_curves(context, before.curve, after.curve)
-        st.caption("The same graph at another size. A size outside its guards would be compiled anew.")
-        _draw_budget(context, "At this size", Need.of_graph(graph, after))
+        meaning = _meaning(context, symbol)
+        st.caption(
+            plain(f"{meaning}The figures cover {after.covers}. A size outside its guards would be compiled anew.")
+        )
+        draw_budget(context, "what_if_budget", before, "At this size", after)
 
 
 def draw_dtype(context: Context, controls: Container) -> None:
-    graph = _graph(context)
-    present = context.cached("dtypes", lambda: what_if.dtypes(graph))
+    scope = current_scope(context, step_by_default=True)
+    present = context.cached("dtypes", lambda: what_if.dtypes(context.outer_graph))
     if not present:
         controls.text("The graph records no dtypes.")
         return
@@ -58,20 +71,59 @@ def draw_dtype(context: Context, controls: Container) -> None:
     module = context.view.options.get("what_if.module", "")
     kept = keep_option(context, "what_if.module", "what_if_module", module)
     controls.text_input("Module", placeholder="in every module", label_visibility="collapsed", width=190, **kept)
-    if module and not any(what_if.is_in_module(node, module) for node in graph.nodes):
+    with controls:
+        draw_step_toggle(context, "what_if_step", step_by_default=True)
+    nodes = (one for part in scope.timeline.parts for node in part.graph.nodes for one in (node, *node.members))
+    if module and not any(what_if.is_in_module(node, module) for node in nodes):
         controls.text(f"No node belongs to a module {module}.")
         return
-    before = _baseline(context)
-    after = _profile(context, (old, new, module), lambda: what_if.with_dtype(graph, old, new, module))
+    # A changed scheduler graph has no generated code, so it is compared with a prediction too.
+    before = _changed(scope, "as it is", lambda graph, forward: replace(graph, wrapper=[]))
+    after = _changed(scope, (old, new, module), lambda graph, fw: what_if.with_dtype(graph, old, new, module, fw))
     if before and after:
         controls.text(_summary(context, before, after))
         draw_curves(context, before.curve, after.curve)
-        st.caption("The casts that this would add or spare are not counted.")
-        _draw_budget(context, f"With {new}, predicted", Need.of_graph(graph, after))
+        weights = " The module's weights stay as they are." if module else ""
+        st.caption(
+            f"The figures cover {after.covers}. The casts that this would add or spare are not counted.{weights}"
+        )
+        draw_budget(context, "what_if_budget", _recorded(scope), f"With {new}, predicted", after)
+
+
+def _recorded(scope: Scope) -> Need:
+    forward = forward_position(scope.context)
+    profile = None if forward is None else scope.context.document.analysis.graphs[forward].memory
+    return Need.of(scope.timeline).after_forward(profile)
+
+
+def _meaning(context: Context, symbol: str) -> str:
+    """The compile's first graph has the user's own names for its inputs."""
+    own = context.outer_graph
+    graphs = [graph for graph in context.document.bundle.compiled_graphs if graph.compile == own.compile]
+    meaning = what_if.symbol_meaning(graphs if own.compile_id else [own], symbol)
+    return f"{symbol} is {meaning}. " if meaning else ""
+
+
+def _changed(scope: Scope, key: Hashable, change: Callable[[Graph, Graph | None], Graph]) -> Need | None:
+    """Returns what the graphs on view need after a change, which is given each with its forward graph, if any."""
+    context, forward = scope.context, forward_position(scope.context)
+
+    def part(at: int, forward: int | None) -> Part | None:
+        graph = change(_graph(context, at), None if forward is None else _graph(context, forward))
+        return Part(graph, profile) if (profile := memory_profile(graph)) else None
+
+    def need() -> Need | None:
+        if len(scope.graphs) == 2:
+            first, second = part(scope.graphs[0], None), part(scope.graphs[1], scope.graphs[0])
+            return Need.of(Timeline.of_step(first, second)) if first and second else None
+        alone, beside = part(scope.graphs[0], forward), None if forward is None else part(forward, None)
+        return alone and Need.of_graph(alone.graph, alone.profile).after_forward(beside.profile if beside else None)
+
+    return context.document.cached(("what if", scope.graphs, key), need)
 
 
 def draw_move(context: Context, controls: Container) -> None:
-    graph = _graph(context)
+    graph = _graph(context, context.view.graph)
     needs = context.cached("what each node needs", lambda: what_if.needs_of(graph))
     at = graph.index.position.get(context.view.node or "")
     if needs is None:
@@ -98,11 +150,7 @@ def draw_move(context: Context, controls: Container) -> None:
         controls.text(f"{name} towards {other}{company}. {peak_in_words(context, before.curve, after.curve)}")
     draw_curves(context, before.curve, after.curve)
     changed = None if order[at] == at else Need.of_graph(graph, after).with_curve(after.curve, order)
-    _draw_budget(context, "After the move, predicted", changed)
-
-
-def _draw_budget(context: Context, change: str, changed: Need | None) -> None:
-    draw_budget(context, "what_if_budget", recorded_need(context), change, changed)
+    draw_budget(context, "what_if_budget", recorded_need(context), "After the move, predicted", changed)
 
 
 def _choose_target(context: Context, controls: Container, at: int, movable: range) -> int:
@@ -137,10 +185,10 @@ def _choose(context: Context, controls: Container, name: str, label: str, offere
     return chosen
 
 
-def _graph(context: Context) -> Graph:
-    return context.cached(
-        "with placements", lambda: with_known_placements(context.outer_graph, context.analysis.details.get("sharding"))
-    )
+def _graph(context: Context, at: int) -> Graph:
+    document = context.document
+    graph, sharding = document.bundle.graphs[at], document.analysis.graphs[at].details.get("sharding")
+    return document.cached((at, "with placements"), lambda: with_known_placements(graph, sharding))
 
 
 def _profile(context: Context, change: Hashable, changed: Callable[[], Graph]) -> MemoryProfile | None:
@@ -157,13 +205,13 @@ def _baseline(context: Context) -> MemoryProfile | None:
 
     A changed scheduler graph has no generated code, so its baseline is a prediction too.
     """
-    graph = _graph(context)
+    graph = _graph(context, context.view.graph)
     if not graph.wrapper:
         return context.analysis.memory
     return _profile(context, None, lambda: reordered(graph, range(len(graph.nodes))))
 
 
-def _summary(context: Context, before: MemoryProfile, after: MemoryProfile) -> str:
+def _summary(context: Context, before: Need, after: Need) -> str:
     text = peak_in_words(context, before.curve, after.curve)
     if before.resident_bytes != after.resident_bytes:
         text += " " + change_in_words("What is resident", before.resident_bytes, after.resident_bytes)

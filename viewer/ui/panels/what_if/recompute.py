@@ -44,7 +44,7 @@ def draw_recompute(context: Context, controls: Container) -> None:
         draw_curves(context, timeline.curve, after)
     with right:
         if listed:
-            columns = ("Recompute", "Size", "Saves alone", "Op", "Again before", "Source", "Module")
+            columns = ("Recompute", "Size", "Saves alone", "Shape", "Op", "Again before", "Source", "Module")
             draw_table(scope, "what_if_best", columns, list(listed.items()), lambda item: _row(scope, *item, chosen))
             st.text(remark or "The tensors whose recomputation lowers the peak most, and that of the selected node.")
         else:
@@ -87,4 +87,13 @@ def _row(scope: Scope, number: int, plan: Recomputation, chosen: list[int]) -> l
     tick = tag("button.link", f"{'☑' if number in chosen else '☐'} {scope.tensor_name(plan.block)}", click=event)
     saving = format_bytes(scope.timeline.peak_bytes - plan.peak_bytes)
     source = tensor.source.rpartition("/")[2]
-    return [tick, format_bytes(plan.block.size), saving, tensor.op, plan.again_before, source, tensor.module]
+    return [
+        tick,
+        format_bytes(plan.block.size),
+        saving,
+        tensor.type,
+        tensor.op,
+        plan.again_before,
+        source,
+        tensor.module,
+    ]

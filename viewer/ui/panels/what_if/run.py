@@ -1,0 +1,190 @@
+"""Changes to a recorded step: what each gives, what meets the budget, and the lines to paste."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import streamlit as st
+
+from fxlens.errors import Unreadable
+from fxlens.model.sizes import format_bytes
+from planners.tools.plan import advice
+from planners.tools.plan.advice import Fitter, Fitting
+from planners.tools.plan.checkpointing import matching
+from planners.tools.plan.pricing import Changes, Plan, module_globs, priced
+from planners.tools.plan.step import CannotPredict, Step
+from viewer.api.planning import validate
+from viewer.charts.plans import frontier_figure, plan_plot
+from viewer.charts.style import PLAIN_CHART
+from viewer.text import plain, shorten
+from viewer.text import plans as words
+from viewer.ui.kit.components import mount
+from viewer.ui.kit.context import Context, chosen_option, keep_option, set_option
+from viewer.ui.kit.tree import Tree, cells, draw_tree, listing, tag
+from viewer.ui.panels.memory.budget import budget_of, draw_budget_input
+
+_CHOSEN = "what_if.plan"
+"""The ticked changes, as in `accumulate=2 checkpoint=layers.*.mlp`, or `none`."""
+_GLOBS = "what_if.modules"
+_CHART = "what_if.chart"
+_CHARTS = {"curve": "New curve", "frontier": "Peak against recomputation"}
+_FIT = "(budget)"
+"""In place of globs: the modules that the solver chooses for the budget."""
+_SECONDS = 4.0
+_TYPES: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(["loss_chunks", "accumulate", "shard"], int),
+    **dict.fromkeys(["optimizer", "precision"], str),
+    "activation_memory_budget": float,
+    "checkpoint": lambda text: tuple(text.split(",")),
+}
+
+
+def draw_run(context: Context) -> None:
+    try:
+        step = context.cached("plan step", lambda: advice.step_of(context.outer_graph, context.analysis.run_memory))
+    except CannotPredict as error:
+        st.text(str(error))
+        return
+    chart = chosen_option(context, _CHART, list(_CHARTS))
+    _draw_controls(context, chart)
+    budget = budget_of(context)
+    is_over = budget is not None and advice.status_of(_priced(context, step, Changes()), budget) == "over"
+    with st.spinner("Pricing changes…"):
+        offers = context.cached("plan offers", lambda: advice.offers(step))
+        best = []
+        if budget is not None and is_over:
+            best = context.cached(("plan best", budget), lambda: advice.best_changes(step, budget, _SECONDS))
+        rows = [(_wish(plan, True), plan) for plan in best]
+        rows += [(_wish(plan, False), plan) for plan in offers if all(plan.changes != one.changes for one in best)]
+        try:
+            wish = _wished(context, rows[0][0] if rows else Changes())
+            plan, fitting = _plan(context, step, wish, budget)
+        except (CannotPredict, Unreadable) as error:
+            st.error(plain(str(error)))
+            wish, plan, fitting = Changes(), _priced(context, step, Changes()), None
+    left, right = st.columns(2)
+    with left:
+        draw_tree(context, _table(step, rows, len(best), wish, budget), "what_if_offers")
+    with right:
+        if chart == "curve":
+            mount("fxlensRunPlot", plan_plot(plan, budget), "what_if_plan", lambda event: None)
+        else:
+            _draw_frontier(context, plan, budget)
+    left, right = st.columns(2)
+    verdict = [] if budget is None else words.budget_lines(plan, budget, fitting)
+    if plan.changes:
+        left.text("\n".join([f"{words.heading(plan)}.", *words.outcome_lines(plan), *verdict]))
+        right.code("\n".join(["# After the model is built:", *plan.lines]), language="python", wrap_lines=True)
+    else:
+        left.text("\n".join([words.peak_now(step), *verdict]))
+
+
+def _draw_controls(context: Context, chart: str) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        draw_budget_input(context, "what_if_budget")
+        st.text_input(
+            "Modules to checkpoint",
+            placeholder="Checkpoint, such as layers.[0-3].mlp",
+            label_visibility="collapsed",
+            width=290,
+            **keep_option(context, _GLOBS, "what_if_modules", context.view.options.get(_GLOBS, "")),
+        )
+        st.space("stretch")
+        st.segmented_control(
+            "Chart",
+            list(_CHARTS),
+            format_func=_CHARTS.__getitem__,
+            required=True,
+            label_visibility="collapsed",
+            **keep_option(context, _CHART, "what_if_chart", chart),
+        )
+
+
+def _wish(plan: Plan, is_for_budget: bool) -> Changes:
+    """A plan's changes as the link holds them, with globs in place of paths."""
+    modules = plan.changes.checkpoint
+    globs = (_FIT,) if is_for_budget else tuple(module_globs(plan.step, modules))
+    return replace(plan.changes, checkpoint=globs if modules else ())
+
+
+def _wished(context: Context, default: Changes) -> Changes:
+    options = context.view.options
+    typed = tuple(options.get(_GLOBS, "").replace(",", " ").split())
+    wish = Changes() if typed else default
+    if text := options.get(_CHOSEN):
+        try:
+            pairs = (word.split("=", 1) for word in shlex.split(text) if word != "none")
+            wish = Changes(**{name: _TYPES[name](setting) for name, setting in pairs})
+        except (KeyError, ValueError) as error:
+            raise Unreadable("The link", "it names a change that fxlens does not know.") from error
+    validate(wish)
+    return replace(wish, checkpoint=typed) if typed else wish
+
+
+def _as_text(wish: Changes) -> str:
+    given = {name: ",".join(one) if isinstance(one, tuple) else one for name, one in wish.given.items()}
+    return shlex.join(f"{name}={setting}" for name, setting in given.items()) or "none"
+
+
+def _plan(context: Context, step: Step, wish: Changes, budget: int | None) -> tuple[Plan, Fitting | None]:
+    if wish.checkpoint != (_FIT,):
+        return _priced(context, step, replace(wish, checkpoint=tuple(matching(step, wish.checkpoint)[0]))), None
+    if budget is None:
+        return _priced(context, step, replace(wish, checkpoint=())), None
+    fitting = context.cached(("plan fit", wish, budget), lambda: Fitter(step, wish).fit(budget, _SECONDS))
+    return fitting.plan, fitting
+
+
+def _priced(context: Context, step: Step, changes: Changes) -> Plan:
+    return context.cached(("plan", changes), lambda: priced(step, changes))
+
+
+def _table(step: Step, rows: list[tuple[Changes, Plan]], best: int, wish: Changes, budget: int | None) -> Tree:
+    def row(at: int, own: Changes, plan: Plan) -> Tree:
+        is_ticked = own.given.items() <= wish.given.items()
+        toggled = {name: getattr(Changes(), name) for name in own.given} if is_ticked else own.given
+        # A row for the budget is a whole answer, so it replaces what is ticked.
+        after = own if at < best and not is_ticked else replace(wish, **toggled)
+        fits = budget is not None and advice.status_of(plan, budget) == "within"
+        name = tag(
+            "button.link",
+            f"{'☑' if is_ticked else '☐'} {shorten(plan.title, 44)}",
+            tag("span.chip", "best") if at < best else None,
+            title=plan.title,
+        )
+        peak = tag("span", words.new_peak(plan), tag("span.clean", " ✓ fits") if fits else None)
+        return tag(
+            "tr",
+            *cells(name, peak, words.extra_work(plan), words.phase_of(plan)),
+            click={"type": "option", "name": _CHOSEN, "value": _as_text(after)},
+        )
+
+    now = f"Now {'at least ' if step.memory.caveat else ''}{format_bytes(step.memory.accelerator_peak.bytes)}. "
+    hint = "Tick several to combine them. “About” marks an estimate." if rows else "No usual change lowers that by 1%."
+    heads = ("Change", "Peak with it alone", "Extra FLOPs", "Peak in")
+    return listing(heads, (row(at, *one) for at, one in enumerate(rows)), tag("span.soft", now + hint))
+
+
+def _draw_frontier(context: Context, plan: Plan, budget: int | None) -> None:
+    others = replace(plan.changes, checkpoint=())
+    with st.spinner("Searching…"):
+        points = context.cached(("plan frontier", others), lambda: Fitter(plan.step, others).frontier(2 * _SECONDS))
+    st.plotly_chart(
+        frontier_figure(plan, points, budget, context.dark),
+        key="what_if_frontier",
+        theme=None,
+        config=PLAIN_CHART,
+        on_select=partial(_take_point, context, others),
+        selection_mode="points",
+    )
+
+
+def _take_point(context: Context, others: Changes) -> None:
+    """A click on a point makes its peak the budget, for which the solver then chooses the modules."""
+    for point in st.session_state["what_if_frontier"]["selection"]["points"][:1]:
+        if isinstance(budget := point.get("customdata"), int):
+            set_option(context, "memory.budget", str(budget))
+            set_option(context, _GLOBS, "")
+            set_option(context, _CHOSEN, _as_text(replace(others, checkpoint=(_FIT,))))
