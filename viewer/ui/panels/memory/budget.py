@@ -7,6 +7,7 @@ from fxlens.model.sizes import parse_size
 from planners.memory.budget import NO_PROFILE, Need, Verdict, judge, upload_caveats
 from viewer.text import plain
 from viewer.ui.kit.context import Context, keep_option
+from viewer.ui.panels.memory.scope import forward_position
 
 _BUDGET = "memory.budget"
 _SIGNS = {"within": "✓", "over": "✗", "unknown": "?"}
@@ -45,6 +46,11 @@ def draw_verdicts(context: Context, recorded: Need | None, change: str = "", cha
         return
     document, at = context.document, context.view.graph
     caveat = document.cached("budget caveats", lambda: upload_caveats(document.bundle)).get(at, "")
+    if recorded and (forward := forward_position(context)) is not None:
+        weights = document.analysis.graphs[forward].memory
+        if changed and changed.resident_bytes == recorded.resident_bytes:
+            changed = changed.after_forward(weights)
+        recorded = recorded.after_forward(weights)
     own = recorded.in_upload(caveat).against(budget) if recorded else NO_PROFILE
     lines = [verdict_line(own, "As recorded" if changed else "")]
     profiles = [result.memory for result in document.analysis.graphs]
