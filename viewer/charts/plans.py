@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 _HEIGHT = 250
 
 
-def plan_plot(plan: Plan, budget: int | None) -> RunPlot:
+def plan_plot(plan: Plan, budget: int | None, span: tuple[int, int] | None = None) -> RunPlot:
     """Stacks the predicted memory by category, under the line of the recorded total."""
     graph, recorded = plan.step.graph, plan.step.memory
     predicted = replace(recorded, peaks=[plan.peak], curves={plan.peak.device: plan.curve}, allocator={})
-    plot = replace(run_plot(graph, predicted), headline=None, budget=budget)
+    plot = replace(run_plot(graph, predicted, span=span), headline=None, budget=budget)
     if plan.changes:
         plot.peak.text = f"{'estimated' if plan.estimates else 'predicted'} {plot.peak.text}"
         add_compared(plot, graph, graph, replace(recorded, peaks=[recorded.accelerator_peak]), "now")

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=DEFAULT_SECONDS,
         metavar="S",
-        help="the most seconds for each search (default: %(default)g)",
+        help="about how many CPU seconds each search may take (default: %(default)g)",
     )
     changes = parser.add_argument_group("changes, which can be combined; without any, the usual ones are listed")
     add = changes.add_argument

@@ -94,9 +94,10 @@ def budget_lines(plan: Plan, budget: int, fitting: Fitting | None = None) -> lis
         lines = [
             f"It fits {size}{', by this estimate' if plan.estimates else ''}, with {format_bytes(spare)} to spare."
         ]
-        if fitting and plan.changes.checkpoint:
-            lines[0] += " No other choice of modules recomputes less." if fitting.proven else ""
-            lines[0] += "" if fitting.proven else " The search ran out of time, so a cheaper choice may exist."
+        if fitting and not fitting.proven:
+            lines[0] += " The search ran out of time, so a cheaper choice may exist."
+        elif fitting and fitting.headroom:
+            lines[0] += f" No cheaper choice of modules leaves {100 * fitting.headroom:g}% of the budget free."
     if unseen := unseen_bytes(step):
         lines.append(f"That includes {format_bytes(unseen)} which the allocator counted beyond the tensors.")
     if step.device != "cpu" and status != "over":
@@ -138,13 +139,18 @@ class Advice:
     """Why no change can be priced."""
 
     @property
-    def lines(self) -> list[str]:
+    def changes(self) -> list[str]:
         if not self.plans:
             return [self.obstacle or "None of the usual changes lowers the peak."]
         words = {"within": "fits", "over": "still over", "unknown": "may fit"}
-        lines = [f"{words[status_of(plan, self.budget)]}: {one_line(plan)}" for plan in self.plans]
+        return [f"{words[status_of(plan, self.budget)]}: {one_line(plan)}" for plan in self.plans]
+
+    @property
+    def lines(self) -> list[str]:
+        if not self.plans:
+            return self.changes
         command = f"fxlens plan PATH --max-peak {self.budget} {flags(self.plans[0], self.budget)}".strip()
-        return [*lines, f"For the lines to paste, open the What if tab or run `{command}`."]
+        return [*self.changes, f"For the lines to paste, open the What if tab or run `{command}`."]
 
     def as_json(self) -> list[dict[str, Any]]:
         return [plan_json(plan, self.budget) for plan in self.plans]

@@ -97,6 +97,8 @@ class Fitting:
     status: Status
     proven: bool
     """The solver has shown that no other choice of modules is cheaper, or else that none has a lower peak."""
+    headroom: float = 0
+    """The share of the budget that the search left free."""
 
 
 class Point(NamedTuple):
@@ -137,7 +139,7 @@ class Fitter:
         status = status_of(plan, budget)
         if is_tight and status == "within":
             plan.notes.append("This leaves no room for the scratch memory of kernels, which the record does not see.")
-        return Fitting(plan, status, choice.proven)
+        return Fitting(plan, status, choice.proven, 0 if is_tight else self._headroom)
 
     def frontier(self, seconds: float = DEFAULT_SECONDS) -> list[Point]:
         """The cheapest choice at several peaks, from no checkpoint down to the lowest peak."""

@@ -83,7 +83,7 @@ def _autocast(step: Step, blocks: list[Block]) -> Effect:
         raise CannotPredict("What autocast does inside compiled code cannot be predicted.")
     changed = list(blocks)
     low: set[int] = set()
-    lowered: set[int] = set()
+    lowered: dict[int, set[int]] = {}  # For each product, the bytes of the arguments that are cast for it.
     raised = _RAISED + (() if step.device == "cpu" else _RAISED_ON_GPU)
     in_float32 = _math_attention(step)
     for span in step.spans("forward"):
@@ -91,20 +91,27 @@ def _autocast(step: Step, blocks: list[Block]) -> Effect:
             target = step.graph.nodes[at].target
             op, floats = op_key(target), [block for block in step.reads[at] if _is_float32(step.blocks[block])]
             if op in _LOWERED or is_attention(op):
-                lowered.add(at)
+                lowered[at] = {step.blocks[one].bytes for one in floats if one not in low}
                 changed += [_cast(step, blocks[one], one, at, span.stop) for one in floats if one not in low]
             elif op in raised or not floats or not low.issuperset(floats[:1] if op in _FOLLOWS_FIRST else floats):
                 continue
             low.update(block for block in step.made_by.get(at, ()) if _is_float32(step.blocks[block]))
     for at, execution in enumerate(step.executions):
         if execution.forward is not None and not low.isdisjoint(step.made_by.get(execution.forward, ())):
-            low.update(one for one in step.made_by.get(at, ()) if _is_float32(step.blocks[one]))
+            for one in (one for one in step.made_by.get(at, ()) if _is_float32(step.blocks[one])):
+                if execution.flops and step.blocks[one].bytes in lowered.get(execution.forward, ()):
+                    # The gradient of a cast argument is made in bfloat16, and then cast back.
+                    cast = step.backward_of[execution.forward][-1] + END
+                    changed.append(Block(blocks[one].bytes // 2, blocks[one].born, cast + OWN / 4, "temporaries"))
+                    changed[one] = replace(blocks[one], born=min(cast + OWN / 8, blocks[one].dies))
+                else:
+                    low.add(one)
     for at, block in enumerate(step.blocks):
         if at in low and block.category != "gradients":
             changed[at] = replace(blocks[at], bytes=blocks[at].bytes // 2)
         elif block.category == "activations" and (readers := step.readers.get(at)):
             savers = {step.executions[node].forward for node in readers} - {None}
-            if savers and savers <= lowered:  # The products save its copy now.
+            if savers and savers <= lowered.keys():  # The products save its copy now.
                 last = max(node for node in (block.node, *readers) if step.executions[node].forward is None)
                 changed[at] = replace(blocks[at], dies=min(last + END, block.dies))
     device = step.device.partition(":")[0]

@@ -74,6 +74,11 @@ class Plan:
 
     @property
     def title(self) -> str:
+        return " + ".join(self.parts) or "no change"
+
+    @property
+    def parts(self) -> list[str]:
+        """Each change in a few words."""
         changes = self.changes
         parts = [
             changes.checkpoint and f"checkpoint {modules_in_words(self.step, changes.checkpoint)}",
@@ -85,7 +90,7 @@ class Plan:
             changes.optimizer and OPTIMIZERS[changes.optimizer].title,
             changes.shard and f"shard over {changes.shard:,} ranks",
         ]
-        return " + ".join(part for part in parts if isinstance(part, str)) or "no change"
+        return [part for part in parts if isinstance(part, str)]
 
 
 def priced(step: Step, changes: Changes) -> Plan:

@@ -48,7 +48,7 @@ class Solver:
 
     def cheapest(self, limit: int, seconds: float) -> Choice | None:
         """Returns None if no choice was found whose peak is at most `limit`."""
-        deadline = time.monotonic() + seconds
+        deadline = time.thread_time() + seconds
         self._try_usual_choices(limit)
         proven = self._search(limit, deadline)
         fitting = [choice for choice in self._seen.values() if choice.peak_bytes <= limit]
@@ -56,7 +56,7 @@ class Solver:
         return best and best._replace(proven=proven)
 
     def lowest(self, seconds: float) -> Choice:
-        deadline = time.monotonic() + seconds
+        deadline = time.thread_time() + seconds
         self._try_usual_choices(0)
         proven = self._search(None, deadline)
         return min(self._seen.values(), key=lambda choice: (choice.peak_bytes, choice.flops))._replace(proven=proven)
@@ -80,7 +80,7 @@ class Solver:
 
     def _search(self, limit: int | None, deadline: float) -> bool:
         """Returns whether the search ran to its end. Its answers are in `_seen`."""
-        while (seconds := deadline - time.monotonic()) > 0:
+        while (seconds := deadline - time.thread_time()) > 0:
             model = cp_model.CpModel()
             chosen = [model.new_bool_var("") for _ in self._names]
             for at, name in enumerate(self._names):
@@ -92,7 +92,8 @@ class Solver:
             model.minimize(peak if limit is None else cp_model.LinearExpr.weighted_sum(chosen, self._costs()))
             solver = cp_model.CpSolver()
             solver.parameters.num_workers = 1
-            solver.parameters.max_time_in_seconds = max(seconds / 3, 0.05)  # An unproven answer must still be replayed.
+            # A busy machine must not give a worse answer. An unproven one needs time left to be replayed.
+            solver.parameters.max_deterministic_time = max(seconds / 8, 0.02)
             solver.parameters.catch_sigint_signal = False
             status = solver.solve(model)
             if status not in (cp_model.OPTIMAL, cp_model.FEASIBLE):

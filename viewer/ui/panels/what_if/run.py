@@ -22,6 +22,7 @@ from viewer.text import plain, shorten
 from viewer.text import plans as words
 from viewer.ui.kit.components import mount
 from viewer.ui.kit.context import Context, chosen_option, keep_option, set_option
+from viewer.ui.kit.events import handle
 from viewer.ui.kit.tree import Tree, cells, draw_tree, listing, tag
 from viewer.ui.panels.memory.budget import budget_of, draw_budget_input
 
@@ -56,29 +57,28 @@ def draw_run(context: Context) -> None:
         best = []
         if budget is not None and is_over:
             best = context.cached(("plan best", budget), lambda: advice.best_changes(step, budget, _SECONDS))
-        rows = [(_wish(plan, True), plan) for plan in best]
-        rows += [(_wish(plan, False), plan) for plan in offers if all(plan.changes != one.changes for one in best)]
+        rows = [(replace(plan.changes, checkpoint=plan.changes.checkpoint and (_FIT,)), plan) for plan in best]
+        rows += [(_wish(plan), plan) for plan in offers if all(plan.changes != one.changes for one in best)]
         try:
             wish = _wished(context, rows[0][0] if rows else Changes())
-            plan, fitting = _plan(context, step, wish, budget)
+            plan, fitting = _plan(context, step, wish, budget, offers)
         except (CannotPredict, Unreadable) as error:
             st.error(plain(str(error)))
             wish, plan, fitting = Changes(), _priced(context, step, Changes()), None
+    verdict = [] if budget is None else words.budget_lines(plan, budget, fitting)
+    outcome = [f"{words.heading(plan)}.", *words.outcome_lines(plan)] if plan.changes else [words.peak_now(step)]
     left, right = st.columns(2)
     with left:
         draw_tree(context, _table(step, rows, len(best), wish, budget), "what_if_offers")
+        st.text("\n".join([*outcome, *verdict]))
     with right:
         if chart == "curve":
-            mount("fxlensRunPlot", plan_plot(plan, budget), "what_if_plan", lambda event: None)
+            plot = plan_plot(plan, budget, context.view.plot_range)
+            mount("fxlensRunPlot", plot, "what_if_plan", partial(handle, context))
         else:
             _draw_frontier(context, plan, budget)
-    left, right = st.columns(2)
-    verdict = [] if budget is None else words.budget_lines(plan, budget, fitting)
     if plan.changes:
-        left.text("\n".join([f"{words.heading(plan)}.", *words.outcome_lines(plan), *verdict]))
-        right.code("\n".join(["# After the model is built:", *plan.lines]), language="python", wrap_lines=True)
-    else:
-        left.text("\n".join([words.peak_now(step), *verdict]))
+        st.code("\n".join(["# After the model is built:", *plan.lines]), language="python", wrap_lines=True)
 
 
 def _draw_controls(context: Context, chart: str) -> None:
@@ -102,11 +102,10 @@ def _draw_controls(context: Context, chart: str) -> None:
         )
 
 
-def _wish(plan: Plan, is_for_budget: bool) -> Changes:
-    """A plan's changes as the link holds them, with globs in place of paths."""
-    modules = plan.changes.checkpoint
-    globs = (_FIT,) if is_for_budget else tuple(module_globs(plan.step, modules))
-    return replace(plan.changes, checkpoint=globs if modules else ())
+def _wish(plan: Plan) -> Changes:
+    """An offer as the link holds it. A link is short, so a long list of modules is known by its first and its length."""
+    globs = module_globs(plan.step, plan.changes.checkpoint)
+    return replace(plan.changes, checkpoint=tuple(globs) if len(globs) < 3 else (globs[0], f"({len(globs)})"))
 
 
 def _wished(context: Context, default: Changes) -> Changes:
@@ -128,7 +127,11 @@ def _as_text(wish: Changes) -> str:
     return shlex.join(f"{name}={setting}" for name, setting in given.items()) or "none"
 
 
-def _plan(context: Context, step: Step, wish: Changes, budget: int | None) -> tuple[Plan, Fitting | None]:
+def _plan(
+    context: Context, step: Step, wish: Changes, budget: int | None, offers: list[Plan]
+) -> tuple[Plan, Fitting | None]:
+    if offered := next((plan for plan in offers if _wish(plan).checkpoint == wish.checkpoint), None):
+        return _priced(context, step, replace(wish, checkpoint=offered.changes.checkpoint)), None
     if wish.checkpoint != (_FIT,):
         return _priced(context, step, replace(wish, checkpoint=tuple(matching(step, wish.checkpoint)[0]))), None
     if budget is None:
@@ -148,10 +151,12 @@ def _table(step: Step, rows: list[tuple[Changes, Plan]], best: int, wish: Change
         # A row for the budget is a whole answer, so it replaces what is ticked.
         after = own if at < best and not is_ticked else replace(wish, **toggled)
         fits = budget is not None and advice.status_of(plan, budget) == "within"
+        first, *rest = plan.parts
         name = tag(
             "button.link",
-            f"{'☑' if is_ticked else '☐'} {shorten(plan.title, 44)}",
+            f"{'☑' if is_ticked else '☐'} {shorten(first, 48)}",
             tag("span.chip", "best") if at < best else None,
+            *(tag("div", f"+ {part}") for part in rest),
             title=plan.title,
         )
         peak = tag("span", words.new_peak(plan), tag("span.clean", " ✓ fits") if fits else None)

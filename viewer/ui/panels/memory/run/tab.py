@@ -44,8 +44,20 @@ def draw_run_tab(context: Context, memory: RunMemory) -> None:
         download_button("CSV of these", lambda: alive_csv(moment), "alive.csv", "text/csv", key="run_alive_csv")
         download_button("CSV of the curve", lambda: curve_csv(moment), "curve.csv", "text/csv", key="run_curve_csv")
     if (budget := budget_of(context)) is not None:
-        st.text(verdict_line(context.cached(("run budget", budget), lambda: judge_run(moment.graph, memory, budget))))
+        verdict = context.cached(("run budget", budget), lambda: judge_run(moment.graph, memory, budget))
+        st.text(verdict_line(verdict))
+        if verdict.status == "over":
+            _draw_advice(context, memory, budget)
     draw_tree(context, _tensors(moment) if chosen == "tensors" else _peaks(context), "run_table")
+
+
+def _draw_advice(context: Context, memory: RunMemory, budget: int) -> None:
+    from viewer.text.plans import advice_for  # It needs numpy.
+
+    with st.spinner("Pricing changes…"):
+        advice = context.cached(("run advice", budget), lambda: advice_for(context.outer_graph, memory, budget))
+    hint = ["The What if tab has the lines to paste."] if advice.plans else []
+    st.text("\n".join([*advice.changes, *hint]))
 
 
 def alive_csv(moment: Moment) -> str:
