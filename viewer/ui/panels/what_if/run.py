@@ -103,7 +103,7 @@ def _draw_controls(context: Context, chart: str) -> None:
 
 
 def _wish(plan: Plan) -> Changes:
-    """An offer as the link holds it. A link is short, so a long list of modules is known by its first and its length."""
+    """An offer as the link holds it. It knows a long list of modules by the first and their number."""
     globs = module_globs(plan.step, plan.changes.checkpoint)
     return replace(plan.changes, checkpoint=tuple(globs) if len(globs) < 3 else (globs[0], f"({len(globs)})"))
 
