@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+import samples
 from tests.browser.driver import dashboard, new_page
 from tests.planners.memory.compiled_cases import DATA, MEASURED
 
@@ -72,3 +73,21 @@ def test_what_if_the_size_or_the_dtype_changes(browser, url):
     expect(panel).to_contain_text("rises from 121 KiB to 962 KiB")  # Measured: 985,600 bytes.
     panel.get_by_role("radio", name="Dtype").click()
     expect(panel).to_contain_text(re.compile(r"The peak falls from 121 KiB to 60\.4 KiB"))
+
+
+def test_what_if_for_a_run_meets_a_budget_and_gives_the_lines(browser):
+    with dashboard(next(sample.path for sample in samples.catalogue() if sample.key == "whole_step")) as address:
+        page = new_page(browser)
+        page.goto(f"{address}&o.memory.budget=1MiB")
+        expect(page.locator(".st-key-panel_memory")).to_contain_text("still over: checkpoint")
+        page.locator(".st-key-panel_tabs").get_by_text("What if", exact=True).click()
+        panel = page.locator(".st-key-panel_what_if")
+        expect(panel).to_contain_text("No choice of modules to checkpoint fits")
+        panel.get_by_label("Modules to checkpoint").fill("layers.1")
+        page.keyboard.press("Enter")
+        expect(panel.locator("code")).to_contain_text("for name in ['layers.1']:")
+        panel.get_by_role("button", name="☐ accumulate 2 micro-batches").click()
+        expect(panel).to_contain_text("Checkpoint layers.1 + accumulate 2 micro-batches.")
+        expect(panel.locator(".fx-run")).to_contain_text("estimated peak")
+        panel.get_by_role("radio", name="Peak against recomputation").click()
+        expect(panel).to_contain_text("Cheapest checkpointing")
