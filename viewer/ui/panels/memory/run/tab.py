@@ -99,7 +99,11 @@ def _tensors(moment: Moment) -> Tree:
             *cells(_maker(moment, made)),
             *cells("the end" if made.last_node is None else node_link(_name(graph, made.last_node))),
             *cells(shorten(module_of(graph, made) or "", 60)),
-            tag("td", file_and_line(source), tag("span.code.soft", source and f"  {shorten(source.code or '', 90)}")),
+            tag(
+                "td",
+                file_and_line(source),
+                tag("span.code.soft", f"  {shorten(source.code or '', 90)}" if source else None),
+            ),
         )
         for made in alive[:_MOST_ROWS]
         for source in [source_of(graph, made)]
@@ -149,6 +153,6 @@ def _peaks(context: Context) -> Tree:
     heads = ("Run", "Device", "Peak", "At the peak", "Allocator: allocated", "Allocator: reserved", "Where")
     rest = f"The fullest {_MOST_ROWS} of {len(found):,}. " if len(found) > _MOST_ROWS else ""
     hint = (
-        "The Diff tab says by module and line why one needs more than another." if len(document.bundle.runs) > 1 else ""
+        "Compare runs says by module and line why one needs more than another." if len(document.bundle.runs) > 1 else ""
     )
     return listing(heads, rows, tag("span.soft", rest + hint))
