@@ -68,8 +68,13 @@ class GraphIndex:
 
     @cached_property
     def successors(self) -> list[list[int]]:
+        producer_of = self.producer.get
         users: list[list[int]] = [[] for _ in self._nodes]
-        for at, needed in enumerate(self.predecessors):
-            for producer in needed:
-                users[producer].append(at)
+        for at, node in enumerate(self._nodes):
+            for edge in node.reads:
+                if (producer := producer_of(edge.value)) is not None and not edge.met:
+                    if not (known := users[producer]):
+                        users[producer] = [at]  # Appending would make room for four, and most have one.
+                    elif known[-1] != at:
+                        known.append(at)
         return users

@@ -71,7 +71,8 @@ def _facts(context: Context, node: Node, position: int) -> Iterator[tuple[str, l
     yield "result", capped((_value(context, node, value) for value in values), len(values), 8)
     if node.target in graph.subgraphs:
         yield "subgraph", [_subgraph_link(node.target)]
-    needed = (graph.nodes[at].target for at in graph.index.predecessors[position])
+    producers = (graph.index.producer.get(edge.value) for edge in graph.nodes[position].reads if not edge.met)
+    needed = (graph.nodes[at].target for at in producers if at is not None)
     yield "subgraphs", [_subgraph_link(key) for key in (*needed, *node.bodies) if key in graph.subgraphs]
     if not context.view.subgraph and (memory := context.analysis.memory):
         at_least = "at least " if memory.unknown_sizes else ""
