@@ -185,7 +185,7 @@ def test_the_legend_is_whole_and_a_shortcut_frames_nothing(page):
 def test_every_sample_opens_with_one_click(page):
     for sample in samples.catalogue():
         page.get_by_role("button", name="fxlens").first.click()
-        page.locator(f".st-key-sample_{sample.key} button").click()
+        page.locator(f".st-key-sample_{sample.key} button:visible").click()
         expect(page).to_have_url(re.compile(f"sample={sample.key}"))
         expect(page.locator(DRAWN)).to_be_visible()
         expect(page.locator(".st-key-panel_tabs")).to_be_visible()
@@ -194,7 +194,7 @@ def test_every_sample_opens_with_one_click(page):
 
 def test_badges_stay_inside_their_box_and_so_off_the_arrows(page):
     page.get_by_role("button", name="fxlens").first.click()
-    page.locator(".st-key-sample_fusion_cycle button").click()
+    page.locator(".st-key-sample_fusion_cycle button:visible").click()
     expect(page.locator(".fx-findings")).to_contain_text("cycle")
     expect(page.locator(DRAWN)).not_to_have_attribute("data-highlighted", "")
     pills = page.locator(DRAWN).evaluate("""({ canvas }) => canvas.scene.boxes.flatMap((box) =>
@@ -207,7 +207,7 @@ def test_badges_stay_inside_their_box_and_so_off_the_arrows(page):
 
 def test_a_diff_opens_both_sides_at_one_scale_with_nothing_on_top(page):
     page.get_by_role("button", name="fxlens").first.click()
-    page.locator(".st-key-sample_fusion_cycle button").click()
+    page.locator(".st-key-sample_fusion_cycle button:visible").click()
     page.locator(".st-key-panel_tabs").get_by_text("Diff").click()
     sides = page.locator('.st-key-panel_diff [data-state="drawn"]')
     expect(sides).to_have_count(2)

@@ -20,6 +20,7 @@ from streamlit import net_util
 from streamlit.runtime.memory_session_storage import MemorySessionStorage
 from streamlit.runtime.session_manager import SessionInfo
 from streamlit.runtime.websocket_session_manager import WebsocketSessionManager
+from streamlit.testing.v1 import AppTest
 from streamlit.web.server import server_util
 from streamlit.web.server.starlette import starlette_app, starlette_auth_routes
 
@@ -139,3 +140,14 @@ def test_the_state_of_open_tabs_is_listed_and_that_of_long_closed_ones_is_droppe
         now[0] += 60
     assert internals.state_of_tabs("tab") == ["late"] and internals.state_of_tabs("other") == []
     assert storage._cache.expire() == []
+
+
+def test_a_run_says_whether_back_or_forward_caused_it():
+    def script():
+        import streamlit as st
+
+        from viewer.ui.kit.streamlit_internals import is_history_navigation
+
+        st.text(repr(is_history_navigation()))
+
+    assert AppTest.from_function(script).run(timeout=60).text[0].value == "False"

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from functools import partial
 from typing import BinaryIO, Literal, NamedTuple
 
 import streamlit as st
@@ -49,7 +50,7 @@ _QUESTIONS = (
     _Question(
         "Why did it run out of memory?",
         "fxlens run --steps 3 -o run.fxl train.py",
-        ("out-of-memory", "memory-growth", "fragmentation"),
+        ("out-of-memory", "memory-growth", "uneven-memory"),
     ),
     _Question(
         "Why does it hang?",
@@ -93,8 +94,8 @@ def _draw_questions(session: Session) -> None:
     twins = {sample.fixes: sample for sample in catalogue if sample.fixes}
 
     def button(sample: samples.Sample, label: str) -> None:
-        opens = {"on_click": open_sample, "args": (session, sample.key)}
-        st.button(plain(label), key=f"sample_{sample.key}", help=plain(sample.about), type="tertiary", **opens)
+        opens = partial(open_sample, session, sample.key)
+        st.button(plain(label), key=f"sample_{sample.key}", help=plain(sample.about), type="tertiary", on_click=opens)
 
     with st.container(key="samples", horizontal=True, gap="xsmall"):
         for number, question in enumerate(_QUESTIONS):
