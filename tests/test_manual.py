@@ -299,7 +299,7 @@ def test_a_backup_of_postgresql_is_restored(workspace, monkeypatch):
             assert restored.data(token, 1) == store.data(token, 1)
 
 
-@pytest.mark.parametrize("line", shell_lines("fxlens (?!run |dump |view |share |serve )"))
+@pytest.mark.parametrize("line", shell_lines("fxlens (?!run |fit |dump |view |share |serve )"))
 def test_a_command_on_files_works(line, workspace, capsys):
     words, parser = words_of(line), ArgumentParser()
     importlib.import_module(f"viewer.cli.{words[0]}").add_arguments(parser)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.utils._device import _device_constructors
+from torch.utils._device import DeviceContext, _device_constructors
 
 from fxlens.capturing.fake.mode import FakeMode
 from fxlens.capturing.steps.events import GPU
@@ -66,6 +66,12 @@ def is_cuda(device: Any) -> bool:
     if isinstance(device, str):
         return device.startswith("cuda")
     return type(device) is int or (isinstance(device, torch.device) and device.type == "cuda")
+
+
+def _default_device() -> torch.device | None:
+    """`torch.get_default_device` would make a tensor to find the index."""
+    modes = reversed(torch.overrides._get_current_function_mode_stack())
+    return next((mode.device for mode in modes if isinstance(mode, DeviceContext)), None)
 
 
 def _gpu() -> str:
@@ -147,7 +153,8 @@ def _move_tensors(mode: FakeMode, replacements: Replacements) -> None:
 
     def from_data(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         kwargs.pop("pin_memory", None)
-        if not is_cuda(kwargs.get("device")):
+        device = kwargs.get("device")
+        if not is_cuda(_default_device() if device is None else device):
             return original(*args, **kwargs)
         needs_gradient = kwargs.pop("requires_grad", False)
         tensor = original(*args, **kwargs | {"device": "cpu"}).to("cuda")

@@ -43,6 +43,7 @@ class _Op:
         self.has_out = any(one.is_out for one in parameters)
         self.is_plumbing = op.namespace in _PLUMBING or is_composite(op.name())
         is_view = op.is_view or torch.Tag.inplace_view in tags or self.name in ("set_", "is_same_size", "is_set_to")
+        is_view = is_view or self.name.startswith("_sparse_coo_tensor")  # It holds the tensors that it is given.
         self.reads_no_data = is_view or op.namespace in ("prim", "profiler") or self.name.startswith("sym_")
         self.returns_written = bool(self.writes) and all(one.alias_info for one in op._schema.returns)
         self.returns = len(op._schema.returns)
