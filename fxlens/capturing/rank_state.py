@@ -22,11 +22,7 @@ class RankState:
     """
 
     def __init__(
-        self,
-        folder: Path,
-        write: Callable[[bool], None],
-        on_fault: Callable[[Exception], None],
-        owns_process: bool = True,
+        self, folder: Path, write: Callable[[bool], None], on_fault: Callable[[Exception], None], owns_process: bool
     ) -> None:
         """`write` is told whether the file is needed at once."""
         self._owns_process = owns_process

@@ -87,9 +87,8 @@ class Session:
             None if steps is None else StepRecorder(steps, self._recording, lambda: self._writer, self._fault, fake)
         )
         hooks += self._run.hooks() if self._run else []
-        self.rank = RankState(path.parent, self._write_rank, self._fault)
-        # Signal handlers belong to whoever owns the process, so `fxlens.capture` saves no flight recorder.
-        hooks += self.rank.hooks() if owns_process else []
+        self.rank = RankState(path.parent, self._write_rank, self._fault, owns_process)
+        hooks += self.rank.hooks()
         self._owns_process = owns_process
         self._patcher = Patcher(hooks, self._fault, self._run.imports() if self._run else None)
 
@@ -99,8 +98,7 @@ class Session:
             say(f"remove the files of an earlier run before you open that folder: {', '.join(stale)}.")
         self._writer.replace_earlier_run()
         self._patcher.install()
-        if self._owns_process:
-            self.rank.watch()
+        self.rank.start()
 
     @classmethod
     def start_as_child(cls, parts: Path, trace_passes: bool, owns_process: bool, steps: int | None) -> None:

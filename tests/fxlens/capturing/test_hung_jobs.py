@@ -143,3 +143,26 @@ def test_sigterm_while_a_rank_saves_its_exception_loses_nothing(tmp_path):
     )
     start(tmp_path, script, RANK="0", WORLD_SIZE="2").communicate(timeout=60)
     assert "Rank 0 raised Late at job.py:4." in analyse(fxlens.load(tmp_path / "out")).spanning.details["ranks"].scope
+
+
+IN_A_BLOCK = """\
+import multiprocessing, os, signal, fxlens, torch, torch.distributed as dist
+def train(rank):
+    dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+    with fxlens.capture("healthy"):
+        assert signal.set_wakeup_fd(-1) == -1
+        dist.all_reduce(torch.ones(4))
+    with fxlens.capture("out"):
+        dist.all_reduce(torch.ones(4) * (1 / (1 - rank)))
+for rank in range(2):
+    multiprocessing.get_context("fork").Process(target=train, args=[rank]).start()
+"""
+
+
+def test_the_capture_of_a_block_saves_its_recorder_if_it_raises(tmp_path):
+    (tmp_path / "job.py").write_text(IN_A_BLOCK)
+    root = os.path.dirname(os.path.dirname(fxlens.__file__))
+    subprocess.run([sys.executable, "job.py"], cwd=tmp_path, env=os.environ | {"PYTHONPATH": root}, timeout=120)
+    assert fxlens.fxl.loads((tmp_path / "healthy" / "rank0.fxl").read_bytes()).graphs == []
+    [finding] = analyse(fxlens.load(tmp_path / "out")).all_findings()
+    assert finding.message.startswith("Rank 1 never reached all-reduce 2 of the default group (job.py:8); it raised")
