@@ -103,6 +103,8 @@ class Collectives:
             recorder.saved_at, recorder.signalled_at = now / 1e9, signalled_at
             if recorder.is_gloo and error is not None and "gloo" in str(error).lower():
                 _mark_failed(recorder)
+            elif recorder.is_gloo and isinstance(error, Exception):
+                recorder.unfinished = []  # It waits for nothing, and gloo retires an entry only after `wait` returns.
         if ending != "exited":
             recorders[0].threads = _threads(main, {} if error else frames)
             recorders[0].inside = None if error else self._inside(main, recorders[0])
