@@ -124,7 +124,7 @@ def _autocast(step: Step, blocks: list[Block]) -> Effect:
 
 def _cast(step: Step, block: Block, at: int, node: int, forward_end: int) -> Block:
     """The copy that autocast makes of an argument. It lives while backward needs it, and that of a weight is cached."""
-    backward = step.backward_of.get(node, ())
+    backward = step.backward_of.get(node, [])
     dies = node + END
     if any(at in step.reads[one] for one in backward):
         dies = backward[-1] + END

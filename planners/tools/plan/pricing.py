@@ -1,6 +1,6 @@
 """The memory and the cost of a recorded run with some changes made."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -116,16 +116,17 @@ def priced(step: Step, changes: Changes) -> Plan:
 def _effects(step: Step, changes: Changes) -> Iterator[Effect]:
     """Changes of size come first, since the others derive the blocks that they add from the sizes that they find."""
     blocks = step.blocks
-    for change, setting in (
+    ordered: list[tuple[Callable[[Step, list[Block], Any], Effect], object]] = [
         (other_precision, changes.precision),
         (accumulated, changes.accumulate),
         (chunked_loss, changes.loss_chunks),
         (other_optimizer, changes.optimizer),
         (with_memory_budget, changes.activation_memory_budget),
         (sharded, changes.shard),
-    ):
+    ]
+    for change, setting in ordered:
         if setting is not None:
-            yield (effect := change(step, blocks, setting))  # type: ignore[operator]
+            yield (effect := change(step, blocks, setting))
             blocks = effect.blocks
     if changes.checkpoint:
         yield Checkpointer(step, blocks).effect(changes.checkpoint)

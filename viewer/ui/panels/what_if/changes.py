@@ -117,7 +117,9 @@ def _changed(scope: Scope, key: Hashable, change: Callable[[Graph, Graph | None]
             first, second = part(scope.graphs[0], None), part(scope.graphs[1], scope.graphs[0])
             return Need.of(Timeline.of_step(first, second)) if first and second else None
         alone, beside = part(scope.graphs[0], forward), None if forward is None else part(forward, None)
-        return alone and Need.of_graph(alone.graph, alone.profile).after_forward(beside.profile if beside else None)
+        if alone is None:
+            return None
+        return Need.of_graph(alone.graph, alone.profile).after_forward(beside.profile if beside else None)
 
     return context.document.cached(("what if", scope.graphs, key), need)
 
