@@ -180,5 +180,7 @@ def _state_is_new(run: Run) -> bool:
     setup = max((span.stop for span in run.spans if span.phase == "setup"), default=0)
     start = min(span.start for span in run.spans if span.phase == "optimizer")
     state = sum(made.bytes for made in run.allocations if made.category == "optimizer" and (made.node or 0) >= start)
-    replaced = sum(made.bytes for made in run.allocations if (made.node or 0) < setup <= start <= (made.last_node or 0))
+    # What is freed after the last allocation, as the model is when `main` returns, made room for nothing.
+    freed = (made for made in run.allocations if (made.freed_before or 0) < len(run.allocations))
+    replaced = sum(made.bytes for made in freed if (made.node or 0) < setup <= start <= (made.last_node or 0))
     return state > 2 * replaced

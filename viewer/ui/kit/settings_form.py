@@ -11,6 +11,7 @@ from fxlens.model.notes import NoteKind, typed
 from fxlens.model.sizes import format_type, symbols
 from fxlens.settings import inputs_of
 from fxlens.wording import counted
+from planners.tools.what_if.changes import symbol_meaning
 from viewer.text import plain, shorten
 from viewer.ui.kit.context import Context
 
@@ -87,7 +88,8 @@ def draw_settings_form(context: Context, key: str, only_missing: bool = False) -
                 draw_shape_errors()
         for name in names:
             value = symbols_of(context)[name]
-            label = plain(f"{name}, as in {shorten(f'{value.name} {format_type(value)}', 60)}")
+            meaning = meaning_of(context, name) or f"as in {value.name} {format_type(value)}"
+            label = plain(f"{name}, {shorten(meaning, 80)}")
             st.number_input(label, 0, 2**40, graph.dims.get(name), key=f"{prefix}_dim_{name}", step=1)
         if not only_missing:
             st.text_input("Device mesh", settings.mesh or "", key=f"{prefix}_mesh", placeholder="dp=2,tp=4")
@@ -96,6 +98,13 @@ def draw_settings_form(context: Context, key: str, only_missing: bool = False) -
     if only_missing:
         draw_shape_errors()
         draw_error(context, form, unless=FLAG)
+
+
+def meaning_of(context: Context, symbol: str) -> str | None:
+    """Says which dimension of which input a symbol is. A compile's first graph has the user's own names for them."""
+    own = context.outer_graph
+    graphs = [graph for graph in context.document.bundle.compiled_graphs if graph.compile == own.compile]
+    return context.cached(("meaning", symbol), lambda: symbol_meaning(graphs if own.compile_id else [own], symbol))
 
 
 def symbols_of(context: Context) -> dict[str, Value]:

@@ -48,7 +48,7 @@ class Decoder(nn.Module):
         return self.head(x)
 
 
-def train(lines=(), batch=(BATCH, LENGTH)):
+def train(lines=(), batch=(BATCH, LENGTH), steps=2):
     """Returns the last loss."""
     torch.manual_seed(0)
     pasted = {"torch": torch, "model": (model := Decoder())}
@@ -62,7 +62,7 @@ def train(lines=(), batch=(BATCH, LENGTH)):
         losses.append(loss.item())
         return loss
 
-    for _ in range(2):
+    for _ in range(steps):
         tensors = torch.randint(VOCAB, batch), torch.randint(VOCAB, batch)
         pasted.get("accumulate", lambda loss_of, *batch: loss_of(*batch).backward())(loss_of, *tensors)
         optimizer.step()
@@ -71,10 +71,10 @@ def train(lines=(), batch=(BATCH, LENGTH)):
     return losses[-1]
 
 
-def recorded(path, lines=(), steps=2, **options):
+def recorded(path, lines=(), **options):
     """Records the training alone: the tensors that other tests left are taken out."""
     gc.collect()
-    with fxlens.capture(path, steps=steps):
+    with fxlens.capture(path, steps=2):
         train(lines, **options)
     (graph,) = fxlens.load(path).runs
     for made in graph.run.allocations:

@@ -19,7 +19,7 @@ from viewer.charts.comparisons import comparison_figure, size_figure
 from viewer.charts.style import PLAIN_CHART
 from viewer.text import plain
 from viewer.ui.kit.context import Context, chosen_option, keep_option, whole_number
-from viewer.ui.kit.settings_form import symbols_of
+from viewer.ui.kit.settings_form import meaning_of, symbols_of
 from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.panels.memory.budget import draw_budget, recorded_need
 from viewer.ui.panels.memory.scope import Scope, current_scope, draw_step_toggle, forward_position
@@ -53,7 +53,7 @@ def draw_size(context: Context, controls: Container) -> None:
         left.plotly_chart(figure, key="what_if_sizes", theme=None, config=PLAIN_CHART)
         with right:
             draw_curves(context, before.curve, after.curve)
-        meaning = _meaning(context, symbol)
+        meaning = f"{symbol} is {found}. " if (found := meaning_of(context, symbol)) else ""
         st.caption(
             plain(f"{meaning}The figures cover {after.covers}. A size outside its guards would be compiled anew.")
         )
@@ -94,14 +94,6 @@ def _recorded(scope: Scope) -> Need:
     forward = forward_position(scope.context)
     profile = None if forward is None else scope.context.document.analysis.graphs[forward].memory
     return Need.of(scope.timeline).after_forward(profile)
-
-
-def _meaning(context: Context, symbol: str) -> str:
-    """The compile's first graph has the user's own names for its inputs."""
-    own = context.outer_graph
-    graphs = [graph for graph in context.document.bundle.compiled_graphs if graph.compile == own.compile]
-    meaning = what_if.symbol_meaning(graphs if own.compile_id else [own], symbol)
-    return f"{symbol} is {meaning}. " if meaning else ""
 
 
 def _changed(scope: Scope, key: Hashable, change: Callable[[Graph, Graph | None], Graph]) -> Need | None:
