@@ -113,7 +113,8 @@ def _way_to_the_run(context: Context) -> Tree:
         return None
     return tag(
         "button.link",
-        f"the whole run: {'≥ ' if memory.caveat else ''}{format_bytes(memory.peak.bytes)}",
+        f"the whole run: {'≥ ' if memory.caveat else ''}{format_bytes(memory.peak.bytes)}"
+        + (", predicted" if (run := document.bundle.graphs[at].run) and run.is_fake else ""),
         click={"type": "run", "graph": at, "device": memory.peak.device},
-        title=f"All that was alive at once. It covers {memory.covers}. Click to go to the run.",
+        title=f"All that was alive at once. It covers {memory.covers}; {memory.method}. Click to go to the run.",
     )

@@ -15,7 +15,7 @@ from viewer.service.document import finding_key
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS, compile_titles, tally
 from viewer.text.recompiles import break_accounts, recompile_accounts
-from viewer.text.runs import run_details, run_headline
+from viewer.text.runs import run_details, run_headline, swap_lines
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.tree import Tree, capped, cells, draw_tree, jump, table, tag
 
@@ -75,7 +75,7 @@ def _peak(outcome: Outcome) -> Iterator[Tree]:
         whose = f"{outcome.labels[at]}, the fullest of {len(runs):,} ranks: " if len(runs) > 1 else ""
         yield tag("h3", "Peak of the run")
         yield tag("p", _peak_link(outcome, at), " ", whose + run_headline(graphs[at], memory))
-        yield from (tag("p.soft", line) for line in run_details(graphs[at], memory))
+        yield from (tag("p.soft", line) for line in run_details(graphs[at], memory) + swap_lines(graphs[at]))
     elif peaks := {at: profile for at in final_stages(outcome.document.bundle) if (profile := parts[at].memory)}:
         at, profile = max(peaks.items(), key=lambda peak: peak[1].peak_bytes)
         scope = f"One call, {profile.method}, on top of {format_bytes(profile.resident_bytes)} of resident inputs."

@@ -17,6 +17,7 @@ from planners.memory.runs.usage import categories_in_words
 from viewer.charts.run import run_plot
 from viewer.text import shorten
 from viewer.text.node_facts import file_and_line
+from viewer.text.runs import swap_lines
 from viewer.ui.kit.components import mount
 from viewer.ui.kit.context import RUN_DEVICE, Context, chosen_option
 from viewer.ui.kit.events import handle
@@ -64,6 +65,9 @@ def draw_run_overview(context: Context) -> None:
     with st.container(key="run_overview", horizontal=True, gap="xsmall", wrap=False):
         mount("fxlensRunPlot", replace(plot, budget=budget_of(context)), "run_plot", partial(handle, context))
         draw_tree(context, _holders(moment), "run_holders")
+    if lines := swap_lines(moment.graph):
+        summary = tag("summary", f"Predicted on fake tensors, with {counted(len(lines), 'thing')} made up or swapped")
+        draw_tree(context, tag("details.fx-swaps", summary, *(tag("div.soft", line) for line in lines)), "run_swaps")
 
 
 def _holders(moment: Moment) -> Tree:
