@@ -43,7 +43,7 @@ def test_from_upload_to_a_link(tmp_path):
         tab.type(UPLOAD, str(tmp_path / "transformer.txt"))
         tab.see(".fx-findings", "No cycles or ordering faults")
         tab.see(f"{PLOT} .annotation", "peak")
-        tab.type('[aria-label="Search nodes"]', f"self_attn op:scaled{ENTER}")
+        tab.type('[aria-label="Search nodes"]', f"attention op:scaled{ENTER}")
         tab.see('[data-testid="node-details"] h4', "scaled_dot_product_attention")
         tab.see(f"{PLOT} .annotation", "scaled_dot_product_attention")
         tab.drag(point_in(tab, f"{PLOT} .nsewdrag", 0.9, 0.3))

@@ -1,4 +1,4 @@
-// One graph on screen. vis-network pans, zooms and finds what was clicked; positions come from the scene.
+// One graph on screen. vis-network pans, zooms and reports clicks; positions come from the scene.
 const SMALLEST_TEXT_SCALE = 0.25, ZOOM_STEP = 1.3;
 const NETWORK_OPTIONS = {
   autoResize: false, // vis-network would zoom along with the size.
@@ -135,13 +135,14 @@ class GraphCanvas {
     });
   }
 
-  clicked({ nodes: [id], pointer: { canvas: { x, y } }, event }) {
-    const box = this.boxes.get(id);
+  clicked({ pointer: { canvas: { x, y } }, event }) {
+    // vis-network learns a box's size only on its second drawing, and until then misses a click off the middle.
+    const box = this.scene.boxes.find((one) => x >= one.x && x <= one.x + one.width && y >= one.y && y <= one.y + one.height);
     const onTitle = (frame) => x >= frame.x && x <= frame.x + frame.width && y >= frame.y && y <= frame.y + TITLE_HEIGHT;
     if (box && box.node === undefined && this.isOnPeakBadge(box, x, y)) {
       this.send({ type: "peak" });
     } else if (box?.node !== undefined) {
-      this.select(id);
+      this.select(box.id);
       this.network.redraw();
       this.send({ type: event.srcEvent.shiftKey ? "path" : "node", name: box.node });
     } else if ((this.toggled = box?.id ?? this.scene.frames.findLast(onTitle)?.id)) {
