@@ -1,6 +1,6 @@
 """The result of the memory pass."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import accumulate
 from typing import Any
 
@@ -72,7 +72,14 @@ class MemoryProfile(Struct):
 
 
 def _unpacked(packed: bytes) -> MemoryProfile:
-    return msgspec.msgpack.decode(packed, type=MemoryProfile)
+    profile = msgspec.msgpack.decode(packed, type=MemoryProfile)
+    shared: Callable[[Any, Any], Any] = {}.setdefault  # Each repeat would be an object of its own.
+    for block in profile.blocks:
+        block.category, block.device = shared(block.category, block.category), shared(block.device, block.device)
+        block.size = shared(block.size, block.size)
+        if block.users and block.users[-1] == block.last:
+            block.users[-1] = block.last
+    return profile
 
 
 def alive_at(blocks: Iterable[Block], at: int) -> list[Block]:

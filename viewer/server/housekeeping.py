@@ -14,11 +14,13 @@ from viewer.service.document import Document
 from viewer.ui.kit.session import Session
 from viewer.ui.kit.streamlit_internals import state_of_tabs
 
+_MMAP_THRESHOLD = -3
 _log = logging.getLogger(__name__)
 
 
 @cache
 def start() -> None:
+    _tell_glibc("mallopt", _MMAP_THRESHOLD, 1 << 20)  # Left to itself, it comes to keep freed blocks of up to 32 MiB.
     threading.Thread(target=_keep_house, name="housekeeping", daemon=True).start()
 
 
@@ -43,5 +45,9 @@ def _round() -> tuple[set[int], bool]:
 
 def _give_back() -> None:
     gc.collect()  # A document holds cycles, and the collector seldom runs by itself.
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)  # glibc keeps what is freed in the middle of its heaps.
+    _tell_glibc("malloc_trim", 0)  # It keeps what is freed in the middle of its heaps.
+
+
+def _tell_glibc(name: str, *arguments: int) -> None:
+    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
+        function(*arguments)

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from fxlens.model import Bundle
+from fxlens.model import Arg, Bundle
 from fxlens.settings import Settings, apply_settings
 from planners.analysis import PassOutcome, run_passes
 from viewer.service.transport import Packed as Packed
@@ -60,9 +60,18 @@ def read_and_analyse(files: Sequence[Path] | Sequence[Uploaded], settings: Setti
     if node_count(bundle) > _LARGE:
         yield from (Batch(at, nodes) for at, graph in enumerate(bundle.graphs) for nodes in batches_of(graph))
         yield Packed.of(bundle, holding([graph.nodes for graph in bundle.graphs]))
+        _share_empty_keywords(bundle)
     else:
         yield Packed.of(bundle)
     yield from _analyse(bundle, settings)
+
+
+def _share_empty_keywords(bundle: Bundle) -> None:
+    """Makes room for what the passes derive. None of them changes a node."""
+    empty: dict[str, Arg] = {}
+    for graph in bundle.graphs:
+        for node in graph.nodes:
+            node.kwargs = node.kwargs or empty
 
 
 def analyse_packed(packed: Packed, settings: Settings) -> Iterator[Step]:

@@ -11,10 +11,10 @@ from itertools import accumulate, chain, pairwise, repeat
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple, force_setattr, replace
 
 from fxlens.limits import collector_paused
-from fxlens.model import Bundle, Edge, Graph, Node, Value
+from fxlens.model import Bundle, Edge, Graph, Node, Ref, Value
 from fxlens.model.notes import decode_note, encode_note
 
 _BATCH = 4096
@@ -92,7 +92,15 @@ def batches_of(graph: Graph) -> Iterator[bytes]:
 
 def nodes_in(batch: bytes) -> list[Node]:
     count, columns = msgspec.msgpack.decode(batch, type=tuple[int, list[_Column]])
-    return _structs(Node, count, columns, {})
+    names: dict[str, str] = {}
+    nodes: list[Node] = _structs(Node, count, columns, names)
+    for node in nodes:
+        if node.target == node.name:
+            node.target = node.name
+        for arg in node.args:
+            if type(arg) is Ref:
+                force_setattr(arg, "name", names.get(arg.name, arg.name))
+    return nodes
 
 
 def holding(nodes: Sequence[list[Node]]) -> Bundle:

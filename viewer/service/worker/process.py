@@ -88,5 +88,7 @@ def _environment() -> dict[str, str]:
     folders = [folder for folder in variables.pop("PYTHONPATH", "").split(os.pathsep) if os.path.isabs(folder)]
     if folders:
         variables["PYTHONPATH"] = os.pathsep.join(folders)
+    # Left to itself, glibc comes to keep freed blocks of up to 32 MiB.
+    variables.setdefault("MALLOC_MMAP_THRESHOLD_", str(1 << 20))
     # Each thread of a math library has buffers that count against the cap, and fake tensors need none.
     return variables | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
