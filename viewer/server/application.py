@@ -22,6 +22,7 @@ def draw() -> None:
 
     housekeeping.start()
     draw_page()
+    housekeeping.after_drawing()
 
 
 def report_bug(error: Exception) -> bool:

@@ -8,11 +8,13 @@ import threading
 import time
 from functools import cache
 
+import streamlit as st
+
 from fxlens import limits
 from viewer.service import held
 from viewer.service.document import Document
-from viewer.ui.kit.session import Session
-from viewer.ui.kit.streamlit_internals import state_of_tabs
+from viewer.ui.kit.session import Session, current
+from viewer.ui.kit.streamlit_internals import forget_earlier_widgets, state_of_tabs
 
 _MMAP_THRESHOLD = -3
 _log = logging.getLogger(__name__)
@@ -22,6 +24,13 @@ _log = logging.getLogger(__name__)
 def start() -> None:
     _tell_glibc("mallopt", _MMAP_THRESHOLD, 1 << 20)  # Left to itself, it comes to keep freed blocks of up to 32 MiB.
     threading.Thread(target=_keep_house, name="housekeeping", daemon=True).start()
+
+
+def after_drawing() -> None:
+    """Lets go of the tab's earlier document, which the callbacks of its widgets still hold."""
+    if st.session_state.get("drawn_document") != (drawn := id(current().document)):
+        st.session_state["drawn_document"] = drawn
+        forget_earlier_widgets()
 
 
 def _keep_house() -> None:

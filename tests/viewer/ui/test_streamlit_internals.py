@@ -3,6 +3,7 @@
 The selectors of page.css and dom.js are tried on the real page in tests/browser/test_streamlit_internals.py.
 """
 
+import gc
 import inspect
 import json
 import re
@@ -151,3 +152,21 @@ def test_a_run_says_whether_back_or_forward_caused_it():
         st.text(repr(is_history_navigation()))
 
     assert AppTest.from_function(script).run(timeout=60).text[0].value == "False"
+
+
+def test_a_widget_that_is_gone_lets_go_of_its_callback():
+    def page():
+        import weakref
+
+        import streamlit as st
+
+        from viewer.ui.kit.streamlit_internals import forget_earlier_widgets
+
+        made = st.session_state.setdefault("made", [])
+        st.button("Go", key=f"button {len(made)}", on_click=(callback := lambda: None))
+        made.append(weakref.ref(callback))
+        forget_earlier_widgets()
+
+    app = AppTest.from_function(page, default_timeout=60).run().run()
+    gc.collect()
+    assert [callback() is not None for callback in app.session_state["made"]] == [False, True]

@@ -54,6 +54,16 @@ def state_of_tabs(key: str) -> list[Any]:
     return [state[key] for state in states if key in state]
 
 
+def forget_earlier_widgets() -> None:
+    """Drops the callbacks of the widgets that this run has not drawn. Streamlit keeps them as long as the tab."""
+    from streamlit.runtime.scriptrunner import get_script_run_ctx
+
+    if run := get_script_run_ctx():
+        known = run.session_state._state._new_widget_state.widget_metadata
+        for widget in [widget for widget in known if widget not in run.shared.widget_ids_this_run]:
+            del known[widget]
+
+
 def signed_in_claims(cookies: Mapping[str, str]) -> dict[str, Any]:
     """Returns the claims in Streamlit's signed cookie, which it offers to a page but not to a route."""
     from streamlit.web.server.starlette.starlette_server_config import USER_COOKIE_NAME
