@@ -50,7 +50,7 @@ def prepare_panels() -> None:
 
     for name in PANELS:
         _panel(name)
-    layout = {"template": {}, "xaxis": {}, "yaxis": {}, "shapes": [{}], "annotations": [{}]}
+    layout: dict[str, object] = {"template": {}, "xaxis": {}, "yaxis": {}, "shapes": [{}], "annotations": [{}]}
     Figure([{"marker": {}, "line": {}}], layout).to_json()
 
 
