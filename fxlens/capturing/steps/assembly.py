@@ -123,9 +123,9 @@ class _Assembly:
             self._members.setdefault(event.call, []).append(event.node)
         elif kind is ev.OptimizerBegan:
             self._optimizer_steps.append((len(self._nodes), None, 0))
-            run.optimizers += [event.optimizer] if event.optimizer else []
         elif kind is ev.OptimizerEnded:
             self._optimizer_steps[-1] = self._optimizer_steps[-1][0], len(self._nodes), event.steps
+            run.optimizers += event.optimizers
             if run.failed_request is not None:
                 wording = f"The program ran out of memory at {self._nodes[run.failed_request.node].name}, and went on."
                 self._graph.notes.append(Note.of(NoteKind.REMARK, wording))
@@ -259,6 +259,17 @@ class _Assembly:
             is_state = made.category in _CATEGORIES.values() and outlives_setup
             if is_state or made.node in work or made.storage in given:
                 made.device = ev.GPU
+        self._follow_to_gpu(setup)
+
+    def _follow_to_gpu(self, start: int) -> None:
+        """What is computed from these is there too, such as a loss on the result of a collective."""
+        storages = {value.name: value.storage for node in self._nodes for value in node.outputs}
+        on_gpu = {made.storage for made in self._run.allocations if made.device == ev.GPU and made.storage}
+        for made in self._run.allocations:
+            is_open = made.device != ev.GPU and made.node is not None and made.node >= start
+            if is_open and any(storages.get(edge.value) in on_gpu for edge in self._nodes[made.node or 0].reads):
+                made.device = ev.GPU
+                on_gpu.add(made.storage)
 
     def _by_life(self, allocation: Allocation, node: int, span: Span, following: list[Span]) -> Category:
         last = allocation.last_node

@@ -96,13 +96,14 @@ class ModuleCalled(_Event):
 
 
 class OptimizerBegan(_Event):
-    optimizer: OptimizerRecord | None
-    """Set at each optimizer's first step."""
+    pass
 
 
 class OptimizerEnded(_Event):
     steps: int
     """How many whole training steps are now complete."""
+    optimizers: list[OptimizerRecord]
+    """Those that have stepped for the first time. One that only calls others is left out."""
 
 
 class AllocatorRead(_Event):

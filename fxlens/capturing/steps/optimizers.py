@@ -1,18 +1,27 @@
 """Counts training steps, and tells parameters, gradients and optimizer state from other storages."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch.optim import Optimizer
 
-from fxlens.capturing.steps.events import OptimizerBegan, OptimizerEnded, Use
+from fxlens.capturing.steps.events import Noted, OptimizerBegan, OptimizerEnded, Use
 from fxlens.capturing.steps.intercepting import never_compiled
 from fxlens.capturing.steps.ledger import instances, tensors_in
-from fxlens.capturing.steps.stack import outermost_step
+from fxlens.capturing.steps.stack import running_steps
 from fxlens.capturing.steps.tracker import Tracker
+from fxlens.model import Note, NoteKind
 from fxlens.model.runs import OptimizerRecord
+
+_PATIENCE = 10
+"""A training step ends once an optimizer has stepped this often, although another has not."""
+_NEVER_STEPPED = Note.of(
+    NoteKind.REMARK,
+    "The first step holds {count} steps of one optimizer. The peak leaves out another that had yet to step{detail}.",
+    count=_PATIENCE,
+)
 
 
 class _Step:
@@ -30,51 +39,79 @@ class Steps:
         self._tracker = tracker
         self._on_step = on_step
         self._counts: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        """How often each optimizer has stepped in this training step."""
+        self._seen: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._has_searched = False
         self._owners: dict[int, int] = {}
         self._key = f"fxlens step {id(self)}"
         self._step: weakref.ref[_Step] | None = None
-        self._optimizer: Any = None
+        self._stepping: dict[Any, bool] = {}
+        """The optimizers of the open step, and whether each calls another, as ZeRO's does."""
 
     def follow(self, in_backward: bool) -> None:
         """Is called before a node that an optimizer's code runs, and before any node while a step is open."""
         if self._step is not None and in_backward:
             return  # A closure's backward pass may be on another thread.
-        frame = outermost_step()
-        variables = {} if frame is None else frame.f_locals
-        if self._step is not None and variables.get(self._key, self) is not self._step():
+        scopes = [frame.f_locals for frame in running_steps()]
+        if self._step is not None and (not scopes or scopes[0].get(self._key, self) is not self._step()):
             self._ended(self._step)  # A traceback still holds its frame.
-        if self._step is None and frame is not None and self._tracker.is_active:
-            given = (variables.get("self"), *variables.get("args", ())[:1])
-            if (optimizer := next((one for one in given if isinstance(one, Optimizer)), None)) is not None:
-                variables[self._key] = step = _Step()
-                self._step, self._optimizer = weakref.ref(step, self._ended), optimizer
-                self._began(optimizer)
-
-    def _began(self, optimizer: Any) -> None:
-        record = None
-        if optimizer not in self._counts:
-            self._counts[optimizer] = self.complete if self.complete > 1 else 0
-            self._owners |= self._tracker.stack.owners(_parameters(optimizer))
-            record = _record(optimizer)
-        self._mark(optimizer)
-        self._tracker.add(OptimizerBegan(record))
-        self._tracker.is_stepping = True
+        given = (one for scope in scopes for one in (scope.get("self"), *scope.get("args", ())[:1]))
+        optimizers = [one for one in given if isinstance(one, Optimizer)]
+        if not optimizers or not self._tracker.is_active:
+            return
+        for optimizer in optimizers:
+            if optimizer not in self._stepping:
+                if optimizer not in self._seen:
+                    self._owners |= self._tracker.stack.owners(_parameters(optimizer))
+                self._mark(optimizer)
+            self._stepping[optimizer] = self._stepping.get(optimizer) or optimizer is not optimizers[-1]
+        if self._step is None:
+            scopes[0][self._key] = step = _Step()
+            self._step = weakref.ref(step, self._ended)
+            self._tracker.add(OptimizerBegan())
+            self._tracker.is_stepping = True
 
     @never_compiled
     def _ended(self, step: object) -> None:
         if step is self._step:
-            optimizer, self._step, self._optimizer = self._optimizer, None, None
+            stepped, self._step, self._stepping = self._stepping, None, {}
             self._tracker.is_stepping = False
-            self._tracker.guarded(self._count, optimizer)
+            self._tracker.guarded(self._count, stepped)
 
-    def _count(self, optimizer: Any) -> None:
-        self._mark(optimizer)
-        self._counts[optimizer] += 1
-        counts = list(self._counts.values())
-        # An optimizer that has stopped stepping must not hold the count back.
-        self.complete = max(self.complete, min(counts), max(counts) - 1)
-        self._tracker.add(OptimizerEnded(self.complete))
+    def _count(self, stepped: dict[Any, bool]) -> None:
+        records: list[OptimizerRecord] = []
+        for optimizer, calls_another in stepped.items():
+            self._mark(optimizer)
+            self._counts[optimizer] = self._counts.get(optimizer, 0) + 1
+            if optimizer not in self._seen and not calls_another and (record := _record(optimizer)) not in records:
+                records.append(record)
+        self._seen.update(stepped)
+        if not self._has_searched:
+            self._has_searched = True
+            self._counts.update(dict.fromkeys(self._yet_to_step(stepped), 0))
+        idle = [optimizer for optimizer, count in self._counts.items() if not count]
+        if not idle or max(self._counts.values()) >= _PATIENCE:
+            for optimizer in idle:
+                self._give_up(optimizer)
+            self._counts.update(dict.fromkeys(self._counts, 0))
+            self.complete += 1
+        self._tracker.add(OptimizerEnded(self.complete, records))
         self._on_step(self.complete)
+
+    def _yet_to_step(self, stepped: Iterable[Any]) -> Iterator[Any]:
+        """The optimizers of other modules that have run, such as a generator that steps after five of its critic."""
+        updated = {id(parameter) for optimizer in stepped for parameter in _parameters(optimizer)}
+        others = self._tracker.stack.owners([]).keys() - updated
+        for optimizer in instances(Optimizer) if others else ():
+            # The stand-ins of Lightning and accelerate have no groups of their own, and are never seen to step.
+            is_seen = "param_groups" in vars(optimizer) and getattr(type(optimizer).step, "hooked", False)
+            if is_seen and not others.isdisjoint(map(id, _parameters(optimizer))):
+                yield optimizer
+
+    def _give_up(self, optimizer: Any) -> None:
+        del self._counts[optimizer]
+        if optimizer not in self._seen:
+            self._tracker.add(Noted(_NEVER_STEPPED.with_facts(detail=type(optimizer).__name__).facts))
 
     def _mark(self, optimizer: Any) -> None:
         mark = self._tracker.ledger.mark
@@ -88,9 +125,9 @@ class Steps:
 
     def mark_unfinished(self) -> None:
         """Finds what no step has shown, in a program that has no optimizer, or fails before a step has ended."""
-        if self._optimizer is not None:
-            self._mark(self._optimizer)
-            self._step = self._optimizer = None
+        for optimizer in self._stepping:
+            self._mark(optimizer)
+        self._step, self._stepping = None, {}
         if self.complete:
             return
         ledger = self._tracker.ledger

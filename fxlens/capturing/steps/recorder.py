@@ -114,6 +114,9 @@ class StepRecorder:
         if self._fake is not None and not self._is_over:
             say(note := self._fake.note_on_stop(error))
             self._events.append(Noted(note.facts))
+        elif not self._is_over and not (isinstance(error, SystemExit) and not error.code):
+            wording = "The record ends where the program raised {exception}."
+            self._events.append(Noted(Note.of(NoteKind.CUT_OFF, wording, exception=type(error).__name__).facts))
         self._end()
 
     def close(self) -> None:

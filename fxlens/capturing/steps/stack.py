@@ -59,14 +59,14 @@ Place = tuple[SourceLine | None, int | None, bool, bool]
 """The line, the innermost module call, and whether a checkpoint and whether an optimizer is running the code."""
 
 
-def outermost_step() -> FrameType | None:
-    """Returns the frame of the wrapper that `Optimizer` puts around each `step`. One `step` may call another."""
-    found, frame = None, sys._getframe().f_back
+def running_steps() -> list[FrameType]:
+    """Returns the frames of the wrapper that `Optimizer` puts around each `step`, the outermost first."""
+    found, frame = [], sys._getframe().f_back
     while frame is not None:
         if frame.f_code.co_name == "wrapper" and frame.f_code.co_filename == _OPTIMIZER:
-            found = frame
+            found.append(frame)
         frame = frame.f_back
-    return found
+    return found[::-1]
 
 
 class Stack:

@@ -102,6 +102,8 @@ class _Thread(threading.local):
     sequence = -1
     has_run_ops = False
     adds_subclass = False
+    subclass_sequence: int | None = None
+    """The autograd node of an op on a DTensor, whose handler may make others before it runs an op."""
 
 
 class Watcher:
@@ -176,6 +178,8 @@ class Tracker(TorchDispatchMode):
             return op(*args, **kwargs)
         if types and facts.is_operator and any(map(_runs_ops_itself, types)):
             self.thread.adds_subclass = facts.target == "aten.add.Tensor"
+            if self.thread.subclass_sequence is None:
+                self.thread.subclass_sequence = torch.autograd._get_sequence_nr() - 1
             return NotImplemented  # A DTensor then runs the op, and those on its local tensors come back here.
         if facts.is_composite:  # Only in inference mode does it arrive whole, hiding what it allocates.
             torch._C._push_on_torch_dispatch_stack(self)
@@ -250,8 +254,10 @@ class Tracker(TorchDispatchMode):
             node.kwargs = {key: self._argument(arg, reads, started) for key, arg in kwargs.items()}
         node.reads = list(reads.values())
         node.name = self._name(stem)
+        oldest, self.thread.subclass_sequence = self.thread.subclass_sequence, None
         if (sequence := torch.autograd._get_sequence_nr() - 1) != self.thread.sequence:
-            self.thread.sequence = sequence - 1
+            self.thread.sequence = max(self.thread.sequence, (sequence if oldest is None else oldest) - 1)
+            self.thread.sequence = min(self.thread.sequence, sequence - 1)
             self._claim_autograd_nodes(started, sequence)
         return started
 

@@ -12,7 +12,7 @@ from planners.tools.plan.step import END, OWN, Block, CannotPredict, Effect, Ste
 
 _PRODUCTS = ("aten.mm", "aten.addmm")
 _COPIES = ("aten._to_copy", "aten.clone")
-_MEAN = 1
+_MEAN, _SUM = 1, 2
 
 
 class _Loss(NamedTuple):
@@ -23,13 +23,14 @@ class _Loss(NamedTuple):
     logits: list[int]
     """The blocks of forward that hold them, from the product to the log-probabilities."""
     ignore_index: int
+    is_sum: bool
 
 
 def chunked_loss(step: Step, blocks: list[Block], chunks: int) -> Effect:
     losses = [loss for at in step.backward_of if (loss := _loss_at(step, at))]
     if not losses or len({loss.head for loss in losses}) > 1:
         raise CannotPredict(
-            "The run has no mean cross entropy that takes its logits straight from one uncompiled linear module."
+            "The run has no plain cross entropy that takes its logits straight from one uncompiled linear module."
         )
     blocks = list(blocks)
     for loss in losses:
@@ -41,7 +42,7 @@ def chunked_loss(step: Step, blocks: list[Block], chunks: int) -> Effect:
 
 def _loss_at(step: Step, last: int) -> _Loss | None:
     node = step.graph.nodes[last]
-    if op_key(node.target) != "aten.nll_loss_forward" or node.args[2:4] != [None, _MEAN]:
+    if op_key(node.target) != "aten.nll_loss_forward" or node.args[2:4] not in ([None, _MEAN], [None, _SUM]):
         return None
     logits: list[int] = []
     at = last
@@ -56,7 +57,8 @@ def _loss_at(step: Step, last: int) -> _Loss | None:
                 reader > last and reader in step.backward_of for block in logits for reader in step.readers[block]
             )
             if call and call.module and call.type.endswith(".Linear") and is_alone and at in step.backward_of:
-                return _Loss(call.module, at, last, logits, node.args[4] if isinstance(node.args[4], int) else -100)
+                ignored = node.args[4] if isinstance(node.args[4], int) else -100
+                return _Loss(call.module, at, last, logits, ignored, node.args[3] == _SUM)
         if op not in (_COPIES if len(logits) > 1 else ("aten._log_softmax",)):
             break
     return None
@@ -114,9 +116,19 @@ def _lines(step: Step, loss: _Loss, chunks: int) -> list[str]:
         f"        return F.cross_entropy(logits, targets, ignore_index={loss.ignore_index}, reduction='sum')",
         f"    pairs = zip(hidden.flatten(0, -2).chunk({chunks}), targets.flatten().chunk({chunks}))",
         "    total = sum(checkpoint(part, *pair, use_reentrant=False) for pair in pairs)",
-        f"    return total / (targets != {loss.ignore_index}).sum()",
+        "    return total" if loss.is_sum else f"    return total / (targets != {loss.ignore_index}).sum()",
     ]
     if step.model_type.startswith("transformers.") and step.model_type.endswith(("ForCausalLM", "LMHeadModel")):
         shifted = f"F.pad(labels[..., 1:], (0, 1), value={loss.ignore_index})"
-        lines.append(f"model.loss_function = lambda logits, labels, *_, **__: chunked_loss(logits, {shifted})")
+        if loss.is_sum:  # Trainer counts the tokens of all micro-batches and ranks.
+            lines += [
+                "def loss_function(logits, labels, *_, num_items_in_batch=None, **__):",
+                f"    targets = {shifted}",
+                "    if num_items_in_batch is None:",
+                f"        num_items_in_batch = (targets != {loss.ignore_index}).sum()",
+                "    return chunked_loss(logits, targets) / num_items_in_batch",
+                "model.loss_function = loss_function",
+            ]
+        else:
+            lines.append(f"model.loss_function = lambda logits, labels, *_, **__: chunked_loss(logits, {shifted})")
     return lines

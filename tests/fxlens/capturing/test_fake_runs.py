@@ -217,3 +217,16 @@ def test_fit_finds_the_last_batch_that_fits(tmp_path, capsys, monkeypatch):
 def test_a_wrong_command_is_explained(words, cause, capsys):
     assert main(words) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_a_loss_counts_on_the_gpu_where_the_model_made_its_logits(tmp_path):
+    script = """
+import torch
+class Model(torch.nn.Linear):
+    def forward(self, x):
+        return torch.empty(1 << 20, device=x.device)
+Model(1, 1).cuda()(torch.ones(1).cuda()).double().exp()
+on_the_host = torch.ones(1 << 18).exp()
+"""
+    peaks = run_memory(record(tmp_path, script, "--fake")[1]).peaks
+    assert {peak.device: peak.bytes >> 20 for peak in peaks} == {"cuda:0": 16, "cpu": 2}

@@ -21,6 +21,7 @@ import fxlens
 from fxlens.model import EdgeKind, NoteKind
 from fxlens.model.calls import called_graph
 from planners.analysis import analyse
+from planners.memory.runs.profile import run_memory
 from planners.memory.runs.usage import totals
 
 WIDTH = 64
@@ -262,6 +263,51 @@ def test_a_step_ends_when_each_optimizer_has_stepped(record):
     assert {call.module for call in graph.run.module_calls if call.parent is None} == {"", "MSELoss"}
 
 
+@pytest.mark.parametrize("every", [1, 3, 99])
+def test_a_step_waits_for_an_optimizer_that_steps_less_often(record, every):
+    def program():
+        generator, critic = Model(), Block()
+        rare, frequent = torch.optim.Adam(generator.parameters()), torch.optim.SGD(critic.parameters())
+        for turn in range(1, 13):
+            critic(generator(torch.arange(4)).detach()).sum().backward()
+            frequent.step()
+            if turn % every == 0:
+                critic(generator(torch.arange(4))).sum().backward()
+                rare.step()
+
+    graph, _, _ = record(program)
+    steps = [span.step for span in graph.run.spans if span.phase == "optimizer"]
+    if every == 99:
+        assert steps == [1] * 10 + [2]
+        assert any("yet to step: Adam" in note for note in graph.notes)
+    else:
+        assert steps == [1] * (every + 1) + [2] * (every + 1)
+
+
+def test_the_state_of_optimizers_inside_another_is_found(record):
+    class Container(torch.optim.Optimizer):
+        def __init__(self, model):
+            super().__init__(model.parameters(), {})
+            self.inner = [torch.optim.AdamW(part.parameters()) for part in model.children()]
+
+        def step(self):
+            for optimizer in self.inner:
+                optimizer.step()
+
+    def program():
+        model = Model()
+        container = Container(model)
+        for _ in range(2):
+            model(torch.arange(4)).sum().backward()
+            container.step()
+        return sum(one.nbytes for inner in container.inner for state in inner.state.values() for one in state.values())
+
+    graph, _, state = record(program)
+    assert sum(made.bytes for made in graph.run.allocations if made.category == "optimizer") == state
+    assert [one.type for one in graph.run.optimizers] == ["torch.optim.adamw.AdamW"]
+    assert [span.step for span in graph.run.spans if span.phase == "optimizer"] == [1, 2]
+
+
 def test_a_closure_is_not_the_optimizer(record):
     def program():
         model = Model()
@@ -308,6 +354,20 @@ def test_fsdp_and_tensor_parallelism(record, fake_ranks):
     assert not findings(bundle)
 
 
+def test_the_backward_ops_of_a_parallel_loss_have_its_line(record, fake_ranks):
+    from torch.distributed.tensor import DTensor, Shard
+    from torch.distributed.tensor.parallel import loss_parallel
+
+    def program():
+        mesh = dist.device_mesh.init_device_mesh("cpu", (4,))
+        logits = DTensor.from_local(torch.randn(8, 4, requires_grad=True), mesh, [Shard(1)])
+        with loss_parallel():
+            nn.functional.cross_entropy(logits, torch.arange(8), reduction="sum").backward()
+
+    (node,) = [node for node in nodes_in(record(program)[0], "backward", 1) if node.target == "aten.exp.default"]
+    assert "cross_entropy" in node.source.code
+
+
 def test_ddp_and_asynchronous_work(record, monkeypatch):
     def program():
         train(nn.parallel.DistributedDataParallel, steps=1)
@@ -337,6 +397,12 @@ def test_a_refused_allocation_ends_the_record(capturing):
     failed = graph.run.failed_request
     assert (failed.node, failed.device, failed.bytes) == (len(graph.nodes) - 1, "cpu", 1 << 60)
     assert sum(one.bytes for one in made(graph, "parameters")) == sum(one.nbytes for one in Model().parameters())
+
+
+def test_the_peak_of_a_program_that_raised_is_a_lower_bound(capturing):
+    with pytest.raises(ZeroDivisionError), capturing(steps=2) as captured:
+        Model()(torch.arange(8)).sum().item() / 0
+    assert run_memory(captured.bundle.runs[0]).caveat
 
 
 def test_a_killed_program_leaves_its_run(tmp_path):

@@ -141,9 +141,16 @@ def test_a_module_that_overwrites_its_argument_is_refused_and_never_chosen(tmp_p
     assert train([*in_place, *lowest.plan.lines]) == pytest.approx(train(in_place))
 
 
+def test_a_summed_loss_is_chunked_and_stays_a_sum(tmp_path):
+    summed = ["chunked_loss = torch.nn.CrossEntropyLoss(reduction='sum')"]
+    planned = fxlens.plan(recorded(tmp_path / "run.fxl", summed), loss_chunks=4)
+    assert planned.peak_bytes == pytest.approx(profiled(planned.plan.lines), rel=0.01)
+    assert train(planned.plan.lines) == pytest.approx(train(summed), rel=1e-4)
+
+
 def test_a_loss_with_label_smoothing_is_not_chunked(tmp_path):
     smoothed = ["chunked_loss = torch.nn.CrossEntropyLoss(label_smoothing=0.1)"]
-    with pytest.raises(Unreadable, match="no mean cross entropy"):
+    with pytest.raises(Unreadable, match="no plain cross entropy"):
         fxlens.plan(recorded(tmp_path / "run.fxl", smoothed), loss_chunks=4)
 
 
