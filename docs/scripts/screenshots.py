@@ -1,10 +1,10 @@
-"""Does the five jobs of the how-to pages in Chromium, with pictures: `python -m docs.scripts.screenshots`."""
+"""Does the jobs of the how-to pages in Chromium, with pictures: `python -m docs.scripts.screenshots`."""
 
 import time
 from pathlib import Path
 from typing import NamedTuple
 
-from playwright.sync_api import Page, expect
+from playwright.sync_api import FloatRect, Page, expect
 
 import samples
 from tests.browser.canvas import upload
@@ -21,10 +21,13 @@ class Job(NamedTuple):
     answer: str
     """Words that the page must then show."""
     height: int = 768
+    top: int | None = None
+    """Keeps only this many rows of pixels, so that two pictures fit on the README's first screen."""
 
 
 JOBS = (
-    Job("page", "self_loop", None, "which it produces itself"),
+    Job("fault-top", "self_loop", None, "which it produces itself", top=476),
+    Job("step-top", "whole_step", None, "Alive at the peak", top=327),
     Job("cycle", "fusion_cycle", "Why", "merge_equal_loops", 900),
     Job("step", "whole_step", None, "Alive at the peak"),
     Job("plan", "whole_step", "What if", "The new peak", 1300),
@@ -42,7 +45,7 @@ def do(job: Job, page: Page, url: str) -> None:
     page.wait_for_selector(DRAWN)
     if job.tab:
         page.locator(".st-key-panel_tabs").get_by_text(job.tab, exact=True).click()
-    part = page.locator('[class*="st-key-panel_"]:not(.st-key-panel_tabs)') if job.picture != "page" else page
+    part = page.locator('[class*="st-key-panel_"]:not(.st-key-panel_tabs)') if not job.top else page
     expect(part.get_by_text(job.answer).first).to_be_visible(timeout=PATIENCE_MS)
 
 
@@ -57,7 +60,8 @@ def main() -> None:
             page.set_viewport_size({"width": 1366, "height": job.height})
             page.mouse.move(0, 0)
             time.sleep(3)  # Plots ease into place.
-            page.screenshot(path=IMAGES / f"{job.picture}.png")
+            clip: FloatRect = {"x": 0, "y": 0, "width": 1366, "height": job.top or job.height}
+            page.screenshot(path=IMAGES / f"{job.picture}.png", clip=clip)
             page.context.close()
 
 
