@@ -15,6 +15,7 @@ from msgspec import Struct
 from fxlens.model import Edge, EdgeKind, Graph, Node, Note, NoteKind, Run, SourceLine, Value, ValueKind
 from fxlens.model.recorders import TRANSFERS, WORLD, Operation, ProcessGroup, Recorder, Unfinished, group_title
 from fxlens.model.runs import RunSource
+from fxlens.model.sizes import SCALAR_TYPES
 from fxlens.model.stacks import is_plumbing, users_line
 
 _NODES_IN_A_JOB, _FEWEST_NODES = 16_000, 16
@@ -29,20 +30,6 @@ _OPS = {
     **{name: name for name in ("broadcast", "barrier", "gather", "scatter", "reduce", "send", "coalesced")},
 }
 """By a part of the name without underscores. The first that fits applies."""
-_DTYPES = {
-    "Float": "f32",
-    "Double": "f64",
-    "Half": "f16",
-    "BFloat16": "bf16",
-    "Bool": "b8",
-    "Byte": "u8",
-    "Char": "i8",
-    "Short": "i16",
-    "Int": "i32",
-    "Long": "i64",
-    "ComplexFloat": "c64",
-    "ComplexDouble": "c128",
-}
 _PEER = re.compile(r" \d+(?:->|<-)(\d{1,7})$")
 _COMPILED = re.compile(r"torch/(?:_inductor/(?:output_code|cudagraph_trees)|_functorch/_aot_autograd/)|^<eval_with_key")
 
@@ -239,7 +226,7 @@ def _operation(
         ranks, number = groups[group].ranks or (), int(found[1])
         peer = ranks[number] if number < len(ranks) else number if group == WORLD else None
     dtypes = [] if op == "barrier" else entry.input_dtypes or entry.output_dtypes
-    dtype = "+".join(dict.fromkeys(_DTYPES.get(each, each) for each in dtypes)) or None
+    dtype = "+".join(dict.fromkeys(SCALAR_TYPES.get(each, each) for each in dtypes)) or None
     shape = next(iter(entry.input_sizes or entry.output_sizes), None) if dtypes else None
     return Operation(group, op, dtype, shape, _elements(op, entry), peer, stack, compiled)
 

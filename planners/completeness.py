@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fxlens.model import Bundle, Graph
 from fxlens.model.notes import Note, NoteKind, typed
+from fxlens.model.scheduler import rank_and_buffers
 from fxlens.model.walks import missing_bodies, with_subgraphs
 from fxlens.wording import listed
 from planners.analysis import Analysis
@@ -70,12 +71,8 @@ def _notes(graph: Graph) -> list[Note]:
 
 def _covered(graphs: list[Graph]) -> set[int]:
     """Finds the graphs of a lossy format that only add to a full dump: one of their compile, or with their buffers."""
-
-    def buffers(graph: Graph) -> tuple[int | None, frozenset[str]]:
-        return graph.rank, frozenset(value.name for node in graph.nodes for value in node.outputs)
-
     lossy = {at for at, graph in enumerate(graphs) if any(n.kind is NoteKind.LOSSY_FORMAT for n in typed(graph.notes))}
     full = [graph for at, graph in enumerate(graphs) if at not in lossy] if lossy else []
     compiles = {graph.compile for graph in full if graph.compile_id}
-    scheduled = {buffers(graph) for graph in full if graph.kind == "scheduler"}
-    return {at for at in lossy if graphs[at].compile in compiles or buffers(graphs[at]) in scheduled}
+    scheduled = {rank_and_buffers(graph) for graph in full if graph.kind == "scheduler"}
+    return {at for at in lossy if graphs[at].compile in compiles or rank_and_buffers(graphs[at]) in scheduled}

@@ -36,7 +36,7 @@ class Placement(NamedTuple):
     """The tensor dimension of a shard."""
     split_factor: int = 1
     reduction: str | None = None
-    """Of a partial; of a norm's partial, the norm's order."""
+    """How a partial is reduced, such as `sum`. For a norm's partial, it is the norm's order."""
     order: int | None = None
     """Its turn, where several mesh dimensions shard one tensor dimension."""
 

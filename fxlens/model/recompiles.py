@@ -21,7 +21,7 @@ class CompileEvent(Struct, omit_defaults=True, frozen=True):
     kind: EventKind
     """After `recompile_limit`, Dynamo runs the function eagerly for all inputs that no earlier compile fits."""
     compile_id: str | None = None
-    """It may be of a compile that made no graph."""
+    """The compile may have made no graph."""
     function: str | None = None
     reason: str | None = None
     """In PyTorch's words: the guard of the latest compile that failed, or what could not be traced."""

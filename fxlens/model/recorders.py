@@ -35,7 +35,7 @@ class Operation(Struct, omit_defaults=True, frozen=True, gc=False):
     """`all-reduce`, `barrier`, `send`, `receive`, and so on."""
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
-    """That of the first input."""
+    """The shape of the first input."""
     elements: int | None = None
     """The count on which the members must agree. None where it is unknown or may differ, as in an all-to-all."""
     peer: int | None = None

@@ -165,3 +165,8 @@ class Run(Struct, omit_defaults=True):
     """It ran on fake tensors, so its figures are predictions."""
     swaps: list[Swap] = []
     """What a fake run made up or replaced."""
+
+    @property
+    def is_memory_only(self) -> bool:
+        """Whether it records allocations without the calls and their arguments."""
+        return self.source in ("memory_snapshot", "profiler_trace")

@@ -49,6 +49,11 @@ def first_names(values: Iterable[Value]) -> dict[str, str]:
     return first
 
 
+def rank_and_buffers(graph: Graph) -> tuple[int | None, frozenset[str]]:
+    """Returns what two dumps of one scheduler graph have in common, whether they are from before or after fusion."""
+    return graph.rank, frozenset(value.name for node in graph.nodes for value in node.outputs)
+
+
 def is_from_code(graph: Graph) -> bool:
     """Whether a graph was made from generated code, which shows neither Inductor's nodes nor all their dependencies."""
     return next((node.op for node in graph.nodes if not node.op.startswith("Nop")), "") in (KERNEL_CALL, EXTERN_CALL)

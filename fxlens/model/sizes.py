@@ -35,6 +35,21 @@ _DTYPES = [
 ]
 ITEM_BYTES = {short: size for short, _, size in _DTYPES}
 TORCH_DTYPES = {short: name for short, name, _ in _DTYPES}
+SCALAR_TYPES = {
+    "Float": "f32",
+    "Double": "f64",
+    "Half": "f16",
+    "BFloat16": "bf16",
+    "Bool": "b8",
+    "Byte": "u8",
+    "Char": "i8",
+    "Short": "i16",
+    "Int": "i32",
+    "Long": "i64",
+    "ComplexFloat": "c64",
+    "ComplexDouble": "c128",
+}
+"""By the name that PyTorch's C++ uses, as in a flight recorder or in `FloatStorage`."""
 _ABBREVIATIONS = {name: short for short, name, _ in _DTYPES} | {short: short for short in ITEM_BYTES}
 
 _LARGEST = 2**127

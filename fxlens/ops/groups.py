@@ -2,7 +2,7 @@
 
 GETITEM = ("operator.getitem", "_operator.getitem")
 GETATTR = ("getattr", "builtins.getattr")
-"""These two hold whole targets."""
+"""GETITEM and GETATTR hold whole targets, not bare names."""
 
 INVOKE_SUBGRAPH = "higher_order.invoke_subgraph"
 WHILE_LOOP = "higher_order.while_loop"

@@ -20,7 +20,7 @@ Moves = dict[str, str | None]
 
 class Regrouping(Struct):
     moves: Moves
-    """No fewer moves end every loop. Empty if the search gave up."""
+    """The fewest moves that end every loop. It is empty if the search gave up."""
     removals: Moves
     """The fewest moves that only take members out, where those are more than `moves`."""
     pieces: dict[str, list[list[str]]]

@@ -20,7 +20,7 @@ class Transfer(Struct):
     source: str
     target: str
     size: int | None
-    """Of the tensor that is read."""
+    """The bytes of the tensor that is read."""
     non_blocking: bool | None
     """None in a scheduler graph, which does not say, and between accelerators, where the host never waits."""
 

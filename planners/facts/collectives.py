@@ -22,7 +22,7 @@ class Signature(NamedTuple):
     reduction: str | None
     dtypes: tuple[str, ...] | None
     elements: tuple[int, ...] | None
-    """Of each input; of one row, for an all-to-all with splits."""
+    """The element count of each input or, for an all-to-all with splits, of one row."""
     group_size: int | None
     source: int | None
 

@@ -50,11 +50,11 @@ class Need:
     resident_bytes: int
     workspace_bytes: int
     unknown_sizes: int
-    """Resident inputs of unknown size are among these."""
+    """How many tensors have no known size, resident inputs included."""
     covers: str
     method: str = ""
     caveat: str = ""
-    """What the curve leaves out besides unknown sizes. With one, the need is never confirmed to fit."""
+    """What the curve leaves out besides unknown sizes. If it is set, the verdict is never `within`."""
 
     @classmethod
     def of(cls, timeline: Timeline) -> "Need":
@@ -143,7 +143,7 @@ def upload_caveats(bundle: Bundle) -> dict[int, str]:
 
 
 def judge_run(graph: Graph, memory: RunMemory, budget: int) -> Verdict:
-    """Holds all that a run had alive against the budget. The allocator's own count wins where it is higher."""
+    """Compares a run's peak with the budget. The allocator's own count is used where it is higher."""
     peak = memory.accelerator_peak
     needed, method = peak.bytes, memory.method
     figures = memory.allocator.get(peak.device)

@@ -11,7 +11,7 @@ from planners.findings import Finding
 class Lane(Struct):
     ranks: list[int]
     calls: list[Call]
-    """Those of the first rank."""
+    """The calls of the first of these ranks."""
     mark: int | None = None
     """Where in `calls` it diverges. That is their number if they end too soon."""
     same_groups: bool = True

@@ -49,7 +49,7 @@ class _Fate(Enum):
     CARRIED = auto()
     """Its result is a share too."""
     DROPPED = auto()
-    """Its result is none, but the share's other users still count."""
+    """Its result is not a share, but the share's other users still count."""
     SETTLED = auto()
     """It may have reduced the share in place, so nothing after it is blamed."""
     MISUSED = auto()

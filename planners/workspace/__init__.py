@@ -14,7 +14,7 @@ _NO_NEEDS = "Whether kernels wait was not checked. Declare workspace_bytes for t
 
 class Demand(Struct):
     size: int
-    """Of one context's workspace."""
+    """The bytes of one context's workspace."""
     contexts: int
     needs: dict[str, int]
     """By node name."""

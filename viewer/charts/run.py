@@ -93,7 +93,7 @@ class RunPlot(Struct):
     phases: list[Band]
     peak: Pin
     failed: Pin | None
-    """Its bytes are those of the request."""
+    """Marks the allocation that failed, with the bytes that it asked for."""
     marks: list[Mark] = []
     step_ends: list[int] = []
     """Set if memory grows. They are among `positions`."""

@@ -2,18 +2,13 @@
 
 import argparse
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fxlens.errors import Unavailable, Unreadable
 from fxlens.fxl import write_whole
 from fxlens.readers.text.decoding import decode
 from fxlens.settings import Settings
-
-if TYPE_CHECKING:
-    from viewer.service.document import Document
-
 
 _LARGEST_DECLARATION = 1 << 20
 
@@ -43,13 +38,6 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
         declare=_read_text(declared) if declared else None,
         declare_name=declared.name if declared else Settings().declare_name,
     )
-
-
-def open_document(paths: Sequence[Path], arguments: argparse.Namespace) -> "Document":
-    from fxlens.readers import read_paths
-    from viewer.service.document import Document
-
-    return Document.analysed(read_paths(paths), settings_from(arguments))
 
 
 def _pairs(flag: str, words: list[str], example: str) -> dict[str, str]:

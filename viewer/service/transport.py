@@ -26,7 +26,7 @@ _REPEATING = {"op", "target", "module", "source", "kind", "dtype", "shape", "str
 
 class _Column(msgspec.Struct, array_like=True):
     cells: bytes = b""
-    """As JSON. Empty if each is the field's default."""
+    """The column's values as JSON. It is empty if all are the field's default."""
     codes: list[int] | None = None
     """If set, `cells` holds the distinct ones, and this says which is whose."""
     rows: "list[_Column] | None" = None

@@ -1,7 +1,5 @@
 """A run's figures in words, each with what it covers and how it was got."""
 
-import re
-
 from fxlens.model import Graph
 from fxlens.model.sizes import format_bytes
 from fxlens.model.swaps import swaps_by_kind
@@ -10,10 +8,10 @@ from planners.facts.communication import Traffic, merged, traffic_of
 from planners.memory.runs.holders import holder_in_words
 from planners.memory.runs.profile import RunMemory, finished_steps, span_at, span_in_words
 from planners.memory.runs.usage import Peak, categories_in_words
+from planners.tools.plan.step import pattern_of
 
 NOT_COUNTED = "not counted: the CUDA context, NCCL's own buffers and other processes on the device"
 _LINES_SHOWN = 3
-_LAYER_NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
 
 
 def peak_place(graph: Graph, peak: Peak) -> str:
@@ -87,7 +85,7 @@ def communication_lines(graph: Graph, memory: RunMemory | None) -> list[str]:
 
 
 def layers_as_one(row: Traffic) -> Traffic:
-    return row._replace(module=row.module and _LAYER_NUMBER.sub("*", row.module))
+    return row._replace(module=row.module and pattern_of(row.module))
 
 
 def _traffic(row: Traffic) -> str:

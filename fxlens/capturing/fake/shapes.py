@@ -18,7 +18,7 @@ class Layout(NamedTuple):
     dtype: torch.dtype
     offset: int
     bytes: int
-    """Of its storage."""
+    """The size of its storage."""
     base: int | None
     """The place among the op's tensors of the one whose storage it shares, as `_unsafe_view` does unannounced."""
 

@@ -7,6 +7,7 @@ from fxlens.model import Graph
 from fxlens.model.graph import Phase
 from fxlens.model.identifying import DEBUG_FOLDER
 from fxlens.model.notes import Note, NoteKind
+from fxlens.model.scheduler import rank_and_buffers
 from fxlens.readers.pieces import Compile, Label
 
 ARTIFACTS = {
@@ -122,16 +123,12 @@ def _is_inference(graph: Graph) -> bool:
 
 
 def settle_scheduler_stages(graphs: list[Graph]) -> None:
-    """Scripts rely on one of two stages. Where nothing tells which, the dump is taken for the one that runs."""
-
-    def buffers(graph: Graph) -> tuple[int | None, frozenset[str]]:
-        return graph.rank, frozenset(value.name for node in graph.nodes for value in node.outputs)
-
+    """Gives each scheduler dump a stage: pre_fusion if the upload also has it fused, and otherwise post_fusion."""
     if not (unsettled := [graph for graph in graphs if graph.kind == "scheduler" and graph.stage is None]):
         return
-    fused = {buffers(graph) for graph in graphs if any(node.members for node in graph.nodes)}
+    fused = {rank_and_buffers(graph) for graph in graphs if any(node.members for node in graph.nodes)}
     for graph in unsettled:
-        graph.stage = "pre_fusion" if buffers(graph) in fused else "post_fusion"
+        graph.stage = "pre_fusion" if rank_and_buffers(graph) in fused else "post_fusion"
         wording = (
             f"Neither the dump nor its name says whether it is from before or after fusion, so it is assumed to be "
             f"{graph.stage}. To settle it, name the file ir_pre_fusion.txt or ir_post_fusion.txt."

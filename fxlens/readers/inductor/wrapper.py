@@ -34,7 +34,7 @@ def recognises(source: Source) -> bool:
 
 class Wrapper(NamedTuple):
     steps: list[WrapperStep]
-    """Those of `call`, with its graph partitions inlined."""
+    """The steps of `call`, with its graph partitions inlined."""
     dims: dict[str, int]
     """The sizes that the code was compiled for."""
 
@@ -97,7 +97,7 @@ class _Reader:
         self._passed: set[str] = set()
         """The arguments of the partition that is about to run, or is running."""
         self._borrowed: set[str] = set()
-        """Those of them that the caller still holds."""
+        """The partition's arguments that its caller still holds."""
         self._partition: int | None = None
         self._line = 0
         self._streams: dict[str, int] = {}

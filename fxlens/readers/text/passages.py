@@ -61,7 +61,7 @@ class _Sorter:
         self._bare_lines_follow = False
         self._by_prefix: dict[str, _Draft] = {}
         self._torn: _Draft | None = None
-        """The one whose last line another rank broke into."""
+        """The passage whose last line was interrupted by another rank's output."""
 
     def add(self, number: int, line: str) -> None:
         # All the lines of a message have one prefix, so most lines need no pattern.

@@ -40,7 +40,7 @@ class Blocks(Enum):
     NO = auto()
     YES = auto()
     PERHAPS = auto()
-    """It then orders accesses, but makes no later sync redundant."""
+    """A possible sync orders accesses, but makes no later sync redundant."""
 
 
 class Work(Struct, gc=False):

@@ -185,7 +185,7 @@ def planned_steps(tensor: Operand, target: Placements, mesh: tuple[int, ...]) ->
     try:
         with _quiet():
             return _steps(spec_of(tensor, _mesh(mesh)), spec_of(tensor._replace(placements=target), _mesh(mesh)))
-    except Exception:
+    except Exception:  # DTensor refuses a pair of placements with errors of many types.
         return None
 
 

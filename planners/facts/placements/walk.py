@@ -63,7 +63,7 @@ class _Walk:
         """Whether the user has set placements on inputs. Every other input is then replicated."""
         self.replicated = ("R",) * len(graph.mesh.shape) if graph.mesh else ()
         self.tuples = {node.name for node, value in meshes.placed if node.outputs[0].items}
-        """Those that hold DTensors."""
+        """The nodes that return a tuple of DTensors."""
         self.lost: set[str] = set()
         """Values whose placements should follow from the inputs', but come after an op that was not checked."""
         self.due: dict[str, Placements] = {}

@@ -1,6 +1,5 @@
-"""Who holds some allocations: their bytes by the module and by the source line that made them."""
+"""Sums allocations by the module, or by the source line, that made them."""
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -39,26 +38,12 @@ def by_module(graph: Graph, allocations: Iterable[Allocation]) -> list[Holder[st
     return _holders(allocations, lambda made: module_of(graph, made))
 
 
-def module_tree(graph: Graph, allocations: Iterable[Allocation]) -> Counter[tuple[str, ...]]:
-    """Sums bytes by module path. A module includes its children, and the empty path includes everything."""
-    found: Counter[tuple[str, ...]] = Counter()
-    for holder in by_module(graph, allocations):
-        path = tuple(holder.key.split(".")) if holder.key else ()
-        for depth in range(len(path) + 1):
-            found[path[:depth]] += holder.bytes
-    return found
-
-
 def line_in_words(source: SourceLine | None) -> str:
     if source is None:
         return "no recorded line"
-    return (
-        f"{source}  {source.code}"
-        if source.code
-        else f"{source} in {source.function}"
-        if source.function
-        else str(source)
-    )
+    if source.code:
+        return f"{source}  {source.code}"
+    return f"{source} in {source.function}" if source.function else str(source)
 
 
 def holder_in_words(holder: Holder[SourceLine]) -> str:

@@ -19,7 +19,7 @@ _METHODS = {
     "memory_snapshot": "replayed from the allocator's snapshot, in requested bytes",
     "profiler_trace": "replayed from the profiler's memory events",
 }
-"""By source, the one that says most about memory first."""
+"""By the source of a run. The source that says most about memory is first."""
 
 
 class AllocatorFigures(Struct):
@@ -36,7 +36,7 @@ class RunMemory(Struct):
     allocator: dict[str, AllocatorFigures]
     lines: list[Holder[SourceLine]]
     modules: list[Holder[str]]
-    """These two divide what is alive at `peak`."""
+    """`lines` and `modules` each add up to the bytes at `peak`."""
     covers: str
     """The stretch of the program, such as `the start and 2 steps`."""
     method: str
@@ -60,7 +60,7 @@ def run_memory(graph: Graph) -> RunMemory | None:
     if run is None or not run.allocations:
         return None
     peaks = usage.peaks(run.allocations)
-    if run.is_fake:  # It was made to size the GPU, and a model that is built on the host before sharding fills that.
+    if run.is_fake:  # Its purpose is the GPU's peak, and building the model before sharding can make the host's higher.
         peaks.sort(key=lambda peak: peak.device == "cpu")
     alive = usage.alive_at_moment(run.allocations, peaks[0].moment, peaks[0].device)
     return RunMemory(
@@ -114,7 +114,7 @@ def span_in_words(span: Span) -> str:
 
 
 def leading_runs(graphs: Sequence[Graph], memories: Sequence[RunMemory | None]) -> dict[int | None, int]:
-    """For each rank with sizes, the position of the run that speaks for it: its fullest one of the best source."""
+    """For each rank with sizes, the position of the run to report: the fullest one from the best source."""
     sources = list(_METHODS)
     candidates = [
         (sources.index(graph.run.source) if graph.run.source in sources else len(sources), -memory.peak.bytes, at)
@@ -167,16 +167,16 @@ def _caveat(graph: Graph, run: Run, device: str) -> str | None:
     if run.failed_request:
         return "the job ran out of memory before it reached its own peak"
     if any(note.kind.can_hide_fault for note in typed(graph.notes)):
-        return "a part of the run is not in the file, as its notes say"
+        return "part of the run is missing from the file"
     if run.source == "profiler_trace" and device == "cpu":
         return "the profiler does not see host memory that was allocated before it started"
     if finished_steps(run) == 1 and _state_is_new(run):
-        return "the optimizer made its state only at the end of the one recorded step, so record two"
+        return "the optimizer made its state only at the end of the only recorded step, so record two"
     return None
 
 
 def _state_is_new(run: Run) -> bool:
-    """Whether the optimizer made state that did not replace as much from before the step."""
+    """Whether the step made the optimizer's state, rather than replacing state that was there before."""
     setup = max((span.stop for span in run.spans if span.phase == "setup"), default=0)
     start = min(span.start for span in run.spans if span.phase == "optimizer")
     state = sum(made.bytes for made in run.allocations if made.category == "optimizer" and (made.node or 0) >= start)

@@ -33,7 +33,7 @@ class Meeting:
     waiters: list[Entry] = field(default_factory=list)
     kind: Kind = Kind.NEVER_ISSUED
     ranks: list[int] = field(default_factory=list)
-    """Those that it lacks, or that are to blame in it."""
+    """The ranks that are missing from it, or that are to blame for its failure."""
     is_guess: bool = False
     """The files do not say who takes part, so `ranks` are those that could."""
 

@@ -12,7 +12,7 @@ OURS = "fxlens"
 class Progress(Struct):
     activity: str
     fraction: float
-    """Of the time limit."""
+    """The share of the time limit that has passed."""
     peak_bytes: int
     lower_bound_bytes: int
 

@@ -27,7 +27,7 @@ class Checkpoint:
     freed_at: dict[int, float] = field(default_factory=dict)
     """The blocks that die sooner."""
     kept_until: dict[int, float] = field(default_factory=dict)
-    """Its arguments."""
+    """The blocks of the module's arguments, which are kept for the recomputation."""
     added: list[Block] = field(default_factory=list)
     flops: int = 0
     """Recomputed in one step."""

@@ -227,7 +227,7 @@ def parents(path: str) -> list[str]:
 
 
 def pattern_of(path: str) -> str:
-    """Such as `layers.*.mlp`."""
+    """Replaces the numbers in a module path, so that `layers.3.mlp` gives `layers.*.mlp`."""
     return _NUMBER.sub("*", path)
 
 

@@ -1,4 +1,7 @@
-"""Dumps of real compiles (torch 2.13, CPU), and the most storage that their wrappers held in a real run."""
+"""Dumps of real compiles (torch 2.13, CPU), and the most storage that their wrappers held in a real run.
+
+`python -m tests.planners.memory.measure` prints those figures.
+"""
 
 import gzip
 from functools import cache

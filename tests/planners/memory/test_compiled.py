@@ -31,8 +31,8 @@ def test_replay_and_prediction_give_the_measured_peak(case, index):
 
 def test_reuse_depends_on_the_size_that_the_code_was_compiled_for():
     graph = with_dims(graphs_of("dynamic_shapes")[0], {"s77": 320})
-    assert memory_profile(graph).peak_bytes == 985_600  # Measured: compiled for 96, run at 320.
-    assert memory_profile(replace(graph, wrapper=[])).peak_bytes == 821_760  # Measured: compiled for 320.
+    assert memory_profile(graph).peak_bytes == 985_600  # From measure.py: compiled for 96, run at 320.
+    assert memory_profile(replace(graph, wrapper=[])).peak_bytes == 821_760  # The same, compiled for 320.
 
 
 def test_a_symbol_without_a_value_is_asked_for():

@@ -70,7 +70,7 @@ class Progress:
     redeclared: list[Finding] = field(default_factory=list)
     """The later revision still has them under the earlier one's shapes and declarations."""
     peaks: list[PeakChange] = field(default_factory=list)
-    """Those of runs first, and then the highest first."""
+    """The peaks of runs come before those of graphs, each from the highest down."""
 
     def groups(self) -> list[tuple[str, list[str]]]:
         """Returns a heading and a line for each finding, for the groups that have any."""

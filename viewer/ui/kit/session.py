@@ -46,7 +46,7 @@ class Session:
     pending: Pending | None = None
     error: str | None = None
     started: bool = False
-    """It has followed its URL."""
+    """Whether the tab has opened what its URL names."""
     has_drawn: bool = False
     uploads: int = 0
     """How many there have been. It goes into the uploader's key."""

@@ -13,7 +13,7 @@ from viewer.ui.kit.tree import Tree, draw_tree, jump, tag
 
 def applies(context: Context) -> bool:
     run = context.outer_graph.run
-    return run is None or run.source not in ("memory_snapshot", "profiler_trace")  # These record no calls.
+    return run is None or not run.is_memory_only
 
 
 def draw(context: Context) -> None:

@@ -3,23 +3,9 @@
 from typing import Any
 
 from fxlens.model import Value, ValueKind
-from fxlens.model.sizes import dtype_abbreviation
+from fxlens.model.sizes import SCALAR_TYPES, dtype_abbreviation
 from fxlens.readers.fx.pickles.records import Blob, Global, Record, integer, made_by, sequence, text
 
-_STORAGE_DTYPES = {
-    "Float": "f32",
-    "Double": "f64",
-    "Half": "f16",
-    "BFloat16": "bf16",
-    "Bool": "b8",
-    "Byte": "u8",
-    "Char": "i8",
-    "Short": "i16",
-    "Int": "i32",
-    "Long": "i64",
-    "ComplexFloat": "c64",
-    "ComplexDouble": "c128",
-}
 _MOST_DIMENSIONS = 64
 
 
@@ -74,4 +60,4 @@ def _storage(storage: Any) -> tuple[str | None, str | None]:
             pass
         case _:
             return None, None
-    return _STORAGE_DTYPES.get(kind.rpartition(".")[2].removesuffix("Storage")), device_of(device)
+    return SCALAR_TYPES.get(kind.rpartition(".")[2].removesuffix("Storage")), device_of(device)

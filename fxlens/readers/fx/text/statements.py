@@ -48,7 +48,7 @@ class Lines:
     def __init__(self, text: str) -> None:
         self.texts = text.split("\n")
         self.number = 0
-        """Of the line that was last taken, from 1."""
+        """The number of the line that was last taken, counted from 1."""
 
     def peek(self) -> str | None:
         return self.texts[self.number] if self.number < len(self.texts) else None

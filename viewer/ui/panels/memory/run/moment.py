@@ -20,7 +20,7 @@ class Moment:
     graph: Graph
     memory: RunMemory
     peak: Peak
-    """That of the device that is shown."""
+    """The peak of the device that is shown."""
     selected: int | None
 
     @classmethod
