@@ -5,10 +5,9 @@ from fxlens.model.sizes import format_bytes
 from fxlens.model.swaps import swaps_by_kind
 from fxlens.wording import counted, listed
 from planners.facts.communication import Traffic, merged, traffic_of
-from planners.memory.runs.holders import holder_in_words
+from planners.memory.runs.holders import holder_in_words, pattern_of
 from planners.memory.runs.profile import RunMemory, finished_steps, span_at, span_in_words
 from planners.memory.runs.usage import Peak, categories_in_words
-from planners.tools.plan.step import pattern_of
 
 NOT_COUNTED = "not counted: the CUDA context, NCCL's own buffers and other processes on the device"
 _LINES_SHOWN = 3

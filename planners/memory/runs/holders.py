@@ -38,6 +38,11 @@ def by_module(graph: Graph, allocations: Iterable[Allocation]) -> list[Holder[st
     return _holders(allocations, lambda made: module_of(graph, made))
 
 
+def pattern_of(path: str) -> str:
+    """Replaces the numbers in a module path, so that `layers.3.mlp` gives `layers.*.mlp`."""
+    return ".".join("*" if part.isdecimal() else part for part in path.split("."))
+
+
 def line_in_words(source: SourceLine | None) -> str:
     if source is None:
         return "no recorded line"

@@ -11,7 +11,7 @@ from fxlens.model import Graph
 from fxlens.model.sizes import format_bytes
 from fxlens.ops import op_key
 from planners.memory.budget import Status
-from planners.memory.runs.holders import by_line, holder_in_words
+from planners.memory.runs.holders import by_line, holder_in_words, pattern_of
 from planners.memory.runs.profile import RunMemory, span_in_words
 from planners.memory.runs.usage import alive_at_moment, categories_in_words
 from planners.tools.plan.accumulation import batch_size
@@ -19,7 +19,7 @@ from planners.tools.plan.checkpointing import Checkpointer
 from planners.tools.plan.optimizers import uses_adamw
 from planners.tools.plan.pricing import Changes, Plan, priced
 from planners.tools.plan.sharding import ranks_now
-from planners.tools.plan.step import CannotPredict, Step, pattern_of
+from planners.tools.plan.step import CannotPredict, Step
 
 DEFAULT_SECONDS = 10.0
 NEEDS_A_STEP = (

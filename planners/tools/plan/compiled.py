@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from planners.tools.plan.step import END, OWN, Block, CannotPredict, Effect, Step, parents, pattern_of
+from planners.memory.runs.holders import pattern_of
+from planners.tools.plan.step import END, OWN, Block, CannotPredict, Effect, Step, parents
 
 
 def with_memory_budget(step: Step, blocks: list[Block], share: float) -> Effect:

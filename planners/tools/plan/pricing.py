@@ -8,6 +8,7 @@ from typing import Any
 from fxlens.model.runs import Allocation, Span
 from fxlens.wording import counted, listed
 from planners.memory.runs import usage
+from planners.memory.runs.holders import pattern_of
 from planners.tools.plan.accumulation import accumulated
 from planners.tools.plan.checkpointing import Checkpointer, modules_matching
 from planners.tools.plan.compiled import with_memory_budget
@@ -15,7 +16,7 @@ from planners.tools.plan.loss import chunked_loss
 from planners.tools.plan.optimizers import OPTIMIZERS, other_optimizer
 from planners.tools.plan.precision import PRECISIONS, other_precision
 from planners.tools.plan.sharding import sharded
-from planners.tools.plan.step import Block, Effect, Step, pattern_of
+from planners.tools.plan.step import Block, Effect, Step
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from ortools.sat.python import cp_model
 
+from planners.memory.runs.holders import pattern_of
 from planners.tools.plan.checkpointing import Checkpointer
-from planners.tools.plan.step import parents, pattern_of
+from planners.tools.plan.step import parents
 
 _MOST_COST = 1 << 36
 _NEW_MOMENTS = 6

@@ -4,7 +4,6 @@ Time is a node's position plus a fraction, so that a change can put new blocks b
 """
 
 import math
-import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -25,7 +24,6 @@ OWN = 0.25
 """A node's own blocks are made from this fraction on. The time before it is free for work that a change adds."""
 END = 0.9
 """The fraction at which a node is over, and what it was the last to need is freed."""
-_NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
 _UNKNOWN = Execution()
 
 
@@ -154,7 +152,7 @@ class Step:
 
         In a model that numbers none, they are the outermost modules with children whose class occurs more than once.
         """
-        repeated = [path for path in self.calls if _NUMBER.fullmatch(path.rpartition(".")[2])]
+        repeated = [path for path in self.calls if path.rpartition(".")[2].isdecimal()]
         if not repeated:
             with_children = {parent for path in self.calls for parent in parents(path)}
             types = {path: calls[0].type for path, calls in self.calls.items() if path in with_children}
@@ -224,11 +222,6 @@ def parents(path: str) -> list[str]:
     """
     words = path.split(".")
     return [".".join(words[:depth]) for depth in range(1, len(words))]
-
-
-def pattern_of(path: str) -> str:
-    """Replaces the numbers in a module path, so that `layers.3.mlp` gives `layers.*.mlp`."""
-    return _NUMBER.sub("*", path)
 
 
 def for_each_module(paths: Sequence[str], *body: str) -> list[str]:
