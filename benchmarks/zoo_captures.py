@@ -36,11 +36,11 @@ def measured_graphs() -> Iterator[tuple[str, Graph, dict[str, Any]]]:
             yield file.stem, graphs[facts["position"]], facts
 
 
-def _storage_sizes(held: Iterable[Any]) -> dict[int, int]:
+def storage_sizes(held: Iterable[Any]) -> dict[int, int]:
     sizes: dict[int, int] = {}
     for item in held:
         if isinstance(item, (list, tuple)):
-            sizes |= _storage_sizes(item)
+            sizes |= storage_sizes(item)
         elif hasattr(item, "untyped_storage") and not isinstance(item, type):
             storage = item.untyped_storage()
             sizes[storage.data_ptr()] = storage.nbytes()
@@ -107,10 +107,10 @@ class _Meter:
         facts = self._by_file.get(frame.f_code.co_filename)
         if facts is None or frame.f_code.co_name != "call":
             return None
-        resident = _storage_sizes(self._resident)
+        resident = storage_sizes(self._resident)
 
         def on_line(frame: FrameType, event: str, argument: object) -> Any:
-            held = sum(size for at, size in _storage_sizes(frame.f_locals.values()).items() if at not in resident)
+            held = sum(size for at, size in storage_sizes(frame.f_locals.values()).items() if at not in resident)
             facts["measured_peak_bytes"] = max(held, facts.get("measured_peak_bytes", 0))
             return on_line
 

@@ -14,6 +14,7 @@ from torch import nn
 from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.utils import run_and_get_code
 
+from benchmarks.zoo_captures import storage_sizes
 from tests.planners.memory.compiled_cases import MEASURED, output_code
 
 
@@ -30,11 +31,6 @@ class Attention(nn.Module):
         return self.feed(x + weights @ self.value(x))
 
 
-def storages(values):
-    found = (value.untyped_storage() for value in values if isinstance(value, torch.Tensor))
-    return {storage.data_ptr(): storage.nbytes() for storage in found}
-
-
 def loaded(code):
     names = {"__name__": "generated"}
     exec(compile(code, "<generated>", "exec"), names)
@@ -43,10 +39,10 @@ def loaded(code):
 
 def run(generated, arguments, resident):
     """Returns the peak and the results. The generated code empties `arguments`."""
-    skipped, totals = storages(resident), [0]
+    skipped, totals = storage_sizes(resident), [0]
 
     def on_line(frame, *_):
-        totals.append(sum(size for at, size in storages(frame.f_locals.values()).items() if at not in skipped))
+        totals.append(sum(size for at, size in storage_sizes(frame.f_locals.values()).items() if at not in skipped))
         return on_line
 
     sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename == "<generated>" else None)
