@@ -17,7 +17,7 @@ def order(capsys, *words):
 @pytest.mark.parametrize("file", ["ir_post_fusion.txt", "simulator.json"])
 def test_towers_of_unequal_size_gain_over_inductors_best(capsys, file):
     (found,) = order(capsys, TOWERS.with_name(file), "--model", "inductor", "--time-limit", 60)
-    # Both figures are from estimate_peak_memory: on Inductor's order, and on the best that a beam search knows.
+    # Both figures are Inductor's own, from tests/planners/tools/ordering/measure_towers.py.
     assert (found["peak_bytes_before"], found["peak_bytes"]) == (1_482_752, 1_048_576)
     assert found["optimal"] is True
     assert found["lower_bound_bytes"] == found["peak_bytes"]
