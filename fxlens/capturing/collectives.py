@@ -113,7 +113,8 @@ class Collectives:
 
     def _making_group(self, call: Call) -> Steps:
         self._uses_c10d = True
-        self._is_fake |= "fake" in [str(each) for each in call.args[3:4]]
+        if len(call.args) > 3 and not call.args[2]:  # The default group. A real job's mesh may have fake dimensions.
+            self._is_fake = str(call.args[3]) == "fake"
         self._on_group()
         _hide_from_dynamo(sys.modules[_C10D].ProcessGroup.send)
         yield

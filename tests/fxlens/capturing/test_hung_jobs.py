@@ -19,6 +19,7 @@ torch.set_num_threads(1)
 rank = int(os.environ["RANK"])
 dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=3)
 pair = dist.new_group([1, 2], group_desc="pair")
+dist.new_group([0, 1, 2], backend="fake")  # torchtitan makes one for each mesh dimension that it does not use.
 x = torch.ones(4)
 dist.all_gather([torch.ones(4) for _ in range(3)], x)
 dist.scatter(x, [torch.ones(4) for _ in range(3)] if rank == 0 else None)
@@ -69,11 +70,11 @@ def test_a_hung_job_is_dumped_goes_on_and_is_dumped_again_by_sigterm(tmp_path):
             rank.kill()
             rank.communicate()
     assert stall.message == (
-        "Rank 2 never reached all-reduce 1 of pair (job.py:16); it is at job.py:14. "
+        "Rank 2 never reached all-reduce 1 of pair (job.py:17); it is at job.py:15. "
         "Rank 1 waits for it, and rank 0 waits for those."
     )
     [circle] = analyse(fxlens.load(tmp_path / "out")).all_findings()
-    assert (circle.ranks, circle.cause) == ([1, 2], "circle") and "job.py:20" in circle.message
+    assert (circle.ranks, circle.cause) == ([1, 2], "circle") and "job.py:21" in circle.message
 
 
 KILL = "os.kill(os.getpid(), signal.SIGTERM); time.sleep(0.3); print('went on')"
