@@ -14,7 +14,7 @@ from planners.analysis import analyse
 from viewer.cli import main
 
 JOB = """\
-import os, pathlib, time, torch, torch.distributed as dist
+import os, pathlib, time, torch, torch.distributed as dist, torch.testing._internal.distributed.fake_pg
 torch.set_num_threads(1)
 rank = int(os.environ["RANK"])
 dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=3)
