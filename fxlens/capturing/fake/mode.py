@@ -18,7 +18,7 @@ from fxlens.capturing.fake.shapes import Layout, Shapes
 from fxlens.capturing.fake.storages import AddressSpace, is_made_up, is_on_gpu, is_small, mark
 from fxlens.capturing.steps.intercepting import never_compiled
 from fxlens.capturing.steps.ledger import tensors_in
-from fxlens.capturing.steps.tracker import is_composite
+from fxlens.capturing.steps.operators import is_composite
 from fxlens.model.swaps import SwapKind
 
 aten = torch.ops.aten

@@ -269,7 +269,8 @@ class _Assembly:
             is_open = made.device != ev.GPU and made.node is not None and made.node >= start
             if is_open and any(storages.get(edge.value) in on_gpu for edge in self._nodes[made.node or 0].reads):
                 made.device = ev.GPU
-                on_gpu.add(made.storage)
+                if made.storage:
+                    on_gpu.add(made.storage)
 
     def _by_life(self, allocation: Allocation, node: int, span: Span, following: list[Span]) -> Category:
         last = allocation.last_node

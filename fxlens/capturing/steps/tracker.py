@@ -10,82 +10,30 @@ from typing import Any, Protocol
 
 import torch
 from msgspec.structs import replace
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fxlens.capturing.arguments import inert, target_name
+from fxlens.capturing.arguments import inert
 from fxlens.capturing.environment import declare_op
 from fxlens.capturing.steps.communication import Groups, script_object
 from fxlens.capturing.steps.events import Communicated, Event, Finished, RequestFailed, Started, Summed, Use
-from fxlens.capturing.steps.flops import flop_counter
 from fxlens.capturing.steps.intercepting import never_compiled
 from fxlens.capturing.steps.ledger import Ledger, tensors_in
+from fxlens.capturing.steps.operators import OpFacts, leaves_or_enters_host, runs_ops_itself
 from fxlens.capturing.steps.stack import Stack
 from fxlens.capturing.values import Symbols
 from fxlens.model import Arg, Edge, EdgeKind, Name, Node, Ref, Seq, Value, ValueKind
 from fxlens.model.graph import Declarations
 from fxlens.model.runs import RESIZE_STORAGE, CompiledCall
-from fxlens.ops import op_key
-from fxlens.ops.groups import FETCH
-from fxlens.ops.kinds import Kind, kind_of
-from fxlens.ops.table import UNMARKED_WRITES
 
 _Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
-_KEYS = torch._C.DispatchKey
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 _AS_THEY_ARE = {int, bool, str, type(None)}
-_QUESTIONS = ("prim.", "profiler.", "aten.sym_", "aten.is_contiguous", "aten.is_pinned", "aten._has_compatible")
 _HOST_REFUSAL = re.compile(r"DefaultCPUAllocator: .* you tried to allocate (\d+) bytes")
 _ACCUMULATES = (1 << 64) - 1
 """The sequence number of every AccumulateGrad."""
 _NONE: Any = []
 """Shared by all nodes, where a list of their own would cost memory and the collector's time."""
 _NO_KEYWORDS: Any = {}
-
-
-class _Op:
-    """What is worked out once about an operator."""
-
-    def __init__(self, op: Any) -> None:
-        self.op = op
-        self.target = target_name(op)
-        self.is_operator = isinstance(op, torch._ops.OpOverload)
-        self.stem = self.target.split(".")[1] if "." in self.target else self.target
-        self.is_question = self.target.startswith(_QUESTIONS)
-        self.is_detach = self.target == "aten.detach.default"
-        self.is_new = self.target == "aten.lift_fresh.default"
-        self.kind = kind_of(self.target)
-        self.communicates = self.kind.kind in (Kind.COLLECTIVE, Kind.POINT_TO_POINT)
-        self.may_sync = self.stem in FETCH or self.stem in ("copy_", "_to_copy")
-        self.flops = flop_counter(op)
-        parameters = op._schema.arguments if self.is_operator else []
-        self.writes = [
-            (at, one.name) for at, one in enumerate(parameters) if one.alias_info and one.alias_info.is_write
-        ]
-        if op_key(self.target) in UNMARKED_WRITES:
-            self.writes = [(0, parameters[0].name)]
-        elif self.stem == "record_stream":  # Its schema says that it writes, only so that it is never removed.
-            self.writes = []
-        self.is_composite = self.is_operator and not self.is_question and is_composite(op.name())
-
-
-def _leaves_or_enters_host(facts: _Op, args: Any, result: Any) -> bool:
-    places = {tensor.is_cpu for tensor in tensors_in((args, result))}
-    return False in places and (True in places or facts.stem in FETCH)
-
-
-def _runs_ops_itself(kind: Any) -> bool:
-    return kind is not FakeTensor and kind.__torch_dispatch__ is not _Tensor.__torch_dispatch__
-
-
-def is_composite(name: str) -> bool:
-    has = torch._C._dispatch_has_kernel_for_dispatch_key
-    own = (_KEYS.CPU, _KEYS.CUDA, _KEYS.CompositeExplicitAutograd, _KEYS.CompositeExplicitAutogradNonFunctional)
-    return (
-        name.startswith("aten::")
-        and has(name, _KEYS.CompositeImplicitAutograd)
-        and not any(has(name, key) for key in own)
-    )
 
 
 @dataclass
@@ -150,7 +98,7 @@ class Tracker(TorchDispatchMode):
         self.follow_steps: Callable[[bool], None] = lambda in_backward: None
         self._listener = listener
         self._room = limit
-        self._ops: dict[int, _Op] = {}
+        self._ops: dict[int, OpFacts] = {}
         self._numbers: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
         self._symbols = Symbols()
         self._constants: dict[Any, Arg] = {}
@@ -176,7 +124,7 @@ class Tracker(TorchDispatchMode):
         facts = self._ops.get(id(op)) or self._learn(op)
         if facts.is_question:
             return op(*args, **kwargs)
-        if types and facts.is_operator and any(map(_runs_ops_itself, types)):
+        if types and facts.is_operator and any(map(runs_ops_itself, types)):
             self.thread.adds_subclass = facts.target == "aten.add.Tensor"
             if self.thread.subclass_sequence is None:
                 self.thread.subclass_sequence = torch.autograd._get_sequence_nr() - 1
@@ -184,7 +132,7 @@ class Tracker(TorchDispatchMode):
         if facts.is_composite:  # Only in inference mode does it arrive whole, hiding what it allocates.
             torch._C._push_on_torch_dispatch_stack(self)
             try:
-                return op._op_dk(_KEYS.CompositeImplicitAutograd, *args, **kwargs)
+                return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
             finally:
                 torch._C._pop_torch_dispatch_stack(None)
         call, started = self.thread.call, None
@@ -213,12 +161,12 @@ class Tracker(TorchDispatchMode):
             self._listener.cut_off(fault)
             return None
 
-    def _learn(self, op: Any) -> _Op:
+    def _learn(self, op: Any) -> OpFacts:
         declare_op(self.declarations, op)
         self.guarded(self._listener.new_op)
-        return self._ops.setdefault(id(op), _Op(op))
+        return self._ops.setdefault(id(op), OpFacts(op))
 
-    def _start_op(self, facts: _Op, args: Any, kwargs: Any) -> Started | None:
+    def _start_op(self, facts: OpFacts, args: Any, kwargs: Any) -> Started | None:
         self.thread.has_run_ops = True
         started = self.describe(facts.stem, facts.target, () if facts.is_new else args, kwargs)
         if started is None:
@@ -341,7 +289,7 @@ class Tracker(TorchDispatchMode):
         self._room -= 1
         self.add(Started(node, other.call, other.forward, other.in_backward, other.recomputed))
 
-    def _finish_op(self, started: Started, facts: _Op, args: Any, kwargs: Any, result: Any) -> None:
+    def _finish_op(self, started: Started, facts: OpFacts, args: Any, kwargs: Any, result: Any) -> None:
         written = [args[at] if at < len(args) else kwargs.get(key) for at, key in facts.writes]
         self.finish(started, result, facts.flops and facts.flops(args, kwargs, result), written)
         if facts.communicates:
@@ -398,10 +346,10 @@ class Tracker(TorchDispatchMode):
         picks.append((at, self.ledger.describe(item, self._name("getitem"), name)))
         return replace(picks[-1][1], name=f"{name}[{at}]")
 
-    def _inner_op(self, call: OpenCall, facts: _Op, args: Any, kwargs: Any, result: Any) -> None:
+    def _inner_op(self, call: OpenCall, facts: OpFacts, args: Any, kwargs: Any, result: Any) -> None:
         self.allocated_inside(call, result)
         call.flops += (facts.flops and facts.flops(args, kwargs, result)) or 0
-        call.syncs |= facts.may_sync and _leaves_or_enters_host(facts, args, result)
+        call.syncs |= facts.may_sync and leaves_or_enters_host(facts, args, result)
         if facts.communicates:
             name = self._name(facts.stem)
             member = Node(name, "call_function", facts.target, outputs=[Value(name)])
