@@ -16,6 +16,7 @@ from fxlens.model import Value, ValueKind
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _STRIDED, _TENSOR = torch.strided, ValueKind.TENSOR
+_FAKE = "FakeTensor"
 _dtype = cache(dtype_name)
 device_name = cache(str)
 
@@ -104,7 +105,7 @@ class Ledger:
                 name = f"storage {self._unnamed}"
             held.key, held.name, held.device = storage._cdata, name, device_name(tensor.device)
             held.bytes, held.use, held.views, held.latest, held.writer = 0, 0, {}, None, None
-            if held.device != "meta" and type(tensor).__name__ == "FakeTensor":
+            if held.device != "meta" and type(tensor).__name__ == _FAKE:
                 held.device = "meta"
             elif held.device == "cpu" and is_on_gpu(storage):
                 held.device = GPU
@@ -135,7 +136,7 @@ class Ledger:
         """Counts the tensors that were made before the record began."""
         with torch._C.DisableTorchFunction():
             for tensor in instances(torch.Tensor):
-                if type(tensor).__name__ not in ("FakeTensor", "FunctionalTensor"):
+                if type(tensor).__name__ not in (_FAKE, "FunctionalTensor"):
                     self.count(tensor, None)
                     if isinstance(tensor, torch.nn.Parameter):
                         self.mark(tensor, Use.PARAMETER)

@@ -1,14 +1,13 @@
 """The stream and device passes on eager code. Fake tensors and a stand-in for CUDA's state take a GPU's place."""
 
 from collections import defaultdict
-from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from fxlens.capturing.steps import tracking
+from fxlens.capturing.steps import ledger, tracker, tracking
 from fxlens.model.graph import RankDeclaration
 from planners.analysis import analyse
 
@@ -72,10 +71,12 @@ def record(capturing, monkeypatch):
     for name, stand_in in {"_initialized": True, "Stream": Stream, "Event": Event}.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
-    monkeypatch.setattr(tracking, "Tracker", partial(tracking.Tracker, is_fake=True))
+    # The recorder passes over fake tensors, which here must count as real ones.
+    monkeypatch.setattr(tracker, "_FAKE", torch._C._TorchDispatchModeKey.PROXY)
+    monkeypatch.setattr(ledger, "_FAKE", None)
     monkeypatch.setattr(tracking.Tracking, "complete", lambda _: None)  # It searches the whole process, which is slow.
     monkeypatch.setattr(tracking, "instances", lambda _: [])
-    monkeypatch.setattr("fxlens.capturing.steps.ledger.instances", lambda _: [])
+    monkeypatch.setattr(ledger, "instances", lambda _: [])
 
     def run(program):
         STATE.stream_id = 0
