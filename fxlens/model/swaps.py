@@ -10,6 +10,7 @@ from fxlens.model.identity import SourceLine
 class SwapKind(StrEnum):
     MATH_ATTENTION = "math_attention"
     SHAPE = "shape"
+    PIPELINE = "pipeline"
     ROUTING = "routing"
     VALUE = "value"
     DEVICE = "device"
@@ -34,7 +35,7 @@ class SwapKind(StrEnum):
     @property
     def is_warning(self) -> bool:
         """Whether the prediction may be far from the job's own peak because of it."""
-        return self in (SwapKind.MATH_ATTENTION, SwapKind.SHAPE)
+        return self in (SwapKind.MATH_ATTENTION, SwapKind.SHAPE, SwapKind.PIPELINE)
 
     @classmethod
     def _missing_(cls, value: object) -> "SwapKind":
@@ -45,6 +46,8 @@ _SENTENCES = {
     SwapKind.MATH_ATTENTION: "attention took the math path, which keeps length x length scores, for a reason that a GPU"
     " would not have, so the peak may be far too high",
     SwapKind.SHAPE: "a size depends on values that were not computed, so it is a guess",
+    SwapKind.PIPELINE: "only this rank's stages of the pipeline ran, and the others were taken to keep the shapes that"
+    " they are sent; the last stage, which holds the logits, may need more",
     SwapKind.ROUTING: "the indices from a top-k, a sort or an argmax were made up, and spread evenly",
     SwapKind.VALUE: "the script read a made-up value",
     SwapKind.DEVICE: "the CPU stood in for the GPU, with its kernels except as said here; what the script moves back"

@@ -26,6 +26,7 @@ _LIBRARIES = ("torch", "transformers", "accelerate", "safetensors")
 _WATCHED = (
     "torch._inductor.async_compile",
     "torch.distributed.checkpoint",
+    "torch.distributed.pipelining.stage",
     "safetensors.torch",
     "transformers.modeling_utils",
 )
@@ -84,6 +85,7 @@ class FakeProcess:
         watchers = (
             libraries.watch_inductor,
             ranks.watch_checkpoints,
+            ranks.watch_pipelines,
             libraries.watch_safetensors,
             libraries.watch_transformers,
         )

@@ -1,5 +1,6 @@
 """Makes the process rank 0 of a job whose other ranks do not exist."""
 
+import dataclasses
 import inspect
 import os
 import sys
@@ -65,6 +66,35 @@ class Ranks:
         """A new process would have real tensors, so the first one's function runs here."""
         self._mode.swapped(SwapKind.BACKEND)
         fn(0, *args)
+
+    def watch_pipelines(self, stages: ModuleType) -> None:
+        """Stages tell one another their shapes. Each absent stage is taken to return the shapes that it is sent."""
+        sent: list[Any] = [None]
+
+        def made(original: Callable[..., None], stage: Any, *args: Any, **kwargs: Any) -> None:
+            original(stage, *args, **kwargs)
+            if stage.group_size > 1:
+                self._mode.swapped(SwapKind.PIPELINE)
+            if is_cuda(stage.device):
+                self._mode.use_gpu()
+                stage.device = torch.device("cpu")  # A schedule would save that device's random state.
+
+        def send(_: Any, stage: Any, shapes: Any, to: int) -> None:
+            if to > stage.stage_index:
+                sent[0] = shapes
+
+        def receive(_: Any, stage: Any, sender: int) -> Any:
+            if sender < stage.stage_index:
+                return sent[0]
+            gradients = (
+                dataclasses.replace(output, requires_grad=False) if output.requires_grad else None
+                for output in stage._stage_meta.outputs
+            )
+            return stages._StageBackwardMeta(backward_metas=tuple(gradients))
+
+        self._replacements.around(stages._PipelineStageBase, "__init__", made)
+        self._replacements.around(stages.PipelineStage, "_send_meta", send)
+        self._replacements.around(stages.PipelineStage, "_recv_meta", receive)
 
     def watch_checkpoints(self, checkpoint: ModuleType) -> None:
         """A distributed checkpoint is planned with the other ranks, so it is neither written nor read."""

@@ -131,7 +131,9 @@ class Steps:
         if self.complete:
             return
         ledger = self._tracker.ledger
-        parameters = [one for one in instances(torch.nn.Parameter) if not torch.nn.parameter.is_lazy(one)]
+        # A sharded parameter is a DTensor, and only `isinstance` takes it for a Parameter.
+        parameters = [one for one in instances(torch.Tensor) if isinstance(one, torch.nn.Parameter)]
+        parameters = [one for one in parameters if not torch.nn.parameter.is_lazy(one)]
         parameters = [one for one in parameters if ledger.find(one) is not None]
         self._owners |= self._tracker.stack.owners(parameters)
         for parameter in parameters:

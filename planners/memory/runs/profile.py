@@ -168,6 +168,8 @@ def _caveat(graph: Graph, run: Run, device: str) -> str | None:
         return "the job ran out of memory before it reached its own peak"
     if any(note.kind.can_hide_fault for note in typed(graph.notes)):
         return "part of the run is missing from the file"
+    if any(swap.kind is SwapKind.PIPELINE for swap in run.swaps):
+        return "the other ranks' stages of the pipeline were not sized"
     if run.source == "profiler_trace" and device == "cpu":
         return "the profiler does not see host memory that was allocated before it started"
     if finished_steps(run) == 1 and _state_is_new(run):

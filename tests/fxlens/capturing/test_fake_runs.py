@@ -230,3 +230,23 @@ on_the_host = torch.ones(1 << 18).exp()
 """
     peaks = run_memory(record(tmp_path, script, "--fake")[1]).peaks
     assert {peak.device: peak.bytes >> 20 for peak in peaks} == {"cuda:0": 16, "cpu": 2}
+
+
+def test_the_first_rank_of_a_pipeline_is_sized_and_confirms_no_fit(tmp_path):
+    script = """
+import torch, torch.distributed as dist
+from torch.distributed.pipelining import PipelineStage, ScheduleInterleaved1F1B
+dist.init_process_group("nccl")
+parts = torch.nn.ModuleList(torch.nn.Linear(512, 512, bias=False) for _ in range(2)).cuda()
+stages = [PipelineStage(part, 2 * at, 4, torch.device("cuda:0")) for at, part in enumerate(parts)]
+schedule = ScheduleInterleaved1F1B(stages, 2, torch.nn.MSELoss())
+optimizer = torch.optim.SGD(parts.parameters())
+for _ in range(2):
+    schedule.step(torch.ones(64, 512, device="cuda"))
+    optimizer.step()
+"""
+    done, graph = record(tmp_path, script, "--fake", "--world-size", "2")
+    assert done.returncode == 0, done.stderr
+    memory = run_memory(graph)
+    assert (memory.peak.device, memory.peak.by_category["gradients"] >> 20) == ("cuda:0", 2)
+    assert "pipeline" in memory.caveat

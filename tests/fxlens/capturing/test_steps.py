@@ -368,6 +368,14 @@ def test_the_backward_ops_of_a_parallel_loss_have_its_line(record, fake_ranks):
     assert "cross_entropy" in node.source.code
 
 
+def test_sharded_parameters_are_found_before_any_module_has_run(record, fake_ranks):
+    from torch.distributed.fsdp import fully_shard
+
+    graph, _, model = record(lambda: fully_shard(Block(), mesh=dist.device_mesh.init_device_mesh("cpu", (4,))))
+    shards = sum(one.bytes for one in made(graph, "parameters") if one.last_node is None)
+    assert shards == sum(one.to_local().nbytes for one in model.parameters())
+
+
 def test_ddp_and_asynchronous_work(record, monkeypatch):
     def program():
         train(nn.parallel.DistributedDataParallel, steps=1)
