@@ -1,5 +1,6 @@
 """Counts and lists of names, as every message words them."""
 
+import re
 from collections.abc import Collection
 from itertools import islice
 
@@ -23,3 +24,17 @@ def counted(number: int, noun: str) -> str:
 
 def and_more(first: str, total: int) -> str:
     return first if total == 1 else f"{first} and {total - 1:,} more"
+
+
+def by_flag(flags: str) -> str:
+    """Names the flags for a remedy that the page has fields for. The page leaves them out, with `without_flags`."""
+    return f" (pass {flags})"
+
+
+def without_flags(message: str) -> str:
+    """Takes what `by_flag` added out of a message.
+
+    >>> without_flags(f"Give the mesh{by_flag('--mesh tp=4')}.")
+    'Give the mesh.'
+    """
+    return re.sub(r" \(pass --[^()]*\)", "", message)

@@ -9,7 +9,7 @@ from fxlens.model import Graph
 from fxlens.model.notes import NoteKind, typed
 from fxlens.model.scheduler import is_from_code, is_simulated
 from fxlens.model.sizes import format_bytes
-from fxlens.wording import counted, listed
+from fxlens.wording import by_flag, counted, listed
 from planners.facts.devices import HOST, is_accelerator
 from planners.memory.compiled.bodies import add_bodies
 from planners.memory.compiled.buffers import BufferPlan, buffer_plan
@@ -139,7 +139,7 @@ def _host_share(alive: list[Block]) -> int:
 def _remedy(graph: Graph, ledger: Ledger) -> str:
     if missing := sorted(ledger.sizer.missing_symbols):
         flags = " ".join(f"--dim {symbol}=N" for symbol in missing[:_FLAGS_SHOWN])
-        return f"The sizes depend on {listed(missing)}. Type in their values, or pass {flags}."
+        return f"The sizes depend on {listed(missing)}. Give their values{by_flag(flags)}."
     if is_from_code(graph):
         return "The generated code does not state all sizes. Add the files that TORCH_COMPILE_DEBUG=1 writes."
     if graph.kind == "scheduler":
@@ -147,10 +147,8 @@ def _remedy(graph: Graph, ledger: Ledger) -> str:
     if any(note.kind is NoteKind.SHAPES_UNKNOWN for note in typed(graph.notes)):
         return "The shapes could not be inferred from those of the inputs. The notes say at which node."
     if all(node.op == "placeholder" or node.op == "output" or node.target for node in graph.nodes):
-        return (
-            "The file has no shapes. Type in those of the inputs, or pass --inputs 'f32[8,32],i64[8]', "
-            "or upload the text of print_readable()."
-        )
+        flag = by_flag("--inputs 'f32[8,32],i64[8]'")
+        return f"The file has no shapes. Give those of the inputs{flag}, or open the text of print_readable()."
     return "The nodes have no sizes. Give each a shape and a dtype."
 
 
@@ -168,7 +166,7 @@ def _notes(graph: Graph, ledger: Ledger, can_run: bool) -> list[str]:
     if ledger.sizer.without_mesh:
         notes.append(
             "Bytes are global, not per rank: the mesh is unknown, so each sharded tensor counts whole. "
-            "Give the mesh, as in --mesh tp=4."
+            f"Give the mesh{by_flag('--mesh tp=4')}."
         )
     if not can_run:
         notes.append(

@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from fxlens.model import Bundle, Graph
 from fxlens.model.walks import with_subgraphs
-from fxlens.wording import listed
+from fxlens.wording import by_flag, listed
 from planners.facts.placements import derived_placements, propagation_of
 from planners.facts.placements.verdicts import Propagation
 from planners.facts.placements.walk import NO_SHAPES
@@ -20,7 +20,7 @@ _PLACED_EARLIER = "The graph has no placements. They were checked in the Dynamo 
 _COMPARED = "The collectives were compared across ranks."
 _NO_MESH = (
     "The mesh's sizes are unknown, so bytes are too, and only faults that hold for 2, 3, 4 and 8 ranks are reported. "
-    "Give the mesh, as in --mesh tp=4."
+    f"Give the mesh{by_flag('--mesh tp=4')}."
 )
 
 
@@ -70,7 +70,7 @@ def _unchecked(propagations: list[Propagation]) -> list[Unchecked]:
 
 
 def _without_placements(graph: Graph) -> NotChecked:
-    by_hand = ", or set --mesh and the inputs' placements (--placement, or the Sharding panel)."
+    by_hand = f", or give the mesh and the inputs' placements{by_flag('--mesh and --placement')}."
     return NotChecked("sharding", _NO_PLACEMENTS + (by_hand if graph.kind == "fx" else "."), _PLACEMENTS)
 
 
@@ -80,6 +80,7 @@ def _gaps(propagations: list[Propagation], details: ShardingResults) -> list[Not
         ops = listed(list(dict.fromkeys(entry.op for entry in details.unchecked)), 4)
         reasons = dict.fromkeys(entry.reason for entry in details.unchecked)
         total = details.checked_ops + details.unchecked_ops
-        remedy = " Give the inputs' shapes with --inputs." if NO_SHAPES in reasons and not details.checked_ops else ""
+        lacks_shapes = NO_SHAPES in reasons and not details.checked_ops
+        remedy = f" Give the inputs' shapes{by_flag('--inputs')}." if lacks_shapes else ""
         gaps.append(f"{details.unchecked_ops:,} of {total:,} ops ({ops}): {'; '.join(list(reasons)[:2])}.{remedy}")
     return [NotChecked("sharding", reason) for reason in gaps]

@@ -70,7 +70,10 @@ def test_snapshots_open_on_the_rank_that_ran_out_of_memory(browser, url, tmp_pat
     rows = csv.DictReader(Path(download.value.path()).read_text().splitlines())
     assert sum(int(row["bytes"]) for row in rows) == ranks[1].requested
 
-    page.locator(".st-key-panel_tabs").get_by_text("Compare runs", exact=True).click()
+    page.locator(".st-key-panel_tabs").get_by_text("Diff", exact=True).click()
+    expect(page.locator(".st-key-run_heading")).to_be_in_viewport()
     change = format_bytes(ranks[1].peak_requested - ranks[0].peak_requested)
     expect(page.locator(".st-key-run_heading")).to_contain_text(f"(+{change})")
     expect(page.locator(".fx-differences")).to_contain_text("train.py:77")
+    page.get_by_role("button", name="Ops", exact=True).click()
+    expect(page.locator(".st-key-diff_changes")).to_be_visible()

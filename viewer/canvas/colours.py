@@ -70,7 +70,7 @@ def colour_label(colouring: str, graph: Graph, node: Node, propagated: Mapping[s
         # Neighbours that share a C++ kernel each get all its origins, so a mix of kinds says nothing of one node.
         kinds = set(map(_kind, telling_ops(node)))
         return kinds.pop() if len(kinds) == 1 else UNKNOWN
-    if may_communicate(node.target) or is_sync(node.target):
+    if (graph.run and graph.run.recorder) or may_communicate(node.target) or is_sync(node.target):
         return _WAITING_KIND
     op = op_title(graph, node).rpartition(".")[2]
     return _kind(op) if op else UNKNOWN

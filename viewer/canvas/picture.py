@@ -60,7 +60,7 @@ class Picture:
         locate = _Locator(self.folding, parts)
         carried = self._carried(parts, locate)
         links = self._links(parts, carried, locate, overlay)
-        if self.folding.graph.run and not links:
+        if (run := self.folding.graph.run) and (run.recorder or not links):
             links = _in_order(list(map(self._id, parts)))
         hubs = self._hide_links_across_phases(parts, links)
         shown = {ends: link for ends, link in links.items() if not link.hidden}
@@ -239,7 +239,7 @@ class _Locator:
 
 
 def _in_order(ids: list[str]) -> dict[_Ends, Link]:
-    """Joins boxes by their order. A snapshot records no dependencies, and would else be laid out as one long row."""
+    """Joins boxes by their order. A snapshot or a flight recorder holds no dependencies."""
     return {(at, at + 1): Link(*pair, "then", "implied") for at, pair in enumerate(pairwise(ids))}
 
 

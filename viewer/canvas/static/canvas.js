@@ -61,6 +61,7 @@ class GraphCanvas {
     this.boxes = new Map(scene.boxes.map((box) => [box.id, withOrigin(box)]));
     this.items = new Map([...this.boxes, ...scene.frames.map((frame) => [frame.id, withOrigin(frame)])]);
     this.toolbar?.update(data.toolbar);
+    this.root.classList.toggle("fx-empty", !scene.boxes.length);
     this.legend.replaceChildren(...legendOf(scene).map(legendElement));
     if (data.graph !== this.graph) this.grips?.makeRoomFor(scene, this.stage);
     this.graph = data.graph;

@@ -149,6 +149,8 @@ class Viewport:
             self.subject = ("overview",)
             fold = partial(scope.whole, graph, inputs)
         self._picture = self._cached(("picture", self.subject), lambda: Picture(fold()))
+        if not graph.nodes and graph.run and graph.run.recorder:
+            self.caption = "This rank's dump holds no entries. The Ranks tab shows who waits for whom."
         if not self.caption:
             part = "" if view.mode == "overview" else f"{len(self._picture.folding.positions):,} of "
             self.caption = part + counted(len(graph.nodes), "node")

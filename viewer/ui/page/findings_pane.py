@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from fxlens.model.notes import typed
-from fxlens.wording import counted, listed
+from fxlens.wording import counted, listed, without_flags
 from planners import plugins
 from planners.completeness import Omission, shortfall
 from planners.facts.rank_programs import ranks_in_words
@@ -86,7 +86,7 @@ def _coverage(context: Context, is_complete: bool) -> list[Tree]:
     gaps = (*context.analysis.not_checked, *context.document.analysis.spanning.not_checked)
     reasons = defaultdict(list)
     for entry in (entry for entry in gaps if not entry.hides_fault):
-        reasons[entry.pass_name, entry.subject].append(entry.reason)
+        reasons[entry.pass_name, entry.subject].append(without_flags(entry.reason))
     run = context.outer_graph.run
     steps = finished_steps(run) if run and context.analysis.run_memory else None
     if steps is not None and steps < 2:

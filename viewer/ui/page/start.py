@@ -36,6 +36,8 @@ class _Question(NamedTuple):
     """What records a file that answers it."""
     rules: tuple[str, ...] = ()
     """A sample stands under the first question that has one of its rules."""
+    otherwise: str = ""
+    """What answers it too, for a job that ran without fxlens."""
 
 
 _FIT = _Question("Will it fit, and what do I change?", "fxlens run --steps 2 --fake -o run.fxl train.py")
@@ -51,11 +53,13 @@ _QUESTIONS = (
         "Why did it run out of memory?",
         "fxlens run --steps 3 -o run.fxl train.py",
         ("out-of-memory", "memory-growth", "uneven-memory"),
+        "a CUDA memory snapshot or a profiler trace",
     ),
     _Question(
         "Why does it hang?",
         "torchrun --no-python fxlens run -o ranks train.py",
         ("rank-stalled", "collective-mismatch"),
+        "the flight recorder dumps of all ranks",
     ),
     _Question(
         "Why does it communicate so much?",
@@ -79,8 +83,8 @@ def draw_start(session: Session) -> None:
         with left:
             draw_uploader(session)
             st.caption(
-                "A pickle, a .pt2, printed graphs, scheduler dumps, logs, traces, a debug folder, or an archive. "
-                "Nothing in it is run, and weights are never loaded."
+                "An .fxl file, memory snapshots, flight recorder dumps, a pickle, a .pt2, printed graphs, scheduler "
+                "dumps, logs, traces, a debug folder or an archive. Nothing in it is run, and weights are never loaded."
             )
             draw_other_ways(session)
             st.code(_HOW_TO, language=None, wrap_lines=True)
@@ -101,7 +105,8 @@ def _draw_questions(session: Session) -> None:
         for number, question in enumerate(_QUESTIONS):
             with st.container(key=f"question_{number}", gap=None):
                 st.subheader(question.text, anchor=False)
-                st.caption(f"`{question.command}`")
+                otherwise = f"  \n`or open {question.otherwise}`" if question.otherwise else ""
+                st.caption(f"`{question.command}`{otherwise}")
                 for sample in (each for each in catalogue if not each.fixes and _question_of(each) is question):
                     with st.container(horizontal=True, gap="xsmall"):
                         button(sample, sample.title)

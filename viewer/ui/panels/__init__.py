@@ -2,7 +2,6 @@
 
 PANELS = {
     "memory": "Memory",
-    "compare_runs": "Compare runs",
     "why": "Why",
     "order": "Order",
     "what_if": "What if",

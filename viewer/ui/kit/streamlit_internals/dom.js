@@ -21,3 +21,10 @@ history.pushState = (state, title, url) => {
   const fillsIn = !from.has("graph") && ["open", "sample", "share"].some((key) => from.has(key) && from.get(key) === to.get(key));
   History.prototype[fillsIn ? "replaceState" : "pushState"].call(history, state, title, url);
 };
+
+// Under a run's plot, or a tall canvas, the tabs stand at the window's lower edge, where a click would seem to do nothing.
+document.addEventListener("click", ({ target }) => {
+  if (!globalThis.fxlensStreamlit.isPanelTab(target)) return;
+  const tabs = target.closest(".st-key-panel_tabs");
+  if (tabs.getBoundingClientRect().bottom > innerHeight - 120) tabs.scrollIntoView();
+});

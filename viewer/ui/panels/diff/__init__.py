@@ -12,10 +12,15 @@ from viewer.service import worker
 from viewer.service.document import Document
 from viewer.text import shorten
 from viewer.text.graph_titles import graph_title
-from viewer.ui.kit.context import Context
-from viewer.ui.kit.tree import Tree, capped, mount_tree, tag
+from viewer.ui.kit.context import Context, chosen_option
+from viewer.ui.kit.tree import Tree, capped, choice, draw_tree, mount_tree, tag
 from viewer.ui.panels.diff.baseline import choose_baseline, is_swapped
 from viewer.ui.panels.diff.panes import Panes
+from viewer.ui.panels.diff.runs import draw_runs
+
+_ASPECT = "diff.of"
+_ASPECTS = {"memory": "Memory at the peak", "ops": "Ops"}
+"""What can be compared between two runs."""
 
 
 def applies(context: Context) -> bool:
@@ -23,8 +28,17 @@ def applies(context: Context) -> bool:
 
 
 def draw(context: Context) -> None:
-    if baseline := choose_baseline(context):
-        draw_diff(context, *baseline, swapped=is_swapped(context))
+    if not (baseline := choose_baseline(context)):
+        return
+    other, position = baseline
+    if context.analysis.run_memory and other.analysis.graphs[position].run_memory:
+        aspect = chosen_option(context, _ASPECT, list(_ASPECTS))
+        links = (choice(title, _ASPECT, name, name == aspect) for name, title in _ASPECTS.items())
+        draw_tree(context, tag("div.links", *links), "diff_aspect")
+        if aspect == "memory":
+            draw_runs(context, other, position, is_swapped(context))
+            return
+    draw_diff(context, other, position, swapped=is_swapped(context))
 
 
 def draw_diff(context: Context, other: Document, position: int, swapped: bool = False) -> None:

@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from fxlens.wording import without_flags
 from planners.memory.budget import Need
 from viewer.text import plain
 from viewer.ui.kit.context import Context
@@ -28,7 +29,7 @@ def draw(context: Context) -> None:
         return
     if context.analysis.memory is None:
         reasons = [entry.reason for entry in context.analysis.not_checked if entry.pass_name == "memory"]
-        st.info(plain(" ".join(["Memory is not checked.", *reasons])))
+        st.info(plain(without_flags(" ".join(["Memory is not checked.", *reasons]))))
         return
     scope = current_scope(context)
     budget = budget_of(context)
@@ -41,7 +42,7 @@ def draw(context: Context) -> None:
             draw_verdicts(context, Need.of(scope.timeline))
     profiles = [part.profile for part in scope.timeline.parts]
     notes = dict.fromkeys(note for profile in profiles for note in (_BASES.get(profile.basis), *profile.notes) if note)
-    st.caption(plain(" ".join(notes)))
+    st.caption(plain(without_flags(" ".join(notes))))
     draw_alive(scope)
     listen_to_plot(scope)
 

@@ -73,7 +73,8 @@ def draw_run_overview(context: Context) -> None:
 def _holders(moment: Moment) -> Tree:
     context, memory = moment.context, moment.memory
     offered = ["line", "module"]
-    if not any(holder.key for holder in memory.lines) and any(holder.key for holder in memory.modules):
+    # A profiler trace knows only functions, so a single line may hold everything.
+    if sum(bool(holder.key) for holder in memory.lines) < 2 and any(holder.key for holder in memory.modules):
         offered.reverse()
     chosen = chosen_option(context, _GROUPING, offered)
     rows = context.cached(

@@ -153,6 +153,6 @@ def _peaks(context: Context) -> Tree:
     heads = ("Run", "Device", "Peak", "At the peak", "Allocator: allocated", "Allocator: reserved", "Where")
     rest = f"The fullest {_MOST_ROWS} of {len(found):,}. " if len(found) > _MOST_ROWS else ""
     hint = (
-        "Compare runs says by module and line why one needs more than another." if len(document.bundle.runs) > 1 else ""
+        "The Diff tab says by module and line why one needs more than another." if len(document.bundle.runs) > 1 else ""
     )
     return listing(heads, rows, tag("span.soft", rest + hint))

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from functools import partial
 
-import streamlit as st
 from msgspec.structs import replace
 
 from fxlens.model.sizes import format_bytes
@@ -20,29 +19,14 @@ from viewer.ui.kit.components import mount
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.events import handle
 from viewer.ui.kit.tree import Tree, cells, draw_tree, jump, listing, tag
-from viewer.ui.panels.diff.baseline import choose_baseline, is_swapped
 
 _MOST_ROWS = 100
 
 
-def applies(context: Context) -> bool:
-    return context.analysis.run_memory is not None
-
-
-def draw(context: Context) -> None:
-    if not (baseline := choose_baseline(context)):
-        return
-    other, position = baseline
-    if other.analysis.graphs[position].run_memory is None:
-        st.text("That run records no memory. The Diff tab compares its ops.")
-        return
+def draw_runs(context: Context, other: Document, position: int, swapped: bool) -> None:
+    """Both runs must have sizes. The other one is the earlier unless `swapped`."""
     file = "" if other is context.document else f"{other.opened_as or other.bundle.name} · "
     label = (file.rpartition("/")[2] + graph_title(other.bundle, position)).removesuffix(" · run")
-    _draw_difference(context, other, position, label, is_swapped(context))
-
-
-def _draw_difference(context: Context, other: Document, position: int, label: str, swapped: bool) -> None:
-    """Both runs must have sizes. `label` names the other one, which is the earlier unless `swapped`."""
     graph, memory = context.outer_graph, context.analysis.run_memory
     other_graph, other_memory = other.bundle.graphs[position], other.analysis.graphs[position].run_memory
     assert memory and other_memory
