@@ -1,6 +1,7 @@
 """Which compile a graph belongs to, which step of it the graph is, and which line a node came from."""
 
 import re
+from pathlib import PureWindowsPath
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -16,6 +17,12 @@ class SourceLine(Struct, omit_defaults=True, frozen=True, gc=False):
 
     def __str__(self) -> str:
         return self.file if self.line is None else f"{self.file}:{self.line}"
+
+    @property
+    def brief(self) -> str:
+        """The place without its folders, as in `model.py:41`, for use in a sentence."""
+        # A Windows path knows both kinds of slash.
+        return PureWindowsPath(self.file).name + ("" if self.line is None else f":{self.line}")
 
 
 _RANK_WORD = re.compile(r"(?<![a-z])(?<!lora.)(?<!low.)(?<!svd.)(?:global)?rank[-_=. ]?(\d{1,7})(?!\d)", re.IGNORECASE)

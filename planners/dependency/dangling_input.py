@@ -17,6 +17,6 @@ def dangling_input(structure: Structure) -> Iterator[Finding]:
     for at, values in structure.dangling.items():
         node, missing = structure.graph.nodes[at], listed(values, 4)
         message = f"{node.name} reads {missing}, which nothing in the graph produces."
-        evidence = [f"{node.name} comes from {node.source}."] if node.source else []
+        evidence = [f"{node.name} comes from {node.source.brief}."] if node.source else []
         fix = f"Restore what produced {missing}, or point {node.name} at the value that replaced it."
         yield Finding.at([node.name], message, evidence, fix)

@@ -67,7 +67,7 @@ def _changes_contents(contents: Contents, writer: int, storage: str) -> bool:
 def _dropped_finding(write: Node, storage: str, victim: Node, is_input: bool) -> Finding:
     need = "the caller" if is_input or victim.op == "output" else victim.name
     message = f"{write.name} no longer writes to {storage}, so {need} gets the contents from before that write."
-    evidence = [f"In the earlier graph it called {write.target}{f' ({write.source})' if write.source else ''}."]
+    evidence = [f"In the earlier graph it called {write.target}{f' ({write.source.brief})' if write.source else ''}."]
     fix = f"Keep {write.name} in place. A write is not dead code just because nothing uses its result."
     return Finding.at([victim.name], message, evidence, fix, cause="dropped")
 

@@ -92,7 +92,7 @@ def _finding(graph: Graph, storage: str, first: _Access, second: _Access, names:
         message = f"{late.name} now reads {storage} before {early.name} has written to it; it used to run after."
     evidence = [
         f"{node.name} {'writes' if access.writes else 'reads'} {storage}, at position {access.was:,} before and "
-        f"{access.now:,} now{f' ({node.source})' if node.source else ''}."
+        f"{access.now:,} now{f' ({node.source.brief})' if node.source else ''}."
         for node, access in ((early, first), (late, second))
     ]
     edges = [MarkedEdge(names[0], names[-1], f"must run first: {storage}")] if len(names) == 2 else []

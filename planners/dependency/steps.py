@@ -39,7 +39,8 @@ class Step(Struct):
 
     def __str__(self) -> str:
         text = f"{_end(self.producer, self.producer_members)} → {_end(self.user, self.user_members)}: {self.label}"
-        return text + (", against the order" if self.backward else "") + (f", at {self.source}" if self.source else "")
+        text += ", against the order" if self.backward else ""
+        return f"{text}, at {self.source.brief}" if self.source else text
 
 
 def step_of(graph: Graph, link: Link) -> Step:

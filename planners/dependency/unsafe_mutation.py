@@ -147,7 +147,7 @@ class _Change:
 
     def explain(self, writer: int, storage: str) -> str:
         node, was = self.new.graph.nodes[writer], self.was.get(writer)
-        place = f" ({node.source})" if node.source else ""
+        place = f" ({node.source.brief})" if node.source else ""
         if was is None:
             return f"{node.name} is a new call of {node.target}, which writes to {storage}{place}."
         if was in self.old.written:
@@ -188,7 +188,8 @@ def _overwritten(change: _Change, writer: int, reads: list[Read]) -> Finding:
         message += f" That takes {listed(assumed)} to share storage; add the graph's shapes to be sure."
     evidence = [
         change.explain(writer, read.storage),
-        f"{reader.name} needs the old contents of {read.value}{f' ({reader.source})' if reader.source else ''}.",
+        f"{reader.name} needs the old contents of {read.value}"
+        + (f" ({reader.source.brief})." if reader.source else "."),
     ]
     if others := list(dict.fromkeys(graph.nodes[each.reader].name for each in reads if each.reader != read.reader)):
         evidence.append(f"The old contents are also needed by {listed(others)}.")

@@ -156,4 +156,4 @@ def _described(graph: Graph, access: Access, storage: str) -> str:
         access.value + (f" ({facts})" if facts else "") + (f", {relation} {storage}" if storage != access.value else "")
     )
     lane = "the host" if access.lane == HOST_LANE else access.lane
-    return f"On {lane}, {node.name} {verb(access)} {what}" + (f", at {node.source}." if node.source else ".")
+    return f"On {lane}, {node.name} {verb(access)} {what}" + (f", at {node.source.brief}." if node.source else ".")

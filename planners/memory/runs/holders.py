@@ -47,8 +47,8 @@ def line_in_words(source: SourceLine | None) -> str:
     if source is None:
         return "no recorded line"
     if source.code:
-        return f"{source}  {source.code}"
-    return f"{source} in {source.function}" if source.function else str(source)
+        return f"{source.brief}  {source.code}"
+    return f"{source.brief} in {source.function}" if source.function else source.brief
 
 
 def holder_in_words(holder: Holder[SourceLine]) -> str:

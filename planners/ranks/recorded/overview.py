@@ -10,7 +10,7 @@ from planners.ranks.recorded.causes import Cause, Hang
 from planners.ranks.recorded.job import Entry, Job, Log
 from planners.ranks.recorded.meetings import Kind
 from planners.ranks.recorded.mismatches import signature
-from planners.ranks.recorded.phrases import named, payload, short, whereabouts
+from planners.ranks.recorded.phrases import named, payload, whereabouts
 
 FARTHEST, _MOST_IN_A_COLUMN, _MOST_IDLE = 4, 4, 24
 
@@ -109,7 +109,7 @@ def _party(job: Job, ranks: list[int], distance: int, standings: dict[int, _Stan
     else:
         operation, group = entry.operation, job.title(entry.group.name)
         doing = f"in {named(job, entry).removesuffix(f' of {group}').removesuffix(f' in {group}')}"
-        where = " · ".join(filter(None, (short(entry.line) if entry.line else None, group)))
+        where = " · ".join(filter(None, (entry.line.brief if entry.line else None, group)))
         if cause and cause.kind is Kind.MISMATCH:
             doing = f"issued {operation.op} {payload(operation)}"
         elif len({(one.number, one.operation.peer) for each in ranks if (one := standings[each].entry)}) > 1:

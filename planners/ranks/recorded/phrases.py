@@ -1,7 +1,5 @@
 """Words for ranks, entries and places, which the findings and the picture of a hang share."""
 
-from pathlib import PureWindowsPath
-
 from fxlens.model import SourceLine
 from fxlens.model.recorders import TRANSFERS, Operation
 from fxlens.wording import counted
@@ -22,12 +20,8 @@ def sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:]}."
 
 
-def short(line: SourceLine) -> str:
-    return PureWindowsPath(line.file).name + ("" if line.line is None else f":{line.line}")
-
-
 def at(line: SourceLine | None) -> str:
-    return f" ({short(line)})" if line else ""
+    return f" ({line.brief})" if line else ""
 
 
 def payload(operation: Operation) -> str:
@@ -55,5 +49,5 @@ def whereabouts(job: Job, rank: int) -> str | None:
     if recorder.ending == "exited":
         return "has exited"
     if recorder.ending == "raised":
-        return f"raised {recorder.exception or 'an exception'}" + (f" at {short(line)}" if line else "")
-    return f"is at {short(line)}" if line else None
+        return f"raised {recorder.exception or 'an exception'}" + (f" at {line.brief}" if line else "")
+    return f"is at {line.brief}" if line else None

@@ -19,7 +19,6 @@ from planners.ranks.recorded.phrases import (
     ranks_text,
     ranks_that,
     sentence,
-    short,
     whereabouts,
 )
 
@@ -178,7 +177,7 @@ def _never_issued(hang: Hang, cause: Cause, entry: Entry) -> tuple[str, list[str
     for wait in hang.meetings.waits.get(rank, [])[:2]:
         evidence.append(f"Rank {rank} has also left {named(job, wait)}{at(wait.line)} open, but went on after it.")
     if stack := next((each.recorder.threads[0].stack for each in job.logs[rank].values() if each.recorder.threads), []):
-        frames = ", ".join(f"{frame.function} ({short(frame)})" for frame in stack[:_MOST_LINES])
+        frames = ", ".join(f"{frame.function} ({frame.brief})" for frame in stack[:_MOST_LINES])
         evidence.append(f"The stack of rank {rank}, from the innermost frame: {frames}.")
     elif log.is_watchdog:
         evidence.append(

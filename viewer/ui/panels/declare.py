@@ -21,7 +21,7 @@ _LARGEST = 2**53 - 1  # What a browser's number holds exactly.
 
 def applies(context: Context) -> bool:
     run = context.outer_graph.run
-    return run is None or not run.is_memory_only
+    return run is None or not (run.is_memory_only or run.recorder)
 
 
 def draw(context: Context) -> None:

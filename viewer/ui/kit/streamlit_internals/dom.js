@@ -26,5 +26,6 @@ history.pushState = (state, title, url) => {
 document.addEventListener("click", ({ target }) => {
   if (!globalThis.fxlensStreamlit.isPanelTab(target)) return;
   const tabs = target.closest(".st-key-panel_tabs");
-  if (tabs.getBoundingClientRect().bottom > innerHeight - 120) tabs.scrollIntoView();
-});
+  // By the next frame, a click on folded tabs has unfolded them.
+  requestAnimationFrame(() => tabs.getBoundingClientRect().bottom > innerHeight - 120 && tabs.scrollIntoView());
+}, true);

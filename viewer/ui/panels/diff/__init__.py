@@ -34,7 +34,7 @@ def draw(context: Context) -> None:
     if context.analysis.run_memory and other.analysis.graphs[position].run_memory:
         aspect = chosen_option(context, _ASPECT, list(_ASPECTS))
         links = (choice(title, _ASPECT, name, name == aspect) for name, title in _ASPECTS.items())
-        draw_tree(context, tag("div.links", *links), "diff_aspect")
+        draw_tree(context, tag("div", tag("div.links", *links)), "diff_aspect")
         if aspect == "memory":
             draw_runs(context, other, position, is_swapped(context))
             return

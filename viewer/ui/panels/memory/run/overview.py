@@ -12,11 +12,12 @@ from fxlens.model import SourceLine
 from fxlens.model.runs import Allocation, Category
 from fxlens.model.sizes import format_bytes
 from fxlens.wording import counted
-from planners.memory.runs.holders import line_in_words, module_of, source_of
+from planners.memory.runs.holders import module_of, source_of
 from planners.memory.runs.usage import categories_in_words
 from viewer.charts.run import run_plot
 from viewer.text import shorten
 from viewer.text.node_facts import file_and_line
+from viewer.text.phrases import with_code
 from viewer.text.runs import swap_lines
 from viewer.ui.kit.components import mount
 from viewer.ui.kit.context import RUN_DEVICE, Context, chosen_option
@@ -107,7 +108,7 @@ def _by_line(moment: Moment) -> Iterator[Tree]:
         if isinstance(source, str):
             words, title = [tag("span.soft", source)], source
         else:
-            title = line_in_words(source)
+            title = with_code(source)
             code = (source.code or "").removeprefix("return ") or (f"in {source.function}" if source.function else "")
             words = [shorten(file_and_line(source), 40), tag("span.code.soft", f"  {shorten(code, 120)}")]
         is_current = not moment.is_peak and bool(node and node.source == source)
