@@ -36,7 +36,7 @@ def main(out: str, mode: str, script: str, arguments: list[str]) -> None:
         else:
             _run_script(script)
     except KeyboardInterrupt as error:
-        session.rank.raised(error)
+        session.crashed(error)
         raise
     except Exception as error:
         session.crashed(error)

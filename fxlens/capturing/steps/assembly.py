@@ -213,7 +213,10 @@ class _Assembly:
 
         for start, stop, complete in self._optimizer_steps:
             stop = len(self._nodes) if stop is None else stop
-            if (latest := bisect.bisect_left(backward, stop)) and backward[latest - 1] >= start:
+            if start < stop and self._started[start].in_backward:
+                if complete < following:
+                    continue  # Of the optimizers that step in gradient hooks, only the last ends the backward pass.
+            elif (latest := bisect.bisect_left(backward, stop)) and backward[latest - 1] >= start:
                 start = backward[latest - 1] + 1  # The step was given a closure, which ran the model.
             label_up_to(start)
             start = min(start, since)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from fxlens import limits
+from fxlens.capturing.crashes import note_on
 from fxlens.capturing.environment import declare_process, has_process_group, world_size
 from fxlens.capturing.fx_stages import aot_context
 from fxlens.capturing.output import Writer, say
@@ -115,8 +116,8 @@ class StepRecorder:
             say(note := self._fake.note_on_stop(error))
             self._events.append(Noted(note.facts))
         elif not self._is_over and not (isinstance(error, SystemExit) and not error.code):
-            wording = "The record ends where the program raised {exception}."
-            self._events.append(Noted(Note.of(NoteKind.CUT_OFF, wording, exception=type(error).__name__).facts))
+            # With this note, the peak is a lower bound.
+            self._events.append(Noted(note_on(error, "The program stopped", NoteKind.STOPPED).facts))
         self._end()
 
     def close(self) -> None:

@@ -308,6 +308,19 @@ def test_the_state_of_optimizers_inside_another_is_found(record):
     assert [span.step for span in graph.run.spans if span.phase == "optimizer"] == [1, 2]
 
 
+def test_optimizers_that_step_in_backward_end_a_step(record):
+    def program():
+        model = Model()
+        optimizers = {parameter: torch.optim.Adam([parameter]) for parameter in model.parameters()}
+        for parameter in optimizers:
+            parameter.register_post_accumulate_grad_hook(lambda parameter: optimizers[parameter].step())
+        for _ in range(3):
+            model(torch.arange(4)).sum().backward()
+
+    spans = record(program)[0].run.spans
+    assert [span.phase for span in spans] == ["setup", *["forward", "backward", "optimizer"] * 2]
+
+
 def test_a_closure_is_not_the_optimizer(record):
     def program():
         model = Model()
