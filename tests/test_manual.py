@@ -307,9 +307,10 @@ def test_a_command_on_files_works(line, workspace, capsys):
     given = [value for name, value in vars(arguments).items() if name in ("paths", "first", "second") and value]
     paths = [Path(path) for value in given for path in (value if isinstance(value, list) else [value])]
     assert paths
+    stand_in = {"repro": "fusion_cycle", "diff": "fusion_cycle", "plan": "whole_step"}.get(words[0], "transformer")
     for path in paths:
         if not path.exists():  # Content tells the format, so a sample can stand in under any name.
-            shutil.copy(sample("fusion_cycle" if words[0] in ("repro", "diff") else "transformer"), path)
+            shutil.copy(sample(stand_in), path)
     if baseline := getattr(arguments, "baseline", None):
         main(["check", *map(str, paths), "--write-baseline", str(baseline)])
     assert main(words) == 0, capsys.readouterr()

@@ -183,6 +183,16 @@ def is_distributed(target: str) -> bool:
     return kind_of(target).kind not in (Kind.OTHER, Kind.SYNC)
 
 
+def is_eager_distributed(target: str) -> bool:
+    """Whether the op is what a call such as `dist.all_reduce` issues. A functional op issues one inside it."""
+    return target.startswith("c10d.") and is_distributed(target)
+
+
+def is_functional_distributed(target: str) -> bool:
+    """Whether the op is one of the functional collectives, which DTensor issues, or a wait for one."""
+    return target.partition(".")[0] in _FUNCTIONAL_NAMESPACES
+
+
 def may_communicate(target: str) -> bool:
     """Whether the op is distributed, or is a Python call that may issue such ops, as `redistribute` does."""
     redistributes = DTENSOR_CALLS.get(target.rpartition(".")[2]) in ("redistribute", "full_tensor")

@@ -24,6 +24,7 @@ from fxlens.capturing.values import Symbols
 from fxlens.model import Arg, Edge, EdgeKind, Name, Node, Ref, Seq, Value, ValueKind
 from fxlens.model.graph import Declarations
 from fxlens.model.runs import RESIZE_STORAGE, CompiledCall
+from fxlens.ops.kinds import is_stream_op
 
 _Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
@@ -381,9 +382,7 @@ class Tracker(TorchDispatchMode):
         """Adds a node for a call that bypasses the dispatcher and gives no tensor, such as `Tensor.tolist`."""
         if self.thread.call is not None or torch._C._get_dispatch_mode(_FAKE) is not None:
             return None
-        if started := self.describe(
-            target.split(".")[1 if target.startswith("streams.") else -1], target, args, kwargs
-        ):
+        if started := self.describe(target.split(".")[1 if is_stream_op(target) else -1], target, args, kwargs):
             self.finish(self.start(started), None)
         return started
 

@@ -12,7 +12,7 @@ from fxlens import limits
 from fxlens.errors import Unreadable
 from fxlens.model import Graph, Note, NoteKind
 from fxlens.model.identity import rank_in_name
-from fxlens.ops.kinds import is_distributed
+from fxlens.ops.kinds import is_distributed, is_eager_distributed
 from fxlens.readers.protocol import reader
 from fxlens.readers.runs.history import History
 from fxlens.readers.runs.sites import Frame, Site, site_of
@@ -150,7 +150,7 @@ class _Replay:
                 if op is None:
                     site, op = site._replace(target=target), event
                 # A functional collective issues one of c10d inside it, and is counted by that.
-                if target.startswith("c10d.") and is_distributed(target):
+                if is_eager_distributed(target):
                     self._history.begin(site._replace(target=target))
                     self._running = op
         return _Scope(event.ts + event.dur, site, op)

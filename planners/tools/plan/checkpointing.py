@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from fxlens.model.runs import ModuleCall
 from fxlens.ops import op_key
+from fxlens.ops.kinds import is_functional_distributed
 from fxlens.wording import listed
 from planners.tools.plan.step import END, OWN, Block, CannotPredict, Effect, Step, for_each_module, parents
 
@@ -145,7 +146,7 @@ class Checkpointer:
         """FSDP gathers weights in hooks, which are outside `forward`."""
         block = self.blocks[at]
         if block.category == "communication":
-            return self.step.graph.nodes[block.node].target.startswith("_c10d_functional.")
+            return is_functional_distributed(self.step.graph.nodes[block.node].target)
         return bool(block.bytes) and block.category in ("activations", "temporaries")
 
     def _second_run(self, start: int, stop: int, needed: int, made: list[int], saved: dict[int, float]) -> list[Block]:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
-from fxlens.ops.kinds import kind_of
+from fxlens.ops.kinds import is_eager_distributed, kind_of
 from planners.tools.plan.step import END, FOREVER, Block, CannotPredict, Effect, Step, for_each_module, parents
 
 _SHARDED = ("parameters", "gradients", "optimizer")
@@ -16,7 +16,7 @@ def ranks_now(step: Step) -> int:
         execution.communication.group_size
         for node, execution in zip(step.graph.nodes, step.executions, strict=True)
         if execution.communication
-        and node.target.startswith("c10d.")
+        and is_eager_distributed(node.target)
         and kind_of(node.target).collective == "all-gather"
     )
     return (sizes.most_common(1)[0][0] or 1) if sizes and step.is_fully_sharded else 1

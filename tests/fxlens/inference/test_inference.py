@@ -190,7 +190,8 @@ def test_a_record_cannot_replace_a_modules_code_or_name_a_foreign_class():
     changed.modules["stem.0"].attributes["forward"] = Name("torch.relu")
     assert_as_really_run(inferred(changed, flag(inputs)), gm, inputs)
     graph.modules["stem.0"].type = "torch.nn.parallel.DataParallel"
-    assert "not a module of torch.nn" in inferred(graph, flag(inputs)).notes[0]
+    may_be_stale, refusal, *_ = inferred(graph, flag(inputs)).notes
+    assert "gm.recompile()" in may_be_stale and "not a module of torch.nn" in refusal
 
 
 def test_reading_and_asking_for_inputs_need_no_torch():

@@ -45,7 +45,7 @@ def printed_by(program):
 def test_no_other_file_reaches_into_streamlit():
     sources = [path for kind in ("py", "js", "css") for path in (ROOT / "viewer").rglob(f"*.{kind}")]
     touching = {path for path in [ROOT / "app.py", *sources] if CONTACT.search(path.read_text(encoding="utf-8"))}
-    assert touching == {HOME / name for name in ("__init__.py", "dom.js", "page.css")}
+    assert touching == {HOME / name for name in ("__init__.py", "dom.js", "page.css", "panes.css")}
 
 
 def test_containers_have_the_type_that_we_name():

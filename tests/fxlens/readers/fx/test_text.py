@@ -53,7 +53,7 @@ def test_nodes_and_edges_are_pytorchs(name, printer):
 def test_files_of_torch_2_4(name):
     graph = read((DATA / name).read_bytes())
     assert structure(graph) == OLDER[name]
-    assert graph.notes == []
+    assert ["gm.recompile()" in note for note in graph.notes] == [True] * name.endswith(".pkl")
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -94,8 +94,10 @@ def test_progress_comes_before_the_result():
 def test_unknown_sizes_prove_nothing():
     graph = random_graph(3, 7)
     graph.nodes[2].outputs[0].shape = ("s0",)
-    found = best_order(graph, "inductor")
+    found = best_order(graph, "real")
     assert (found.unknown_sizes, found.proof) == (1, None)
+    refused = best_order(graph, "inductor")
+    assert "needs every size" in refused.obstacle and refused.proof is None
 
 
 def test_a_use_before_its_definition_is_put_right():
