@@ -97,13 +97,14 @@ def test_sharding_and_then_sharding_further(run, tmp_path):
     assert further.peak_bytes == pytest.approx(measured, rel=0.03)
 
 
-def test_the_activation_memory_budget_of_compiled_layers(tmp_path, monkeypatch):
+def test_the_activation_memory_budget_of_compiled_layers(tmp_path):
     import torch._functorch.config
 
-    monkeypatch.setattr(torch._functorch.config, "activation_memory_budget", 1.0)
     compiling = ["torch._dynamo.reset()", "for layer in model.layers: layer.compile(backend='aot_eager')"]
     planned = fxlens.plan(recorded(tmp_path / "run.fxl", compiling), activation_memory_budget=0.2)
-    measured = fxlens.plan(recorded(tmp_path / "again.fxl", [*planned.plan.lines, *compiling])).peak_bytes_before
+    # The pasted lines set the budget. monkeypatch would undo that by deleting the setting, which breaks later compiles.
+    with torch._functorch.config.patch(activation_memory_budget=1.0):
+        measured = fxlens.plan(recorded(tmp_path / "again.fxl", [*planned.plan.lines, *compiling])).peak_bytes_before
     assert planned.plan.estimates and planned.extra_flops is None
     assert measured < 0.9 * planned.peak_bytes_before and planned.peak_bytes == pytest.approx(measured, rel=0.05)
 
