@@ -30,7 +30,7 @@ JOBS = (
     Job("step-top", "whole_step", None, "Alive at the peak", top=327),
     Job("cycle", "fusion_cycle", "Why", "merge_equal_loops", 900),
     Job("step", "whole_step", None, "Alive at the peak"),
-    Job("plan", "whole_step", "What if", "The new peak", 1300),
+    Job("plan", "whole_step", "What if", "The new peak"),
     Job("peak", "transformer", None, "Saved activations", 1100),
     Job("lower-peak", "transformer", "What if", "Recompute"),
     Job("communication", "chatty_tensor_parallel", None, "all-gather"),
