@@ -98,8 +98,11 @@ class FakeMode(TorchDispatchMode):
         kwargs = kwargs or {}
         if not self.is_active or FakeTensor in types or torch._C._get_dispatch_mode(_FAKE) is not None:
             return op(*args, **kwargs)
-        if not isinstance(op, torch._ops.OpOverload):  # Such as `cond`, whose branches must run under the mode.
-            return self._with_mode(op.dispatch, torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+        if not isinstance(op, torch._ops.OpOverload):  # What a higher-order op calls must run under the mode.
+            if op.name() == "cond":  # Its own kernel refuses to run under one.
+                predicate, if_true, if_false, operands = args
+                return self._with_mode(lambda: (if_true if predicate else if_false)(*operands))
+            return self._with_mode(op.dispatch, torch._C.DispatchKey.CPU, *args, **kwargs)
         if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented
         if special := self._special.get(op):

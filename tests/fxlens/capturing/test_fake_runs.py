@@ -250,3 +250,16 @@ for _ in range(2):
     memory = run_memory(graph)
     assert (memory.peak.device, memory.peak.by_category["gradients"] >> 20) == ("cuda:0", 2)
     assert "pipeline" in memory.caveat
+
+
+def test_a_compiled_checkpoint_replays_its_random_op_and_cond_runs(tmp_path):
+    script = """
+import torch
+from torch.utils.checkpoint import checkpoint
+x = torch.ones(1 << 20, requires_grad=True)
+noisy = lambda x: checkpoint(lambda x: x * torch.rand_like(x), x, use_reentrant=False)
+torch.compile(noisy, backend="aot_eager", fullgraph=True)(x).sum().backward()
+print(len(x.grad), len(torch.ops.higher_order.cond(torch.tensor(True), torch.sin, torch.cos, (x.detach(),))))
+"""
+    done, _ = record(tmp_path, script, "--fake")
+    assert (done.returncode, done.stdout.split()) == (0, [str(1 << 20)] * 2), done.stderr
