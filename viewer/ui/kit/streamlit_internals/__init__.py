@@ -60,7 +60,9 @@ def forget_earlier_widgets() -> None:
 
     if run := get_script_run_ctx():
         known = run.session_state._state._new_widget_state.widget_metadata
-        for widget in [widget for widget in known if widget not in run.shared.widget_ids_this_run]:
+        drawn = run.shared.widget_ids_this_run.snapshot()
+        # A component's events arrive through a second widget, which is not listed as drawn. Its id holds the first's.
+        for widget in [widget for widget in known if not any(own in widget for own in drawn)]:
             del known[widget]
 
 
