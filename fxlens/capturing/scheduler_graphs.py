@@ -16,6 +16,7 @@ _BODIES = ("subgraph", "true_subgraph", "false_subgraph", "cond_subgraph", "body
 _OPERANDS = {
     "InvokeSubgraph": ("inputs",),
     "Conditional": ("operands",),
+    "Switch": ("operands",),
     "WhileLoop": ("carried_inputs", "additional_inputs"),
 }
 
@@ -78,7 +79,8 @@ class _Copier:
             inputs = [Ref(item.get_name()) for item in operation.inputs if hasattr(item, "get_name")]
             node.args = [*inputs, *map(self._buffers.constant, operation.constant_args)]
         if type(operation).__name__ in BODY_KERNELS:
-            node.bodies = [body.graph.name for name in _BODIES if (body := getattr(operation, name, None))]
+            bodies = getattr(operation, "branches", None) or [getattr(operation, name, None) for name in _BODIES]
+            node.bodies = [body.graph.name for body in bodies if body]
             operands = [item for name in _OPERANDS[type(operation).__name__] for item in getattr(operation, name, ())]
             node.args = [Ref(name) for item in operands if (name := _buffer_name(item))]
         if type(operation).__name__ == "ComputedBuffer" and (facts := outputs[0].buffer):

@@ -6,7 +6,7 @@ GETATTR = ("getattr", "builtins.getattr")
 
 INVOKE_SUBGRAPH = "higher_order.invoke_subgraph"
 WHILE_LOOP = "higher_order.while_loop"
-BODY_KERNELS = {"InvokeSubgraph", "Conditional", "WhileLoop"}
+BODY_KERNELS = {"InvokeSubgraph", "Conditional", "Switch", "WhileLoop"}  # PyTorch 2.14 lowers cond to Switch.
 """The classes of Inductor's IR that run subgraphs."""
 
 # Views.

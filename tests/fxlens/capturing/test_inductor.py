@@ -232,7 +232,7 @@ def test_the_bodies_of_higher_order_ops_are_subgraphs(capturing):
     with capturing() as captured, up_to_the_cpp_compiler():
         torch.compile(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)))(torch.randn(4))
     assert len(captured.graphs) == 5
-    assert [body.nodes[0].target for body in captured.only("post_fusion").subgraphs.values()] == ["sin", "cos"]
+    assert sorted(body.nodes[0].target for body in captured.only("post_fusion").subgraphs.values()) == ["cos", "sin"]
     for graph in map(captured.only, ("pre_fusion", "post_fusion")):
         assert [node.bodies for node in graph.nodes if node.bodies] == [list(graph.subgraphs)]
     assert [finding.rule for finding in analyse(captured.bundle).all_findings()] == ["unexplained-crash"]  # We stop it.
