@@ -16,8 +16,11 @@ FLAGS, OUTPUTS, LIMITS = recorded("flags"), recorded("outputs"), recorded("limit
 @pytest.mark.parametrize("command", FLAGS)
 def test_a_command_keeps_its_flags_and_demands_no_more(command):
     now = flags(command)
-    assert lost(FLAGS[command], now) == []
-    assert [name for name, flag in now.items() if flag["required"] and name not in FLAGS[command]] == []
+    # Newer Pythons mark fewer positional arguments as required, which is no loss.
+    then = {name: {key: flag[key] for key in flag if key != "required"} for name, flag in FLAGS[command].items()}
+    assert lost(then, now) == []
+    was_required = {name for name, flag in FLAGS[command].items() if flag["required"]}
+    assert [name for name, flag in now.items() if flag["required"] and name not in was_required] == []
 
 
 @pytest.mark.parametrize("line", OUTPUTS)

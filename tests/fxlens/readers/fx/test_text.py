@@ -67,7 +67,8 @@ def test_statements_become_operators():
     graph = read(example("statements")[0].code)
     targets = {node.target for node in graph.nodes}
     assert {f"operator.{name}" for name in ("neg", "iadd", "setitem", "getitem", "matmul", "pow", "ge")} < targets
-    assert graph.index.node("getattr_1").target == "builtins.getattr"
+    transposed = read(torch.fx.symbolic_trace(lambda x: x.T).code)  # From 2.14 on, Dynamo writes no getattr for this.
+    assert transposed.index.node("getattr_1").target == "builtins.getattr"
     assert graph.index.node("setitem").args[1:] == [Seq([Call("slice", [None] * 3), 0], True), 0.0]
 
 
