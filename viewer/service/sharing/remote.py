@@ -61,8 +61,10 @@ class RemoteOwnerActions:
     ) -> _Answer:
         if upload:
             fields |= {"title": upload.title, "note": upload.note, "author": upload.author}
-            # Every key, so that the server adds nothing of the earlier revision's.
-            fields["settings"] = msgspec.json.encode(msgspec.structs.asdict(upload.settings)).decode()
+            # A revision gives every key, so that the server adds nothing of the earlier one's. A new share gives only
+            # those that are set, because an older server refuses a key that it does not know.
+            settings = msgspec.structs.asdict(upload.settings) if path else upload.settings
+            fields["settings"] = msgspec.json.encode(settings).decode()
             fields["source"] = "omit" if upload.without_source else "keep"
         for attempts_left in reversed(range(_ATTEMPTS_OVER_RATE)):
             response = self._send(method, path, fields, upload)
