@@ -1,4 +1,4 @@
-"""The HTTP routes, which docs/how-to/deployment.md describes."""
+"""The HTTP routes, which docs/reference/http.md describes."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
