@@ -25,7 +25,7 @@ def install(folder):
     source.mkdir()
     [project], [module] = blocks_of("how-to/plugins.md", "toml"), blocks_of("how-to/plugins.md", "python")
     (source / "team_checks.py").write_text(module)
-    (source / "examples.py").write_text("\n".join(blocks_of("architecture.md", "python")))
+    (source / "examples.py").write_text("\n".join(blocks_of("internals/architecture.md", "python")))
     more = 'examples = "examples"\n[tool.setuptools]\npy-modules = ["team_checks", "examples"]\n'
     (source / "pyproject.toml").write_text(project + more)
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-compile", "--quiet"]

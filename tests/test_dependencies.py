@@ -77,4 +77,6 @@ def test_the_lock_holds_every_indirect_dependency():
                 waiting.append(needed)
     assert "protobuf" in reached
     if (sys.platform, sys.version_info[:2]) == ("linux", (3, 11)):  # Where the lock is made.
-        assert not reached - direct.keys() - locked.keys(), "Renew constraints.txt, as docs/architecture.md says."
+        assert not reached - direct.keys() - locked.keys(), (
+            "Renew constraints.txt, as docs/internals/architecture.md says."
+        )
