@@ -130,10 +130,9 @@ def passes() -> Iterator[Pass]:
         yield _PLUGINS
 
 
-def run_pass(which: Pass | str, bundle: Bundle) -> PassOutcome:
-    """Runs one pass, which may also be given by its name."""
-    if isinstance(which, str):
-        which = {each.name: each for each in (*_BUILT_IN, _PLUGINS)}[which]
+def run_pass(name: Pass | str, bundle: Bundle) -> PassOutcome:
+    """Runs the pass of that name. A `Pass` may be given in place of a name."""
+    which = {each.name: each for each in (*_BUILT_IN, _PLUGINS)}[name] if isinstance(name, str) else name
     return _run(which, identified(bundle))
 
 

@@ -27,7 +27,7 @@ from tests.viewer.service.store.test_version_1 import assert_holds
 NAMES, IMPORTS = recorded("python"), recorded("imports")
 ROOT = Path(__file__).parents[2]
 # Keywords that the manual never offered, and that only our own code passes. Their positions are as they were.
-RENAMED = {"/GraphAnalysis/parameters/figures", "/PassResult/parameters/figures", "/run_pass/parameters/name"}
+RENAMED = {"/GraphAnalysis/parameters/figures", "/PassResult/parameters/figures"}
 
 
 def required(described, path=""):
@@ -45,7 +45,7 @@ def test_names_keep_their_arguments_defaults_and_attributes(module):
     for name, members in new_members.items():
         for member in members:
             del now[name]["members"][member]
-    assert set(required(now)) <= {*required(NAMES[module]), "run_pass(which)"}
+    assert set(required(now)) <= set(required(NAMES[module]))
 
 
 @pytest.mark.parametrize("path", IMPORTS)
