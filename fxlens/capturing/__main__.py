@@ -35,7 +35,7 @@ def main(out: str, mode: str, script: str, arguments: list[str]) -> None:
             runpy.run_module(script, run_name="__main__", alter_sys=True)
         else:
             _run_script(script)
-    except KeyboardInterrupt as error:
+    except (KeyboardInterrupt, SystemExit) as error:
         session.crashed(error)
         raise
     except Exception as error:

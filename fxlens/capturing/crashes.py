@@ -20,6 +20,16 @@ def causes(error: BaseException | None) -> list[BaseException]:
     return chain
 
 
+def failure_behind(error: BaseException) -> BaseException | None:
+    """Returns the exception that ended a program, or None if the program exited with status 0.
+
+    Hydra and many scripts catch an exception, print it and call `sys.exit(1)`. The failure is then that exception.
+    """
+    if not isinstance(error, SystemExit):
+        return error
+    return (error.__context__ or error) if error.code else None
+
+
 def note_on(error: BaseException, lead: str, kind: NoteKind = NoteKind.CRASH) -> Note:
     """Returns a note such as `The program stopped with KeyError: 3`, whose words before `with` are `lead`."""
     error = getattr(error, "inner_exception", None) or error  # Dynamo's wrapper says only that the backend raised.

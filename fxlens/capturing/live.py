@@ -34,9 +34,10 @@ def with_partitions(bundle: Bundle, live: Any, partitions: Any) -> Bundle:
     if partitions is None:
         return bundle
     if len(bundle.graphs) != 1:
-        raise Unreadable("partitions", f"they can be given for one graph only, and this is {len(bundle.graphs)}.")
+        raise Unreadable("partitions", f"they can be given for a single graph, not for {len(bundle.graphs)}.")
     (graph,), found = bundle.graphs, dict[str, str]()
-    for node, label in _labelled(partitions, graph if isinstance(live, Bundle) else graph_of(live)):
+    # A function is called with the user's own FX nodes, if there are any.
+    for node, label in _labelled(partitions, graph_of(live) if hasattr(graph_of(live), "nodes") else graph):
         if (name := getattr(node, "name", node)) not in graph.index.position:
             raise Unreadable("partitions", f"the graph has no node {name!r}.")
         if label is not None and found.setdefault(name, str(label)) != str(label):
@@ -47,7 +48,8 @@ def with_partitions(bundle: Bundle, live: Any, partitions: Any) -> Bundle:
 
 def _labelled(partitions: Any, graph: Any) -> Iterator[tuple[Any, object]]:
     if callable(partitions):
-        yield from ((node, partitions(node)) for node in graph.nodes if node.op.startswith("call_"))
+        calls = (node for node in graph.nodes if node.op not in ("placeholder", "get_attr", "output"))
+        yield from ((node, partitions(node)) for node in calls)
         return
     if isinstance(partitions, str) or not isinstance(partitions, Iterable):
         raise Unreadable("partitions", f"give a list, a dict or a function, not {partitions!r}.")

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fxlens.capturing.collectives import Collectives
-from fxlens.capturing.output import say
 from fxlens.capturing.patching import Call, Hook, Steps
 from fxlens.capturing.watcher import Watcher
 from fxlens.model import Graph
@@ -80,8 +79,6 @@ class RankState:
         self._take("terminated")
         self.is_terminated |= is_fatal
         self._write(True)
-        if is_fatal:
-            say("wrote what was recorded up to SIGTERM.")
 
     def save_running(self, is_requested: bool) -> None:
         if self._ending not in ("raised", "exited"):

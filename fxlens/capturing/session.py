@@ -97,6 +97,7 @@ class Session:
         if stale := left_by_a_larger_run(self._writer.path):
             say(f"remove the files of an earlier run before you open that folder: {', '.join(stale)}.")
         self._writer.replace_earlier_run()
+        self._say_if_unwritten()
         self._patcher.install()
         self.rank.start()
 
@@ -108,7 +109,9 @@ class Session:
         if session._run:
             atexit.register(session._run.close_in_child)
 
-    def crashed(self, error: BaseException) -> None:
+    def crashed(self, raised: BaseException) -> None:
+        if (error := crashes.failure_behind(raised)) is None:
+            return
         self.rank.raised(error)
         try:
             if self._run:
@@ -130,32 +133,39 @@ class Session:
             if lacking := self._patcher.lacking():
                 wording = f"PyTorch {sys.modules['torch'].__version__} has no hook for {', '.join(lacking)}."
                 self._tell(Note.of(NoteKind.NOT_RECORDED, wording))
-            self._gather_parts()
         except Exception as fault:
             self._fault(fault)
+        gathered = self._gather_parts()
         self._is_closed = True
         self._writer.write()
         self.rank.stop_watching()
         if self._run:
             self._run.saved()
-        count = sum(graph.run is None for graph in self._recording.graphs)
+        self._say_if_unwritten()
+        if not self._writer.failure:
+            self._remove_parts(gathered)
+            say(self._summary())
+
+    def _say_if_unwritten(self) -> None:
         if self._writer.failure:
             say(f"could not write {self._writer.path}: {self._writer.failure}.")
-        else:
-            shutil.rmtree(self._parts, ignore_errors=True)
-            parts = [counted(count, "graph")] * bool(count)
-            parts += self._run.summary(self._recording.graphs) if self._run else []
-            recorders = [*self.rank.runs, *(one for one in self._recording.graphs if one.run and one.run.recorder)]
-            parts += [counted(len(recorders), "flight recorder")] * bool(recorders)
-            say(f"wrote {listed(parts)} to {self._writer.path}" if parts else _NOTHING_RECORDED)
+
+    def _summary(self) -> str:
+        graphs = self._recording.graphs
+        count = sum(graph.run is None for graph in graphs)
+        contents = [counted(count, "graph")] * bool(count)
+        contents += self._run.summary(graphs) if self._run else []
+        recorders = [*self.rank.runs, *(one for one in graphs if one.run and one.run.recorder)]
+        contents += [counted(len(recorders), "flight recorder")] * bool(recorders)
+        return f"wrote {listed(contents)} to {self._writer.path}" if contents else _NOTHING_RECORDED
 
     def _bundle(self) -> Bundle:
-        """Until the session is closed, the file says so: a killed process cannot add that afterwards."""
+        """Returns what to write. Until the session closes it has a note that says so, in case the process is killed."""
         bundle = self._recording.bundle()
         bundle.graphs.sort(key=lambda graph: graph.run is not None)  # Child processes may have added runs.
         bundle.graphs = self._run.among(bundle.graphs) if self._run else bundle.graphs
         bundle.graphs += self.rank.runs
-        if self._is_closed:
+        if self._is_closed or self._is_child:
             return bundle
         return replace(bundle, notes=[*bundle.notes, _TERMINATED if self.rank.is_terminated else _UNFINISHED])
 
@@ -164,12 +174,10 @@ class Session:
             self._recording.graphs = []
             self._become_child(self._parts)
         (self._writer.write if at_once else self._writer.write_soon)()
-
-    def _part(self) -> Bundle:
-        bundle = self._recording.bundle()
-        bundle.graphs = self._run.among(bundle.graphs) if self._run else bundle.graphs
-        bundle.graphs += self.rank.runs
-        return bundle
+        if self.rank.is_terminated:
+            self._say_if_unwritten()
+            if not self._writer.failure:
+                say("wrote what was recorded up to SIGTERM.")
 
     def _changed(self) -> None:
         if os.getpid() != self._pid:  # A fork, which must not write what its parent recorded.
@@ -182,7 +190,7 @@ class Session:
 
     def _become_child(self, parts: Path) -> None:
         self._pid, self._parts, self._is_child = os.getpid(), parts, True
-        self._writer = Writer(parts / f"{self._pid}.fxl", self._part)
+        self._writer = Writer(parts / f"{self._pid}.fxl", self._bundle)
 
     def _spawning(self, call: Call) -> Steps:
         yield
@@ -191,12 +199,27 @@ class Session:
             start = _StartInChild(self._parts, self._trace_passes, self._owns_process, steps)
             call.result[f"fxlens {id(self)}"] = start
 
-    def _gather_parts(self) -> None:
-        parts = [fxl.loads(file.read_bytes(), str(file)) for file in sorted(self._parts.glob("*.fxl"))]
-        for part in sorted(parts, key=lambda part: (part.graphs[-1].rank or 0) if part.graphs else 0):
+    def _gather_parts(self) -> list[Path]:
+        """Adds what the child processes recorded, and returns the files that could be read."""
+        parts: dict[Path, Bundle] = {}
+        for file in sorted(self._parts.glob("*.fxl")):
+            try:
+                parts[file] = fxl.loads(file.read_bytes(), str(file))
+            except Exception as fault:
+                self._fault(fault)
+        for part in sorted(parts.values(), key=lambda part: (part.graphs[-1].rank or 0) if part.graphs else 0):
             self._recording.graphs += part.graphs
             for note in part.notes:
                 self._recording.note(note)
+        return list(parts)
+
+    def _remove_parts(self, gathered: list[Path]) -> None:
+        """Removes the children's files. One that could not be read stays, since it is the only copy of its graphs."""
+        with contextlib.suppress(OSError):
+            for file in gathered:
+                file.unlink()
+            if not any(self._parts.glob("*.fxl")):
+                shutil.rmtree(self._parts)
 
     def _fault(self, fault: Exception) -> None:
         place = traceback.extract_tb(fault.__traceback__)[-1]

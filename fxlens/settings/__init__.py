@@ -1,11 +1,16 @@
 """What the user adds to an upload: input shapes, sizes, a mesh, placements and declarations."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from fxlens.inference import missing_inputs, with_input_shapes, with_recorded_shapes
-from fxlens.model import Bundle, Graph
+from fxlens.model import Bundle, Graph, Note, NoteKind
+from fxlens.model.sizes import symbols
 from fxlens.model.stages import Stages
+from fxlens.model.walks import with_subgraphs
+from fxlens.wording import listed
 
 
 class Settings(Struct, omit_defaults=True, frozen=True):
@@ -27,7 +32,8 @@ class Settings(Struct, omit_defaults=True, frozen=True):
 def apply_settings(bundle: Bundle, settings: Settings) -> Bundle:
     """Returns a copy of `bundle` that holds the settings' facts. A mistake in them raises `Unreadable`."""
     if settings.dims:
-        bundle = replace(bundle, graphs=[with_dims(graph, settings.dims) for graph in bundle.graphs])
+        graphs = [with_dims(graph, settings.dims) for graph in bundle.graphs]
+        bundle = replace(bundle, graphs=graphs, notes=[*bundle.notes, *_unused_dims(bundle, settings)])
     if settings.inputs or settings.graph_inputs:
         bundle = with_input_shapes(bundle, settings.inputs, _own_inputs(bundle, settings))
     bundle = with_recorded_shapes(bundle)
@@ -40,6 +46,25 @@ def apply_settings(bundle: Bundle, settings: Settings) -> Bundle:
 
         bundle = with_declarations(bundle, settings.declare, settings.declare_name)
     return bundle
+
+
+def _unused_dims(bundle: Bundle, settings: Settings) -> Iterator[Note]:
+    """Reports the symbols that no graph has. PyTorch names them s27 or s77, where a user may well expect s0."""
+    bodies = [body for graph in bundle.compiled_graphs for _, body in with_subgraphs(graph)]
+    known = {name for body in bodies for name in body.dims}
+    if settings.dims.keys() <= known:
+        return
+    values = [value for body in bodies for value in body.index.values.values()]
+    parts = (part for value in values for part in (value, *value.items))
+    sizes = {size for part in parts for size in (*(part.shape or ()), *(part.stride or ()), part.scalar)}
+    sizes |= {size for body in bodies for step in body.wrapper for size in step.shape or ()}
+    known.update(*map(symbols, sizes))
+    # A size may also be an input of its own, or appear only in the shapes that were typed in.
+    inputs = {node.name for body in bodies for node in body.nodes if node.op == "placeholder"}
+    typed = symbols(",".join([settings.inputs or "", *settings.graph_inputs.values()]))
+    if unused := sorted(settings.dims.keys() - known - inputs - typed):
+        choices = f" The symbols are {listed(sorted(known))}." if known else ""
+        yield Note.of(NoteKind.REMARK, f"No graph has a size named {listed(unused)}, so it was not set.{choices}")
 
 
 def inputs_of(bundle: Bundle, settings: Settings, position: int) -> str | None:

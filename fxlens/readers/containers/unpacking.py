@@ -96,9 +96,10 @@ class Unpacker:
     def _walk(self, root: Path) -> Iterator[File]:
         """Yields a folder's files.
 
-        Links are followed to files, as caches hold them, but not to folders, which can loop.
+        Links to files are followed, since caches are made of them. Links to folders are not, since they can loop. One
+        that leads out of `root` is reported, because the files behind it are then not read.
         """
-        pending = [root]
+        pending, real_root = [root], root.resolve()
         while pending:
             folder = pending.pop()
             try:
@@ -112,12 +113,14 @@ class Unpacker:
                             pending.append(path)
                         elif os.path.isfile(path):
                             yield File(_on_disk(path), named=False)
+                        elif os.path.isdir(path) and not path.resolve().is_relative_to(real_root):
+                            yield _unopened(
+                                path, "it is a link to another folder; open that folder to have its files read."
+                            )
             except OSError as error:
                 if folder == root:
                     raise
-                name = _printable(str(folder))
-                fault = Unreadable(name, f"it cannot be opened: {error.strerror}.")
-                yield File(Source.from_bytes(name, b""), named=False, fault=fault)
+                yield _unopened(folder, f"it cannot be opened: {error.strerror}.")
 
     def _outer(self, file: File) -> list[File]:
         try:
@@ -249,6 +252,11 @@ class Unpacker:
 
 def _on_disk(path: Path) -> Source:
     return Source(_printable(str(path)), lambda: path.open("rb"))
+
+
+def _unopened(path: Path, cause: str) -> File:
+    name = _printable(str(path))
+    return File(Source.from_bytes(name, b""), named=False, fault=Unreadable(name, cause))
 
 
 def _is_pytorch_archive(names: list[str]) -> bool:

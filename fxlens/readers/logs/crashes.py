@@ -7,6 +7,8 @@ from fxlens.readers.source import Source
 from fxlens.readers.text.prefixes import rank_in
 
 _WRAPPERS = ("exc.InductorError: ", "exc.BackendCompilerFailed: ")
+_UNCAUGHT = re.compile(r"\n(?:\[\w+\]: ?)*+torch\._dynamo\.exc\.(?=(?:TorchRuntime|InternalTorchDynamo)Error: )")
+"""Dynamo failed while tracing. Where it has caught such an error and gone on, the line has a log prefix or a tab."""
 _CAUSE = re.compile(r"(?:^|(?<=[ :\]]))(_?[A-Z]{1,20}[a-z]\w{0,80})(?:: *(.{0,300})|\s*$)")
 """The name of a class, which need not end in Error, and its message."""
 _REACH = 1000
@@ -16,6 +18,7 @@ def crash_notes(source: Source) -> list[Note]:
     """Returns a note on the log's last crash, or none."""
     text = source.decoded
     ends = [at + len(wrapper) for wrapper in _WRAPPERS if (at := text.rfind(wrapper)) >= 0]
+    ends += [found.end() for found in _UNCAUGHT.finditer(text)] if "torch._dynamo.exc." in text else []
     if not ends:
         return []
     found = _CAUSE.search(_line_of_cause(text, max(ends)))

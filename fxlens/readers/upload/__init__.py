@@ -130,7 +130,7 @@ class Upload:
             raise file.fault
         source = Source(file.source.name, file.source.open)  # The text that it caches goes when it does.
         if not source.head:
-            raise Foreign(source.name, "the file is cut off." if file.cut_off else "the file is empty.")
+            raise Unreadable(source.name, _CUT_OFF) if file.cut_off else Foreign(source.name, "the file is empty.")
         whole = Piece(source, folders.compile_of(*file.place), folders.label_of(*file.place), hints_only=hints_only)
         parts: list[Part] = []
         notes: list[str] = []

@@ -26,6 +26,7 @@ _NUMBER = r"(-|0|[1-9]\d{0,8})"
 _TLPARSE_FOLDER = re.compile(rf"(?!20\d\d)(?:{_NUMBER}_)?{_NUMBER}_{_NUMBER}_(?:-|\d{{1,3}})")
 """Compiled autograd's id, the frame, the recompile and the restart. A date, such as 2025_12_25, is none."""
 _TLPARSE_FILE = re.compile(r"(.+)_(\d{1,9})\.(?:txt|json|html)")
+_TLPARSE_INDEXES = ("chromium_events.json", "compile_directory.json")
 _RANK_FOLDER = re.compile(r"(?:^|/)rank_(\d{1,7})/[^/]*$")
 _REPEATS = ("before_joint_graph", "after_joint_graph")
 """The artifacts that repeat the stages around them."""
@@ -80,10 +81,10 @@ def _natural(name: str) -> list[Any]:
 
 
 def _without_tlparse_copies(files: list[File]) -> list[File]:
-    """tlparse keeps the log that it took its other files from, and only that has every rank and hint."""
+    """Leaves out tlparse's own files if it has kept their raw.log, which alone has every rank and size hint."""
     places = {file.place for file in files}
     roots = {folder for folder, name in places if name == "index.html"}
-    logged = tuple(f"{root}/" for root in roots if (root, "raw.log") in places)
+    logged = {root for root in roots if (root, "raw.log") in places}
     originals = [file.source for file in files if "torch_trace" in file.place[1] and not file.fault]
 
     def is_copy(file: File) -> bool:
@@ -93,7 +94,10 @@ def _without_tlparse_copies(files: list[File]) -> list[File]:
         outer, _, inner = folder.rpartition("/")
         if (inner == "payloads" and (outer or ".") in roots) or _artifact(name) in _REPEATS:
             return True
-        return f"{folder}/".startswith(logged) or "./" in logged
+        # A user may have put other files, such as a snapshot, beside those of tlparse.
+        if folder in logged:
+            return name.endswith((".html", ".jsonl")) or name in _TLPARSE_INDEXES
+        return (outer or ".") in logged and (inner == "dump_file" or _TLPARSE_FOLDER.fullmatch(inner) is not None)
 
     return [file for file in files if file.named or not is_copy(file)]
 

@@ -1,10 +1,12 @@
 """Capture with other backends and with export, and what it does when things go wrong."""
 
+import os
 import sys
 import threading
 import time
 from unittest import mock
 
+import networkx
 import pytest
 import torch
 from torch import fx, nn
@@ -15,6 +17,7 @@ from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.fx.passes.infra.pass_manager import PassManager
 
 import fxlens
+from fxlens import fxl
 from fxlens.capturing import fx_graphs
 from fxlens.capturing.session import capture
 from fxlens.model import Mesh
@@ -206,8 +209,25 @@ def test_a_file_that_cannot_be_written_does_not_reach_the_program(tmp_path, caps
     (tmp_path / "file").touch()
     torch.compiler.reset()
     with capture(tmp_path / "file" / "out.fxl"):
+        assert "could not write" in capsys.readouterr().err  # The user need not wait for the end of the job.
         run_wave()
     assert "could not write" in capsys.readouterr().err
+
+
+def test_a_file_of_a_child_process_that_cannot_be_read_costs_no_other(tmp_path):
+    path = tmp_path / "out.fxl"
+    with capture(path):
+        (parts := fxl.parts_folder(path, os.getpid())).mkdir()
+        (parts / "1.fxl").write_text("damaged")
+        fxlens.save(fx.symbolic_trace(wave), parts / "2.fxl")
+    bundle = fxl.loads(path.read_bytes())
+    assert (len(bundle.graphs), [note.kind for note in bundle.notes]) == (1, ["capture_failed"])
+    assert os.listdir(parts) == ["1.fxl"]
+
+
+def test_a_function_gives_the_partitions_of_a_networkx_graph(tmp_path):
+    fxlens.save(networkx.DiGraph([("a", "b")]), tmp_path / "out.fxl", partitions=lambda node: node.name.upper())
+    assert [node.partition for node in fxlens.load(tmp_path / "out.fxl").graphs[0].nodes] == ["A", "B"]
 
 
 def test_it_says_what_this_pytorch_has_no_hook_for(capturing, monkeypatch):

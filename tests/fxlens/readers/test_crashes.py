@@ -1,4 +1,5 @@
 import json
+import textwrap
 import traceback
 
 import pytest
@@ -48,3 +49,14 @@ def test_the_cause_is_not_taken_from_another_line(ending, cause):
     log = f"def forward(self, x):\n    return (x,)\n\n{ending}ChildFailedError: train.py FAILED\n"
     [crash] = [note for note in read(log).notes if note.kind == "crash"]
     assert crash.endswith(f"A compile failed with {cause}")
+
+
+def test_a_crash_while_dynamo_traces_counts_unless_dynamo_went_on():
+    torch.compiler.reset()
+    with pytest.raises(RuntimeError) as crash:
+        torch.compile(lambda x: x @ x, backend="eager", fullgraph=True)(torch.ones(2, 3))
+    log, lines = "def forward(self, x):\n    return (x,)\n\n", traceback.format_exception(crash.value)
+    (note,) = read(log + "".join(lines)).notes
+    assert (note.kind, note.facts.exception) == ("crash", "TorchRuntimeError")
+    warning = "W1229 07:00:00.000000 12 torch/_dynamo/convert_frame.py:1] "
+    assert read(log + textwrap.indent("".join(lines), warning)).notes == []

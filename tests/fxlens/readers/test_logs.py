@@ -8,6 +8,7 @@ import pytest
 import fxlens
 from fxlens.readers import read_sources
 from fxlens.readers.source import Source
+from fxlens.settings import Settings, apply_settings
 from planners.memory.inductor import inductor_estimate
 from tests.fxlens.readers.dumps import dump, files, read, substance, truth, write
 
@@ -235,3 +236,19 @@ def test_a_folder_named_after_a_date_is_no_compile_id(tmp_path, folder):
     [graph] = fxlens.load(tmp_path).graphs
     assert graph.compile_id is None
     assert graph.wrapper
+
+
+def test_a_file_that_was_put_into_a_tlparse_folder_is_read(root, tmp_path):
+    write(tmp_path, {name: content for name, content in files().items() if name.startswith("tlparse/")})
+    write(tmp_path, dict.fromkeys(["tlparse/mine.txt", "tlparse/more/mine.txt"], dump("forward_1.0", "readable")))
+    bundle = fxlens.load(tmp_path / "tlparse")
+    assert len(bundle.graphs) == len(fxlens.load(root / "tlparse").graphs) + 2
+    assert bundle.notes == []
+
+
+def test_a_size_for_a_symbol_that_no_graph_has_is_pointed_out():
+    bundle = read(dump("stderr.log"))
+    symbols = sorted({name for live in truth() for name in live["dims"]})
+    assert apply_settings(bundle, Settings(dims={symbols[0]: 5})).notes == []
+    (note,) = apply_settings(bundle, Settings(dims={"s1000": 5})).notes
+    assert "s1000" in note and symbols[0] in note

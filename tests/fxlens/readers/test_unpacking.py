@@ -183,3 +183,11 @@ def test_the_manual_states_every_limit():
     every = [limit for limit in vars(limits).values() if isinstance(limit, limits.Limit)]
     assert limits.NODES in every
     assert [limit for limit in every if f"| `{limit.variable}` | {limit.default:,} |" not in page] == []
+
+
+def test_what_a_folder_holds_and_was_not_read_can_hide_a_fault(tmp_path):
+    write(tmp_path, {"job/a.txt": GRAPH, "job/b.txt.gz": gzip.compress(GRAPH)[:12], "elsewhere/c.txt": GRAPH})
+    (tmp_path / "job" / "rank1").symlink_to(tmp_path / "elsewhere")
+    cut, link = fxlens.load(tmp_path / "job").notes
+    assert cut.kind.can_hide_fault and "b.txt.gz" in cut
+    assert link.kind.can_hide_fault and "rank1: it is a link" in link

@@ -48,6 +48,19 @@ def test_it_exits_as_the_script_did(tmp_path, source, status):
     assert status < 0 or "capturing" not in done.stderr
 
 
+def test_an_exception_that_the_script_turns_into_an_exit_is_recorded(tmp_path):
+    source = f"""
+        import sys, torch
+        {COMPILE}
+        try:
+            {{}}["batch"]
+        except KeyError:
+            sys.exit(3)
+    """
+    assert run(tmp_path, source).returncode == 3
+    assert fxlens.load(tmp_path / "out").notes == ["The program stopped with KeyError: 'batch'"]
+
+
 def test_a_killed_script_leaves_its_graphs(tmp_path):
     done = run(tmp_path, f"import os, torch\nos.chdir('..')\n{COMPILE}\nos.kill(os.getpid(), 9)")
     assert done.returncode == -signal.SIGKILL
