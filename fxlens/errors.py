@@ -2,7 +2,7 @@
 
 
 class FxlensError(Exception):
-    """The base of them all, for code that only shows the message."""
+    """The base class of these errors, for code that only shows the message."""
 
 
 class Unreadable(FxlensError):

@@ -50,7 +50,7 @@ def dumps(bundle: Bundle) -> bytes:
 
 
 def loads(data: bytes, name: str = "graph.fxl") -> Bundle:
-    """The bundle that `data` holds, gzipped or not. Anything else raises `Unreadable`, naming `name`."""
+    """Returns the bundle that `data` holds, gzipped or not. Anything else raises `Unreadable`, naming `name`."""
     if not data:
         raise Unreadable(name, "the file is empty.")
     content = _unpacked(data, name) if data.startswith(b"\x1f\x8b") else data
@@ -75,12 +75,12 @@ def write(bundle: Bundle, path: str | os.PathLike[str]) -> None:
 
 
 def parts_folder(path: Path, pid: int) -> Path:
-    """Where the children of a captured process write their graphs, until it ends and moves them into `path`."""
+    """Returns the folder for the graphs of a captured process's children, which are moved to `path` at its end."""
     return path.with_name(f"{path.name}.parts-{pid}")
 
 
 def parts_folders(path: Path) -> list[Path]:
-    """Lists the folders of that kind which a killed or running capture has beside `path`."""
+    """Lists the folders of child processes' graphs that a killed or running capture has beside `path`."""
     found = path.parent.glob(f"{glob.escape(path.name)}.parts-*")
     return sorted(folder for folder in found if folder.name.rpartition("-")[2].isdecimal() and folder.is_dir())
 
@@ -129,7 +129,7 @@ def _check_header(header: _Header, name: str) -> None:
 
 
 def _share_equal_parts(graph: Graph) -> None:
-    """JSON repeats what most nodes have in common, and each copy would be an object of its own."""
+    """Saves memory by making equal strings and shapes one object, which JSON decodes as many."""
     seen: dict[Any, Any] = {}
     shared = seen.setdefault
     for node in graph.nodes:

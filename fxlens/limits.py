@@ -14,7 +14,7 @@ _RARELY = 200_000
 
 
 class OverLimit(Unreadable):
-    """Refuses the whole upload, even when it concerns one file of a folder."""
+    """A limit was passed. This refuses the whole upload, even when it concerns one file of a folder."""
 
 
 class Limit(NamedTuple):

@@ -13,7 +13,7 @@ PLUGIN_ERRORS = (Exception, SystemExit)
 
 class Plugins(NamedTuple):
     modules: dict[str, ModuleType]
-    """By the name of the entry point, in alphabetical order."""
+    """The imported modules by the names of their entry points, in alphabetical order."""
     failures: list[str]
     """One sentence for each plug-in that could not be imported."""
 

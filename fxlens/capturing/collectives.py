@@ -37,7 +37,7 @@ class _Transfer:
 
     @property
     def is_open(self) -> bool:
-        """Gloo's transfers count as complete once they have been waited for."""
+        """Whether it has yet to complete. Gloo's transfers count as complete once they have been waited for."""
         return (work := self.work()) is not None and not work.is_completed()
 
 
@@ -176,7 +176,7 @@ class Collectives:
 
 
 def _hide_from_dynamo(hooked: Any) -> None:
-    """A transfer after a graph break would have Dynamo compile the frames of the hook around it."""
+    """Keeps Dynamo from compiling our hook's frames when a send or a receive follows a graph break."""
     frames = sys.modules["torch"]._C._dynamo.eval_frame
     if hasattr(frames, "set_code_exec_strategy") and hasattr(hooked, "__code__"):
         skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
@@ -205,7 +205,7 @@ def _threads(main: list[tuple[FrameType, int]], frames: dict[int, FrameType]) ->
 
 
 def _may_wait_for_work(main: list[tuple[FrameType, int]]) -> bool:
-    """`work.wait()` is native and has no frame, so this asks whether the innermost function calls any `wait`."""
+    """Whether the innermost function calls any `wait`. `work.wait()` is native, and so has no frame of its own."""
     return bool(main) and "wait" in main[0][0].f_code.co_names
 
 
@@ -228,7 +228,7 @@ def _add_transfers(recorder: Recorder, times: list[int], transfers: list[_Transf
 
 
 def _mark_failed(recorder: Recorder) -> None:
-    """Gloo retires the collective that made the program raise, as if it had finished."""
+    """Marks the collective that made the program raise as unfinished. Gloo retires it as if it had finished."""
     last = len(recorder.entries) - 1
     if last >= 0 and all(each.overtaken for each in recorder.unfinished):
         recorder.unfinished = [each for each in recorder.unfinished if each.entry != last]
@@ -249,7 +249,7 @@ class _NotForThisThread:
 
 @contextlib.contextmanager
 def _without_importing_inductor() -> Iterator[None]:
-    """To name a frame, PyTorch imports `torch._inductor`. That takes seconds, and fails at exit."""
+    """Keeps the dump from importing `torch._inductor` to name a frame, which takes seconds and fails at exit."""
     attributes, stand_in = vars(sys.modules["torch"]), _NotForThisThread()
     attributes.setdefault("_inductor", stand_in)
     try:

@@ -15,11 +15,11 @@ GRACE_SECONDS = 20.0
 FATAL, HANDLED = b"\xfe", b"\xff"
 """The program writes these among its signals' numbers, to say whether SIGTERM would end it without capture."""
 ECHO = b"\xfd"
-"""This comes back like a signal's number, and so after every signal that has arrived before it."""
+"""The guard sends this back like a signal's number, so it arrives after every signal that came before it."""
 
 
 def guard(program: int) -> None:
-    """Returns as soon as the program has ended or has become another, as either closes the pipe."""
+    """Passes signals on until the program ends or calls exec, either of which closes the pipe."""
     is_fatal, deadline = False, None
     while select.select([0], [], [], None if deadline is None else max(deadline - time.monotonic(), 0))[0]:
         if not (number := os.read(0, 1)):

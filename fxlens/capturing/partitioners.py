@@ -11,7 +11,7 @@ from fxlens.capturing.scopes import Scope, Scopes
 
 _PASSES = "torch.fx.passes"
 _UNSPLIT = ("placeholder", "get_attr", "output")
-"""The splitters hand these to each partition that needs them, whatever they are labelled."""
+"""The opcodes of the nodes that a splitter hands to each partition that needs them, however they are labelled."""
 
 Assignment = Mapping[Any, object]
 """The partition of each live node that has one."""
@@ -37,7 +37,10 @@ class Partitioners(threading.local):
         ]
 
     def _split_module(self, name: str, call: Call) -> Steps:
-        """The callback may count its calls, so it is not asked again. PyTorch notes each answer on the node."""
+        """Reads the partitions that PyTorch notes on the nodes.
+
+        The callback may have state, so it is not asked again.
+        """
         module = _argument(call, 0, "m")
         nodes = list(module.graph.nodes)
         for node in nodes:
@@ -65,7 +68,7 @@ class Partitioners(threading.local):
         yield from self._watch(name, call, _argument(call, 0, "gm"), lambda: found)
 
     def _fuse_one(self, name: str, call: Call) -> Steps:
-        """ExecuTorch and others call this once for each partition. It changes nothing, so only a refusal is kept."""
+        """Records only a refusal. ExecuTorch and others call this once for each partition, and it changes nothing."""
         is_nested = self._is_running
         yield
         if isinstance(call.error, Exception) and not is_nested:

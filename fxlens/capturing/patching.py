@@ -19,22 +19,22 @@ class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     result: Any = None
-    """An observer may replace it."""
+    """What the function returned. An observer may replace it."""
     error: BaseException | None = None
 
 
 Steps = Generator[None, None, None]
 Observer = Callable[[Call], Steps]
-"""Runs up to its one `yield` before the watched function, and from there on after it."""
+"""A generator that runs up to its one `yield` before the watched function, and from there on after it."""
 
 
 @dataclass
 class Hook:
     places: Sequence[str]
-    """Each is `module:function` or `module:Class.method`. Releases differ in which of them exist."""
+    """The functions to watch, each as `module:function` or `module:Class.method`. Releases have different ones."""
     observer: Observer
     records: str | None = None
-    """What is lost without it, if that is worth telling."""
+    """What the hook records, for a note to the user if this PyTorch has none of its places."""
     imported_by_name: bool = False
     """Programs say `from module import function`, perhaps before capture began, so those names are patched too."""
     found: list[str] = field(default_factory=list)
@@ -47,7 +47,7 @@ class Patcher(MetaPathFinder):
         on_fault: Callable[[Exception], None],
         on_import: Mapping[str, Callable[[ModuleType], None]] | None = None,
     ) -> None:
-        """`on_import` has, by the name of a module, what to call once it is imported."""
+        """`on_import` maps the name of a module to a function that is called once the module is imported."""
         self._on_import = dict(on_import or {})
         self._hooks = hooks
         self._on_fault = on_fault

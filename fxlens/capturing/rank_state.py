@@ -14,16 +14,16 @@ from fxlens.model.recorders import Ending
 
 
 class RankState:
-    """No method raises.
+    """Saves a rank's flight recorders and stacks when it exits, raises, is signalled or hangs. No method raises.
 
-    Signals belong to whoever owns the process, so the capture of a block hears none. Nor does it save at the block's
-    end, which the other ranks may reach at any other point of the job.
+    Signals belong to whoever owns the process, so `fxlens.capture` around a block handles none. Nor does it save at the
+    block's end, when the other ranks may be at any other point of the job.
     """
 
     def __init__(
         self, folder: Path, write: Callable[[bool], None], on_fault: Callable[[Exception], None], owns_process: bool
     ) -> None:
-        """`write` is told whether the file is needed at once."""
+        """`write` writes the file, and is told whether to do so at once."""
         self._owns_process = owns_process
         self._signalled_at: float | None = None
         self.runs: list[Graph] = []
@@ -113,7 +113,7 @@ class RankState:
                 self.runs, self._ending = runs, ending
 
     def _running_child(self, call: Call) -> Steps:
-        """A process of multiprocessing ends without running exit handlers."""
+        """Saves as a process of multiprocessing ends, since that runs no exit handlers."""
         yield
         if self._pid == os.getpid() and self.has_peers:
             error = call.error

@@ -25,7 +25,7 @@ class Recording:
         self.notes: list[Note] = []
         self.changed = on_change
         self._events: dict[int, list[CompileEvent]] = {}
-        """By pid, since a fork must not write what its parent recorded."""
+        """The recompiles and graph breaks by pid, since a fork must not write what its parent recorded."""
         self._workspace_at_start = workspace_settings()
         self._compiles: dict[str, list[Graph]] = {}
         self._latest_runs: dict[str, str] = {}
@@ -93,7 +93,10 @@ class Recording:
                 graph.from_inductor = True
 
     def begin_compile(self) -> str | None:
-        """A new id. Dynamo counts from 0/0 again after `torch.compiler.reset()`, so a repeat is `run 2: 0/0`."""
+        """Returns a new id.
+
+        Dynamo counts from 0/0 again after `torch.compiler.reset()`, so a repeat is `run 2: 0/0`.
+        """
         if (dynamo_id := _dynamo_id()) is None:
             return None
         names = (dynamo_id if run == 1 else f"run {run}: {dynamo_id}" for run in itertools.count(1))
@@ -101,7 +104,7 @@ class Recording:
         return self._latest_runs[dynamo_id]
 
     def compile_id(self, aot_id: int | None = None) -> str | None:
-        """Dynamo's id. Where it hands AOTAutograd several parts, as under DDP, each later part gets its own."""
+        """Returns Dynamo's id. Where it hands AOTAutograd several parts, as under DDP, each later part gets its own."""
         if dynamo_id := _dynamo_id():
             dynamo_id = self._latest_runs.get(dynamo_id, dynamo_id)
         if aot_id is None:
@@ -142,7 +145,7 @@ def _inputs(graph: Graph) -> list[Node]:
 
 
 def _from_forward(backward: Graph, forward: Graph | None) -> None:
-    """A saved view of a weight is no activation: it takes the weight's role, and its storage's name."""
+    """Gives saved tensors their roles. A saved view of a weight takes the weight's role and storage."""
     if forward is None:
         return
     producers = {node.name: node for node in forward.nodes if node.outputs}

@@ -22,7 +22,7 @@ _OPERANDS = {
 
 
 def scheduler_graph(nodes: list[Any], lowering: Any, name: str = "forward") -> Graph:
-    """`lowering` is the GraphLowering that Inductor calls `V.graph`."""
+    """Copies live scheduler nodes into a graph. `lowering` is the GraphLowering that Inductor calls `V.graph`."""
     return _Copier(nodes, lowering).copy(name)
 
 
@@ -113,7 +113,7 @@ class _Copier:
 
 
 def _overwritable(live: Any, accesses: dict[str, set[Any]]) -> list[str]:
-    """The buffers that the loop reads just as it writes its own, and that its kernel touches in no other way."""
+    """Returns the buffers that the loop reads at the indices that it writes, and its kernel uses no other way."""
     if len(live.read_writes.writes) != 1:
         return []
     (write,) = live.read_writes.writes

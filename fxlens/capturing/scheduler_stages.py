@@ -137,7 +137,7 @@ class SchedulerStages(threading.local):
         yield
 
     def _share_before_fusion(self, fused: Graph) -> None:
-        """Only the code tells which results of a region are its inputs, and that holds before fusion too."""
+        """Copies the storages of a region's results, which only the code shows, to the graph before fusion."""
         shared = {value.name: value.storage for node in fused.nodes for value in node.outputs if value.storage}
         if shared and (unfused := self._latest("pre_fusion")):
             for value in (value for node in unfused.nodes for value in node.outputs):

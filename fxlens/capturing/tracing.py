@@ -62,8 +62,10 @@ class _Onset(NamedTuple):
 
 
 class PassTrace:
-    """Follows one graph through one stage. Inductor breaks and mends the order as it goes, so nothing is
-    reported until the stage ends."""
+    """Follows one graph through the passes of one stage.
+
+    Inductor breaks and mends the order of nodes as it goes, so nothing is reported until the stage ends.
+    """
 
     def __init__(self, wiring: Wiring, graph: Graph, details: Sequence[object] = ()) -> None:
         self.start = graph
@@ -85,7 +87,11 @@ class PassTrace:
         details: Sequence[object] = (),
         by_user: bool = False,
     ) -> None:
-        """Recorded types are checked only after a user's pass: Inductor's own leave some for a later one to refresh."""
+        """Compares the graph after a pass with the graph before it.
+
+        Recorded types are checked only after a user's pass, since Inductor's own leave some for a later pass to
+        refresh.
+        """
         if wiring == self._wiring and all(map(operator.is_, details, self._details)):
             return
         graph, present = copy(), faults(wiring)

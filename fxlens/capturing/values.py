@@ -21,9 +21,7 @@ class Symbols:
         return tuple([size if type(size) is int else self.dim(size) for size in sizes])
 
     def dim(self, size: Any) -> Dim:
-        """Spells an int, a SymInt or a sympy expression. Comparing a SymInt, or taking `int` of it, would add a
-        guard.
-        """
+        """Spells an int, a SymInt or a sympy expression without comparing it or taking `int`, which adds a guard."""
         if isinstance(size, int):
             return size
         if getattr(size, "is_Integer", False):

@@ -25,14 +25,14 @@ from fxlens.capturing.patching import Call, Hook, Patcher, Steps
 
 POLL_SECONDS = 1.0
 _LINGER_SECONDS = 1.0
-"""If a rank exits at once, its peers raise "Connection closed by peer" before they have saved where they were."""
+"""How long a rank waits before it exits. Otherwise its peers raise "Connection closed by peer" before they save."""
 _STILL_SECONDS = 10.0
 
 _set_handler, _get_handler, _set_wakeup_fd = signal.signal, signal.getsignal, signal.set_wakeup_fd
 
 
 class Saver(Protocol):
-    """No method may raise."""
+    """What the watcher calls to save the capture. No method may raise."""
 
     @property
     def has_peers(self) -> bool: ...
@@ -50,7 +50,7 @@ def dump_request(folder: Path) -> Path:
 
 
 class Watcher:
-    """The program sees no handler and no wake-up descriptor of ours, and may set its own."""
+    """Handles signals without the program noticing: it sees no handler or wake-up descriptor, and may set its own."""
 
     def __init__(self, saver: Saver, folder: Path) -> None:
         self._saver = saver
@@ -62,7 +62,7 @@ class Watcher:
         self._masks = threading.local()
         self._echoed = threading.Event()
         self._still: tuple[object, float, float] = (None, 0.0, _STILL_SECONDS)
-        """Where the main thread is, since when, and after how long there it is saved next."""
+        """Where the main thread is, since when it has been there, and after how many seconds the next save is due."""
         names = ("signal", "getsignal", "set_wakeup_fd")
         observers = (self._setting_handler, self._getting_handler, self._setting_descriptor)
         hooks = [Hook([f"signal:{name}"], observer) for name, observer in zip(names, observers, strict=True)]
@@ -98,7 +98,7 @@ class Watcher:
             self._settle_handler()
 
     def catch_up(self) -> None:
-        """Waits until the thread has dealt with the signals so far, of which a handler may have ended the program."""
+        """Waits until the thread has dealt with all signals so far. A handler for one may be why the program ends."""
         if self._is_active and self._has_descriptor:
             self._echoed.clear()
             with contextlib.suppress(OSError):
@@ -106,7 +106,7 @@ class Watcher:
                 self._echoed.wait(_LINGER_SECONDS * 2)
 
     def _settle_handler(self) -> None:
-        """Ours stands in for the default only while the thread is sure to hear of the signal and end the process."""
+        """Replaces SIGTERM's default with our handler, but only while the thread is sure to hear of the signal."""
         current = _get_handler(signal.SIGTERM)
         if current is signal.SIG_DFL and self._has_descriptor:
             _set_handler(signal.SIGTERM, self._handler)
@@ -135,7 +135,7 @@ class Watcher:
             self._settle_handler()
 
     def _block(self) -> None:
-        """A child that got SIGTERM before it let go of the descriptor would end its parent."""
+        """Blocks SIGTERM during a fork. A child that got it before closing the descriptor would end its parent."""
         self._masks.earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 
     def _unblock(self) -> None:
@@ -195,7 +195,7 @@ class Watcher:
         return None
 
     def _save_if_still(self) -> None:
-        """NCCL's watchdog ends a hung rank with SIGABRT, and a scheduler with SIGKILL, after which it is too late."""
+        """Saves a rank that seems to hang. NCCL's watchdog or a scheduler may kill it with no chance to save."""
         frame: Any = sys._current_frames().get(threading.main_thread().ident or 0)
         place, now = frame and (frame.f_code, frame.f_lasti), time.monotonic()
         earlier, since, due = self._still
@@ -221,7 +221,7 @@ def _guarded_pipe() -> tuple[int, int]:
 
 
 def _restore_default() -> None:
-    """`signal.signal` works only on the main thread."""
+    """Restores SIGTERM's default through libc, since `signal.signal` works only on the main thread."""
     ctypes.CDLL(None).signal(int(signal.SIGTERM), None)
 
 

@@ -34,7 +34,7 @@ def with_recorded_shapes(bundle: Bundle) -> Bundle:
 
 
 def _is_untried(graph: Graph) -> bool:
-    """Inference gives the inputs their storages, whatever else it finds."""
+    """Whether inference has yet to run. It always gives the inputs their storages, whatever else it finds."""
     inputs = (node.outputs[0] for node in graph.nodes if node.op == "placeholder")
     return _has_gaps(graph) and not any(value.storage for value in inputs)
 

@@ -11,7 +11,7 @@ from fxlens.wording import listed
 
 FLAG = "--inputs"
 RECORDED = "recorded"
-"""In place of a list: infer from the input shapes that the file has."""
+"""The value of `--inputs` that asks for inference from the input shapes that the file has."""
 
 Given = Value | list["Given"] | Arg
 Entry = tuple[str | None, Given]

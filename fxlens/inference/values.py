@@ -1,4 +1,4 @@
-"""Between the model's inert values and the fake tensors that stand for them. All of those are on the CPU."""
+"""Converts between the model's values and the fake tensors that stand for them, which are all on the CPU."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -45,17 +45,17 @@ class Value(Struct, omit_defaults=True, gc=False):
     name: str
     kind: ValueKind = ValueKind.UNKNOWN
     dtype: str | None = None
-    """As `print_readable` spells it: f32, bf16, i64, b8."""
+    """The dtype as `print_readable` spells it: f32, bf16, i64, b8."""
     shape: tuple[Dim, ...] | None = None
-    """Global, for a DTensor."""
+    """For a DTensor, this is the global shape."""
     stride: tuple[Dim, ...] | None = None
     device: str | None = None
     placements: tuple[str, ...] | None = None
-    """One for each mesh dimension, as `print_readable` spells it: R, S(0), P(sum), _S(0, 2), S(0)[1]."""
+    """A placement for each mesh dimension, as `print_readable` spells it: R, S(0), P(sum), _S(0, 2), S(0)[1]."""
     mesh: Mesh | None = None
-    """Where it is recorded for this value; otherwise the graph's applies."""
+    """The mesh of this value, if it records one. Otherwise the graph's mesh applies."""
     storage: str | None = None
-    """Recorded identity: values with the same one share memory. Without it, sharing follows from the op."""
+    """The name of its storage, if recorded. Values with the same name share memory; without one, the op decides."""
     storage_bytes: Dim | None = None
     scalar: Dim | None = None
     """The value of a symbolic integer."""
@@ -63,7 +63,7 @@ class Value(Struct, omit_defaults=True, gc=False):
     """The parts of a tuple, named `sort[0]`, `sort[1]`."""
     buffer: BufferFacts | None = None
     role: Role | None = None
-    """What an input of a scheduler graph is. That of an FX graph has a node to say it."""
+    """The role of a scheduler graph's input. In an FX graph, the placeholder node has the role."""
 
 
 class Edge(Struct, omit_defaults=True, gc=False):
@@ -89,9 +89,9 @@ class Node(Struct, omit_defaults=True, gc=False):
     args: list[Arg] = []
     kwargs: dict[str, Arg] = {}
     reads: list[Edge] = []
-    """In an FX graph, one edge for each distinct value in the arguments."""
+    """Its dependencies. An FX node has one edge for each distinct value in its arguments."""
     outputs: list[Value] = []
-    """In an FX graph, exactly one, except that the output node has none."""
+    """Its results. An FX node has exactly one, except for the output node, which has none."""
     module: str | None = None
     """The dotted path of the module that ran it: `layers.0.attn`."""
     source: SourceLine | None = None
@@ -101,16 +101,16 @@ class Node(Struct, omit_defaults=True, gc=False):
     """The nodes of the post-grad FX graph that a scheduler node came from."""
     stream: int | None = None
     role: Role | None = None
-    """What an FX input is, where the file says so."""
+    """The role of an FX input, such as parameter or tangent, if the file gives it."""
     sharding: ShardingFacts | None = None
     bodies: list[str] = []
     """The keys of the subgraphs that a scheduler node may run. `args` are then their tensor inputs, in order."""
     partition: str | None = None
     """The partition that a partitioner put it in. The nodes of one partition are to run as a unit."""
     implied: Value | None = None
-    """What its op gives for its recorded inputs, where a pass has left another shape or dtype on record."""
+    """The result that its op gives for its recorded inputs, if a pass left a different shape or dtype on record."""
     execution: Execution | None = None
-    """Set in a recorded step."""
+    """How it ran. Only the nodes of a run have this."""
 
 
 class RankDeclaration(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -132,7 +132,7 @@ class WorkspaceDeclaration(Struct, omit_defaults=True, forbid_unknown_fields=Tru
 
     @property
     def context_bytes(self) -> int | None:
-        """What each context has, which is what was asked for unless the declaration says otherwise."""
+        """The workspace of each context: the effective size if that is declared, and otherwise the requested one."""
         return self.requested_bytes if self.effective_bytes is None else self.effective_bytes
 
 
@@ -142,7 +142,7 @@ class Declarations(Struct, omit_defaults=True, forbid_unknown_fields=True):
     rank: int | None = None
     ranks: dict[int, RankDeclaration] = {}
     ops: dict[str, OpDeclaration] = {}
-    """By target, without `torch.ops.` and the overload."""
+    """The facts about each op, keyed by its target without `torch.ops.` and without the overload."""
     workspace: WorkspaceDeclaration | None = None
 
 
@@ -158,7 +158,7 @@ class ModuleRecord(Struct, omit_defaults=True):
     children: dict[str, ModuleRecord] = {}
     """The modules inside it, such as the `out_proj` of a MultiheadAttention."""
     constructor_args: list[Arg] | None = None
-    """Set where the file has only the module's printed form. `attributes` then holds its keyword arguments."""
+    """Its positional arguments, if the file has only its printed form. `attributes` then holds the keyword ones."""
 
 
 class Graph(Struct, omit_defaults=True, dict=True):
@@ -168,11 +168,11 @@ class Graph(Struct, omit_defaults=True, dict=True):
     kind: Literal["fx", "scheduler"]
     nodes: list[Node]
     stage: str | None = None
-    """One of `STAGES` where it is known."""
+    """The stage of the compile, which is one of `STAGES` for the usual graphs."""
     phase: Phase | None = None
     rank: int | None = None
     compile_id: str | None = None
-    """Dynamo's, such as 0/0. Each origin and each rank counts anew."""
+    """Dynamo's compile id, such as 0/0. Each origin and each rank counts from 0/0."""
     after_pass: str | None = None
     """The FX pass or fusion round that had just run, for a graph recorded between two stages."""
     file: str | None = None
@@ -183,7 +183,7 @@ class Graph(Struct, omit_defaults=True, dict=True):
     subgraphs: dict[str, Graph] = {}
     """The bodies of higher-order ops, by the target of the node that names them."""
     modules: dict[str, ModuleRecord] = {}
-    """The targets of call_module nodes."""
+    """The modules that call_module nodes call, keyed by target."""
     dims: dict[str, int] = {}
     """The values of symbolic sizes."""
     mesh: Mesh | None = None
@@ -195,7 +195,7 @@ class Graph(Struct, omit_defaults=True, dict=True):
     notes: list[Note] = []
     """What the reader must tell the user, such as lines that it did not understand."""
     run: Run | None = None
-    """Set if this is no compiled graph, but the record of what a rank executed."""
+    """This is set if the graph is not a compiled one, but the record of what a rank executed."""
     origin: str = ""
     """The capture, the process of a log, or the folder of dumps that it came from, spelled as a path."""
     function: str | None = None
@@ -207,7 +207,7 @@ class Graph(Struct, omit_defaults=True, dict=True):
 
     @property
     def compile(self) -> CompileKey:
-        """The one answer to whether two graphs are of the same compile."""
+        """The compile that it belongs to. Compare this to tell whether two graphs are of the same compile."""
         return CompileKey(self.origin, self.rank, self.compile_id)
 
     @property
@@ -230,7 +230,7 @@ STAGES = (
     "pre_fusion",
     "post_fusion",
 )
-"""In compile order. From `aot` on, the forward and the backward graph each pass through them."""
+"""The stages in compile order. From `aot` on, the forward and the backward graph each pass through them."""
 
 
 class Bundle(Struct, omit_defaults=True):

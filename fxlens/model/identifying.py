@@ -15,7 +15,10 @@ from fxlens.model.identity import CompileKey, Slot
 from fxlens.model.scheduler import is_simulated
 
 DEBUG_FOLDER = re.compile(r"\b(\w*__\d+_(forward|backward|inference)_(\d{1,9}))(?:\.\d+)?")
-"""Inductor's folder for one graph: `model__0_forward_1.0`. Up to the phase, the name is the compile's."""
+"""Matches Inductor's folder for one graph, such as `model__0_forward_1.0`.
+
+The part before the phase names the compile.
+"""
 TANGENT = re.compile(r"tangents_(?:\d+|token)")
 """AOTAutograd's name for a tangent."""
 LOWERED_TANGENT = re.compile(rf"(?:\w+_)?{TANGENT.pattern}")
@@ -25,7 +28,7 @@ _AFTER_AOT = STAGES[STAGES.index("aot") + 1 :]
 
 
 def identified(bundle: Bundle) -> Bundle:
-    """`bundle` itself if it lacks nothing, or else a copy. What is recorded stays."""
+    """Fills in the missing origins and tangents, in a copy. If none is missing, it returns `bundle` itself."""
     graphs = with_identity(bundle.graphs)
     is_unchanged = all(new is old for new, old in zip(graphs, bundle.graphs, strict=True))
     return bundle if is_unchanged else replace(bundle, graphs=graphs)
@@ -60,14 +63,14 @@ def with_tangents(graph: Graph) -> Graph:
 
 
 def _function(graph: Graph) -> str | None:
-    """Older captures say it only by the name of Dynamo's graph."""
+    """Returns the name of the compiled function. Older captures give it only as the name of Dynamo's graph."""
     if graph.function or graph.origin or graph.stage != "dynamo":
         return graph.function
     return graph.name if any(node.source and node.source.function == graph.name for node in graph.nodes) else None
 
 
 def _without_repeats(graphs: Sequence[Graph], origins: list[str]) -> list[str]:
-    """A compile that starts again under the same id is another: after `torch.compiler.reset()`, or in a second run."""
+    """Gives a new origin to a compile that reuses an id, as after `torch.compiler.reset()` or in a second run."""
     repeats: Counter[CompileKey] = Counter()
     started: set[CompileKey] = set()
     finished: set[CompileKey] = set()
@@ -89,7 +92,7 @@ def _without_repeats(graphs: Sequence[Graph], origins: list[str]) -> list[str]:
 
 
 def _compile_folders(graphs: Sequence[Graph]) -> dict[int, str]:
-    """For each graph that has only its file to go by, the folder that stands for its compile."""
+    """Maps each graph that has no origin and no compile id to the folder that stands for its compile."""
     members: dict[PurePosixPath, list[int]] = {}
     loose: dict[PurePosixPath, None] = {}
     for at, graph in enumerate(graphs):
@@ -106,7 +109,7 @@ def _compile_folders(graphs: Sequence[Graph]) -> dict[int, str]:
 
 
 def _join_phases(graphs: Sequence[Graph], members: dict[PurePosixPath, list[int]], loose: list[PurePosixPath]) -> None:
-    """A folder of backward graphs goes with a folder of forward graphs beside it."""
+    """Merges each folder of backward graphs with a folder of forward graphs beside it."""
     phases = {folder: {graphs[at].phase for at in members[folder]} - {None} for folder in loose}
     waiting: dict[PurePosixPath, list[PurePosixPath]] = {}
     for folder in (folder for folder in loose if phases[folder] == {"forward"}):
@@ -120,7 +123,7 @@ def _join_phases(graphs: Sequence[Graph], members: dict[PurePosixPath, list[int]
 
 
 def _join_subfolders(graphs: Sequence[Graph], members: dict[PurePosixPath, list[int]]) -> None:
-    """Dumps go with the only compile below their folder, unless they repeat one of its steps."""
+    """Merges a folder's dumps with the only compile below it, unless both have the same stage."""
 
     def steps(folder: PurePosixPath) -> set[tuple[Slot, bool]]:
         return {(graphs[at].identity.slot, is_simulated(graphs[at])) for at in members[folder]}

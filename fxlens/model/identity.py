@@ -54,21 +54,21 @@ class CompileKey(NamedTuple):
     origin: str
     rank: int | None
     id: str | None
-    """Without one, only the place of their files says that the graphs belong together."""
+    """Dynamo's compile id. Without one, only the place of their files says that graphs belong together."""
 
     @property
     def frame(self) -> str:
-        """What a compile and its recompiles share."""
+        """Dynamo's frame id, which a compile shares with its recompiles."""
         return (self.id or "").rpartition("/")[0]
 
     @property
     def is_recompile(self) -> bool:
-        """It runs in place of an earlier compile, not after it: `0/1` does, `0/0 part 2` and `aot 1` do not."""
+        """Whether it runs in place of an earlier compile, as `0/1` does. `0/0 part 2` and `aot 1` run after one."""
         return bool(re.search(r"/[1-9][^/]*$", self.id or ""))
 
     @property
     def is_compiled_autograd(self) -> bool:
-        """Dynamo was handed a backward pass."""
+        """Whether Dynamo compiled a backward pass for compiled autograd."""
         return (self.id or "").startswith("!")
 
 

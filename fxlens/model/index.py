@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class GraphIndex:
-    """Nodes are known by their position in the order."""
+    """Finds a graph's nodes, values and neighbours. A node is identified by its position in `graph.nodes`."""
 
     def __init__(self, graph: Graph) -> None:
         self._nodes = graph.nodes
@@ -25,7 +25,7 @@ class GraphIndex:
 
     @cached_property
     def producer(self) -> dict[str, int]:
-        """By value name. Graph inputs and dangling names are absent."""
+        """The position of the node that produces each value. Graph inputs and dangling names are absent."""
         return {value.name: at for at, node in enumerate(self._nodes) for value in node.outputs}
 
     @cached_property
@@ -41,7 +41,7 @@ class GraphIndex:
 
     @cached_property
     def predecessors(self) -> list[list[int]]:
-        """The distinct nodes that each node waits for, over edges of every kind; itself, on a self-loop."""
+        """The distinct nodes that each node waits for, over edges of any kind. A self-loop lists the node itself."""
         producer_of = self.producer.get
         found = []
         for node in self._nodes:
@@ -55,7 +55,7 @@ class GraphIndex:
 
     @cached_property
     def early_reads(self) -> dict[int, list[str]]:
-        """By position: the values that a node reads before anything has produced them. A sound graph has none."""
+        """The values that each node, by position, reads before they are produced. A sound graph has none."""
         defined = {value.name for value in self._inputs}
         early: dict[int, dict[str, None]] = {}
         for at, node in enumerate(self._nodes):

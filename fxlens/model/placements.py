@@ -38,7 +38,7 @@ class Placement(NamedTuple):
     reduction: str | None = None
     """How a partial is reduced, such as `sum`. For a norm's partial, it is the norm's order."""
     order: int | None = None
-    """Its turn, where several mesh dimensions shard one tensor dimension."""
+    """Its place in the shard order, if several mesh dimensions shard one tensor dimension."""
 
     @property
     def is_partial(self) -> bool:

@@ -21,10 +21,10 @@ class CompileEvent(Struct, omit_defaults=True, frozen=True):
     kind: EventKind
     """After `recompile_limit`, Dynamo runs the function eagerly for all inputs that no earlier compile fits."""
     compile_id: str | None = None
-    """The compile may have made no graph."""
+    """The id of the compile, which may have made no graph."""
     function: str | None = None
     reason: str | None = None
-    """In PyTorch's words: the guard of the latest compile that failed, or what could not be traced."""
+    """The guard that failed, or what could not be traced, in PyTorch's words."""
     source: SourceLine | None = None
 
 

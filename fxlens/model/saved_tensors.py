@@ -10,13 +10,13 @@ from fxlens.model.sizes import storage_bytes
 from fxlens.model.wrapper import Storage, WrapperInterpreter, WrapperStep, arguments
 
 FROM_FORWARD = "forward."
-"""A saved tensor's storage is this and the forward graph's buffer, or else the name of one of its inputs."""
+"""The prefix of a saved tensor's storage if that is a buffer of the forward graph. An input keeps its own name."""
 
 _RNG_STATE = "bwd_rng_state"
 
 
 def training_pairs(graphs: Sequence[Graph]) -> list[tuple[int, int]]:
-    """The positions of each forward graph and its backward graph, at the same stage."""
+    """Returns the positions of each forward graph and of its backward graph at the same stage."""
     waiting: dict[object, list[int]] = {}
     keys = [(graph.identity._replace(file=None, phase=None), is_simulated(graph)) for graph in graphs]
     for at, graph in enumerate(graphs):
@@ -33,7 +33,7 @@ def training_pairs(graphs: Sequence[Graph]) -> list[tuple[int, int]]:
 
 
 def with_saved_storage(graphs: Sequence[Graph]) -> list[Graph]:
-    """Where both graphs have their wrappers, the backward graph's inputs get the storages that the forward returns."""
+    """Gives a backward graph's inputs the storages that its forward graph returns, if both have generated code."""
     linked = list(graphs)
     for forward, backward in training_pairs(graphs):
         if graphs[forward].wrapper and graphs[backward].wrapper:
@@ -57,12 +57,12 @@ def _linked(forward: Graph, backward: Graph) -> Graph:
 
 
 def _may_be(name: str, storage: str) -> bool:
-    """An input is handed on as it is, or as a copy in the layout that a convolution prefers."""
+    """Whether a saved input can be in that storage. It is handed on as it is, or copied to a convolution's layout."""
     return not name.startswith("primals_") or storage == name or storage.startswith(FROM_FORWARD)
 
 
 def _returned_storages(forward: Graph) -> list[tuple[str, Dim | None]]:
-    """The name and the bytes of the storage behind each tensor that the wrapper returns."""
+    """Returns the name and the size of the storage behind each tensor that the wrapper returns."""
     values, interpreter = forward.index.values, WrapperInterpreter()
 
     def owners(step: WrapperStep) -> list[str]:

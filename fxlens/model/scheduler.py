@@ -22,16 +22,19 @@ class BufferFacts(Struct, omit_defaults=True, gc=False):
     aliases: list[str] = []
     """The buffers whose memory it may share: the whole of a concatenation, or the base of a view."""
     mutates: list[str] = []
-    """The buffer that it overwrites, and is from then on the name of."""
+    """The buffer that it overwrites. Later nodes know that memory by this buffer's name."""
     users: list[str] | None = None
     """For a MultiOutputLayout: the unfused nodes that Inductor lists as users, those of its aliases included."""
     reduction: bool = False
-    """Its loop has reduction ranges."""
+    """Whether its loop has reduction ranges."""
     overwritable: list[str] = []
-    """In read order, the buffers that its loop, and every loop fused with it, reads just as this one is written."""
+    """The buffers that it could overwrite in place, in read order.
+
+    Its loop, and every loop fused with it, reads them at the same indices at which this buffer is written.
+    """
     unaligned: bool = False
     alloc_bytes: int | None = None
-    """As the simulator JSON records it, which has no shapes."""
+    """The size that is allocated for it, from the memory simulator's JSON, which has no shapes."""
     free_bytes: int | None = None
 
 

@@ -15,7 +15,7 @@ class Mesh(Struct, omit_defaults=True, frozen=True):
     shape: tuple[int, ...]
     dim_names: tuple[str, ...] | None = None
     ranks: tuple[int, ...] | None = None
-    """Flattened. It tells apart two meshes of one shape."""
+    """The global ranks, flattened. They tell apart two meshes of one shape."""
     groups: tuple[str, ...] | None = None
     """For each dimension, the name of this rank's process group."""
 
@@ -50,11 +50,11 @@ class ShardingFacts(Struct, omit_defaults=True):
     cluster_root: str | None = None
     """The node whose sharding decision this one shares."""
     inputs: list[PlannedInput] | None = None
-    """Set on every node of a plan: its tensor inputs in order, with repeats. Other arguments are unknown."""
+    """The tensor inputs of a plan's node, in order and with repeats. A plan does not record other arguments."""
     strategies: list[Strategy] | None = None
-    """The candidates, in the solver's order."""
+    """The candidate strategies, in the solver's order."""
     chosen: int | None = None
     assumed: bool = False
     """The user set this input's placements, and the rest of the graph is to follow from them."""
     parameters: dict[str, Placements] = {}
-    """What the user set for the tensors of the module that a call_module node calls."""
+    """The placements that the user set for the tensors of the module that a call_module node calls."""

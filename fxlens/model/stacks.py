@@ -11,15 +11,15 @@ TORCH = re.compile(
     r"(?:^|-packages/|/pytorch/)torch/"
     r"|/torch/(?:_\w+|(?:amp|autograd|cuda|distributed|export|fx|nn|optim|profiler|utils)/|functional\.py)"
 )
-"""A folder of the user's may be called `torch` too."""
+"""Matches the files of PyTorch. It is this specific because a user's folder may be called `torch` too."""
 GENERATED = re.compile(r"(?:^|/)c[a-z2-7]{51}\.py$")
-"""Inductor's wrappers."""
+"""Matches the files of Inductor's generated code."""
 
 _PLUMBING = re.compile(
     rf"{TORCH.pattern}|{GENERATED.pattern}|^<(?!string|stdin|i?python-input)|^\?\?|(?:^|/)fx_generated_"
     r"|(?:(?:^|/)lib(?:64)?/python[\d.]+t?|/Python3\d+/Lib)/(?!(?:site|dist)-packages/)|(?:^|/)fxlens/capturing/"
 )
-"""PyTorch, the code that it generates, the standard library and fxlens itself."""
+"""Matches the files of PyTorch, of the code that it generates, of the standard library and of capture itself."""
 _PACKAGES = {
     *("accelerate", "deepspeed", "diffusers", "einops", "flash_attn", "lightning", "lightning_fabric", "numpy", "peft"),
     *("pytorch_lightning", "timm", "torchao", "torchaudio", "torchvision", "tqdm", "transformers", "triton"),

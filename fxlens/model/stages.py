@@ -15,8 +15,10 @@ _WORDS = {"pre_fusion": "the graph before fusion", "post_fusion": "the graph aft
 
 
 class Stages:
-    """Graphs are known by their place in the bundle. One whose stage is unknown is related to none,
-    unless the bundle is just two versions of one graph."""
+    """Finds the earlier and later stages of each graph, which it identifies by its place in the bundle.
+
+    A graph whose stage is unknown is related to no other, unless the bundle is just two versions of one graph.
+    """
 
     def __init__(self, bundle: Bundle) -> None:
         self._graphs = bundle.graphs
@@ -27,7 +29,7 @@ class Stages:
                 self._compiles.setdefault(graph.compile, []).append(at)
         graphs = bundle.compiled_graphs
         self.are_versions = len(graphs) == 2 and self.previous(0) == self.previous(1) and _are_versions(*graphs)
-        """The bundle is two files, of which only the nodes say that one is an edit of the other."""
+        """Whether the bundle is two files whose nodes alone show that one is an edit of the other."""
         if self.are_versions:
             is_reversed = _RANKS.get(graphs[0].stage or "", -1) > _RANKS.get(graphs[1].stage or "", len(_RANKS))
             self._previous = {0: 1, 1: None} if is_reversed else {0: None, 1: 0}
@@ -43,14 +45,17 @@ class Stages:
         return self._previous[position]
 
     def earlier(self, position: int) -> list[int]:
-        """The nearest first."""
+        """Returns the earlier stages, the nearest first."""
         chain = {position: None}
         while (before := self.previous(position)) is not None and before not in chain:
             chain[position := before] = None
         return list(chain)[1:]
 
     def later(self, position: int) -> list[int]:
-        """The nearest first. After the joint graph, both the forward and the backward stages follow."""
+        """Returns the later stages, the nearest first.
+
+        Both the forward and the backward stages follow the joint graph.
+        """
         following: dict[int | None, list[int]] = {}
         for at in (0, 1) if self.are_versions else self._compile_of(position):
             following.setdefault(self.previous(at), []).append(at)
@@ -100,7 +105,7 @@ def keeps_names(one: Graph, other: Graph) -> bool:
 
 
 def stage_words(graph: Graph) -> str:
-    """`the graph before fusion`, `the post_grad graph`, `the graph after remove_noop_ops`."""
+    """Names a graph for a sentence: `the graph before fusion`, `the post_grad graph`, `the graph after my_pass`."""
     if graph.after_pass:
         return f"the graph after {graph.after_pass}"
     return _WORDS.get(graph.stage or "") or (f"the {graph.stage} graph" if graph.stage else graph.name)
@@ -111,7 +116,7 @@ def _can_precede(before: Graph, after: Graph) -> bool:
 
 
 def final_stages(bundle: Bundle) -> list[int]:
-    """The graphs that no later stage of the same compile replaces."""
+    """Returns the positions of the graphs that no later stage of the same compile replaces."""
     compiles: dict[CompileKey, list[int]] = defaultdict(list)
     for at, graph in enumerate(bundle.graphs):
         compiles[graph.compile].append(at)

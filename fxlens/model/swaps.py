@@ -68,7 +68,7 @@ _SENTENCES = {
 
 
 class Swap(Struct, omit_defaults=True, frozen=True):
-    """It is recorded once for each line of the program at which it happened."""
+    """One thing that a fake run replaced. It is recorded once for each line of the program at which it happened."""
 
     kind: SwapKind
     source: SourceLine | None = None

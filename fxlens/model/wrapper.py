@@ -42,7 +42,7 @@ class WrapperStep(Struct, omit_defaults=True, gc=False):
     partition: int | None = None
     """The graph partition that it is in, which runs as one CUDA graph."""
     line: int | None = None
-    """Where an allocation or a call stands in the generated code."""
+    """The line of the generated code, for an allocation or a call."""
 
 
 def arguments(steps: Iterable[WrapperStep]) -> dict[str, WrapperStep]:
@@ -77,9 +77,9 @@ class WrapperInterpreter:
 
     def __init__(self) -> None:
         self.variables: dict[str, list[Storage]] = {}
-        """A tuple holds several storages, and a deleted variable none."""
+        """The storages that each variable holds. A tuple holds several, and a deleted variable none."""
         self.buffers: dict[str, Storage] = {}
-        """By the name of each buffer that has lived in the storage."""
+        """The storage in which each buffer lives or has lived, by the buffer's name."""
 
     def run(self, step: WrapperStep, owners: Sequence[str] = ()) -> Effect:
         """Runs one step.

@@ -34,14 +34,14 @@ class Effects(Struct, frozen=True, gc=False):
     pointwise: bool = False
 
     def alias_of(self, item: int) -> str | None:
-        """The value that result number `item` shares memory with. All parts of a split share one."""
+        """Returns the value that result number `item` shares memory with. All parts of a split share one."""
         if len(self.aliases) == 1 and len(self.results) == 1:
             return self.aliases[0]
         return self.aliases[item] if 0 <= item < len(self.aliases) else None
 
 
 def effects(node: Node, modules: Mapping[str, ModuleRecord] | None = None) -> Effects | None:
-    """None for an op that is not known. A call_module node is known only with the graph's `modules`."""
+    """Returns what a node views and writes, or None if its op is unknown. A call_module node needs `modules`."""
     if node.op == "call_function" and "out" not in node.kwargs and (fixed := _whatever_the_arguments(node.target)):
         return fixed
     if node.op == "call_function" and not node.kwargs and node.args and _always_views_first(node.target):
@@ -71,7 +71,7 @@ def effects(node: Node, modules: Mapping[str, ModuleRecord] | None = None) -> Ef
 
 
 def op_name(node: Node) -> str:
-    """`transpose` for `aten.transpose.int`, `torch.transpose` and the method alike."""
+    """Returns the bare name of a node's op: `transpose` for `aten.transpose.int`, `torch.transpose` and the method."""
     parts = node.target.split(".")
     return parts[1] if len(parts) == 3 and parts[0] in ("aten", "prims") else parts[-1]
 
@@ -81,13 +81,13 @@ def argument(node: Node, position: int, name: str, default: Arg = None) -> Arg:
 
 
 def op_key(target: str) -> str:
-    """`table.scatter` for `torch.ops.table.scatter.default` and for `table::scatter`."""
+    """Returns the name by which an op is declared: `table.scatter` for `torch.ops.table.scatter.default`."""
     steps = target.removeprefix("torch.ops.").replace("::", ".").split(".")
     return ".".join(steps[:2] if len(steps) == 3 and steps[0] != "torch" else steps)
 
 
 def op_keys(node: Node) -> tuple[str, ...]:
-    """The names under which the node's op may be declared."""
+    """Returns the names under which the node's op may be declared."""
     if node.op in ("placeholder", "get_attr", "output"):
         return ()
     wrapped = node.args[0] if node.args and node.target in FUNCTIONALISED else None
@@ -97,7 +97,7 @@ def op_keys(node: Node) -> tuple[str, ...]:
 
 
 def op_arguments(node: Node) -> list[Arg]:
-    """The arguments that a declaration's `writes` counts."""
+    """Returns the arguments in the order in which a declaration's `writes` counts them."""
     return [*node.args[2 if node.target == _WITH_EFFECTS else 0 :], *node.kwargs.values()]
 
 
@@ -109,7 +109,7 @@ def declaration_of(node: Node, declarations: Declarations) -> OpDeclaration | No
 
 @lru_cache(maxsize=8192)
 def _keys(target: str, is_method: bool) -> tuple[str, ...]:
-    """`torch.mm`, the method and Inductor's `extern_kernels.mm` all answer to `aten.mm`."""
+    """Adds the ATen name, so that declaring `aten.mm` also covers `torch.mm`, the method and `extern_kernels.mm`."""
     spells_aten = is_method or target.startswith("extern_kernels.")
     spells_aten |= target.startswith(("torch.", "operator.")) and spellings.of_function(target) is not None
     return op_key(target), *([f"aten.{target.rpartition('.')[2]}"] if spells_aten else [])
@@ -117,7 +117,7 @@ def _keys(target: str, is_method: bool) -> tuple[str, ...]:
 
 @lru_cache(maxsize=8192)
 def _whatever_the_arguments(target: str) -> Effects | None:
-    """The effects of a function that only ever makes new results, as most do."""
+    """Returns the effects of a function that always makes new results, as most do, or else None."""
     found = spellings.of_function(target)
     turns_on_arguments = target.startswith("torch.nn.functional.") or "einsum" in target or "batch_p2p_ops" in target
     if found is None or found.writes or any(found.aliases) or turns_on_arguments:
@@ -146,7 +146,7 @@ def _signature(node: Node, record: ModuleRecord | None) -> Signature | None:
 
 
 def _as_traced(node: Node) -> Signature | None:
-    """What became of an op that copies only sometimes, where the way that PyTorch records it tells."""
+    """Decides an op that copies only sometimes, if the way in which PyTorch recorded it shows whether it did."""
     if node.target == "aten.contiguous.default":
         return spellings.FRESH  # `Tensor.contiguous` reaches the dispatcher only if it has to copy.
     if node.target == "aten.reshape.default" and node.name.startswith("view"):
@@ -183,7 +183,7 @@ def _of_batch(batch: Node) -> Effects | None:
 
 
 def _only_rearranged(einsum: Node) -> str | None:
-    """The one operand of an einsum that sums over nothing, and so gives a view."""
+    """Returns the one operand of an einsum that sums over nothing, and so gives a view of it."""
     equation, operands = argument(einsum, 0, "equation"), list(references(einsum.args[1:]))
     if not isinstance(equation, str) or "," in equation or len(operands) != 1:
         return None
@@ -201,7 +201,7 @@ def _is_inplace(node: Node, record: ModuleRecord | None) -> bool:
 
 
 def _drops(node: Node, record: ModuleRecord | None) -> bool:
-    """Dropout returns its input, unless it is training with a rate above zero."""
+    """Whether dropout makes a new tensor. It returns its input unless it is training with a rate above zero."""
     if record:
         return record.attributes.get("training") is not False and record.attributes.get("p") != 0
     training = argument(node, 2, "training", node.kwargs.get("train", "alpha" not in node.target))

@@ -112,7 +112,7 @@ def of_method(name: str) -> Signature | None:
 
 
 def of_attribute(name: str) -> Signature | None:
-    """The signature of `getattr(x, name)`."""
+    """Returns the signature of `getattr(x, name)`."""
     return VIEW if name in _VIEW_ATTRIBUTES else NO_TENSOR if name in _PLAIN_ATTRIBUTES else None
 
 

@@ -62,7 +62,7 @@ def distributed_parameters() -> dict[str, tuple[str, ...]]:
 
 
 def signature(op: str, overload: str | None = None) -> Signature | None:
-    """The signature of an op such as `aten.add`. Without an overload, it is what all overloads agree on."""
+    """Returns the signature of an op such as `aten.add`. Without an overload, it is what all overloads agree on."""
     overloads = schemas().get(op)
     if not overloads:
         return None

@@ -30,7 +30,7 @@ def read_paths(paths: Sequence[Path]) -> Bundle:
 
 
 def _with_parts(path: Path) -> Path | list[Source]:
-    """A capture that was killed has left its workers' graphs beside its file. They are read with it."""
+    """Adds the files that the child processes of a killed capture have left beside its .fxl file."""
     from fxlens.readers.source import Source
 
     folders = parts_folders(path) if os.path.isfile(path) else []
@@ -43,7 +43,7 @@ def _opened(path: Path) -> BinaryIO:
 
 
 def read_sources(sources: Sequence[Source]) -> Bundle:
-    """Sources whose names start with the same folder, as a browser sends one, are read as that folder."""
+    """Reads sources as one upload. Those whose names start with the same folder are read as that folder."""
     groups: dict[str | int, list[Source]] = {}
     for at, source in enumerate(sources):
         folder, slash, _ = source.name.partition("/")

@@ -108,7 +108,7 @@ def _import_readers() -> None:
 
 
 def _register_plain(module: ModuleType) -> None:
-    """A module with `recognises` and `read` is a reader even without the decorator, as in the first release."""
+    """Registers a module that has `recognises` and `read` as a reader, although it does not use the decorator."""
     recognises, read = getattr(module, "recognises", None), getattr(module, "read", None)
     if callable(recognises) and callable(read) and all(each.read is not read for each in READERS.values()):
         READERS[module.__name__, "read"] = Reader(module.__name__, recognises, read)

@@ -19,16 +19,16 @@ class Label(NamedTuple):
 
 
 class Compile(NamedTuple):
-    """Only things of one compile are joined."""
+    """Identifies a compile. Only parts of the same compile are joined."""
 
     place: str
-    """A log and the process in it, or a folder."""
+    """The folder, or the log and the process in it."""
     rank: int | None = None
     id: str | None = None
     in_order: bool = False
     """Its parts are known to come in the order in which PyTorch wrote them."""
     origin: str = ""
-    """What numbered it, where it has an id."""
+    """The log or the tlparse report within which `id` is unique."""
     shares_file: bool = False
     """Other processes write to its log, so `origin` tells it from theirs even without an id."""
 
@@ -41,7 +41,7 @@ class Piece:
     compile: Compile
     label: Label = field(default_factory=Label)
     line_numbers: Sequence[int] = ()
-    """Where each of its lines stands in the log. Empty for a whole file."""
+    """The number in the log of each of its lines. This is empty for a whole file."""
     promises_graph: bool = False
     """The log announces a graph here, so finding none is worth a note."""
     is_whole_file: bool = False

@@ -28,7 +28,7 @@ class Reader(NamedTuple):
     read: Callable[[Source], Iterable[Output]]
     takes: Takes = "file"
     order: int = 0
-    """The lowest is asked first. Readers of text are asked only after all the others."""
+    """Readers with a lower number are asked first. Readers of text are asked only after all the others."""
     exclusive: bool = True
     """No later reader is asked about a source that this one recognises."""
     partial: bool = False
@@ -42,7 +42,7 @@ class Reader(NamedTuple):
 
 
 READERS: dict[tuple[str, str], Reader] = {}
-"""By the module and the name of the function that reads."""
+"""The registered readers, by the module and the name of the function that reads."""
 _Read = TypeVar("_Read", bound=Callable[[Source], Iterable[Output]])
 
 

@@ -46,9 +46,7 @@ class Source:
 
     @cached_property
     def decoded(self) -> str:
-        """The text with plain newlines and no colour codes, but with its log prefixes. It is empty for a binary
-        file.
-        """
+        """The text with plain newlines and no colour codes, but with its log prefixes. It is empty if binary."""
         if decoding.is_binary(self.head):
             return ""
         limits.TEXT.check(self.name, self.size)

@@ -20,11 +20,11 @@ class Settings(Struct, omit_defaults=True, frozen=True):
     dims: dict[str, int] = {}
     mesh: str | None = None
     placements: dict[str, str] = {}
-    """By input name, such as `{"x": "S(0)R"}`."""
+    """The placements by input name, such as `{"x": "S(0)R"}`."""
     declare: str | None = None
-    """TOML text."""
+    """The text of a `--declare` file, which is TOML."""
     declare_name: str = "declarations"
-    """What to call that text in a message."""
+    """The name by which messages refer to that text."""
     graph_inputs: dict[int, str] = {}
     """Input shapes for single graphs, by their place in the bundle. They win over `inputs`."""
 
@@ -73,7 +73,7 @@ def inputs_of(bundle: Bundle, settings: Settings, position: int) -> str | None:
 
 
 def _own_inputs(bundle: Bundle, settings: Settings) -> dict[int, str]:
-    """What was typed for a graph also holds for its other stages and versions, if they lack the same inputs."""
+    """Returns the shapes typed for single graphs. They also hold for other stages that lack the same inputs."""
     graphs = bundle.graphs
     typed = {at: text for at, text in settings.graph_inputs.items() if 0 <= at < len(graphs)}
     if not typed:

@@ -21,7 +21,10 @@ _Original = Callable[..., Any]
 
 
 def _caches() -> list[str]:
-    """The folders for downloads and compiled code. Their parents, such as HF_HOME, often hold checkpoints too."""
+    """Lists the folders for downloads and compiled code.
+
+    Not their parents, such as HF_HOME, which may hold checkpoints.
+    """
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     hugging_face = os.environ.get("HF_HOME") or os.path.join(cache, "huggingface")
     named = ("HF_HUB_CACHE", "HF_DATASETS_CACHE", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
@@ -51,12 +54,15 @@ class Overlay:
         self._root = os.path.realpath(tempfile.mkdtemp(prefix="fxlens-"))
         self._free = tuple(os.path.join(os.path.realpath(one), "") for one in (self._root, "/proc", *_caches()))
         self._copies: dict[str, str] = {}
-        """By a file's real path: the scratch file that stands for it."""
+        """The scratch file that stands in for each file, by its real path."""
         self._folders: list[str] = []
         self.is_active = False
 
     def install(self) -> None:
-        """These stay to the end of the process, since the script's exit handlers may save too."""
+        """Replaces the functions that change files.
+
+        They stay to the end, since the script's exit handlers may save too.
+        """
         self.is_active = True
         tempfile.tempdir = self._root
         handlers: list[tuple[Any, str, _Original]] = [
@@ -75,7 +81,7 @@ class Overlay:
                 setattr(owner, name, _Handled(original, handler, self))
 
     def close(self) -> None:
-        """Folders are really made, for code in C to write to. Those that are still empty go again."""
+        """Removes the scratch folder, and those still empty of the real folders that were made for C code."""
         self.is_active = False
         for folder in reversed(self._folders):
             with contextlib.suppress(OSError):
@@ -101,7 +107,10 @@ class Overlay:
         return self._copies.get(os.path.realpath(os.fsdecode(path)), path)
 
     def for_writing(self, path: Any, keep: bool, folder: int | None = None) -> Any:
-        """`keep` says that the script may read what the file holds now."""
+        """Returns the path to write to in place of `path`.
+
+        `keep` says that the script may read the present contents.
+        """
         if (real := self._protected(path, folder)) is None or os.path.isdir(real):
             return path
         self._on_change()
@@ -155,7 +164,7 @@ class Overlay:
 
 
 class _Handled:
-    """A function would become a method where a class keeps it as an attribute, which a built-in does not."""
+    """Stands in for a built-in function. Unlike a Python function, it does not become a method as a class attribute."""
 
     def __init__(self, original: _Original, handler: _Original, overlay: Overlay) -> None:
         self.__wrapped__, self._handler, self._overlay = original, handler, overlay

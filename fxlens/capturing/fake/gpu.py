@@ -69,25 +69,25 @@ def is_cuda(device: Any) -> bool:
 
 
 def _default_device() -> torch.device | None:
-    """`torch.get_default_device` would make a tensor to find the index."""
+    """Returns the default device, without the tensor that `torch.get_default_device` makes to find its index."""
     modes = reversed(torch.overrides._get_current_function_mode_stack())
     return next((mode.device for mode in modes if isinstance(mode, DeviceContext)), None)
 
 
 def _gpu() -> str:
-    """A graph that is being traced must name the device that its tensors are really on."""
+    """Returns the fake GPU, or the CPU during tracing, since a graph must name its tensors' real device."""
     return GPU if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is None else "cpu"
 
 
 @never_compiled
 def _lazy_init() -> None:
-    """C++ calls this before it dispatches an op for CUDA. torch.cuda's own functions would go on to use the driver."""
+    """Lets C++ dispatch an op for CUDA, but stops torch.cuda's own functions, which would go on to use the driver."""
     if sys._getframe(1).f_globals.get("__name__", "").startswith("torch.cuda"):
         raise AssertionError("A fake run has no CUDA device for this call.")
 
 
 def _show_to_program(module: ModuleType, stand_ins: dict[str, Any], mode: FakeMode) -> None:
-    """PyTorch's own code keeps seeing the real module, since it would go on to call CUDA from C++."""
+    """Shows the stand-ins to the program only. PyTorch's own code would go on to call CUDA from C++."""
 
     class Pretending(ModuleType):
         @never_compiled
@@ -102,7 +102,7 @@ def _show_to_program(module: ModuleType, stand_ins: dict[str, Any], mode: FakeMo
 
 
 def pretend(mode: FakeMode, replacements: Replacements, count: int) -> None:
-    """`count` is how many GPUs the script is told of."""
+    """Makes the script see `count` GPUs."""
     answers: dict[str, Any] = {
         "is_available": count > 0,
         "is_initialized": count > 0,
@@ -139,7 +139,7 @@ def pretend(mode: FakeMode, replacements: Replacements, count: int) -> None:
 
 
 def _move_tensors(mode: FakeMode, replacements: Replacements) -> None:
-    """The mode sees most requests for a GPU. These would fail before they reach it."""
+    """Catches the requests for a GPU that would fail before they reach the dispatch mode."""
 
     def to(original: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
         if args and is_cuda(args[0]):

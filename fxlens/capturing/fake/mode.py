@@ -26,7 +26,7 @@ _FAKE = torch._C._TorchDispatchModeKey.FAKE
 _CPU = torch.device("cpu")
 _CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _PLUMBING = ("c10d", "_c10d_functional", "_c10d_functional_autograd", "_dtensor", "fsdp")
-"""Their kernels only call other ops and the process group, so they run, and those ops come back to the mode."""
+"""The namespaces whose kernels only call other ops and the process group. They run, and the mode sees those ops."""
 _CHOOSERS = ("topk", "sort", "argmax", "argmin", "max", "min", "multinomial")
 _TRUE_OF_HEALTHY_NUMBERS = ("all", "_is_all_true", "equal", "allclose")
 
@@ -224,7 +224,10 @@ class FakeMode(TorchDispatchMode):
             self.swapped(SwapKind.ROUTING)
 
     def _all_reduce(self, tensors: list[Any], *args: Any, **kwargs: Any) -> Any:
-        """DDP takes its gradients from the work's future, which the fake process group leaves empty."""
+        """Returns work whose future holds the tensors.
+
+        DDP reads them there, and the fake process group leaves it empty.
+        """
         future: Any = torch.futures.Future()
         future.set_result(tensors)
         return tensors, torch._C._distributed_c10d._create_work_from_future(future).boxed()
@@ -265,7 +268,7 @@ class FakeMode(TorchDispatchMode):
         return result
 
     def _positions(self, mask: Any) -> Any:
-        """A mask that is not known selects everything."""
+        """Stands in for `nonzero`. A mask whose values are unknown selects everything."""
         if not self.lacks_values(mask):
             return aten.nonzero.default(mask)
         self.swapped(SwapKind.SHAPE)

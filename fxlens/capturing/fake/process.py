@@ -53,7 +53,7 @@ class FakeProcess:
         self._overlay = Overlay(lambda: self.swapped(SwapKind.FILE))
 
     def start(self) -> None:
-        """Sets what torchrun would."""
+        """Sets the environment variables that torchrun would, and redirects the script's writes."""
         if size := self._world_size:
             os.environ.update(RANK="0", LOCAL_RANK="0", GROUP_RANK="0", WORLD_SIZE=str(size))
             os.environ.update(LOCAL_WORLD_SIZE=str(min(size, _GPUS_IN_A_HOST)))
@@ -64,7 +64,7 @@ class FakeProcess:
         return dict.fromkeys(_WATCHED, lambda module: self._watchers[module.__name__](module))
 
     def begin(self) -> None:
-        """Is called once torch is imported, before the tracker goes on top."""
+        """Installs the stand-ins. Call it once torch is imported, and before the tracker's mode goes on top."""
         import torch
 
         from fxlens.capturing.fake import gpu
@@ -129,7 +129,7 @@ class FakeProcess:
             self._overlay.close()
 
     def stop(self, status: int) -> NoReturn:
-        """Ends the program where it is. It could catch an exception, and may be inside a call that ignores them."""
+        """Ends the process at once. The program could catch an exception, or be inside a call that ignores them."""
         self.on_stop()
         if hasattr(signal, "SIGCHLD") and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A DataLoader would raise at the death of its workers.
@@ -144,6 +144,6 @@ class FakeProcess:
         os._exit(status)
 
     def refuse(self, error: Exception) -> NoReturn:
-        """The script must not go on with real tensors, which it may have no room for."""
+        """Says why and exits, since the script must not go on with real tensors, for which it may have no room."""
         say(f"cannot run on fake tensors: {error}.")
         self.stop(2)

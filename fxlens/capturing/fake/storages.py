@@ -28,7 +28,10 @@ def is_on_gpu(storage: Any) -> bool:
 
 
 def mark(storage: Any, made_up: bool = False, on_gpu: bool = False) -> None:
-    """PyTorch keeps a storage's Python object, with its attributes, for as long as the storage lives."""
+    """Flags a storage.
+
+    PyTorch keeps a storage's Python object, with its attributes, for as long as the storage lives.
+    """
     if made_up:
         storage.fxlens_made_up = True
     if on_gpu:
@@ -78,7 +81,10 @@ class AddressSpace:
         return storage
 
     def _point(self, storage: Any, size: int) -> None:
-        """Addresses differ because libraries find tied weights by them. Their reuse is harmless."""
+        """Gives a storage an address of its own, since libraries find tied weights by address.
+
+        Reusing one is harmless.
+        """
         if size > self._size:
             raise MemoryError(f"A fake tensor of {size:,} bytes is larger than the address space that is to be had.")
         if self._next + size > self._size:

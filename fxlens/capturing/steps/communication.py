@@ -34,7 +34,10 @@ class Groups:
         self._read_meshes()
 
     def _read_meshes(self) -> None:
-        """A slice of a mesh learns its groups only after it is made, so it is kept until it has them."""
+        """Notes each group's mesh dimension.
+
+        A slice of a mesh gets its groups late, and so is kept until it has them.
+        """
         meshes, self._meshes = [reference() for reference in self._meshes], []
         for mesh in (mesh for mesh in meshes if mesh is not None):
             if groups := getattr(mesh, "_dim_group_names", None):

@@ -13,7 +13,7 @@ from fxlens.capturing.steps.tracker import OpenCall, Tracker
 from fxlens.model.runs import COMPILED_CALL, CompiledCall
 
 _ALLOCATORS = tuple(f"empty_strided_{device}" for device in ("cpu", "cpu_pinned", "cuda", "xpu", "mtia", "p2p"))
-"""What Inductor's generated code allocates with. They bypass the dispatcher."""
+"""The functions with which Inductor's generated code allocates. They bypass the dispatcher."""
 
 
 class CompiledCalls:
@@ -24,7 +24,7 @@ class CompiledCalls:
         self._called: dict[int, weakref.ref[Any]] = {}
         self._watched: weakref.WeakSet[ModuleType] = weakref.WeakSet()
         self._forward: dict[int, CompiledCall] = {}
-        """By autograd's sequence number: the calls of backends other than Inductor."""
+        """The forward calls of backends other than Inductor, by autograd's sequence number."""
 
     def watch_inductor(self, output_code: ModuleType) -> None:
         self._replacements.around(output_code.CompiledFxGraph, "__call__", self._inductor_call)
@@ -78,7 +78,7 @@ class CompiledCalls:
         return CompiledCall(compile_id if reference is not None and reference() is graph else None, phase)
 
     def _watch_generated_code(self) -> None:
-        """Each generated module binds its allocators as it loads, which may have been before the record began."""
+        """Wraps the allocators in each generated module, which may have bound them before the record began."""
         from torch._inductor.codecache import PyCodeCache
 
         for module in PyCodeCache.modules:
@@ -95,7 +95,10 @@ class CompiledCalls:
 
     @never_compiled
     def _run(self, call: CompiledCall, inputs: Sequence[Any], run: Callable[[], Any]) -> Any:
-        """A backward call empties `inputs` to free each saved tensor in time, so no copy of that list is kept."""
+        """Records a call.
+
+        It keeps no copy of `inputs`, which a backward call empties to free each saved tensor in time.
+        """
         tracker = self._tracker
         if tracker.thread.call is not None or not tracker.is_on_this_thread():
             return run()

@@ -20,7 +20,7 @@ Sync = tuple[str, tuple[int | None, ...]]
 
 class _Thread(threading.local):
     is_syncing = False
-    """`wait_stream` calls `record_event` and `wait_event`, and is one node."""
+    """Whether a sync is running. `wait_stream` calls `record_event` and `wait_event`, and must be one node."""
 
 
 class Cuda(Watcher):
@@ -28,7 +28,7 @@ class Cuda(Watcher):
         super().__init__(tracker)
         self._streams: dict[tuple[int, int], int] = {}
         self._events: dict[int, int] = {}
-        """By an event's id: the number of its latest recording."""
+        """The number of each event's latest recording, by the event's id."""
         self._recordings = itertools.count()
         self._expected = 0
         """The stream that is current, unless C++ has changed it."""
@@ -97,7 +97,7 @@ class Cuda(Watcher):
 
     @never_compiled
     def _out_of_memory(self, device: int, size: int, _allowed: int, device_free: int) -> None:
-        """It is only kept: cuDNN catches the error, and tries an algorithm that needs less."""
+        """Keeps a refused request without recording it: cuDNN may catch the error and try a smaller algorithm."""
         self._request = RequestFailed(f"cuda:{device}", size, device_free)
 
     def _stream(self, stream: Any) -> int:
@@ -113,7 +113,7 @@ class Cuda(Watcher):
         return number
 
     def _event(self, event: Any) -> int | None:
-        """None if it was recorded unseen. A wait for it then counts as a wait for everything."""
+        """Returns an event's number, or None if its recording was not seen. A wait for it then waits for everything."""
         return self._events.get(id(event))
 
     def _noting(self, spell: Callable[..., Sync | None]) -> Callable[..., Any]:

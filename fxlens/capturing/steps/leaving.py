@@ -16,7 +16,7 @@ from fxlens.capturing.steps.intercepting import Replacements, never_compiled
 
 _RESTORING = ("compile_wrapper", "__torch_dispatch__", "_engine_run_backward")
 _MOST_EVENTS = 100_000
-"""How long to wait for such a function to return: the whole training loop may be inside one."""
+"""How many profiler events to wait for such a function to return. The whole training loop may be inside one."""
 
 
 class Departure:
@@ -25,7 +25,7 @@ class Departure:
         self._is_wanted = False
         self._inference_modes = 0
         self._awaited = 0
-        """The id of a frame. The frame itself would keep its arguments alive."""
+        """The id of the frame whose return is awaited. Holding the frame itself would keep its arguments alive."""
         self._has_returned = False
         self._patience = _MOST_EVENTS
         self._replacements = Replacements()
@@ -46,7 +46,7 @@ class Departure:
             self._leave_now()
 
     def _leave_now(self) -> None:
-        """Modes that the program has entered since stay."""
+        """Takes the mode off the stack, and keeps the modes that the program has entered since."""
         modes = [torch._C._get_dispatch_stack_at(at) for at in range(torch._C._len_torch_dispatch_stack())]
         if self._mode in modes:
             above = [torch._C._pop_torch_dispatch_stack(None) for _ in modes[modes.index(self._mode) :]]

@@ -31,7 +31,7 @@ class Storage(weakref.ref[Any]):
     device: str
     use: int
     views: dict[int, Value]
-    """By the address of a tensor's implementation."""
+    """The values that live in it, by the address of each tensor's implementation."""
     latest: Value | None
     writer: str | None
     """The node that last wrote to it in place."""

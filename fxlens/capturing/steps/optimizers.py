@@ -25,7 +25,7 @@ _NEVER_STEPPED = Note.of(
 
 
 class _Step:
-    """It lives among the locals of a step's frame, and so dies as the step returns."""
+    """A marker among the locals of a step's frame. Its death signals that the step has returned."""
 
 
 class Steps:
@@ -49,7 +49,10 @@ class Steps:
         """The optimizers of the open step, and whether each calls another, as ZeRO's does."""
 
     def follow(self, in_backward: bool) -> None:
-        """Is called before a node that an optimizer's code runs, and before any node while a step is open."""
+        """Notes which optimizers are stepping.
+
+        Call it before an optimizer's node, and before any while a step is open.
+        """
         if self._step is not None and in_backward:
             return  # A closure's backward pass may be on another thread.
         scopes = [frame.f_locals for frame in running_steps()]
@@ -99,7 +102,7 @@ class Steps:
         self._on_step(self.complete)
 
     def _yet_to_step(self, stepped: Iterable[Any]) -> Iterator[Any]:
-        """The optimizers of other modules that have run, such as a generator that steps after five of its critic."""
+        """Yields the optimizers of other modules that have run, such as a GAN's generator, which steps rarely."""
         updated = {id(parameter) for optimizer in stepped for parameter in _parameters(optimizer)}
         others = self._tracker.stack.owners([]).keys() - updated
         for optimizer in instances(Optimizer) if others else ():
@@ -124,7 +127,7 @@ class Steps:
                 mark(state, Use.OPTIMIZER_STATE, owner)
 
     def mark_unfinished(self) -> None:
-        """Finds what no step has shown, in a program that has no optimizer, or fails before a step has ended."""
+        """Marks parameters and gradients in a program that has no optimizer, or fails before a step has ended."""
         for optimizer in self._stepping:
             self._mark(optimizer)
         self._step, self._stepping = None, {}

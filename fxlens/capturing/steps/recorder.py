@@ -121,7 +121,7 @@ class StepRecorder:
         self._end()
 
     def close(self) -> None:
-        """The session writes the file next, and then calls `saved`."""
+        """Ends the record. The session writes the file next, and then calls `saved`."""
         self._end()
         if self._tracking is not None:
             self._tracking.departure.close()
@@ -190,7 +190,7 @@ class StepRecorder:
             self._tracking.departure.leave()
 
     def _end(self) -> bool:
-        """Returns False if the record has ended before, or never began."""
+        """Ends the record. Returns False if it had ended before, or never began."""
         if self._is_over or self._tracking is None:
             return False
         self._is_over = True
@@ -213,7 +213,7 @@ class StepRecorder:
         self.saved()
 
     def _forked(self) -> None:
-        """A DataLoader's worker is no part of the run."""
+        """Stops recording in a forked child, such as a DataLoader's worker, which is not part of the run."""
         self._is_over, self._finished, self._lock = True, [], threading.RLock()
         self._events.clear()
         if self._rescue is not None:

@@ -60,7 +60,7 @@ class Rescue:
             self.let_go()
 
     def let_go(self) -> None:
-        """A forked child must, or the pipe would stay open when the program dies."""
+        """Closes our end of the pipe. A forked child must do so, or the pipe would stay open when the program dies."""
         process, self._process = self._process, None
         if process is not None and process.stdin is not None:
             process.stdin.close()

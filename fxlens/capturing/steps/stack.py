@@ -28,10 +28,10 @@ _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
 _BACKWARD = torch.autograd.graph._engine_run_backward.__code__
 _MOST_SEARCHES = 4
-"""Each goes through all of the process's objects."""
+"""How often to search for a module's model. Each search goes through all of the process's objects."""
 _CALL_KEY = "fxlens call"
 _GENERIC_STREAMS = re.compile(r"torch\.(Event|Stream)\(|accelerator\.(current|default)_stream\(")
-"""Their classes are written in C and cannot be patched, so only the source shows that a program uses them."""
+"""Matches a use of the generic streams and events. They are written in C, so only the source shows their use."""
 _ASSIGNED = re.compile(r"\s*(\w+)(?:: [^=]+)? = ")
 
 
@@ -84,7 +84,7 @@ class Stack:
         self._key = f"{_CALL_KEY} {id(self)}"
 
     def here(self) -> Place | None:
-        """Returns None for an op that is no part of the program."""
+        """Returns the place of the op that is running, or None if that op is not part of the program."""
         return self._place(sys._getframe(2))
 
     def _place(self, frame: FrameType | None) -> Place | None:

@@ -61,7 +61,7 @@ _INFERENCE_INPUT = re.compile(r"arg\d+_1")
 
 
 def message_label(artifact: str | None, text: str) -> Label:
-    """For a message of TORCH_LOGS. A title that names no usual stage becomes the stage itself."""
+    """Labels a message of TORCH_LOGS. A title that names no usual stage becomes the stage itself."""
     if artifact in ("ir_pre_fusion", "ir_post_fusion"):
         return Label(artifact.removeprefix("ir_"))
     if not (text.startswith("TRACED GRAPH") and (title := _TITLE.search(text, 0, 300))):
@@ -70,7 +70,7 @@ def message_label(artifact: str | None, text: str) -> Label:
 
 
 def printed_label(above: str, path: str) -> Label:
-    """For an FX graph in any text: from the lines just above it, or else from a word in the name of its file."""
+    """Labels a printed FX graph from the lines just above it, or else from a word in the name of its file."""
     if "ExportedProgram:" in above:
         return ARTIFACTS["exported_program"]
     titled = (label for title, label in _TITLES.items() if f"== {title}" in above)
@@ -83,7 +83,7 @@ def debug_folder_phase(path: str) -> Phase | None:
 
 
 def compile_id(autograd: Any, frame: Any, recompile: Any) -> str | None:
-    """As PyTorch prints it, less the count of restarts, which the backward graph's messages lack."""
+    """Spells a compile id as PyTorch does, but without the count of restarts, which backward graphs' messages lack."""
     numbers = [str(number) for number in (frame, recompile) if number not in (None, "-")]
     return "/".join(numbers if autograd in (None, "-") else [f"!{autograd}", *numbers]) or None
 

@@ -51,7 +51,7 @@ def _is_saved(node: Node) -> bool:
 
 
 def _may_be_joint(graph: Graph, inputs: list[Node]) -> bool:
-    """A joint graph takes every primal and returns a list. So do some backward graphs of older releases."""
+    """Whether a graph takes every primal and returns a list, as joint graphs and some older backward graphs do."""
     result = next(iter(graph.nodes[-1].args), None)
     others = [node.name for node in inputs if not TANGENT.fullmatch(node.name)]
     has_every_primal = others == [f"primals_{at + 1}" for at in range(len(others))]
@@ -72,7 +72,7 @@ def _describe_state(node: Node) -> None:
 
 
 def assign_modules(nodes: list[Node]) -> None:
-    """A node belongs to the module whose state it reads. Nodes between two such belong to what holds both."""
+    """Puts each node in the module whose state it reads, and the nodes between two of those in their common parent."""
     owners = {node.name: node.module for node in nodes if node.op == "placeholder" and node.module}
     previous: str | None = None
     between: list[Node] = []

@@ -24,13 +24,13 @@ def set_wrapper(graph: Graph, steps: list[WrapperStep], bodies: Mapping[str, lis
 
 
 def set_shared_results(graph: Graph) -> None:
-    """A region that is trained returns what it saves, which may be its own inputs, or one buffer in several views."""
+    """Records which results of a region share storage. It returns what it saves, such as inputs and views."""
     for _, body in reversed(list(with_subgraphs(graph))):  # What a body returns depends on those inside it.
         _share_results(body)
 
 
 def _set_streams(graph: Graph) -> None:
-    """A dump has neither the stream of a kernel nor the arguments of a sync."""
+    """Gives each kernel its stream and each sync its arguments, neither of which a dump has."""
     if not any(step.stream for step in graph.wrapper) or any(node.stream for node in graph.nodes):
         return
     for node, step in _steps_of_nodes(graph):
@@ -71,7 +71,7 @@ def _set_bodies(graph: Graph) -> None:
 
 
 def _set_body_inputs(caller: Graph) -> None:
-    """A dump lists only the inputs that a body reads, in that order, and often without their types."""
+    """Completes the inputs of each body. A dump lists only those that it reads, and often without their types."""
     calls = {key: step for step in reversed(caller.wrapper) for key in step.bodies if key in caller.subgraphs}
     for key, call in calls.items():
         body = caller.subgraphs[key]
@@ -107,7 +107,7 @@ def _share_results(graph: Graph) -> None:
 
 
 def _returned(body: Graph) -> dict[int | None, Storage]:
-    """The storage of each tensor that a body returns, by its place among the results."""
+    """Returns the storage of each tensor that a body returns, by its place among the results."""
     interpreter, values = WrapperInterpreter(), body.index.values
     for step in body.wrapper:
         shared = values[step.name].storage if step.action == "pick" and step.name in values else None

@@ -50,7 +50,7 @@ _DTYPES = {
     "long": "i64",
     "int64_t": "i64",
 }
-"""By the name that a Triton or a C++ kernel gives the type."""
+"""Maps the name of a type in a Triton or C++ kernel to our name for it."""
 _SCOPE = (
     "This graph is made from generated code, and has a node for each kernel that the code calls. "
     "Where the code does not state the dtype of a library kernel's result, it is taken to be its first argument's. "
@@ -62,7 +62,7 @@ class _Pointer(NamedTuple):
     """A tensor parameter of a generated kernel."""
 
     role: str
-    """in, out or in_out."""
+    """How the kernel uses it: `in`, `out` or `in_out`."""
     dtype: str | None
 
 
@@ -133,7 +133,7 @@ class _Builder:
         self.results: list[Value] = []
 
     def graph(self, name: str, given: list[Value] | None = None) -> Graph:
-        """`given` is what the caller hands to the body of a higher-order op."""
+        """Builds the graph. For the body of a higher-order op, `given` holds the values that its caller hands it."""
         graph = self._graph
         graph.name = name
         self._add_inputs(given or [])
@@ -326,7 +326,7 @@ class _Builder:
 
 
 def _take_layout(value: Value, like: Value) -> None:
-    """Older releases do not assert the sizes of every result."""
+    """Gives a value of unknown size the layout of `like`. Older releases do not assert the size of every result."""
     if value.kind is ValueKind.UNKNOWN and like.shape is not None:
         value.kind, value.shape, value.stride = ValueKind.TENSOR, like.shape, like.stride
 
@@ -342,6 +342,6 @@ def _numbered(name: str, taken: Counter[str], separator: str) -> str:
 
 
 def _short_name(target: str) -> str:
-    """`mm` for `extern_kernels.mm`, and `sort` for `aten.sort.default`."""
+    """Returns `mm` for `extern_kernels.mm`, and `sort` for `aten.sort.default`."""
     words = target.split(".")
     return words[min(1, len(words) - 1)] or "call"

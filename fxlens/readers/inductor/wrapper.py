@@ -40,7 +40,7 @@ class Wrapper(NamedTuple):
 
 
 def read_wrapper(text: str, name: str) -> Wrapper:
-    """Code that is cut off raises `Unreadable`."""
+    """Reads the `call` function of generated code. Code that is cut off raises `Unreadable`."""
     return _Reader(text, name, dict(_functions(text))).read()
 
 
@@ -51,7 +51,7 @@ def read_excerpt(text: str, name: str) -> tuple[Wrapper, list[int]]:
 
 
 def read_bodies(text: str, name: str, steps: list[WrapperStep]) -> dict[str, list[WrapperStep]]:
-    """The steps of each function that the higher-order ops among `steps` run, however deeply nested."""
+    """Returns the steps of each function that the higher-order ops among `steps` run, however deeply nested."""
     waiting = [body for step in steps for body in step.bodies]
     functions = dict(_functions(text)) if waiting else {}
     bodies: dict[str, list[WrapperStep]] = {}
@@ -63,7 +63,7 @@ def read_bodies(text: str, name: str, steps: list[WrapperStep]) -> dict[str, lis
 
 
 def with_wrapper(graph: Graph, text: str, name: str) -> Graph:
-    """A post-fusion graph with its wrapper's steps, and the input types and sizes that only the wrapper has."""
+    """Returns a post-fusion graph with its wrapper's steps, and the input types and sizes that only the wrapper has."""
     steps, dims = read_wrapper(text, name)
     described = arguments(steps)
     inputs = [with_type(value, described.get(value.name)) for value in graph.inputs]
@@ -71,7 +71,7 @@ def with_wrapper(graph: Graph, text: str, name: str) -> Graph:
 
 
 def with_type(value: Value, known: Value | WrapperStep | None) -> Value:
-    """`value` with the dtype and layout of `known`, unless it has its own."""
+    """Returns `value` with the dtype and layout of `known`, unless it has its own."""
     if known is None or known.shape is None or (value.shape is not None and value.dtype is not None):
         return value
     layout = {"dtype": known.dtype, "shape": known.shape, "stride": known.stride, "device": known.device}
@@ -83,7 +83,7 @@ class _Reader:
         self, text: str, name: str, functions: dict[str, tuple[int, str]], gaps: list[int] | None = None
     ) -> None:
         self._gaps = gaps
-        """The lines at which code is missing. None if that is a reason to refuse it."""
+        """The numbers of the lines at which code is missing, or None if missing code is to be refused."""
         self._line = 0
         self._steps: list[WrapperStep] = []
         self._dims: dict[str, int] = {}
@@ -106,7 +106,7 @@ class _Reader:
         self._higher_order: WrapperStep | None = None
         """The op whose list of results was made last. It joins the steps when its arguments are listed."""
         self._carried: dict[int, str | None] = {}
-        """What a loop starts with, by its place in that list."""
+        """The variables that a while_loop starts with, by their place in its list of results."""
 
     def read(self, function: str = "call") -> Wrapper:
         if function not in self._functions:
@@ -270,7 +270,7 @@ class _Reader:
                 self._steps.append(WrapperStep("free", variable))
 
     def _describe(self, variable: str, shape: tuple[Dim, ...] | None, stride: tuple[Dim, ...] | None) -> None:
-        """An assertion has the symbolic sizes, where the example input has their values."""
+        """Takes a layout from an assertion. That has the symbolic sizes, whose values the example input gives."""
         step = self._latest.get(variable)
         if step is None or shape is None or step.action not in ("input", "pick", "call"):
             return
@@ -296,7 +296,7 @@ class _Reader:
                 self._describe_column_sums(variable, inner)
 
     def _describe_column_sums(self, variable: str, call: ast.Call) -> None:
-        """No assertion gives the size of `workspace[a:b].view(rows, columns).sum(dim=0)`."""
+        """Works out the size of `workspace[a:b].view(rows, columns).sum(dim=0)`, which no assertion gives."""
         match call.func:
             case ast.Attribute(ast.Call(ast.Attribute(ast.Subscript(), "view"), [_, columns]), _):
                 self._describe(variable, (_size(columns),), (1,))
@@ -318,7 +318,7 @@ class _Reader:
 
 
 def _functions(text: str) -> Iterator[tuple[str, tuple[int, str]]]:
-    """The first line number and the body of `call`, of each partition and of each subgraph."""
+    """Yields the name, first line number and body of `call`, of each partition and of each subgraph."""
     line, counted = 1, 0
     for header in _FUNCTION.finditer(text):
         end = re.compile(rf"^[ \t]{{0,{len(header[1])}}}[^\s#]", re.MULTILINE).search(text, header.end())
@@ -337,7 +337,7 @@ def _without_view_methods(expression: ast.expr) -> ast.expr:
 
 
 def _base(expression: ast.expr | None) -> str | None:
-    """The variable that `expression` is a view of."""
+    """Returns the variable that `expression` is a view of."""
     while expression is not None:
         match _without_view_methods(expression):
             case ast.Name(variable):
@@ -352,7 +352,7 @@ def _base(expression: ast.expr | None) -> str | None:
 
 
 def _layout(call: ast.Call) -> dict[str, Any]:
-    """The arguments of an allocator or of `rand_strided`, as fields of a step."""
+    """Converts the arguments of an allocator or of `rand_strided` to the fields of a step."""
     layout: dict[str, Any] = dict(zip(("shape", "stride"), map(_sizes, call.args), strict=False))
     for argument in (*call.args[2:], *(keyword.value for keyword in call.keywords if keyword.arg != "name")):
         match argument:

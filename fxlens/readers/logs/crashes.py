@@ -10,7 +10,7 @@ _WRAPPERS = ("exc.InductorError: ", "exc.BackendCompilerFailed: ")
 _UNCAUGHT = re.compile(r"\n(?:\[\w+\]: ?)*+torch\._dynamo\.exc\.(?=(?:TorchRuntime|InternalTorchDynamo)Error: )")
 """Dynamo failed while tracing. Where it has caught such an error and gone on, the line has a log prefix or a tab."""
 _CAUSE = re.compile(r"(?:^|(?<=[ :\]]))(_?[A-Z]{1,20}[a-z]\w{0,80})(?:: *(.{0,300})|\s*$)")
-"""The name of a class, which need not end in Error, and its message."""
+"""Matches the name of an exception's class, which need not end in Error, and its message."""
 _REACH = 1000
 
 
@@ -31,7 +31,7 @@ def crash_notes(source: Source) -> list[Note]:
 
 
 def _line_of_cause(text: str, start: int) -> str:
-    """Inductor's wrapper goes on with the cause. Dynamo's ends in `raised:`, and that rank's next line has it."""
+    """Returns the line with the cause. Inductor puts it on the same line, and Dynamo on that rank's next one."""
     # In a trace the message is inside a JSON string.
     first, *later = text[start : start + _REACH].replace("\\n", "\n").replace('\\"', '"').split("\n")
     if not first.rstrip().endswith("raised:"):

@@ -26,9 +26,9 @@ _TAIL = re.compile(r"\s*+(?:return |\Z)")
 _WHOLE_PREFIX = re.compile(r"\[__\w++\] *+$")
 _NUMBER = re.compile(r"\d++")
 _TABLES = re.compile(r"TRACED GRAPH\n *__compiled_fn")
-"""TORCH_LOGS=graph has the same heading, but a table under it."""
+"""Matches the heading of TORCH_LOGS=graph, which has a table under it and no code."""
 _THREAD = re.compile(r"^\d{11,}")
-"""Up to 2.4 the prefix names the thread, and a backward graph may be compiled on another."""
+"""Matches the thread's id in a prefix of PyTorch up to 2.4. A backward graph may be compiled on another thread."""
 _PID = re.compile(r"\d+")
 _START = re.compile(r"torchdynamo start tracing (\S+) ")
 _SECTION = re.compile(
@@ -134,7 +134,7 @@ def _has_two(matches: Iterator[re.Match[str]]) -> bool:
 
 
 def _section_starts(text: str) -> list[int]:
-    """Where no prefix separates messages, a heading does, or a change from one kind of dump to another."""
+    """Splits text that has no prefixes at its headings, and wherever one kind of dump follows another."""
     kinds = ("def forward(" in text or "graph():" in text, ".unmet_dependencies" in text, "def call(" in text)
     if sum(kinds) < 2 and "TRACED GRAPH" not in text:
         return [0]

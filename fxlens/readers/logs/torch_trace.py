@@ -99,7 +99,7 @@ def read(source: Source) -> Iterator[Piece | LoggedEvent | Note]:
 
 
 def _records(text: str) -> Iterator[tuple[re.Match[str], int]]:
-    """Each record's first line, and where its payload ends."""
+    """Yields each record's first line, and the position at which its payload ends."""
     previous = None
     for found in _RECORD.finditer(text):
         if previous:
@@ -112,7 +112,7 @@ def _records(text: str) -> Iterator[tuple[re.Match[str], int]]:
 
 
 def _is_whole(record: dict[str, Any], text: str) -> bool:
-    """`text` is the last record with all that follows it. PyTorch records the MD5 sum of each payload."""
+    """Whether the last record's payload has the MD5 sum that PyTorch recorded. `text` starts at that record."""
     payload = text.partition("\n")[2].removeprefix("\t").replace("\n\t", "\n")
     if "has_payload" not in record:
         return not payload
@@ -140,7 +140,7 @@ def _number(value: Any) -> int | None:
 
 
 def _without_launcher_prefixes(text: str) -> str:
-    """A trace that went through a launcher or a CI system has their prefixes on every line."""
+    """Removes the prefixes that a launcher or a CI system has put on every line of a trace."""
     first = _KNOWN_RECORD.search(text)
     if first is None or _RECORD.match("\n" + text[text.rfind("\n", 0, first.start()) + 1 : first.end()]):
         return text

@@ -29,9 +29,7 @@ def decode(source: Source, schema: type[_File], what: str) -> _File:
 
 
 def placements_of(text: str | None) -> Placements | None:
-    """Parses placements. A spelling that is not PyTorch's stays one word, so that it can still be shown and
-    compared.
-    """
+    """Parses placements. A spelling that is not PyTorch's stays one word, which can still be shown and compared."""
     if text is None or text in ("None", ""):
         return None
     return split_placements(text) or (text,)

@@ -46,7 +46,7 @@ def read(source: Source) -> Iterator[Graph]:
 
 
 def _rank(path: str) -> int | None:
-    """PyTorch ends a dump's name with the rank. That counts for more than a folder such as `rank0_is_slow`."""
+    """Returns the rank that ends a dump's name, which counts for more than a folder such as `rank0_is_slow`."""
     folder, _, name = path.replace("\\", "/").rpartition("/")
     is_ranks_folder = re.fullmatch(r"rank[-_]?\d+", folder.rpartition("/")[2])
     own = rank_in_name(name, numbered=not is_ranks_folder)

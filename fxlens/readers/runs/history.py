@@ -16,14 +16,14 @@ class History:
 
     def __init__(self) -> None:
         self.live: dict[tuple[str, int], Allocation] = {}
-        """By device and address."""
+        """The blocks that are alive, by device and address."""
         self.notes: list[Note] = []
         self._sites: list[Site] = []
         self._made: list[Allocation] = []
         self._earlier: dict[Site, list[Allocation]] = {}
         self._readings: list[AllocatorReading] = []
         self._refusals: list[tuple[FailedRequest, int]] = []
-        """Each with the number of allocations before it."""
+        """The requests that the allocator refused, each with the number of allocations before it."""
 
     @property
     def node(self) -> int:
@@ -39,7 +39,7 @@ class History:
         self._made.append(made)
 
     def free(self, device: str, address: int) -> bool:
-        """Says whether the history has such a block."""
+        """Frees a block. Returns False if the history has no block at that address."""
         if (gone := self.live.pop((device, address), None)) is None:
             return False
         gone.freed_before, gone.last_node = len(self._made), len(self._sites) - 1
@@ -59,7 +59,10 @@ class History:
         self._refusals.append((FailedRequest(self.node, device, size, device_free), len(self._made)))
 
     def graph(self, name: str, source: RunSource) -> Graph:
-        """Puts an input node first for each site of earlier blocks, and a node for the final state last."""
+        """Builds the run.
+
+        It starts with an input node for each site of earlier blocks, and ends with the final state.
+        """
         failed = self._fatal_refusal()
         earlier = self._earlier or {Site(): []}
         first, sites = len(earlier), [*earlier, *self._sites]
@@ -115,7 +118,7 @@ def _node(at: int, site: Site, is_earlier: bool) -> Node:
 
 
 def _spans(sites: list[Site], first: int) -> list[Span]:
-    """A node whose stack names no phase continues that of the node before it, unless the step has ended."""
+    """Divides the nodes into phases. One whose stack names no phase continues the last, unless the step has ended."""
     known = {site.phase for site in sites[first:]} - {None}
     if not known:
         return []
@@ -147,7 +150,7 @@ def _categorise(allocations: list[Allocation], sites: list[Site], spans: list[Sp
 
 
 def _lasting(site: Site, born: Span, died: Span | None, last: Span) -> Category:
-    """The category of a block that outlived the phase in which it was made, or the record."""
+    """Returns the category of a block that outlived the phase in which it was made, or the whole record."""
     if born.phase == "forward":
         return "activations"
     if born is last and born.phase == "backward":

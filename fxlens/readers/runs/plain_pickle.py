@@ -21,7 +21,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load(source: Source) -> Any:
-    """Nothing is imported or called. An object of any class becomes a `Record`.
+    """Unpickles a file without importing or calling anything. An object of any class becomes a `Record`.
 
     A snapshot has some 50 opcodes for each event, for which our own unpickler is ten times too slow. So the standard
     one reads a file that has been seen to hold only dicts, lists, strings and numbers.

@@ -95,9 +95,9 @@ class _Replay:
         self._history = History()
         self._running: _Event | None = None
         self._forward: dict[int, Site] = {}
-        """By autograd's sequence number, which a backward op shares with its forward op."""
+        """The site of each forward op, by the autograd sequence number that its backward op shares."""
         self._unexplained: dict[str, int] = {}
-        """By device: what was allocated before the profile began, and has not been freed since."""
+        """The bytes on each device that were allocated before the profile began, and have not been freed since."""
         self._reserved: dict[str, int] = {}
         self._highest: Counter[str] = Counter()
 
@@ -187,7 +187,7 @@ def _is_step(event: _Event) -> bool:
 
 
 def _inside(outer: Site, frame: Frame) -> Site:
-    """The site inside one more Python call."""
+    """Returns the site inside one more Python call."""
     own = site_of([frame])
     around = [Frame(outer.source.file, outer.source.line or 0, outer.source.function or "")] if outer.source else []
     return outer._replace(

@@ -1,4 +1,4 @@
-"""From bytes to plain text, however an editor, a terminal or Windows saved it."""
+"""Turns bytes into plain text, however an editor, a terminal or Windows saved it."""
 
 import re
 import unicodedata
@@ -22,7 +22,7 @@ def is_binary(head: bytes) -> bool:
 
 
 def decode(data: bytes) -> str:
-    """The plain text of a file. A byte that its encoding does not have becomes U+FFFD."""
+    """Returns the plain text of a file. A byte that its encoding does not have becomes U+FFFD."""
     return plain(data.decode(_encoding(data), errors="replace"))
 
 
@@ -37,9 +37,7 @@ def _encoding(data: bytes) -> str:
 
 
 def plain(text: str) -> str:
-    """Returns `text` with newlines of one kind and no terminal codes. A step with nothing to do costs one quick
-    scan.
-    """
+    """Returns `text` with newlines of one kind, and without terminal codes or the odd spaces of copied text."""
     if "\r" in text:
         text = _LINE_END.sub("\n", text)
     if "\x1b" in text:

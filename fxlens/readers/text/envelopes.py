@@ -11,7 +11,7 @@ from fxlens.errors import Unreadable
 from fxlens.readers.text import decoding
 
 _MESSAGE_KEYS = ("log", "message", "msg", "textPayload", "MESSAGE", "_raw", "line", "@message")
-"""Those of Docker and Fluent Bit, Python's JSON formatters, Google Cloud, journald, Splunk, Loki and CloudWatch."""
+"""The keys of the text in logs of Docker, Fluent Bit, Python, Google Cloud, journald, Splunk, Loki and CloudWatch."""
 _MESSAGE = re.compile(rf'"(?:{"|".join(_MESSAGE_KEYS)})" ?: ?"')
 _START = re.compile(r"\s*+(?:(?:```|#|//).*+\s*+){0,3}+(?=(\[\s*+)?\{)")
 """A Markdown fence or a comment may stand before the first record."""

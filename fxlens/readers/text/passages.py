@@ -21,12 +21,12 @@ class Passage:
     text: str
     rank: int | None = None
     speaker: str = ""
-    """Tells apart the processes that share a log."""
+    """The part of the prefix that tells its process from the others that share the log."""
     compile_id: str | None = None
     artifact: str | None = None
     """The name that TORCH_LOGS knows it by."""
     line_numbers: Sequence[int] = ()
-    """Where each of its lines stands in the file. Empty if it is the whole file."""
+    """The number in the file of each of its lines. This is empty if it is the whole file."""
     process: str = ""
     """The launcher's name for the process that wrote it, such as a pod's, if its rank is unknown."""
 

@@ -13,7 +13,7 @@ TORCH_PREFIX = re.compile(
     rf"[VDIWEC]\d{{4}} {_CLOCK} +(?P<process>\d+) (?P<place>[^\]\n]{{1,400}}:\d+)\]"
     rf"(?: \[(?P<compile_id>{_COMPILE_ID})\])?(?: \[__(?P<artifact>\w+)\])?(?: |$|(?=\t))"
 )
-"""PyTorch's own, which is on every line of a message."""
+"""Matches PyTorch's own prefix, which is on every line of a message."""
 
 OLD_TORCH_PREFIX = re.compile(
     rf"\[{_TIME}\](?P<process>)(?: \[(?P<compile_id>{_COMPILE_ID})\])? "
@@ -22,7 +22,7 @@ OLD_TORCH_PREFIX = re.compile(
 BARE_TORCH_PREFIX = re.compile(
     rf"(?P<process>)(?P<place>)(?:\[(?P<compile_id>{_COMPILE_ID})\] )?\[__(?P<artifact>\w+)\](?: |$)"
 )
-"""What people leave when they trim a log for a bug report."""
+"""Matches what people leave of PyTorch's prefix when they trim a log for a bug report."""
 
 _LAUNCHER_PREFIXES = (
     r"\[(?:rank|default)\d+\]:",  # torch.distributed, torchrun
@@ -38,7 +38,7 @@ _RANK = re.compile(r"(?:\[rank|\brank[= ])(\d{1,7})\b|\[\d+,(\d{1,7})\]<", re.IG
 _WORKER = re.compile(r"(?<![A-Za-z0-9])(?:TP|DP|PP)(\d{1,7})(?![A-Za-z0-9])")
 """How vLLM and SGLang name a worker, as in `Worker_TP1`."""
 _PROCESS = re.compile(r"\[[A-Za-z][\w./:-]*+\]|\([^()]*pid=[^()]*+\)|[A-Za-z][A-Za-z_.-]*+\d[\w.-]*+ *+[|:]")
-"""A pod, a Ray actor, a container or a host. A counter or a progress bar names no process."""
+"""Matches the name of a pod, a Ray actor, a container or a host, but not a counter or a progress bar."""
 
 # Each of these stands at the start of a line of some format, so whatever comes before it is a prefix.
 _LANDMARKS = ("def forward(", "graph():", ".unmet_dependencies =", "def call(", '"nodes":')

@@ -47,14 +47,14 @@ class Upload:
         self._saved_in: list[tuple[Graph, str]] = []
         """The graphs of .fxl files, each with its file."""
         self._copies: Counter[str] = Counter()
-        """How many files had each name. A browser sends none of their folders."""
+        """How many files had each name. Names repeat when a browser sends files without their folders."""
         self._events: dict[tuple[str, str, int | None], list[CompileEvent]] = {}
-        """By the file, the origin and the rank that logged them."""
+        """The recompiles and graph breaks, by the file, the origin and the rank that logged them."""
         self._nodes = 0
         self._graphs = 0
 
     def add(self, name: str, files: list[File]) -> None:
-        """One path that the user named, with the files that it unpacked to."""
+        """Reads the files that one path of the user's unpacked to."""
         self._names.append(name)
         before, foreign, faults = len(self._parts), [], []
         for file, hints_only in folders.files_to_read(files):
@@ -109,7 +109,7 @@ class Upload:
                 own[at].compile_events = [*own[at].compile_events, *held]
 
     def _numbered(self, file: File, parts: list[Part]) -> list[Part]:
-        """A second file of the same name is a second origin."""
+        """Gives the graphs of a file whose name was seen before an origin of their own."""
         name = file.source.name
         self._copies[name] += 1
         for part in parts if self._copies[name] > 1 else ():

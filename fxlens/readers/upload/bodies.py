@@ -43,7 +43,7 @@ def nest_bodies(parts: list[Part]) -> tuple[list[Part], list[Part]]:
 
 
 def _name_only_body(graph: Graph) -> None:
-    """A dump does not say which body a node runs. With one region, as in a stack of like layers, there is no choice."""
+    """Says that every InvokeSubgraph runs the graph's only body, if it has just one. A dump does not name bodies."""
     for node in graph.nodes if len(graph.subgraphs) == 1 else ():
         if node.target == "InvokeSubgraph" and not node.bodies:
             node.bodies = list(graph.subgraphs)

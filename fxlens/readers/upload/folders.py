@@ -13,7 +13,7 @@ from fxlens.readers.fx import labels
 from fxlens.readers.pieces import Compile, Label
 
 DEBUG_LOG = re.compile(r"(?:aot_\w*_)?debug\.log")
-"""Every torch_compile_debug folder has these, and they are mostly empty."""
+"""Matches the logs that every torch_compile_debug folder has, which are mostly empty."""
 _DEBUG_FILES = (
     "fx_graph_runnable.py",
     "fx_graph_readable.py",
@@ -24,7 +24,10 @@ _DEBUG_FILES = (
 )
 _NUMBER = r"(-|0|[1-9]\d{0,8})"
 _TLPARSE_FOLDER = re.compile(rf"(?!20\d\d)(?:{_NUMBER}_)?{_NUMBER}_{_NUMBER}_(?:-|\d{{1,3}})")
-"""Compiled autograd's id, the frame, the recompile and the restart. A date, such as 2025_12_25, is none."""
+"""Matches tlparse's folder for a compile, such as `-_0_1_0`, but not a date such as 2025_12_25.
+
+The numbers are compiled autograd's id, the frame, the recompile and the restart.
+"""
 _TLPARSE_FILE = re.compile(r"(.+)_(\d{1,9})\.(?:txt|json|html)")
 _TLPARSE_INDEXES = ("chromium_events.json", "compile_directory.json")
 _RANK_FOLDER = re.compile(r"(?:^|/)rank_(\d{1,7})/[^/]*$")
@@ -33,7 +36,7 @@ _REPEATS = ("before_joint_graph", "after_joint_graph")
 
 
 def files_to_read(files: list[File]) -> Iterator[tuple[File, bool]]:
-    """In order and without copies. With each, whether it repeats a graph and adds only the values of its sizes."""
+    """Yields the files in compile order and without copies, each with whether only its size hints are wanted."""
     places = {file.place for file in files}
     with_shapes = {
         folder for folder, name in places if name == "fx_graph_readable.py" or _artifact(name) in labels.ARTIFACTS
@@ -59,7 +62,7 @@ def label_of(folder: str, name: str) -> Label:
 
 
 def _artifact(name: str) -> str:
-    """What a file that tlparse wrote is called in the trace. Empty for any other."""
+    """Returns the name in the trace of a file that tlparse wrote, or an empty string for any other file."""
     return found[1] if (found := _TLPARSE_FILE.fullmatch(name)) else ""
 
 

@@ -1,7 +1,7 @@
-"""Leads from a snapshot's allocations to the scheduler nodes that made them, by their lines in the generated code.
+"""Links a snapshot's allocations to the scheduler nodes that made them, by their lines in the generated code.
 
-A snapshot names that code by a hash that a dump does not record. So a graph is taken for it if, at each line that
-allocated, its wrapper calls a kernel or allocates that very size.
+A snapshot names that code by a hash that a dump does not record. So a graph counts as that code if its wrapper calls a
+kernel, or allocates the very same size, at each line that allocated.
 """
 
 from collections import defaultdict
@@ -52,7 +52,7 @@ def _fitting(lines: _Lines, graphs: list[Graph]) -> Iterator[tuple[Graph, dict[i
 
 
 def _fits(step: WrapperStep, allocations: list[Allocation]) -> bool:
-    """A kernel may allocate anything, and so may a buffer of symbolic size."""
+    """Whether a step can have made these allocations. A kernel or a buffer of symbolic size can make any."""
     size = evaluate(storage_bytes(step.dtype, step.shape, step.stride), {}) if step.action == "allocate" else None
     return size is None or any(made.bytes == size for made in allocations)
 

@@ -20,15 +20,15 @@ from fxlens.readers.pieces import Compile, GeneratedCode, Hints, Label, Part, Pr
 from fxlens.readers.upload.bodies import nest_bodies, place_orphans
 
 _LOWERED_STAGES = ("post_grad", "before_post_grad", "aot", None)
-"""The FX graphs that have a scheduler graph's inputs, the best first."""
+"""The stages whose FX graphs have a scheduler graph's inputs, the best first."""
 _REACH = 32
-"""How many parts away a partner may be."""
+"""How far apart in a compile's list two parts may be and still be joined."""
 _BACKED_SYMBOL = re.compile(r"s\d+")
 _BUFFER = re.compile(r"buf\d+")
 
 
 def join(parts: list[Part], notes: list[Note]) -> list[Graph]:
-    """The graphs among `parts`, in their order, each with what the others tell about it."""
+    """Returns the graphs among `parts`, in their order, each with what the other parts tell about it."""
     compiles: dict[Compile, list[Part]] = defaultdict(list)
     for part in parts:
         compiles[part.compile].append(part)
@@ -42,7 +42,7 @@ def join(parts: list[Part], notes: list[Note]) -> list[Graph]:
 
 
 class _Joiner:
-    """Parts are known by their place. Graphs are changed in place, as no one else has seen them yet."""
+    """Joins the parts of one compile. It changes the graphs in place, since no one else has seen them yet."""
 
     def __init__(self, compile: Compile, parts: list[Part], notes: list[Note]) -> None:
         self._compile, self._parts = compile, parts
@@ -79,7 +79,10 @@ class _Joiner:
         return self._compile.id is not None or (staged and len(set(kinds)) == len(kinds))
 
     def _near(self, at: int) -> Iterator[int]:
-        """The nearest first. In a log, what belongs to a part comes before it."""
+        """Yields the places of the nearby parts, the nearest first.
+
+        In a log, only earlier parts belong to a later one.
+        """
         yield from range(at - 1, max(at - _REACH, -1), -1)
         if not self._compile.in_order:
             yield from range(at + 1, min(at + _REACH, len(self._contents)))
@@ -102,7 +105,7 @@ class _Joiner:
         return max(best, key=lambda fx: any(node.source for node in fx.nodes), default=None)
 
     def _by_symbol(self, at: int, hints: Hints) -> dict[str, int]:
-        """A hint may be under the name of an input. An FX graph nearby tells which symbol that input carries."""
+        """Keys hints by symbol. For one under an input's name, an FX graph nearby tells which symbol that carries."""
         following = (self._graphs.get(near) for near in (*range(at + 1, at + 3), *self._near(at)))
         typed = (_placeholders(graph) for graph in following if graph and graph.kind == "fx")
         named = [name for name in hints.values if not _BACKED_SYMBOL.fullmatch(name)]
@@ -163,7 +166,7 @@ class _Joiner:
         self._parts[at].content = graph
 
     def _provenance(self, at: int) -> dict[str, list[str]]:
-        """In a log it follows the code at once."""
+        """Returns the FX nodes of each kernel of the code at `at`. In a log, they follow that code directly."""
         places = [at + 1] if self._compile.in_order else self._near(at)
         contents = (self._contents[near] for near in places if near < len(self._contents))
         found = [content for content in contents if isinstance(content, Provenance)]
@@ -230,7 +233,7 @@ def _take_inputs(graph: Graph, fx: Graph) -> None:
 
 
 def _take_wrapper_inputs(graph: Graph, steps: list[WrapperStep]) -> None:
-    """A dump names only the inputs that are read. A saved tensor that is not still takes memory."""
+    """Adds the inputs that no node reads. A dump omits them, but such a saved tensor still takes memory."""
     named = arguments(steps)
     read = {value.name for value in graph.inputs}
     unread = (

@@ -25,7 +25,7 @@ def with_saved_views(graphs: Sequence[Graph]) -> list[Graph]:
 
 
 def _with_views_of_inputs(graph: Graph, lowered: list[Graph]) -> Graph:
-    """Does the same for a scheduler graph that the forward graph's wrapper has not told.
+    """Links the saved views of a backward scheduler graph that has no storages from the forward's wrapper.
 
     Only views of inputs carry over, since Inductor chooses for itself which of the other tensors get a buffer.
     """

@@ -19,7 +19,7 @@ _NODE_LINE = rf"[ \t]*+(?:{STATEMENT.pattern}|{TABLE_ROW.pattern})"
 _EXCERPT = re.compile(
     rf"^{_NODE_LINE}.*+\n(?:[ \t]*+(?:[#.…].*+|\w++ = .*+)?\n){{0,20}}?(?:{_NODE_LINE}|[ \t]*+return )", re.MULTILINE
 )
-"""Two nodes in a row. One alone may be a line of a traceback."""
+"""Matches two nodes in a row. One alone may be a line of a traceback."""
 
 
 def recognises(source: Source) -> bool:
@@ -49,7 +49,7 @@ def read(source: Source) -> Iterator[Graph]:
 
 
 def _unescaped(text: str) -> str:
-    """The repr of an exception has its graph on one line, with `\\n` between the statements."""
+    """Restores the newlines of a graph in the repr of an exception, which has it on one line."""
     if text.count("\n") > 200 or not _ESCAPED.search(text):
         return text
     lines = text.split("\n")

@@ -28,7 +28,7 @@ _TORCH_FUNCTION = re.compile(r"torch\.[\w.]*+")
 _QUOTED = re.compile(r'"[^";]*+"')
 _CALL = "call_function"
 _FEWEST_FREES = 8
-"""With fewer, a person may have written the code, and left some out."""
+"""Code that frees fewer values than this may be a person's, who need not free them all."""
 _STREAM = re.compile(r"Annotation: \{.{0,2000}?'stream': (\d{1,18})[,}]")
 
 
@@ -46,9 +46,9 @@ class Function(Draft):
         self._source: SourceLine | None = None
         self._stream: int | None = None
         self._unfreed: dict[str, str] = {}
-        """Each name as one object, which its readers share."""
+        """Interns the names of the live values, so that all readers of one share a single string."""
         self._empty: list[Any] = []
-        """Stands for all the lists that only a scheduler node fills."""
+        """One empty list, shared by all the fields that only a scheduler node fills, to save memory."""
 
     def read(self, header: str = "") -> None:
         if self.is_excerpt or self._signature(header):
@@ -174,7 +174,7 @@ class Function(Draft):
         lines.number = at
 
     def _ends_excerpt(self, text: str, is_outdented: bool) -> bool:
-        """Whether a line is prose or another graph's. In a paste, no return may come to tell."""
+        """Whether a line is prose or belongs to another graph. A pasted excerpt may have no return to mark its end."""
         if found := STATEMENT.match(text):
             return not self.is_new(found[1])
         is_code = " = " in text or text.startswith("return")
@@ -188,7 +188,10 @@ class Function(Draft):
             self.unread.append(self._lines.number)  # It may have named a stream.
 
     def without_their_users(self, graph: Graph) -> list[str]:
-        """FX frees each value in the line of its last user, so one that stays unfreed has lost that line."""
+        """Finds the values that are never freed.
+
+        FX frees each in the line of its last user, so that line is missing.
+        """
         if len(self._freed) < _FEWEST_FREES:
             return []
         freed, returned = self._freed, {edge.value for edge in graph.nodes[-1].reads}

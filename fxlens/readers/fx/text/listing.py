@@ -23,7 +23,7 @@ class Listing(Draft):
         self._users: dict[str, int] = {}
 
     def without_their_users(self, graph: Graph) -> list[str]:
-        """Each line says how many users its node has."""
+        """Finds the nodes that have fewer users than their `num_users` says."""
         found = Counter(edge.value for node in graph.nodes for edge in node.reads)
         # An argument whose repr is not understood is kept as a string, and may name a node without its `%`.
         strings = " ".join(

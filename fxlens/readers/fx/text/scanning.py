@@ -28,9 +28,9 @@ from fxlens.readers.fx.text.statements import (
 from fxlens.readers.fx.text.table import Table
 
 _MORE_FOLLOWED = re.compile(r"[\[(<]?(?:\.{3}|…)[\])>]?$|Output is truncated\.")
-"""What a person or a notebook writes in place of text."""
+"""Matches what a person or a notebook writes in place of the text that was left out."""
 _PLAIN_CALL = re.compile(r"(?<!\S)\w++ = \S")
-"""A statement that frees nothing looks like anyone's code, so only the lines after it tell that it is FX's."""
+"""Matches a statement that frees nothing. Only the lines after it can tell whether FX wrote it."""
 _GENERIC_CLASS = re.compile(r"GraphModule|<lambda>|Repro|inner_f|joint_helper|_?[a-z_]*fn|f")
 
 
@@ -49,9 +49,9 @@ class Scan:
         """The classes that the next one may be nested in, each with the indentation of its `def`."""
         self._class: str | None = None
         self._around: list[list[str]] = [[]]
-        """The other lines: those before each graph, then those after the last."""
+        """The lines outside the graphs: a list of those before each graph, and a list of those after the last."""
         self._stray: list[int] = []
-        """The lines that are a graph's, or stand for some, and lie in no graph that was read."""
+        """The numbers of the lines that look like a graph's, or stand for omitted ones, but are in no graph."""
         self._scan()
         if self.graphs and self._stray:
             self.graphs[-1].notes.append(not_understood("line", self._stray))
@@ -181,7 +181,7 @@ class Scan:
 
 
 def _type_submodule_results(graph: Graph) -> None:
-    """In a graph that was split into submodules, only the nodes inside them are annotated."""
+    """Gives each call of a submodule its result's type, which a split graph annotates only inside it."""
     returned: dict[str, tuple[Arg, Graph]] = {}
     for body in graph.subgraphs.values():
         _type_submodule_results(body)

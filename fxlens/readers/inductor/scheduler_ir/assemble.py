@@ -18,7 +18,7 @@ _INFERENCE_INPUT = re.compile(r"arg\d+_1$")
 
 
 def assemble(dump: Dump, file: str) -> Graph | None:
-    """None if the dump holds no whole node."""
+    """Returns the graph of a dump, or None if the dump holds no whole node."""
     entries = dump.entries
     cut_inside_node = bool(entries) and not _is_whole(entries[-1], entries[0], dump.ends_cleanly)
     layouts = {name: text for part in _parts(entries) for name, text in part.layouts.items() if text.endswith(")")}
@@ -90,7 +90,7 @@ def _settle_edges(node: Node, first_name: dict[str, str]) -> None:
 
 
 def _recognise_tuples(node: Node, produced: dict[str, Value]) -> None:
-    """PyTorch 2.4 prints no layout for a kernel with several results."""
+    """Marks the kernels that have several results, for which PyTorch 2.4 prints no layout."""
     if node.target == "MultiOutput":
         for edge in node.reads:
             parent = produced.get(edge.value)
@@ -99,7 +99,7 @@ def _recognise_tuples(node: Node, produced: dict[str, Value]) -> None:
 
 
 def _newest_release(entries: list[Entry]) -> tuple[int, int] | None:
-    """Returns the newest PyTorch that can have printed these entries, unless that is the one that we follow."""
+    """Returns the newest PyTorch that can have printed these entries, or None if their format is the current one."""
     if all(entry.outputs_closed is None for entry in entries):
         return 2, 4
     if any(part.counts_from_z for part in _parts(entries)):
@@ -168,7 +168,7 @@ def _read_by_absent_nodes(users: dict[str, str], entries: list[Entry], produced:
 
 
 def _results(marked: list[str], produced: dict[str, Value], first_name: dict[str, str]) -> list[str]:
-    """The buffers that the graph returns.
+    """Returns the buffers that the graph returns.
 
     Inductor's mark is on the last name of a mutated buffer, on writes into inputs, and on every alias of a result.
     """

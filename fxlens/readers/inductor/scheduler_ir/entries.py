@@ -29,7 +29,7 @@ class Entry:
     inner_classes: list[str]
     """The IR class, or for a fused node the class of each part."""
     fields: dict[tuple[str, str], str] = field(default_factory=dict)
-    """By the node or buffer, and the field's name."""
+    """The text of each field, keyed by the name of the node or buffer and the name of the field."""
     layouts: dict[str, str] = field(default_factory=dict)
     """What a loop node says about the buffers that it touches. Inputs have their sizes nowhere else."""
     buffers: dict[str, str] = field(default_factory=dict)
@@ -43,7 +43,7 @@ class Entry:
     counts_from_z: bool = False
     """Its loop variables are z0, z1 and so on, as they were up to PyTorch 2.5."""
     outputs_closed: bool | None = None
-    """None where there is no list of outputs: up to PyTorch 2.4 a node is its own buffer."""
+    """Whether its list of outputs has ended, or None if it has none: up to PyTorch 2.4 a node is its own buffer."""
 
     @property
     def is_fused(self) -> bool:
