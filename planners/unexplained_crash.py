@@ -13,6 +13,11 @@ _FIX = (
 )
 _FIX_FOR_A_DUMP = "Run the program under `fxlens run`, which records the graph that the compile crashes on."
 
+_FIX_FOR_A_LINE = (
+    "Run that line eagerly. If it fails then too, the fault is the program's. If not, PyTorch cannot trace it, and the "
+    "traceback says how to rewrite it."
+)
+
 
 @rule("unexplained-crash", Severity.ERROR)
 def unexplained_crash(bundle: Bundle) -> Iterator[Finding]:
@@ -35,10 +40,21 @@ def unexplained_crash(bundle: Bundle) -> Iterator[Finding]:
     for notes, blamed in crashes.values():
         facts = notes[0].facts
         cause = ": ".join(filter(None, (facts.exception, facts.detail))).rstrip(".")
+        if facts.line is not None and blamed and bundle.graphs[blamed[0]].nodes:
+            yield _at_line(bundle, list(dict.fromkeys(blamed)), cause)
+            continue
         message = f"A compile crashed{f' with {cause}' if cause else ''}, and no other error says why."
         graphs = list(dict.fromkeys(blamed)) or _graphs_of(bundle, facts.file)
         evidence = list(dict.fromkeys(str(note) for note in notes if note.facts.file))
         yield Finding.at([], message, evidence, _FIX if blamed else _FIX_FOR_A_DUMP, graphs=graphs)
+
+
+def _at_line(bundle: Bundle, graphs: list[int], cause: str) -> Finding:
+    """Points to the end of a graph that could not be traced whole. Its last node has the line at which that failed."""
+    *traced, end = bundle.graphs[graphs[0]].nodes
+    nodes = [node.name for node in traced[-1:] if node.source == end.source] or [end.name]
+    place = f" at {end.source.brief}" if end.source else ""
+    return Finding.at(nodes, f"Tracing failed{place} with {cause}.", [], _FIX_FOR_A_LINE, graphs=graphs)
 
 
 def _graphs_of(bundle: Bundle, path: str | None) -> list[int]:

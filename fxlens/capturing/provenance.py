@@ -39,11 +39,11 @@ def module_path(expression: str) -> str | None:
 
 def source_of(node: Any) -> SourceLine | None:
     trace = node.meta.get("stack_trace")
-    return _innermost_user_line(trace) if isinstance(trace, str) else None
+    return innermost_user_line(trace) if isinstance(trace, str) else None
 
 
 @lru_cache(maxsize=4096)
-def _innermost_user_line(trace: str) -> SourceLine | None:
+def innermost_user_line(trace: str) -> SourceLine | None:
     frames = _FRAME.findall(trace)
     if not frames:
         return None

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from fxlens import fxl
 from fxlens.capturing import crashes
 from fxlens.capturing.caches import CacheBypass
+from fxlens.capturing.failed_traces import FailedTraces
 from fxlens.capturing.fake.process import FakeProcess
 from fxlens.capturing.fx_passes import FxPasses
 from fxlens.capturing.fx_stages import FxStages
@@ -33,6 +34,7 @@ _NOTHING_RECORDED = (
     "nothing was compiled or exported. Code that was compiled before capture began is not compiled again"
     " until torch.compiler.reset() is called."
 )
+_NOTHING_BEFORE_THE_EXCEPTION = "the program raised before it had made a graph, so only its traceback shows why."
 _UNFINISHED = Note.of(
     NoteKind.NOT_RECORDED, "The program was killed or is still running, so its last graphs may be missing."
 )
@@ -73,13 +75,15 @@ class Session:
         self._trace_passes, self._steps = trace_passes, steps
         self._recording = Recording(name or path.stem, self._changed)
         self._writer = Writer(path, self._bundle)
-        self._is_closed = False
+        self._is_closed = self._has_raised = False
         self._scopes = Scopes(self._recording)
+        self._failed_traces = FailedTraces(self._scopes)
         # Child processes write here. The folder is made only if one of them compiles.
         self._parts = fxl.parts_folder(path, os.getpid())
         self._pid = os.getpid()
         self._is_child = False
         hooks = [*CacheBypass().hooks(), *FxStages(self._scopes, trace_passes).hooks()]
+        hooks += self._failed_traces.hooks()
         hooks += SchedulerStages(self._scopes, trace_passes).hooks()
         hooks += FxPasses(self._scopes).hooks() if trace_passes else []
         hooks.append(Hook(["multiprocessing.spawn:get_preparation_data"], self._spawning))
@@ -117,7 +121,9 @@ class Session:
             if self._run:
                 self._run.crashed(error)
             if isinstance(error, Exception):
+                self._has_raised = True
                 self._scopes.record_crash(error)
+                self._failed_traces.record(error)
                 self._recording.note(crashes.note_on_stop(error))
         except Exception as fault:
             self._fault(fault)
@@ -157,7 +163,9 @@ class Session:
         contents += self._run.summary(graphs) if self._run else []
         recorders = [*self.rank.runs, *(one for one in graphs if one.run and one.run.recorder)]
         contents += [counted(len(recorders), "flight recorder")] * bool(recorders)
-        return f"wrote {listed(contents)} to {self._writer.path}" if contents else _NOTHING_RECORDED
+        if contents:
+            return f"wrote {listed(contents)} to {self._writer.path}"
+        return _NOTHING_BEFORE_THE_EXCEPTION if self._has_raised else _NOTHING_RECORDED
 
     def _bundle(self) -> Bundle:
         """Returns what to write. Until the session closes it has a note that says so, in case the process is killed."""

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 class NoteKind(StrEnum):
     CRASH = "crash"
-    """A compile or an export raised."""
+    """A compile or an export raised. With a `line`, `file` is the program's source that was being traced."""
     STOPPED = "stopped"
     """The program raised outside any compile."""
     CAPTURE_FAILED = "capture_failed"

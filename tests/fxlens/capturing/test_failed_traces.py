@@ -1,0 +1,70 @@
+"""A compile or an export that fails while it is still tracing, before any backend has seen a graph."""
+
+import inspect
+
+import pytest
+import torch
+from torch import nn
+
+from planners.analysis import analyse
+
+
+class Mismatched(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = nn.Linear(16, 32), nn.Linear(30, 4)
+
+    def forward(self, x):
+        output = self.up(x).relu()
+        return self.down(output)  # fails
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        hidden = x.relu()
+        if hidden.sum() > 0:  # fails
+            return hidden
+        return x
+
+
+def failing_line(model):
+    lines, first = inspect.getsourcelines(model)
+    return first + next(at for at, line in enumerate(lines) if "# fails" in line)
+
+
+TRACERS = {
+    "compile": lambda model, x: torch.compile(model, backend="eager", fullgraph=True)(x),
+    "strict export": lambda model, x: torch.export.export(model, (x,), strict=True),
+    "export": lambda model, x: torch.export.export(model, (x,), strict=False),
+    "symbolic_trace": lambda model, x: torch.fx.symbolic_trace(model),
+}
+CAUSES = {Mismatched: "[4, 32] X [30, 4]", Branching: ""}
+
+
+@pytest.mark.parametrize(
+    ("tracer", "model"),
+    [(tracer, model) for tracer in TRACERS for model in CAUSES if (tracer, model) != ("symbolic_trace", Mismatched)],
+)
+def test_the_finding_names_the_line_and_shows_the_graph_up_to_it(capturing, tracer, model):
+    with pytest.raises(Exception) as raised, capturing() as captured:
+        TRACERS[tracer](nn.Sequential(nn.Tanh(), model()), torch.ones(4, 16))
+    (finding,) = analyse(captured.bundle).all_findings()
+    assert finding.rule == "unexplained-crash"
+    assert f"test_failed_traces.py:{failing_line(model)} with {raised.type.__name__}" in finding.message
+    assert CAUSES[model] in finding.message
+    graph = captured.graphs[finding.graphs[0]]
+    assert any("relu" in node.target for node in graph.nodes)
+    assert [node.source.line for node in graph.nodes if node.name in finding.nodes] == [failing_line(model)]
+
+
+def test_a_trace_that_the_program_survives_is_not_blamed_for_a_later_exception(capturing):
+    with pytest.raises(KeyError), capturing() as captured:
+        with pytest.raises(torch._dynamo.exc.Unsupported):
+            TRACERS["compile"](Branching(), torch.ones(4))
+        try:
+            raise KeyError("the program's own")
+        except KeyError:
+            torch.compile(torch.sin, backend="eager")(torch.ones(4))
+            raise
+    assert len(captured.graphs) == 1
+    assert analyse(captured.bundle).all_findings() == []
