@@ -299,7 +299,7 @@ def test_a_backup_of_postgresql_is_restored(workspace, monkeypatch):
             assert restored.data(token, 1) == store.data(token, 1)
 
 
-@pytest.mark.parametrize("line", shell_lines("fxlens (?!run |fit |dump |view |share |serve )"))
+@pytest.mark.parametrize("line", shell_lines("fxlens (?!run |fit |dump |view |share |serve |.* samples/)"))
 def test_a_command_on_files_works(line, workspace, capsys):
     words, parser = words_of(line), ArgumentParser()
     importlib.import_module(f"viewer.cli.{words[0]}").add_arguments(parser)
@@ -314,6 +314,22 @@ def test_a_command_on_files_works(line, workspace, capsys):
     if baseline := getattr(arguments, "baseline", None):
         main(["check", *map(str, paths), "--write-baseline", str(baseline)])
     assert main(words) == 0, capsys.readouterr()
+
+
+@pytest.mark.parametrize(
+    "block",
+    [pytest.param(block, id=page.name) for page, block in blocks("console") if " samples/" in block.splitlines()[0]],
+)
+def test_the_output_for_a_sample_is_real(block, workspace, capsys):
+    """A page may wrap the lines, and leave some out where it has an ellipsis."""
+    (workspace / "samples").symlink_to(ROOT / "samples")
+    command, _, quoted = block.partition("\n")
+    main(words_of(command.removeprefix("$ ")))
+    printed = rest = capsys.readouterr().out
+    for piece in quoted.split("…"):
+        found = re.search(r"\s+".join(map(re.escape, piece.split())), rest)
+        assert found, f"The manual quotes\n{piece}\nbut the command prints\n{printed}"
+        rest = rest[found.end() :]
 
 
 def test_a_live_graph_opens(workspace, tab, monkeypatch, capsys):
