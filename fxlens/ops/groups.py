@@ -6,6 +6,9 @@ GETATTR = ("getattr", "builtins.getattr")
 
 INVOKE_SUBGRAPH = "higher_order.invoke_subgraph"
 WHILE_LOOP = "higher_order.while_loop"
+TRITON_FUNCTIONAL = "higher_order.triton_kernel_wrapper_functional"
+TRITON_MUTATION = "higher_order.triton_kernel_wrapper_mutation"
+TRITON_LAUNCHES = (TRITON_FUNCTIONAL, TRITON_MUTATION)
 BODY_KERNELS = {"InvokeSubgraph", "Conditional", "Switch", "WhileLoop"}  # PyTorch 2.14 lowers cond to Switch.
 """The classes of Inductor's IR that run subgraphs."""
 

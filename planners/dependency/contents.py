@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from fxlens.model import Graph, Node, Ref, references
 from fxlens.ops import FUNCTIONALISED, declaration_of, effects, op_arguments, op_name
-from fxlens.ops.groups import OVERWRITES
+from fxlens.ops.groups import OVERWRITES, TRITON_LAUNCHES
 from fxlens.ops.kinds import CONTROL_DEPS
+from planners.dependency.assumed_views import Assumption, least_assumed
+from planners.dependency.triton_kernels import WrittenParameters, launches, overwritten_by
 from planners.facts.aliasing import picked_item, storages
 from planners.facts.shared_elements import Overlaps
 from planners.facts.side_effects import accessed_values
@@ -32,7 +34,7 @@ class Read(NamedTuple):
 class Contents:
     """Nodes are known by their positions. The graph must be sorted."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, kernel_writes: WrittenParameters) -> None:
         self.graph = graph
         self._storages = storages(graph)
         self._overlaps = Overlaps(graph)
@@ -43,7 +45,7 @@ class Contents:
         """The storages of which a read has been held against only the latest writes."""
         self.writers_of: dict[str, list[int]] = {}
         for at, node in enumerate(graph.nodes):
-            for name in _written_values(graph, node):
+            for name in _written_values(graph, node, kernel_writes):
                 for storage in self._storages_of(name):
                     self._targets.setdefault(at, {}).setdefault(storage, []).append(name)
             for storage in self._targets.get(at, ()):
@@ -53,7 +55,7 @@ class Contents:
 
     @staticmethod
     def has_writes(graph: Graph) -> bool:
-        return bool(storages(graph).writes or graph.declarations.ops)
+        return bool(storages(graph).writes or graph.declarations.ops or launches(graph))
 
     def storage_of(self, position: int) -> str:
         name = self.graph.nodes[position].name
@@ -97,28 +99,17 @@ class Contents:
 
     def read_while_writing(self, writer: int) -> Read | None:
         """Finds an operand that holds the written elements at other places, as `x.add_(x.t())` has."""
+        if self.graph.nodes[writer].target in TRITON_LAUNCHES:  # A kernel indexes its pointers as it likes.
+            return None
         for read in self.reads(writer):
             for name in self._targets[writer].get(read.storage, ()):
                 if self._overlaps.are_displaced(name, read.value):
                     return read
         return None
 
-    def assumed_views(self, writer: int, read: Read) -> list[str]:
-        """Names the values that are taken to overlap for want of shapes: casts and reshapes, which may copy, and
-        slices."""
-        targets, graph = self._targets[writer][read.storage], self.graph
-        if all(self._overlaps.between(name, read.value) is None for name in targets):
-            return [targets[0], read.value]
-        ways: list[dict[str, str | None]] = [{}, {}]
-        for name, way in zip((targets[0], read.value), ways, strict=True):
-            while name != read.storage and name in graph.index.producer and name not in way:
-                node = graph.nodes[graph.index.producer[name]]
-                if not (effect := effects(node, graph.modules)) or not (base := effect.alias_of(0)):
-                    break
-                way[name] = base if effect.condition and node.outputs[0].shape is None else None
-                name = base
-        apart = (pair for own, other in (ways, ways[::-1]) for pair in own.items() if pair[0] not in other)
-        return next(([name, base] for name, base in apart if base), [])
+    def assumed(self, writer: int, storage: str, value: str) -> Assumption | None:
+        """Returns what must be assumed, for want of shapes, for a write to `storage` to reach `value`."""
+        return least_assumed(self.graph, self._overlaps, ((name, value) for name in self._targets[writer][storage]))
 
     def lasting_writers(self, storage: str) -> list[int]:
         """Returns the writes to a storage whose effect the caller can see."""
@@ -203,8 +194,10 @@ class Contents:
         return [at for at, is_live in enumerate(live) if is_live]
 
 
-def _written_values(graph: Graph, node: Node) -> Iterator[str]:
-    if effect := effects(node, graph.modules):
+def _written_values(graph: Graph, node: Node, kernel_writes: WrittenParameters) -> Iterator[str]:
+    if node.target in TRITON_LAUNCHES:
+        yield from overwritten_by(node, kernel_writes)
+    elif effect := effects(node, graph.modules):
         yield from effect.writes
     elif node.target not in FUNCTIONALISED and (declared := declaration_of(node, graph.declarations)):
         arguments = op_arguments(node)

@@ -10,6 +10,7 @@ from fxlens.model.walks import unfused, with_members
 from fxlens.ops import effects
 from fxlens.ops.kinds import CONTROL_DEPS
 from fxlens.wording import listed
+from planners.dependency.assumed_views import least_assumed, qualified
 from planners.dependency.structure import Structure
 from planners.facts.aliasing import storages
 from planners.facts.shared_elements import Overlaps
@@ -74,9 +75,10 @@ def crossed_writes(
             names = list(dict.fromkeys(holder[new.nodes[access.now].name] for access in (first, second)))
             if reported.isdisjoint(names):
                 reported.update(names)
-                findings.append(_finding(new, storage, first, second, names))
+                assumption = least_assumed(new, overlaps, product(first.views, second.views))
+                findings.append(qualified(_finding(new, storage, first, second, names), RULE, assumption))
     if capped and gaps is not None:
-        reason = f"Each moved access to {listed(capped)} was compared with only {_MOST_COMPARED} that it crossed."
+        reason = f"Each moved access to {listed(capped)} was compared with only {_MOST_COMPARED} of those that it passed."
         gaps.append(NotChecked("dependency", reason, kind=Gap.CAP))
     return findings
 

@@ -4,22 +4,28 @@ from msgspec.structs import replace
 
 from fxlens.model import Graph, Node, Ref, references
 from fxlens.ops import FUNCTIONALISED, op_name
+from fxlens.ops.groups import TRITON_LAUNCHES
 from fxlens.wording import listed
+from planners.dependency.assumed_views import doubt, qualified
 from planners.dependency.contents import MOST_COMPARED, Contents, Read, counterparts
 from planners.dependency.missed_writes import missed_writes
 from planners.dependency.structure import Structure
+from planners.dependency.triton_kernels import known_writes, possible_writes
 from planners.facts.orders import nearest_valid
 from planners.findings import Finding, Gap, MarkedEdge, NotChecked, Severity, rule
 
+_RULE = "unsafe-mutation"
 
-@rule("unsafe-mutation", Severity.ERROR)
+
+@rule(_RULE, Severity.ERROR)
 def unsafe_mutation(
     before: Graph, after: Graph, same: Mapping[str, str] | None, gaps: list[NotChecked]
 ) -> Iterator[Finding]:
     """A pass made an op write in place, or made two values share storage, while the old contents are still needed: a
     later node reads them or a view of them, they are returned or saved for backward, or they are the caller's. It is
     found by comparing an FX graph with the stage before, so a write that the program itself makes is never reported.
-    The reverse counts too: a pass dropped a write that is still needed, or merged two reads across one.
+    The reverse counts too: a pass dropped a write that is still needed, or merged two reads across one. In a graph
+    without shapes, a write to the result of a cast is only a warning, since the cast may have made a copy.
 
     Why it matters: nothing raises, and the result is wrong.
 
@@ -31,8 +37,25 @@ def unsafe_mutation(
     graphs = [graph for graph in map(_as_it_will_run, (before, after)) if graph]
     if len(graphs) < 2:
         return  # A cycle, which has its own finding.
-    change = _Change(Contents(graphs[0]), Contents(graphs[1]), same)
-    nodes = change.new.graph.nodes
+    known = known_writes(before, after)
+    change = _Change(Contents(graphs[0], known), Contents(graphs[1], known), same)
+    findings = list(_findings(change))
+    yield from findings
+    if capped := change.new.capped:
+        reason = f"Each read of {listed(capped)} was compared with only the latest {MOST_COMPARED} writes before it."
+        gaps.append(NotChecked("dependency", reason, kind=Gap.CAP))
+    if (possible := possible_writes(before, known)) != known:
+        worst = _Change(Contents(graphs[0], possible), Contents(graphs[1], possible), same)
+        reported = {name for finding in findings for name in finding.nodes}
+        if unsure := [finding for finding in _findings(worst) if reported.isdisjoint(finding.nodes)]:
+            reason = (
+                f"The change around {listed(unsure[0].nodes)} is unsafe if a Triton kernel writes to the tensor that "
+                "it is given there. These graphs do not say which arguments a kernel writes, so check that yourself."
+            )
+            gaps.append(NotChecked("dependency", reason, kind=Gap.UNKNOWN_OP))
+
+
+def _findings(change: "_Change") -> Iterator[Finding]:
     victims: dict[int, list[Read]] = {}
     for read in change.new.reads_after_writes():
         for writer in (writer for writer in read.writers if change.is_spoiled(read, writer)):
@@ -43,17 +66,10 @@ def unsafe_mutation(
     for writer in change.new.written:
         if reads := victims.get(writer):
             yield _overwritten(change, writer, reads)
-        elif owner := change.spoiled_input(writer):
-            write = nodes[writer]
-            message = f"{write.name} now overwrites {owner.name}, an input of the graph, which the caller still holds."
-            evidence = [change.explain(writer, owner.name), f"The earlier graph made no such write to {owner.name}."]
-            edges = [MarkedEdge(owner.name, write.name, "overwritten")]
-            yield Finding.at([write.name, owner.name], message, evidence, change.fix(writer), edges, cause="input")
+        elif spoiled := change.spoiled_input(writer):
+            yield _overwritten_input(change, writer, *spoiled)
     if change.old.written:
         yield from missed_writes(change.old, change.new, change.was)
-    if capped := change.new.capped:
-        reason = f"Each read of {listed(capped)} was compared with only the latest {MOST_COMPARED} writes before it."
-        gaps.append(NotChecked("dependency", reason, kind=Gap.CAP))
 
 
 def _as_it_will_run(graph: Graph) -> Graph | None:
@@ -113,15 +129,15 @@ class _Change:
         sources = (at for each in earlier for at in (each.origin, *each.writers))
         return not any(self._influences[at] & self._bit[was_writer] for at in sources)
 
-    def spoiled_input(self, writer: int) -> Node | None:
-        """Returns the input in which the write leaves contents that the earlier graph did not leave there."""
+    def spoiled_input(self, writer: int) -> tuple[str, Node] | None:
+        """Returns the storage and the node of an input that the write now leaves with other contents than before."""
         for storage in self.new.written[writer]:
             at = self.new.input_of(storage)
             if at is None or (was := self.was.get(at)) is None or writer not in self.new.lasting_writers(storage):
                 continue
             earlier = self.old.writers_of.get(self.old.storage_of(was), [])
             if self.was.get(writer) not in earlier and not self._replaces(writer, earlier, was):
-                return self.new.graph.nodes[at]
+                return storage, self.new.graph.nodes[at]
         return None
 
     def _replaces(self, writer: int, earlier: list[int], was_origin: int) -> bool:
@@ -159,6 +175,8 @@ class _Change:
 
     def fix(self, writer: int) -> str:
         name = self.new.graph.nodes[writer].name
+        if self.new.graph.nodes[writer].target in TRITON_LAUNCHES:
+            return f"Give {name} a copy of that tensor: keep the kernel's parameter in its tensors_to_clone."
         if self.wrote_before(writer):
             return (
                 f"Keep the two values apart: a copy may go only if nothing writes to either side later, as {name} does."
@@ -174,7 +192,9 @@ def _operands(node: Node) -> list[str]:
 
 
 def _overwritten(change: _Change, writer: int, reads: list[Read]) -> Finding:
-    graph, read = change.new.graph, reads[0]
+    graph = change.new.graph
+    assumptions = [change.new.assumed(writer, each.storage, each.value) for each in reads]
+    read, assumption = min(zip(reads, assumptions, strict=True), key=lambda pair: doubt(pair[1]))
     write, reader = graph.nodes[writer], graph.nodes[read.reader]
     what = "it" if read.value == read.storage else f"{read.value}, which shares its storage"
     if reader is write:
@@ -184,8 +204,6 @@ def _overwritten(change: _Change, writer: int, reads: list[Read]) -> Finding:
     else:
         need = f"the graph still returns {what}{', as a result or saved for backward' * (graph.phase == 'forward')}"
     message = f"{write.name} now overwrites {read.storage} in place, while {need}."
-    if assumed := change.new.assumed_views(writer, read):
-        message += f" That takes {listed(assumed)} to share storage; add the graph's shapes to be sure."
     evidence = [
         change.explain(writer, read.storage),
         f"{reader.name} needs the old contents of {read.value}"
@@ -195,4 +213,17 @@ def _overwritten(change: _Change, writer: int, reads: list[Read]) -> Finding:
         evidence.append(f"The old contents are also needed by {listed(others)}.")
     names = list(dict.fromkeys([write.name, reader.name]))
     edges = [MarkedEdge(write.name, reader.name, f"overwrites {read.storage} first")] if reader is not write else []
-    return Finding.at(names, message, evidence, change.fix(writer), edges, cause="read")
+    return qualified(Finding.at(names, message, evidence, change.fix(writer), edges, cause="read"), _RULE, assumption)
+
+
+def _overwritten_input(change: _Change, writer: int, storage: str, owner: Node) -> Finding:
+    write = change.new.graph.nodes[writer]
+    finding = Finding.at(
+        [write.name, owner.name],
+        f"{write.name} now overwrites {owner.name}, an input of the graph, which the caller still holds.",
+        [change.explain(writer, owner.name), f"The earlier graph made no such write to {owner.name}."],
+        change.fix(writer),
+        [MarkedEdge(owner.name, write.name, "overwritten")],
+        cause="input",
+    )
+    return qualified(finding, _RULE, change.new.assumed(writer, storage, storage))

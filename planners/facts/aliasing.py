@@ -6,7 +6,7 @@ from functools import cached_property
 from fxlens.model import Arg, Graph, Name, Node, Ref, Seq, Value, ValueKind
 from fxlens.model.sizes import dtype_abbreviation
 from fxlens.ops import Effects, argument, effects, op_name
-from fxlens.ops.groups import COPY_BY_LAYOUT, GETATTR, GETITEM, INVOKE_SUBGRAPH
+from fxlens.ops.groups import COPY_BY_LAYOUT, GETATTR, GETITEM, INVOKE_SUBGRAPH, TRITON_FUNCTIONAL
 from fxlens.ops.kinds import controls_device
 from fxlens.ops.spellings import CAST_METHODS, of_function
 from planners.facts import once_per_graph
@@ -201,6 +201,8 @@ class _FxTracer:
         return base
 
     def _holds_no_tensor(self, at: int, node: Node, value: Value, effect: Effects | None) -> bool:
+        if node.target == TRITON_FUNCTIONAL:  # It returns a dict of clones, so each item that is taken is new.
+            return True
         if value.kind is not ValueKind.UNKNOWN:
             return value.kind in _NO_TENSOR
         if effect is None:
@@ -325,7 +327,8 @@ class _FxTracer:
 
 def _keeps_type(node: Node, source: Value, result: Value) -> bool:
     """Whether a cast leaves dtype and device as they are, as far as the graph tells."""
-    if node.kwargs.get("copy") is True:
+    flags = [arg for arg in node.args if isinstance(arg, bool)]  # By position they are `non_blocking` and `copy`.
+    if node.kwargs.get("copy") is True or flags[1:] == [True]:
         return False
     named = (dtype_abbreviation(arg.text) for arg in (*node.args[1:], *node.kwargs.values()) if isinstance(arg, Name))
     dtype = result.dtype or CAST_METHODS.get(op_name(node)) or next(filter(None, named), None)

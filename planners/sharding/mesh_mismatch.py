@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from fxlens.model import Mesh
 from fxlens.ops import effects, op_name
+from fxlens.ops.groups import SHAPE_SECOND
 from planners.facts.placements.meshes import same_mesh
 from planners.facts.placements.verdicts import Propagation
 from planners.findings import Finding, Severity, rule
@@ -22,8 +23,7 @@ def mesh_mismatch(propagation: Propagation) -> Iterator[Finding]:
         operands = {edge.value: meshes[edge.value] for edge in node.reads if edge.value in meshes}
         names = list(operands)
         odd = next((name for name in names[1:] if not same_mesh(operands[name], operands[names[0]])), None)
-        # Optimizers' list ops take each parameter on its own mesh.
-        if odd and effects(node) and not op_name(node).startswith(("_foreach", "_fused", "_amp_foreach")):
+        if odd and effects(node) and not _may_mix_meshes(op_name(node)):
             yield Finding.at(
                 [node.name],
                 f"{node.name} takes {names[0]} and {odd}, which lie on different meshes.",
@@ -31,6 +31,11 @@ def mesh_mismatch(propagation: Propagation) -> Iterator[Finding]:
                 f"Put {odd} on the mesh of {names[0]}.",
                 [propagation.edge(name, node.name, str(mesh)) for name, mesh in operands.items()],
             )
+
+
+def _may_mix_meshes(name: str) -> bool:
+    """An optimizer's list op takes each tensor on its own mesh, and `x.type_as(y)` never hands `y` to DTensor."""
+    return name.startswith(("_foreach", "_fused", "_amp_foreach")) or name in SHAPE_SECOND
 
 
 def _described(mesh: Mesh) -> str:

@@ -201,11 +201,12 @@ def _finding(propagation: Propagation, node: Node, held: str, shares: dict[str, 
     mesh = propagation.meshes.of(propagation.known.value(share.whole), len(placements))
     over = " and ".join(mesh.dim_name(dim) if mesh else f"mesh dimension {dim}" for dim in share.mesh_dims)
     use = "wraps as replicated" if written_kind(node) else f"applies {op_name(node)} to"
-    evidence = [f"{share.whole} is {spelled(placements)}.", f"The term's way: {' → '.join(trail)}."]
+    evidence = [f"{share.whole} is {spelled(placements)}.", f"The term passes through {' → '.join(trail)}."]
+    basis = "" if mesh and mesh.groups else ", if the groups are numbered as init_device_mesh numbers them"
     evidence += [
-        f"{name} reduces over another mesh dimension, going by how init_device_mesh numbers its groups."
+        f"{name} reduces over another mesh dimension{basis}."
         for name in trail
-        if name in shares and op_name(propagation.graph.index.node(name)) in _REDUCTIONS
+        if name in shares and kind_of(propagation.graph.index.node(name).target).collective in _REDUCTIONS
     ]
     return Finding.at(
         [node.name],

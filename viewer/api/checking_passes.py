@@ -83,6 +83,9 @@ def _new_faults(before: Graph, live: Any) -> list[Finding]:
             raise RuntimeError(f"fxlens could not check this pass. {gap.reason}")
         if gap.kind is not Gap.NO_FACTS:
             warnings.warn(f"fxlens checked this pass only in part. {gap.reason}", stacklevel=3)
+    for finding in diff.appeared if not faults else ():
+        if finding.rule in ("unsafe-mutation", "mutation-reordered"):
+            warnings.warn(f"This pass may have broken the graph. {finding.message}", stacklevel=3)
     return faults
 
 

@@ -51,8 +51,8 @@ def rank_stalled(hang: Hang) -> Iterator[Finding]:
     Why it matters: the job hangs until a timeout ends it, and the ranks that then report an error are those that
     only waited.
 
-    Example: rank 2 waits for its data loader. Rank 3 waits for rank 2 in their tensor-parallel group, and ranks 0
-    and 1 wait for those two in their data-parallel groups. Only rank 2 is reported.
+    Example: rank 2 waits for its data loader. Rank 3 waits for rank 2 in their tensor-parallel group, and rank 1
+    waits for rank 3 in their data-parallel group. Only rank 2 is reported.
 
     Fix: look at what the named rank is doing. Under `fxlens run`, the finding has its Python stack.
     """
@@ -115,15 +115,13 @@ def _is_untimed(job: Job, cause: Cause) -> bool:
 
 def _victims(hang: Hang, cause: Cause) -> str | None:
     victims = hang.victims(cause.ranks, cause.meetings)
-    # With one culprit, those in the collective that the finding names come first, and all others wait behind them.
-    near = cause.meetings[: 1 if len(cause.ranks) == 1 and cause.kind is Kind.NEVER_ISSUED else None]
-    first = sorted({entry.rank for meeting in near for entry in meeting.waiters} & victims.keys())
-    first = first or sorted(rank for rank, step in victims.items() if step.distance == 1)
+    first = sorted(rank for rank, step in victims.items() if step.distance == 1)
     if not first or _is_excerpt(hang.job, cause):
         return None
     text = f"{ranks_that(first, 'waits')} for {'it' if len(cause.ranks) == 1 else 'them'}"
     rest = sorted(victims.keys() - set(first))
-    return sentence(f"{text}, and {ranks_that(rest, 'waits')} for those" if rest else text)
+    those = ranks_text(first) if len(first) == 1 else "those"
+    return sentence(f"{text}, and {ranks_that(rest, 'waits')} for {those}" if rest else text)
 
 
 def _duration(cause: Cause) -> list[str]:
@@ -144,7 +142,7 @@ def _waiting(job: Job, meeting: Meeting) -> str:
 def _waits(job: Job, cause: Cause) -> list[str]:
     lines = [_waiting(job, meeting) for meeting in cause.meetings[:_MOST_LINES]]
     if (more := len(cause.meetings) - _MOST_LINES) > 0:
-        lines.append(f"Other ranks wait in {more:,} more.")
+        lines.append(f"Other ranks wait in {more:,} more collectives or transfers.")
     if any(meeting.is_guess for meeting in cause.meetings[:1]):
         lines.append("The files do not say who takes part in it, so these are the ranks that could.")
     return lines

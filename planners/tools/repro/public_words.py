@@ -29,7 +29,7 @@ _TEXT = """
     MutationLayoutSHOULDREMOVE
     sum avg mean max min product prod amax amin none tanh floor trunc reflect replicate circular nearest bilinear
     inf -inf nan Ellipsis device slice dict Shard Replicate Partial type index dim reduce_op
-    inplace training p weight bias _all_bases non_blocking
+    inplace training p weight bias _all_bases non_blocking kernel_idx constant_args_idx tensors_to_clone kwargs
     redistribute full_tensor to_local from_local prim_redistribute prim_to_local prim_from_local placements device_mesh
 """
 _WORDS = frozenset(_TEXT.split()) | frozenset(STAGES)

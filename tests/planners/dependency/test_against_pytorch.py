@@ -264,7 +264,32 @@ def test_a_pass_over_writes_fails_exactly_when_it_changes_the_numbers(program, r
 
 def test_a_finding_without_shapes_says_what_it_took_for_a_view():
     def program(x):
-        return x.double().sin(), x
+        return x.reshape(-1).sin(), x
 
-    with pytest.raises(AssertionError, match="That takes double and x to share storage"):
+    with pytest.raises(AssertionError, match="This assumes that reshape and x overlap"):
         fxlens.check_pass(torch.fx.symbolic_trace(program), sines_in_place)
+
+
+def swap_last_calls(module):
+    *_, first, second, _ = module.graph.nodes
+    second.append(first)
+
+
+@pytest.mark.parametrize(
+    ("program", "run"),
+    [
+        (lambda x: x.to(torch.float64).sin(), sines_in_place),
+        (lambda x: (x.double().sin(), x.cos()), sines_in_place),
+        (lambda x: (x.double().add_(1), x.cos()), swap_last_calls),
+    ],
+)
+def test_a_write_behind_a_cast_of_unknown_dtype_only_warns(program, run):
+    with pytest.warns(UserWarning, match="a fault only if x already has the dtype"):
+        module = fxlens.check_pass(torch.fx.symbolic_trace(program), run)
+    module.recompile()
+
+    def is_changed(dtype):
+        new, old = torch.ones(2, dtype=dtype), torch.ones(2, dtype=dtype)
+        return str((module(new), new)) != str((program(old), old))
+
+    assert is_changed(torch.float64) and not is_changed(torch.float32)

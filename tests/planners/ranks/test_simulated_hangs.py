@@ -9,6 +9,7 @@ import msgspec
 from fxlens.flight_recorder import Dump, recorder_of, run_of
 from fxlens.model import Bundle
 from planners.ranks.recorded import find_hangs
+from planners.ranks.recorded.phrases import ranks_text
 from tests.planners.ranks.simulated import Job
 
 CHANGES = {"dtype": {"dtype": "Half"}, "size": {"size": 1000}, "op": {"name": "broadcast"}}
@@ -71,6 +72,16 @@ def test_the_planted_ranks_and_no_others_are_blamed():
             assert result.findings[0].cause == expected, seed
         tried.update([len(ranks), *(kind for kind, _ in faults.values()), (len(ranks), stages > 1)])
     assert all(tried[case] >= 10 for case in (0, 1, 2, (2, True), "host", "device", *CHANGES)), tried
+
+
+def test_the_ranks_said_to_wait_for_the_culprit_are_those_whose_call_includes_it():
+    for seed in range(20):
+        rng, job = random.Random(seed), Job((1, 3, 2))
+        plant(job, 2, "host", rng)
+        job.play()
+        direct = [rank for rank in range(6) if rank != 2 and 2 in job.parties(rank)]
+        for finding in result_of(job, rng).findings:
+            assert f". {ranks_text(direct)} wait" in finding.message.lower(), seed
 
 
 def test_a_lost_dump_is_blamed_only_if_it_is_the_stalled_ranks():

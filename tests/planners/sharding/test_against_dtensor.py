@@ -1,12 +1,15 @@
+import pytest
 import torch.distributed as dist
+from msgspec.structs import replace
 from torch.distributed.tensor import Replicate, Shard
 
 from benchmarks import sharding_differential, sharding_transformers
 from benchmarks.fake_mesh import fake_mesh, sharded
+from fxlens.model import Mesh
 from planners import sharding
 from planners.facts.placements import oracle
 from planners.findings import Severity
-from tests.planners.sharding.dumps import DATA, checked
+from tests.planners.sharding.dumps import DATA, checked, dump, found, graph_of
 
 
 def test_random_programs_get_dtensors_placements_and_collectives():
@@ -37,3 +40,18 @@ def test_the_callers_process_group_is_left_alone_and_nothing_is_printed(capfd):
         assert product.softmax(-1).device_mesh is mesh
     assert checked((DATA / "dp_tp.txt").read_text(), "dp=2,tp=4").details.checked_ops
     assert not dist.is_initialized() and capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("method", ["add", "type_as", "to", "view_as", "expand_as"])
+def test_operands_on_two_meshes_are_reported_only_where_dtensor_refuses_them(method):
+    with fake_mesh(dp=2, tp=2) as mesh:
+        one, other = (sharded(mesh[name], (8,), Replicate()) for name in ("dp", "tp"))
+        try:
+            getattr(one, method)(other)
+            expected = []
+        except (RuntimeError, ValueError):
+            expected = [("mesh-mismatch", "c")]
+    graph = graph_of(dump("a: <f32[8] R>, b: <f32[8] R>", f"c: <f32[8] R> = a.{method}(b)"))
+    for node, ranks in zip(graph.nodes, [(0, 2), (0, 1), (0, 2)], strict=False):
+        node.outputs = [replace(node.outputs[0], mesh=Mesh((2,), ranks=ranks))]
+    assert found(sharding.check(replace(graph))) == expected

@@ -177,7 +177,9 @@ def test_a_reduction_over_the_wrong_mesh_dimension_settles_nothing(placements, g
         lines.append(f"r{at}: \"f32[8]\" = torch.ops._c10d_functional.all_reduce(w{at}, 'sum', '{group}')")
         lines.append(f'w{at + 1}: "f32[8]" = torch.ops._c10d_functional.wait_tensor(r{at})')
     text = dump(f"p: <f32[8] {placements}>", *lines, f'y: "f32[8]" = w{len(groups)}.relu()')
-    assert found(checked(text, "dp=2,tp=4")) == [("unreduced-partial", "y")] * is_fault
+    result = checked(text, "dp=2,tp=4")
+    assert found(result) == [("unreduced-partial", "y")] * is_fault
+    assert all("r0 reduces over another mesh dimension" in finding.evidence[-1] for finding in result.findings)
 
 
 def test_a_row_sharded_embedding_is_a_partial_sum():
