@@ -22,6 +22,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def with_article(noun: str) -> str:
+    """Gives `an all-reduce` or `a broadcast`."""
+    return f"{'an' if noun[:1] in 'aeiou' else 'a'} {noun}"
+
+
 def and_more(first: str, total: int) -> str:
     return first if total == 1 else f"{first} and {total - 1:,} more"
 

@@ -60,7 +60,7 @@ def check_bundle(bundle: Bundle, results: Sequence[PassResult]) -> PassResult:
 
 
 def _qualify(findings: list[Finding], earlier: str, later: str) -> None:
-    """Two programs may look like two versions of one graph, and each may mean the writes that it makes."""
+    """Lowers errors to warnings, since two different programs can look like two versions of one graph."""
     for finding in (finding for finding in findings if finding.severity is Severity.ERROR):
         finding.severity = Severity.WARNING
         finding.message += f" That is a fault only if a pass made {later} from {earlier}, which the files do not say."

@@ -1,4 +1,4 @@
-"""Whose contents each read of an FX graph sees: the node that made the value, and the writes to it since."""
+"""What each read of an FX graph sees: the node that made the value, and the writes to it since."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterator, Mapping
@@ -6,14 +6,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fxlens.model import Graph, Node, Ref, references
-from fxlens.ops import FUNCTIONALISED, declaration_of, effects, op_arguments, op_name
+from fxlens.ops import effects, op_name
 from fxlens.ops.groups import OVERWRITES, TRITON_LAUNCHES
 from fxlens.ops.kinds import CONTROL_DEPS
 from planners.dependency.assumed_views import Assumption, least_assumed
 from planners.dependency.triton_kernels import WrittenParameters, launches, overwritten_by
 from planners.facts.aliasing import picked_item, storages
 from planners.facts.shared_elements import Overlaps
-from planners.facts.side_effects import accessed_values
+from planners.facts.side_effects import accessed_values, declared_writes
 
 _INPUTS = ("placeholder", "get_attr")
 MOST_COMPARED = 64
@@ -32,7 +32,7 @@ class Read(NamedTuple):
 
 
 class Contents:
-    """Nodes are known by their positions. The graph must be sorted."""
+    """The reads and the writes of a sorted FX graph. Nodes are known by their positions."""
 
     def __init__(self, graph: Graph, kernel_writes: WrittenParameters) -> None:
         self.graph = graph
@@ -117,7 +117,7 @@ class Contents:
 
     @cached_property
     def readers_of(self) -> dict[int, list[int]]:
-        """By origin."""
+        """For each origin, the nodes that read its contents."""
         found: dict[int, list[int]] = {}
         for at in range(len(self.graph.nodes)):
             for read in self.reads(at):
@@ -199,9 +199,8 @@ def _written_values(graph: Graph, node: Node, kernel_writes: WrittenParameters) 
         yield from overwritten_by(node, kernel_writes)
     elif effect := effects(node, graph.modules):
         yield from effect.writes
-    elif node.target not in FUNCTIONALISED and (declared := declaration_of(node, graph.declarations)):
-        arguments = op_arguments(node)
-        yield from references(arguments[at] for at in declared.writes or () if at < len(arguments))
+    else:
+        yield from declared_writes(graph, node)
 
 
 def counterparts(old: Contents, new: Contents, same: Mapping[str, str] | None) -> dict[int, int]:

@@ -71,7 +71,7 @@ def judge_cycle(graph: Graph, component: list[int], loop: list[Link]) -> FusionV
         return FusionVerdict(names, text, remedy)
     fusions = " together with ".join(_fusion_words(node) for node in culprits[:3])
     text = f"{only} {fusions}." + (" Undoing any one of them breaks it." if len(culprits) > 1 else "")
-    return FusionVerdict([node.name for node in culprits], text + _squeezed(graph, loop, culprits[0]), remedy)
+    return FusionVerdict([node.name for node in culprits], text + _what_runs_between(graph, loop, culprits[0]), remedy)
 
 
 def judge_self_loop(node: Node) -> FusionVerdict | None:
@@ -94,7 +94,7 @@ def _fusion_words(node: Node) -> str:
     return f"the {'grouping' if node.op == _PARTITION else 'fusion'} of {members} into {node.name}"
 
 
-def _squeezed(graph: Graph, loop: list[Link], fused: Node) -> str:
+def _what_runs_between(graph: Graph, loop: list[Link], fused: Node) -> str:
     """Names what has to run between two members."""
     start = next(number for number, (at, _) in enumerate(loop) if graph.nodes[at] is fused)
     between = [graph.nodes[user] for _, user in loop[start:] + loop[:start]][:-1]

@@ -13,7 +13,7 @@ _NOT_CONTENTS = ("set_", "resize_", "resize_as_", "detach_", "requires_grad_", "
 
 
 def missed_writes(old: Contents, new: Contents, was: Mapping[int, int]) -> Iterator[Finding]:
-    """`was` maps the positions of `new` to those of `old`."""
+    """Finds the writes that reads no longer see. `was` maps the positions of `new` to those of `old`."""
     yield from _merged_across_a_write(old, new, was)
     # Inductor drops the copy back to an input, and has the kernels that it does not show write there.
     if not (new.graph.from_inductor and new.graph.stage in AFTER_AOT):
@@ -21,7 +21,7 @@ def missed_writes(old: Contents, new: Contents, was: Mapping[int, int]) -> Itera
 
 
 def _dropped(old: Contents, new: Contents, was: Mapping[int, int]) -> Iterator[Finding]:
-    """Covers only a storage that nothing writes to any more, and that no new node reads: that may be a rewrite."""
+    """Finds dropped writes. A storage that is still written, or that a new node reads, may have been rewritten."""
     kept = {then: now for now, then in was.items()}
     of = storages(new.graph).of
     unsure = {

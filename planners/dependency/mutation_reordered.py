@@ -78,7 +78,9 @@ def crossed_writes(
                 assumption = least_assumed(new, overlaps, product(first.views, second.views))
                 findings.append(qualified(_finding(new, storage, first, second, names), RULE, assumption))
     if capped and gaps is not None:
-        reason = f"Each moved access to {listed(capped)} was compared with only {_MOST_COMPARED} of those that it passed."
+        reason = (
+            f"Each moved access to {listed(capped)} was compared with only {_MOST_COMPARED} of those that it passed."
+        )
         gaps.append(NotChecked("dependency", reason, kind=Gap.CAP))
     return findings
 

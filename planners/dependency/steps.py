@@ -24,7 +24,7 @@ class Step(Struct):
     backward: bool
     """The producer stands after the user in the recorded order."""
     source: SourceLine | None
-    """The user's, which is where the read is written."""
+    """The source line of `user`, which is where the read is written."""
     producer_members: list[str]
     user_members: list[str]
     """For an end that is a fused node, the members that the edge really joins."""

@@ -25,7 +25,7 @@ _Item = TypeVar("_Item")
 class Why(Struct):
     length: int
     loop: list[Step]
-    """Its last step runs against the order. Of a loop longer than `MOST_STEPS`, the two ends."""
+    """Its last step runs against the order. Only the two ends of a loop longer than `MOST_STEPS` are kept."""
     is_shortest: bool
     cut_size: int
     cut: list[Step]
@@ -46,9 +46,8 @@ class Why(Struct):
     @property
     def advice(self) -> str:
         edges = listed([f"{step.producer} → {step.user} ({step.label})" for step in self.cut], total=self.cut_size)
-        proof = (
-            "proven minimal" if self.cut_size == self.least_cut else f"not proven minimal; at least {self.least_cut}"
-        )
+        is_proven = self.cut_size == self.least_cut
+        proof = "proven minimal" if is_proven else f"not proven minimal; it takes at least {self.least_cut}"
         return f"Removing {counted(self.cut_size, 'edge')} breaks every loop here ({proof}): {edges}."
 
     def evidence(self) -> list[str]:

@@ -10,8 +10,8 @@ from planners.facts.devices import HOST, NO_DEVICES, device_use, is_accelerator,
 from planners.findings import NotChecked, PassResult, run_rules
 
 _NO_OWNER = (
-    "Whether the rank runs on its own device was not checked. Declare rank, and the device that it owns under "
-    "[ranks.N]."
+    "Whether the rank runs on its own device was not checked. Declare `rank`, and under [ranks.N] the device that "
+    "this rank `owns`."
 )
 
 

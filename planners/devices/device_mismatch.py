@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from fxlens.model import Graph
 from fxlens.wording import listed
 from planners.devices.mixing import mixed_operands
-from planners.devices.ownership import Stray, rank_facts, rank_of, strays
+from planners.devices.ownership import ForeignLaunch, foreign_launches, rank_facts, rank_of
 from planners.facts.devices import HOST
 from planners.findings import Finding, MarkedEdge, Severity, rule
 
@@ -26,14 +26,14 @@ def device_mismatch(graph: Graph) -> Iterator[Finding]:
     mixed = dict(mixed_operands(graph))
     for position, devices in mixed.items():
         yield _mixing(graph, position, devices)
-    by_cause: dict[tuple[str, bool], list[Stray]] = defaultdict(list)
-    for stray in strays(graph):
-        if stray.position not in mixed:
-            by_cause[stray.device, stray.by_current_device].append(stray)
+    by_cause: dict[tuple[str, bool], list[ForeignLaunch]] = defaultdict(list)
+    for launch in foreign_launches(graph):
+        if launch.position not in mixed:
+            by_cause[launch.device, launch.by_current_device].append(launch)
     for together in by_cause.values():
         # A whole model on the wrong device is one fault.
-        for stray in together if len(together) <= _MOST_SEPARATE else together[:1]:
-            yield _straying(graph, stray, together)
+        for launch in together if len(together) <= _MOST_SEPARATE else together[:1]:
+            yield _on_foreign_device(graph, launch, together)
 
 
 def _mixing(graph: Graph, position: int, devices: dict[str, str]) -> Finding:
@@ -49,14 +49,14 @@ def _mixing(graph: Graph, position: int, devices: dict[str, str]) -> Finding:
     )
 
 
-def _straying(graph: Graph, stray: Stray, together: list[Stray]) -> Finding:
-    name, owns = graph.nodes[stray.position].name, rank_facts(graph).owns
-    if stray.by_current_device:
-        evidence = [f"It launches on the current device, which is {stray.device} here, wherever its tensors are."]
+def _on_foreign_device(graph: Graph, launch: ForeignLaunch, together: list[ForeignLaunch]) -> Finding:
+    name, owns = graph.nodes[launch.position].name, rank_facts(graph).owns
+    if launch.by_current_device:
+        evidence = [f"It launches on the current device, which is {launch.device} here, wherever its tensors are."]
         fix = f"Set the device to {owns} when the process starts, or guard the launch with it."
     else:
-        evidence, fix = [f"Its tensors are on {stray.device}."], f"Create the model and its inputs on {owns}."
-    if others := [graph.nodes[other.position].name for other in together if other is not stray]:
-        evidence.append(f"Also on {stray.device}: {listed(others)}.")
-    message = f"{name} runs on {stray.device}, but rank {rank_of(graph)} owns {owns}."
+        evidence, fix = [f"Its tensors are on {launch.device}."], f"Create the model and its inputs on {owns}."
+    if others := [graph.nodes[other.position].name for other in together if other is not launch]:
+        evidence.append(f"Also on {launch.device}: {listed(others)}.")
+    message = f"{name} runs on {launch.device}, but rank {rank_of(graph)} owns {owns}."
     return Finding.at([name], message, evidence, fix, cause="not its own device")

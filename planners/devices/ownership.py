@@ -14,7 +14,7 @@ from planners.facts.side_effects import accessed_values
 _SET_THE_DEVICE = ("exchange_device", "exchangeDevice", "ExchangeDevice", "set_device", "setDevice", "set_device_index")
 
 
-class Stray(NamedTuple):
+class ForeignLaunch(NamedTuple):
     position: int
     device: str
     by_current_device: bool
@@ -29,7 +29,7 @@ def rank_facts(graph: Graph) -> RankDeclaration:
     return graph.declarations.ranks.get(-1 if rank is None else rank, RankDeclaration())
 
 
-def strays(graph: Graph) -> Iterator[Stray]:
+def foreign_launches(graph: Graph) -> Iterator[ForeignLaunch]:
     facts, use = rank_facts(graph), device_use(graph)
     if not (owns := facts.owns):
         return
@@ -56,7 +56,7 @@ def strays(graph: Graph) -> Iterator[Stray]:
             continue
         device = current if by_current else next(iter(places), None)
         if device and is_accelerator(device) and not same_device(device, owns):
-            yield Stray(position, device, by_current)
+            yield ForeignLaunch(position, device, by_current)
 
 
 def _device_after(node: Node, current: str | None, before: dict[str, str | None], owns: str) -> str | None:

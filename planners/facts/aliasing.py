@@ -85,7 +85,7 @@ def _really_aliases(graph: Graph, value: Value, base: str) -> bool:
 
 
 def _of_region(graph: Graph, call: Node) -> Effects | None:
-    """A region that is trained returns what it saves, which may be views of its own inputs."""
+    """Finds the effects of an invoke_subgraph. In training it returns what it saves, which may view its inputs."""
     holder = graph.index.position.get(call.args[0].name) if call.args and isinstance(call.args[0], Ref) else None
     body = None if holder is None else graph.subgraphs.get(graph.nodes[holder].target)
     if not body or not body.nodes or not body.nodes[-1].args or not isinstance(results := body.nodes[-1].args[0], Seq):

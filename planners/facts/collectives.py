@@ -39,7 +39,7 @@ class Collective(NamedTuple):
     signature: Signature
     inputs: list[Value]
     splits: tuple[tuple[int, ...], tuple[int, ...]] | None
-    """Of an all-to-all: the rows that it expects from each rank, and those that it sends to each."""
+    """For an all-to-all, the rows that it expects from each rank, and those that it sends to each."""
     waited_after: int | None = None
     """How many collectives have been issued when its result is first waited for."""
 
@@ -61,7 +61,7 @@ class Collective(NamedTuple):
 
 @once_per_graph
 def collectives_of(graph: Graph) -> list[Collective]:
-    """The graph's collectives. Those of a subgraph count at each call of it. Sends and receives are no collectives."""
+    """Lists the graph's collectives. Those of a subgraph count at each call of it. Sends and receives are left out."""
     return _collectives_of(graph, ())
 
 

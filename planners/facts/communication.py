@@ -20,7 +20,7 @@ class Traffic(NamedTuple):
     collective: str
     calls: int
     bytes: int | None
-    """Of the tensors that this rank handed in, which is not what went over the wire."""
+    """The size of the tensors that this rank handed in, which is not what went over the wire."""
     node: int
     """The position of the first call."""
 
@@ -32,7 +32,7 @@ def traffic_of(graph: Graph) -> list[Traffic]:
 
 
 def traffic_within(graph: Graph, positions: range) -> list[Traffic]:
-    """As `traffic_of`, for a stretch of the run such as one step."""
+    """Does what `traffic_of` does, for a stretch of the run such as one step."""
     calls = (
         _call(node, at)
         for at in positions

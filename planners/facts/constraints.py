@@ -6,7 +6,7 @@ from fxlens.model import Graph, Node
 from fxlens.ops import Effects, effects, op_name
 from fxlens.ops.kinds import is_explicit_wait
 from planners.facts.orders import Order
-from planners.facts.side_effects import SEQUENCES, Tie, fx_ties, is_asynchronous, scheduler_ties
+from planners.facts.side_effects import SEQUENCES, SideEffect, fx_side_effects, is_asynchronous, scheduler_side_effects
 
 _Pair = tuple[int, int]
 """A node, and one that must run before it."""
@@ -28,43 +28,43 @@ def constraints(graph: Graph, order: Order) -> list[list[int]]:
     """
     before = [list(needed) for needed in edges_of(graph)]
     if graph.kind == "scheduler":
-        ties, pairs = [scheduler_ties(node) for node in graph.nodes], []
+        kinds, pairs = [scheduler_side_effects(node) for node in graph.nodes], []
     else:
         known = [effects(node, graph.modules) if node.op in _CALLS else Effects() for node in graph.nodes]
         asynchronous = is_asynchronous(graph)
-        ties = [
-            fx_ties(graph, at, known[at] is not None, asynchronous) if node.op in _CALLS else _fixed(node)
+        kinds = [
+            fx_side_effects(graph, at, known[at] is not None, asynchronous) if node.op in _CALLS else _fixed(node)
             for at, node in enumerate(graph.nodes)
         ]
-        pairs = list(_around_writes(graph, order, known, ties))
-    for node, needed in (*pairs, *_in_sequence(order, ties), *_around_barriers(order, ties, before)):
+        pairs = list(_around_writes(graph, order, known, kinds))
+    for node, needed in (*pairs, *_in_sequence(order, kinds), *_around_barriers(order, kinds, before)):
         if node != needed:
             before[node].append(needed)
     return [needed if len(needed) < 2 else list(dict.fromkeys(needed)) for needed in before]
 
 
-def _fixed(node: Node) -> Tie:
+def _fixed(node: Node) -> SideEffect:
     """Pins the placeholders, which are the function's signature, and the output, which ends it."""
-    return Tie.BARRIER if node.op in ("placeholder", "output") else Tie.NONE
+    return SideEffect.BARRIER if node.op in ("placeholder", "output") else SideEffect.NONE
 
 
-def _in_sequence(order: Order, ties: list[Tie]) -> Iterator[_Pair]:
-    latest: dict[Tie, int] = {}
+def _in_sequence(order: Order, kinds: list[SideEffect]) -> Iterator[_Pair]:
+    latest: dict[SideEffect, int] = {}
     for node in order:
-        if ties[node] is not Tie.NONE:
+        if kinds[node] is not SideEffect.NONE:
             for sequence in SEQUENCES:
-                if sequence in ties[node]:
+                if sequence in kinds[node]:
                     yield node, latest.get(sequence, node)
                     latest[sequence] = node
 
 
-def _around_barriers(order: Order, ties: list[Tie], edges: list[list[int]]) -> Iterator[_Pair]:
+def _around_barriers(order: Order, kinds: list[SideEffect], edges: list[list[int]]) -> Iterator[_Pair]:
     barrier = None
     since: set[int] = set()
     for node in order:
         if barrier is not None and since.isdisjoint(edges[node]):
             yield node, barrier
-        if ties[node] is not Tie.NONE and Tie.BARRIER in ties[node]:
+        if kinds[node] is not SideEffect.NONE and SideEffect.BARRIER in kinds[node]:
             followed = {needed for other in since for needed in edges[other]}
             yield from ((node, other) for other in sorted(since - followed))
             barrier, since = node, set()
@@ -72,12 +72,12 @@ def _around_barriers(order: Order, ties: list[Tie], edges: list[list[int]]) -> I
             since.add(node)
 
 
-def _around_writes(graph: Graph, order: Order, known: list[Effects | None], ties: list[Tie]) -> Iterator[_Pair]:
+def _around_writes(graph: Graph, order: Order, known: list[Effects | None], kinds: list[SideEffect]) -> Iterator[_Pair]:
     """Yields the pairs that keep each access to a storage between the two writes that it was between."""
-    written = [_written(graph, node, found, tie) for node, found, tie in zip(graph.nodes, known, ties, strict=True)]
+    written = [_written(graph, node, found, kind) for node, found, kind in zip(graph.nodes, known, kinds, strict=True)]
     if not any(written):
         return
-    group = _may_share(graph, known, ties)
+    group = _may_share(graph, known, kinds)
     writer: dict[str, int] = {}
     readers: dict[str, list[int]] = {}
     for at in order:
@@ -93,8 +93,8 @@ def _around_writes(graph: Graph, order: Order, known: list[Effects | None], ties
                 readers.setdefault(storage, []).append(at)
 
 
-def _written(graph: Graph, node: Node, found: Effects | None, tie: Tie) -> list[str]:
-    if found is None or (tie is Tie.COLLECTIVE and is_explicit_wait(node.target)):
+def _written(graph: Graph, node: Node, found: Effects | None, kind: SideEffect) -> list[str]:
+    if found is None or (kind is SideEffect.COLLECTIVE and is_explicit_wait(node.target)):
         return [edge.value for edge in node.reads]
     if node.op == "call_module":  # Two calls of one module may both update its buffers.
         return [*found.writes, f"self.{node.target}"] if "Norm" in graph.modules[node.target].type else [*found.writes]
@@ -103,26 +103,21 @@ def _written(graph: Graph, node: Node, found: Effects | None, tie: Tie) -> list[
     return list(found.writes)
 
 
-def _may_share(graph: Graph, known: list[Effects | None], ties: list[Tie]) -> dict[str, str]:
+def _may_share(graph: Graph, known: list[Effects | None], kinds: list[SideEffect]) -> dict[str, str]:
     """Groups the values that may share memory. Unlike the memory pass, it errs towards sharing."""
-    parent: dict[str, str] = {}
+    from networkx.utils import UnionFind
 
-    def root(name: str) -> str:
-        while (above := parent.get(name, name)) != name:
-            parent[name] = parent.get(above, above)
-            name = parent[name]
-        return name
-
-    for node, found, tie in zip(graph.nodes, known, ties, strict=True):
+    groups = UnionFind()
+    for node, found, kind in zip(graph.nodes, known, kinds, strict=True):
         # A collective still reads its inputs until its result has been waited for.
         # A `contiguous` that copied when it was traced returns its input when that comes in another layout.
-        if found is None or tie is Tie.COLLECTIVE or node.target == "aten.contiguous.default":
+        if found is None or kind is SideEffect.COLLECTIVE or node.target == "aten.contiguous.default":
             shared = [edge.value for edge in node.reads]
         else:
             shared = [name for name in found.aliases if name]
         shared += [part.storage for value in node.outputs for part in (value, *value.items) if part.storage]
         if node.op == "get_attr":
             shared.append(f"self.{node.target}")
-        for name in shared:
-            parent[root(node.name)] = root(name)
-    return {name: root(name) for name in list(parent)}
+        if shared:
+            groups.union(node.name, *shared)
+    return {name: groups[name] for name in list(groups)}

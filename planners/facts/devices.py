@@ -59,9 +59,7 @@ class DeviceUse:
 
     @cached_property
     def of(self) -> Mapping[str, str]:
-        """The device of each value, by name: as recorded, or else as its node asked, or as that node's tensors have
-        it.
-        """
+        """Maps each value to its device: the recorded one, or else that of its node's arguments or operands."""
         values = self._values
         found = {name: value.device for name, value in values.items() if value.device}
         for node in self._nodes:

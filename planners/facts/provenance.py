@@ -1,4 +1,4 @@
-"""From a node to what it was and became in the other stages of its compile, and to and from the user's code."""
+"""Follows a node through the other stages of its compile, and between the graph and the user's code."""
 
 from collections.abc import Callable
 from itertools import islice

@@ -7,12 +7,10 @@ from typing import NamedTuple
 from fxlens.model import Bundle, Graph
 from fxlens.model.graph import STAGES
 from fxlens.model.notes import NoteKind, typed
+from fxlens.model.recorders import WORLD
 from planners.facts import once_per_graph
 from planners.facts.collectives import Collective, collectives_of
 from planners.facts.provenance import users_line
-
-_WORLD = "0"
-"""The name of the default process group, to which every rank belongs."""
 
 
 class Call(NamedTuple):
@@ -25,8 +23,8 @@ class Call(NamedTuple):
     collective: Collective
 
 
-class Run(NamedTuple):
-    """One graph of one rank."""
+class RankGraph(NamedTuple):
+    """One part of a rank's program: a compiled graph, with its place in the bundle and its collectives."""
 
     graph: int
     body: Graph
@@ -48,18 +46,17 @@ class Run(NamedTuple):
 @dataclass
 class Stage:
     title: str
-    runs: dict[int, list[Run]]
-    """By rank."""
+    by_rank: dict[int, list[RankGraph]]
     bundle: Bundle
 
 
-def program_of(runs: list[Run]) -> list[Call]:
-    return [call for run in runs if not run.is_recompile for call in run.calls]
+def program_of(parts: list[RankGraph]) -> list[Call]:
+    return [call for part in parts if not part.is_recompile for call in part.calls]
 
 
 def stages_of(bundle: Bundle) -> list[Stage]:
     """Lists the stages that communicate and that two ranks or more have, in compile order, forward before backward."""
-    found: dict[tuple[int, str, str, bool], dict[int, list[Run]]] = {}
+    found: dict[tuple[int, str, str, bool], dict[int, list[RankGraph]]] = {}
     partial = {(graph.rank, graph.stage) for graph in bundle.graphs if _is_partial(graph)}
     for at, graph in enumerate(bundle.graphs):
         if (rank := graph.rank) is None or (rank, graph.stage) in partial:
@@ -67,12 +64,12 @@ def stages_of(bundle: Bundle) -> list[Stage]:
         order = STAGES.index(graph.stage) if graph.stage in STAGES else len(STAGES)
         name = f"after {graph.after_pass}" if graph.after_pass else graph.stage or f"{graph.kind} graphs"
         calls = [Call(rank, at, index, collective) for index, collective in enumerate(collectives_of(graph))]
-        runs = found.setdefault((order, name, graph.kind, graph.phase == "backward"), {})
-        runs.setdefault(rank, []).append(Run(at, graph, calls))
+        parts = found.setdefault((order, name, graph.kind, graph.phase == "backward"), {})
+        parts.setdefault(rank, []).append(RankGraph(at, graph, calls))
     return [
-        Stage(f"{name} · backward" if backward else name, dict(sorted(runs.items())), bundle)
-        for (_, name, _, backward), runs in sorted(found.items())
-        if len(runs) > 1 and any(run.calls for own in runs.values() for run in own)
+        Stage(f"{name} · backward" if backward else name, dict(sorted(parts.items())), bundle)
+        for (_, name, _, backward), parts in sorted(found.items())
+        if len(parts) > 1 and any(part.calls for own in parts.values() for part in own)
     ]
 
 
@@ -85,17 +82,19 @@ def members_by_group(stages: list[Stage]) -> dict[str, set[int]]:
     """Takes a group's members to be the ranks that name it anywhere, since no dump lists them."""
     members: dict[str, set[int]] = {}
     for stage in stages:
-        for rank, runs in stage.runs.items():
-            for group in {call.collective.group for run in runs for call in run.calls}:
+        for rank, parts in stage.by_rank.items():
+            for group in {call.collective.group for part in parts for call in part.calls}:
                 if group is not None:
                     members.setdefault(group, set()).add(rank)
-    if _WORLD in members:
-        members[_WORLD] = {rank for stage in stages for rank in stage.runs}
+    if WORLD in members:
+        members[WORLD] = {rank for stage in stages for rank in stage.by_rank}
     return members
 
 
 def ranks_in_words(ranks: list[int]) -> str:
-    """Formats ranks as `rank 3` or `ranks 0–2, 5`."""
+    """Formats ranks as `rank 3`, `ranks 0 and 1` or `ranks 0–2, 5`."""
+    if len(ranks) == 2:
+        return f"ranks {min(ranks)} and {max(ranks)}"
     spans: list[list[int]] = []
     for rank in sorted(ranks):
         if spans and spans[-1][-1] == rank - 1:

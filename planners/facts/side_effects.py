@@ -1,9 +1,10 @@
-"""What running a node does: whose contents it reads, and what else ties it to its place."""
+"""What running a node does: whose contents it reads, and which side effects fix its place in the order."""
 
+from collections.abc import Iterator
 from enum import Flag, auto
 
 from fxlens.model import EdgeKind, Graph, Node, ValueKind, references
-from fxlens.ops import Effects, groups, op_key, op_name
+from fxlens.ops import FUNCTIONALISED, Effects, declaration_of, groups, op_arguments, op_key, op_name
 from fxlens.ops.kinds import (
     is_attention,
     is_collective_kernel,
@@ -20,7 +21,7 @@ from fxlens.ops.kinds import (
 from planners.facts.aliasing import storages
 
 
-class Tie(Flag):
+class SideEffect(Flag):
     NONE = 0
     RANDOM = auto()
     """It draws from the random generator, so a new order would hand it other numbers."""
@@ -31,9 +32,9 @@ class Tie(Flag):
     """It changes how later nodes run, or waits for earlier ones. Nothing may cross it."""
 
 
-SEQUENCES = (Tie.RANDOM, Tie.COLLECTIVE, Tie.VISIBLE)
-"""The nodes with one of these ties keep their order among themselves."""
-UNKNOWN_OP = Tie.RANDOM | Tie.COLLECTIVE | Tie.VISIBLE
+SEQUENCES = (SideEffect.RANDOM, SideEffect.COLLECTIVE, SideEffect.VISIBLE)
+"""The nodes with one of these side effects keep their order among themselves."""
+UNKNOWN_OP = SideEffect.RANDOM | SideEffect.COLLECTIVE | SideEffect.VISIBLE
 
 
 def is_asynchronous(graph: Graph) -> bool:
@@ -54,43 +55,43 @@ def may_be_random(graph: Graph, node: Node) -> bool:
     return is_random(name) or (is_attention(name) and _has_dropout(node))
 
 
-def fx_ties(graph: Graph, at: int, is_known: bool, asynchronous: bool) -> Tie:
+def fx_side_effects(graph: Graph, at: int, is_known: bool, asynchronous: bool) -> SideEffect:
     node = graph.nodes[at]
     if node.op == "call_module" and is_known:
-        return Tie.RANDOM if may_be_random(graph, node) else Tie.NONE
+        return SideEffect.RANDOM if may_be_random(graph, node) else SideEffect.NONE
     name = op_name(node)
     if is_fence(node.target) or (asynchronous and name in groups.FETCH_OR_TRANSFER):
-        return Tie.BARRIER
+        return SideEffect.BARRIER
     if not is_known:
-        return UNKNOWN_OP if _gives_tensors(graph, at) else Tie.BARRIER
+        return UNKNOWN_OP if _gives_tensors(graph, at) else SideEffect.BARRIER
     if is_distributed(node.target) or is_explicit_wait(node.target):
-        return Tie.COLLECTIVE
+        return SideEffect.COLLECTIVE
     if may_be_random(graph, node):
-        return Tie.RANDOM
-    return Tie.VISIBLE if prints_or_asserts(name) else Tie.NONE
+        return SideEffect.RANDOM
+    return SideEffect.VISIBLE if prints_or_asserts(name) else SideEffect.NONE
 
 
-def scheduler_ties(node: Node) -> Tie:
+def scheduler_side_effects(node: Node) -> SideEffect:
     """Returns a scheduler node's side effects.
 
     Inductor's own edges cover writes in place. Its generated loops take their random seeds as data.
     """
-    ties = Tie.NONE
+    kinds = SideEffect.NONE
     for part in node.members or [node]:
         types = " ".join(value.buffer.type or "" for value in part.outputs if value.buffer)
         words = part.target.split(".")
         name = words[1] if len(words) > 1 else ""
         if name and is_fence(part.target):
-            ties |= Tie.BARRIER
+            kinds |= SideEffect.BARRIER
         elif is_collective_kernel(types) or (is_distributed(part.target) and not is_wait(part.target)):
-            ties |= Tie.COLLECTIVE
+            kinds |= SideEffect.COLLECTIVE
         elif is_random(name) or is_random_kernel(types):
-            ties |= Tie.RANDOM
+            kinds |= SideEffect.RANDOM
         elif is_attention(name) and "for_cpu" not in name and "backward" not in name:
-            ties |= Tie.RANDOM  # A scheduler node does not show the dropout rate. The CPU kernel has none.
+            kinds |= SideEffect.RANDOM  # A scheduler node does not show the dropout rate. The CPU kernel has none.
         elif prints_or_asserts(name) or "Effectful" in types:
-            ties |= Tie.VISIBLE
-    return ties
+            kinds |= SideEffect.VISIBLE
+    return kinds
 
 
 def _has_dropout(node: Node) -> bool:
@@ -126,3 +127,10 @@ def accessed_values(graph: Graph, node: Node, effect: Effects | None) -> list[st
     elif effect is not None and name in groups.SHAPE_SECOND:
         names = names[:1]
     return [name for name in names if name in found.parts or found.of.get(name) in found.owners]
+
+
+def declared_writes(graph: Graph, node: Node) -> Iterator[str]:
+    """Yields the arguments that a custom op is declared to write. A functionalised call writes to copies of them."""
+    if node.target not in FUNCTIONALISED and (declared := declaration_of(node, graph.declarations)):
+        arguments = op_arguments(node)
+        yield from references(arguments[at] for at in declared.writes or () if at < len(arguments))

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from fxlens.model.sizes import format_type
+from planners.facts.aliasing import owner_of
 from planners.memory.profile import Block
-from planners.memory.timeline import Timeline, owner_of
+from planners.memory.timeline import Timeline
 
 
 class Tensor(Struct, gc=False):

@@ -16,6 +16,7 @@ from planners.facts.orders import post_order
 from planners.memory.profile import Block
 
 _NEVER_FREED = ("primals_", "arg", "tangents", "fwd_rng_state", "bwd_rng_state")
+_OPERATION = re.compile(r"op(\d{1,18})")
 
 
 class Charge(Struct, gc=False):
@@ -128,7 +129,7 @@ def _curve(charges: list[Charge], steps: int) -> list[int]:
 
 def _freeable_inputs(graph: Graph) -> list[Value]:
     """Returns the inputs that Inductor can free. It tells saved activations from parameters by name alone."""
-    numbered = OPERATION.search(graph.nodes[0].name) if graph.nodes else None
+    numbered = _OPERATION.search(graph.nodes[0].name) if graph.nodes else None
     subgraph_prefix = numbered.string[: numbered.start()] if numbered else ""
     return [
         value
@@ -190,9 +191,7 @@ class _Sizes:
         return size or 0
 
     def of_input(self, value: Value, accesses: list[tuple[int, Edge]]) -> int:
-        """Sizes an input by what its last reader reads, in the order that the nodes had before Inductor reordered
-        them.
-        """
+        """Sizes an input by what its last reader reads. That is the last in the order before Inductor's reordering."""
         if value.buffer and value.buffer.free_bytes is not None:
             return value.buffer.free_bytes
         edge = accesses[-1][1]
@@ -213,13 +212,10 @@ class _Sizes:
         return {at: rank for rank, at in enumerate(order_after_fusion(self._graph))}
 
 
-OPERATION = re.compile(r"op(\d{1,18})")
-
-
 def order_after_fusion(graph: Graph) -> list[int]:
     """Returns the order in which fusion leaves nodes: by lowest number, each preceded by what it still needs."""
     producer = graph.index.producer
-    lowest = [min(map(int, OPERATION.findall(node.name)), default=at) for at, node in enumerate(graph.nodes)]
+    lowest = [min(map(int, _OPERATION.findall(node.name)), default=at) for at, node in enumerate(graph.nodes)]
     needs = [
         [producer[name] for name in sorted(edge.value for edge in node.reads if not edge.met) if name in producer]
         for node in graph.nodes

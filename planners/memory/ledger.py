@@ -1,4 +1,4 @@
-"""What a model of memory collects about one graph."""
+"""The blocks, resident bytes and unknown sizes that a memory model collects, and the sizing of tensors."""
 
 from __future__ import annotations
 

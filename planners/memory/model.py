@@ -160,7 +160,7 @@ def _notes(graph: Graph, ledger: Ledger, can_run: bool) -> list[str]:
         can_help = ledger.sizer.missing_symbols or graph.kind == "scheduler"
         notes.append(f"{note} {_remedy(graph, ledger)}" if can_help else note)
     if ledger.unknown_resident:
-        notes.append(f"Inputs of unknown size, which the resident bytes leave out: {ledger.unknown_resident:,}.")
+        notes.append(f"The resident bytes leave out {counted(ledger.unknown_resident, 'input')} of unknown size.")
     if ledger.sizer.sharded:
         notes.append("Bytes are per rank: a sharded tensor counts as its largest shard, and any other tensor in full.")
     if ledger.sizer.without_mesh:

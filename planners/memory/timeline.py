@@ -100,7 +100,7 @@ class Timeline:
         return part.graph.nodes[at - part.offset]
 
     def alive_at(self, at: int) -> list[Block]:
-        """The largest first."""
+        """Returns the blocks that are alive at a node, the largest first."""
         return sorted(alive_at(self.blocks, at), key=lambda block: -block.size)
 
     def origin(self, block: Block) -> tuple[int | None, Value | None]:

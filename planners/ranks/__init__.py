@@ -51,7 +51,7 @@ def compare_ranks(bundle: Bundle) -> PassResult:
         return PassResult(not_checked=list(uncompared(bundle, set())))
     stages = stages_of(bundle)
     members = members_by_group(stages)
-    compared = {run.graph for stage in stages for runs in stage.runs.values() for run in runs}
+    compared = {part.graph for stage in stages for parts in stage.by_rank.values() for part in parts}
     result = PassResult(details=RankResults([], compared) if stages else None)
     blamed: set[str | None] = set()
     for stage in stages:

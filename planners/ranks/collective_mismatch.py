@@ -3,7 +3,7 @@ from typing import NamedTuple
 
 from fxlens.model.walks import subgraph_at
 from fxlens.wording import listed
-from planners.facts.rank_programs import Call, Run, Stage, place_in_words, ranks_in_words
+from planners.facts.rank_programs import Call, RankGraph, Stage, place_in_words, ranks_in_words
 from planners.findings import Finding, Severity, rule
 from planners.ranks.deadlock import Stuck, find_deadlock
 from planners.ranks.divergence import Divergence, Side, first_divergence, is_reordering
@@ -13,7 +13,7 @@ _RULE = "collective-mismatch"
 _FIXES = {
     "size": "Pad the input to the same size on every rank of the group.",
     "dtype": "Cast the input to the same dtype on every rank of the group.",
-    "splits": "Exchange the splits first.",
+    "splits": "Exchange the split sizes first, so that each rank expects as many rows as the others send to it.",
 }
 _USUAL_FIX = "Issue the same collectives, in the same order, on every rank of the group."
 
@@ -47,14 +47,14 @@ def collective_mismatch(stage: Stage, members: dict[str, set[int]]) -> Iterator[
     """
     by_group = _by_group(stage, members)
     found = False
-    for group, runs in by_group.items():
-        if group is None or len(runs) < 2:
+    for group, parts in by_group.items():
+        if group is None or len(parts) < 2:
             continue
-        if divergence := first_divergence(runs):
+        if divergence := first_divergence(parts):
             found = True
-            yield _fault(stage, group, runs, divergence)
-        elif lone := first_lone(runs):
-            yield _unanswered(stage, group, runs, lone)
+            yield _fault(stage, group, parts, divergence)
+        elif lone := first_lone(parts):
+            yield _unanswered(stage, group, parts, lone)
     if len(by_group.get(None, ())) > 1:
         yield from _without_groups(stage, by_group[None], members)
     if found or len(by_group) < 2 or not (circle := find_deadlock(stage, blocking=True)):
@@ -63,29 +63,31 @@ def collective_mismatch(stage: Stage, members: dict[str, set[int]]) -> Iterator[
     yield _deadlock(stage, certain or circle, bool(certain))
 
 
-def _by_group(stage: Stage, members: dict[str, set[int]]) -> dict[str | None, dict[int, list[Run]]]:
+def _by_group(stage: Stage, members: dict[str, set[int]]) -> dict[str | None, dict[int, list[RankGraph]]]:
     calls: dict[str | None, dict[int, list[Call]]] = {}
-    for runs in stage.runs.values():
-        for run in runs:
-            for call in run.calls:
-                calls.setdefault(call.collective.group, {}).setdefault(run.graph, []).append(call)
+    for parts in stage.by_rank.values():
+        for part in parts:
+            for call in part.calls:
+                calls.setdefault(call.collective.group, {}).setdefault(part.graph, []).append(call)
     return {
         group: {
-            rank: [run._replace(calls=by_graph.get(run.graph, [])) for run in stage.runs[rank]]
-            for rank in (stage.runs if group is None else sorted(members[group]))
-            if rank in stage.runs
+            rank: [part._replace(calls=by_graph.get(part.graph, [])) for part in stage.by_rank[rank]]
+            for rank in (stage.by_rank if group is None else sorted(members[group]))
+            if rank in stage.by_rank
         }
         for group, by_graph in calls.items()
     }
 
 
-def _without_groups(stage: Stage, runs: dict[int, list[Run]], members: dict[str, set[int]]) -> Iterator[Fault | Doubt]:
+def _without_groups(
+    stage: Stage, parts: dict[int, list[RankGraph]], members: dict[str, set[int]]
+) -> Iterator[Fault | Doubt]:
     """Compares ranks whose groups are unknown.
 
     Inductor's IR dumps name no groups, and ranks of different groups may differ. A reordering is still suspect.
     """
-    for ranks in dict.fromkeys(map(frozenset, members.values())) or [frozenset(runs)]:
-        peers = {rank: runs[rank] for rank in sorted(ranks) if rank in runs}
+    for ranks in dict.fromkeys(map(frozenset, members.values())) or [frozenset(parts)]:
+        peers = {rank: parts[rank] for rank in sorted(ranks) if rank in parts}
         if len(peers) < 2:
             continue
         if not (divergence := first_divergence(peers)):
@@ -105,26 +107,26 @@ def _without_groups(stage: Stage, runs: dict[int, list[Run]], members: dict[str,
 
 def _place(stage: Stage, rank: int, graph: int, call: Call | None) -> int:
     before = 0
-    for run in stage.runs[rank]:
-        if run.graph == graph:
-            return before + (call.place if call else len(run.calls))
-        before += len(run.calls)
+    for part in stage.by_rank[rank]:
+        if part.graph == graph:
+            return before + (call.place if call else len(part.calls))
+        before += len(part.calls)
     return before
 
 
-def _marks(stage: Stage, runs: dict[int, list[Run]], one: Side, other: Side) -> dict[int, int]:
-    return _marks_of(stage, runs, one) | _marks_of(stage, runs, other)
+def _marks(stage: Stage, parts: dict[int, list[RankGraph]], one: Side, other: Side) -> dict[int, int]:
+    return _marks_of(stage, parts, one) | _marks_of(stage, parts, other)
 
 
-def _marks_of(stage: Stage, runs: dict[int, list[Run]], side: Side) -> dict[int, int]:
+def _marks_of(stage: Stage, parts: dict[int, list[RankGraph]], side: Side) -> dict[int, int]:
     """Locates a side's call on each of its ranks.
 
-    A side's ranks are alike in `runs`, which are of one group. Their calls in other groups may differ.
+    A side's ranks are alike in `parts`, which are of one group. Their calls in other groups may differ.
     """
-    nth, first = next((nth, run) for nth, run in enumerate(runs[side.ranks[0]]) if run.graph == side.graph)
+    nth, first = next((nth, part) for nth, part in enumerate(parts[side.ranks[0]]) if part.graph == side.graph)
     at = first.calls.index(side.call) if side.call else None
-    own = {rank: runs[rank][nth] for rank in side.ranks}
-    return {rank: _place(stage, rank, run.graph, None if at is None else run.calls[at]) for rank, run in own.items()}
+    own = {rank: parts[rank][nth] for rank in side.ranks}
+    return {rank: _place(stage, rank, part.graph, None if at is None else part.calls[at]) for rank, part in own.items()}
 
 
 def _does(side: Side) -> str:
@@ -145,19 +147,19 @@ def _numbered(group: str | None, marks: dict[int, int]) -> str:
 
 
 def _message(group: str | None, marks: dict[int, int], divergence: Divergence) -> str:
-    odd, usual, what = divergence
+    odd, usual, what, detail = divergence
     where = _numbered(group, marks)
-    if what.startswith("splits"):
-        return f"{where} has unequal {what}."
+    if what == "splits":
+        return f"{where} has unequal splits: {detail}."
     return f"{where} differs: {_does(odd)}, while {_does(usual)}."
 
 
-def _fault(stage: Stage, group: str | None, runs: dict[int, list[Run]], divergence: Divergence) -> Fault:
-    odd, usual, what = divergence
-    marks = _marks(stage, runs, odd, usual)
+def _fault(stage: Stage, group: str | None, parts: dict[int, list[RankGraph]], divergence: Divergence) -> Fault:
+    odd, usual, what, _ = divergence
+    marks = _marks(stage, parts, odd, usual)
     holder, other = (odd, usual) if odd.call else (usual, odd)
     assert holder.call is not None
-    evidence = [f"The {stage.title} graphs differ in {what}."]
+    evidence = [f"The {stage.title} graphs differ in {'the number of collectives' if what == 'count' else what}."]
     calls = [side.call for side in (odd, usual) if side.call]
     evidence += [f"On rank {call.rank} it is {call.collective.node}{_line(stage, call)}." for call in calls]
     finding = Finding(
@@ -166,7 +168,7 @@ def _fault(stage: Stage, group: str | None, runs: dict[int, list[Run]], divergen
         [holder.call.collective.node],
         _message(group, marks, divergence),
         evidence,
-        _FIXES.get(what.partition(":")[0], _USUAL_FIX),
+        _FIXES.get(what, _USUAL_FIX),
         subgraph=holder.call.collective.subgraph,
         graphs=list(dict.fromkeys([holder.graph, other.graph])),
         ranks=sorted(odd.ranks + usual.ranks * (len(odd.ranks) == len(usual.ranks))),
@@ -175,9 +177,9 @@ def _fault(stage: Stage, group: str | None, runs: dict[int, list[Run]], divergen
     return Fault(finding, frozenset([group]), marks)
 
 
-def _unanswered(stage: Stage, group: str | None, runs: dict[int, list[Run]], lone: Lone) -> Fault | Doubt:
+def _unanswered(stage: Stage, group: str | None, parts: dict[int, list[RankGraph]], lone: Lone) -> Fault | Doubt:
     holder, other, is_recompile = lone
-    marks = _marks(stage, runs, holder, other)
+    marks = _marks(stage, parts, holder, other)
     others = ranks_in_words(other.ranks)
     lack, excuse = (
         ("lacks", f"{others}'s file is cut short or it issues")

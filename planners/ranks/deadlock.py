@@ -1,4 +1,4 @@
-"""Plays the ranks' collectives against one another, to find waits that go round in a circle across groups."""
+"""Replays the collectives of all ranks together, to find waits that go round in a circle across groups."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from planners.facts.rank_programs import Call, Stage, program_of
 
 _Meeting = tuple[str, int]
-"""A group, and which of its collectives."""
+"""The name of a group, and the number of one of its collectives."""
 
 
 class Stuck(NamedTuple):
@@ -15,7 +15,7 @@ class Stuck(NamedTuple):
     """The one that it has yet to issue, and that the rank before it in the circle waits for."""
 
 
-class _Player:
+class _Replay:
     def __init__(self, calls: list[Call], blocking: bool) -> None:
         self.calls: dict[_Meeting, Call] = {}
         self.next = 0
@@ -40,29 +40,29 @@ class _Player:
 
 def find_deadlock(stage: Stage, blocking: bool) -> list[Stuck]:
     """Returns the circle of waiting ranks, if any. With `blocking`, each collective finishes before the next starts."""
-    players = {rank: _Player(program_of(runs), blocking) for rank, runs in stage.runs.items()}
+    replays = {rank: _Replay(program_of(parts), blocking) for rank, parts in stage.by_rank.items()}
     absent: dict[_Meeting, set[int]] = {}
-    for rank, player in players.items():
-        for meeting in player.calls:
+    for rank, replay in replays.items():
+        for meeting in replay.calls:
             absent.setdefault(meeting, set()).add(rank)
     waiting: dict[_Meeting, list[int]] = {}
-    ready = list(players)
+    ready = list(replays)
     while ready:
-        player = players[rank := ready.pop()]
-        while player.next < len(player.events):
-            is_wait, meeting = player.events[player.next]
+        replay = replays[rank := ready.pop()]
+        while replay.next < len(replay.events):
+            is_wait, meeting = replay.events[replay.next]
             if is_wait and absent[meeting]:
                 waiting.setdefault(meeting, []).append(rank)
                 break
-            player.next += 1
+            replay.next += 1
             absent[meeting].discard(rank)
             if not absent[meeting]:
                 ready += waiting.pop(meeting, ())
-    return _circle(players, absent)
+    return _circle(replays, absent)
 
 
-def _circle(players: dict[int, _Player], absent: dict[_Meeting, set[int]]) -> list[Stuck]:
-    awaited = {rank: meeting for rank, player in players.items() if (meeting := player.awaited)}
+def _circle(replays: dict[int, _Replay], absent: dict[_Meeting, set[int]]) -> list[Stuck]:
+    awaited = {rank: meeting for rank, replay in replays.items() if (meeting := replay.awaited)}
     if not awaited:
         return []
     visited: dict[int, int] = {}
@@ -72,6 +72,6 @@ def _circle(players: dict[int, _Player], absent: dict[_Meeting, set[int]]) -> li
         rank = min(absent[awaited[rank]])
     circle = list(visited)[visited[rank] :]
     return [
-        Stuck(players[rank].calls[awaited[rank]], players[rank].calls[awaited[circle[at - 1]]])
+        Stuck(replays[rank].calls[awaited[rank]], replays[rank].calls[awaited[circle[at - 1]]])
         for at, rank in enumerate(circle)
     ]

@@ -5,12 +5,12 @@ from collections.abc import Hashable, Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
-from planners.facts.rank_programs import Call, Run, are_unrelated, program_of
+from planners.facts.rank_programs import Call, RankGraph, are_unrelated, program_of
 
 
 class Side(NamedTuple):
     ranks: list[int]
-    """They all issue the same collectives. The rest is about the first of them."""
+    """They all issue the same collectives. The other fields describe the first of them."""
     graph: int
     call: Call | None
     """None where its collectives have ended."""
@@ -20,36 +20,40 @@ class Divergence(NamedTuple):
     odd: Side
     usual: Side
     what: str
-    """op, dtype, size, and so on."""
+    """What differs: op, dtype, size, count, splits, and so on."""
+    detail: str = ""
+    """For splits: which rank sends what another does not expect."""
 
 
-def odd_and_usual(members: dict[int, list[Run]]) -> list[tuple[list[int], list[int]]]:
+def odd_and_usual(members: dict[int, list[RankGraph]]) -> list[tuple[list[int], list[int]]]:
     """Pairs the ranks of each distinct program with those of the commonest, so the time is linear in the ranks."""
     folded: dict[Hashable, list[int]] = {}
-    for rank, runs in members.items():
-        key = tuple([(run.compile_id, *[call.collective.signature for call in run.calls]) for run in runs])
+    for rank, parts in members.items():
+        key = tuple([(part.compile_id, *[call.collective.signature for call in part.calls]) for part in parts])
         folded.setdefault(key, []).append(rank)
     usual, *others = sorted(folded.values(), key=lambda ranks: (-len(ranks), ranks[0]))
     return [(odd, usual) for odd in others]
 
 
-def first_divergence(members: dict[int, list[Run]]) -> Divergence | None:
+def first_divergence(members: dict[int, list[RankGraph]]) -> Divergence | None:
     """Finds the first collective at which ranks differ, among the graphs that both sides have."""
     found = []
     for odd, usual in odd_and_usual(members):
         for order, (own, theirs) in enumerate(counterparts(members[odd[0]], members[usual[0]])):
             if difference := first_difference(own.calls, theirs.calls):
                 at, what = difference
-                sides = (Side(ranks, run.graph, call_at(run.calls, at)) for ranks, run in ((odd, own), (usual, theirs)))
+                sides = (
+                    Side(ranks, part.graph, call_at(part.calls, at)) for ranks, part in ((odd, own), (usual, theirs))
+                )
                 found.append((order, at, Divergence(next(sides), next(sides), what)))
                 break
     return min(found, key=lambda entry: entry[:2])[2] if found else _unmatched_splits(members)
 
 
-def is_reordering(members: dict[int, list[Run]], divergence: Divergence) -> bool:
+def is_reordering(members: dict[int, list[RankGraph]], divergence: Divergence) -> bool:
     """Whether the two sides issue the same collectives, only in another order."""
     odd, usual = (
-        Counter(call.collective.signature for run in members[side.ranks[0]] for call in run.calls)
+        Counter(call.collective.signature for part in members[side.ranks[0]] for call in part.calls)
         for side in (divergence.odd, divergence.usual)
     )
     return odd == usual
@@ -68,36 +72,36 @@ def first_difference(own: list[Call], theirs: list[Call]) -> tuple[int, str] | N
     return None
 
 
-def counterparts(own: list[Run], theirs: list[Run]) -> Iterator[tuple[Run, Run]]:
+def counterparts(own: list[RankGraph], theirs: list[RankGraph]) -> Iterator[tuple[RankGraph, RankGraph]]:
     """Pairs the graphs of two ranks.
 
     Ranks may break the graph in other places, number their compiles differently, or recompile on their own.
     """
-    firsts = [[run for run in runs if run.calls and not run.is_recompile] for runs in (own, theirs)]
-    if first_difference(*([call for run in runs for call in run.calls] for runs in firsts)):
+    firsts = [[part for part in parts if part.calls and not part.is_recompile] for parts in (own, theirs)]
+    if first_difference(*([call for part in parts for call in part.calls] for parts in firsts)):
         if len(firsts[0]) == len(firsts[1]):
             yield from zip(*firsts, strict=True)
         else:
-            yield from _by_compile_id(*([run for run in runs if not run.is_recompile] for runs in (own, theirs)))
-    again = [[run for run in runs if run.is_recompile] for runs in (own, theirs)]
-    if [run.compile_id for run in again[0]] == [run.compile_id for run in again[1]]:
+            yield from _by_compile_id(*([part for part in parts if not part.is_recompile] for parts in (own, theirs)))
+    again = [[part for part in parts if part.is_recompile] for parts in (own, theirs)]
+    if [part.compile_id for part in again[0]] == [part.compile_id for part in again[1]]:
         yield from zip(*again, strict=True)
 
 
-def _by_compile_id(own: list[Run], theirs: list[Run]) -> Iterator[tuple[Run, Run]]:
+def _by_compile_id(own: list[RankGraph], theirs: list[RankGraph]) -> Iterator[tuple[RankGraph, RankGraph]]:
     """Pairs graphs by compile id.
 
     A function that only one rank compiles shifts its ids, so the same id need not be the same code.
     """
-    waiting: dict[str | None, list[Run]] = {}
-    for run in reversed(theirs):
-        waiting.setdefault(run.compile_id, []).append(run)
-    for run in own:
-        if waiting.get(run.compile_id) and not are_unrelated(run.body, waiting[run.compile_id][-1].body):
-            yield run, waiting[run.compile_id].pop()
+    waiting: dict[str | None, list[RankGraph]] = {}
+    for part in reversed(theirs):
+        waiting.setdefault(part.compile_id, []).append(part)
+    for part in own:
+        if waiting.get(part.compile_id) and not are_unrelated(part.body, waiting[part.compile_id][-1].body):
+            yield part, waiting[part.compile_id].pop()
 
 
-def _unmatched_splits(members: dict[int, list[Run]]) -> Divergence | None:
+def _unmatched_splits(members: dict[int, list[RankGraph]]) -> Divergence | None:
     """Finds an all-to-all in which what one rank sends to another is not what that one expects."""
     for calls in zip(*map(program_of, members.values()), strict=False):
         splits = [call.collective.splits for call in calls if call.collective.splits]
@@ -108,9 +112,10 @@ def _unmatched_splits(members: dict[int, list[Run]]) -> Divergence | None:
             for receiver, (expects, _) in enumerate(splits):
                 if sends[receiver] != expects[sender]:
                     one, other = calls[sender], calls[receiver]
-                    what = (
-                        f"splits: rank {one.rank} sends {sends[receiver]} rows to rank {other.rank}, "
+                    detail = (
+                        f"rank {one.rank} sends {sends[receiver]} rows to rank {other.rank}, "
                         f"which expects {expects[sender]}"
                     )
-                    return Divergence(Side([one.rank], one.graph, one), Side([other.rank], other.graph, other), what)
+                    sides = Side([one.rank], one.graph, one), Side([other.rank], other.graph, other)
+                    return Divergence(*sides, "splits", detail)
     return None

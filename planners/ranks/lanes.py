@@ -13,7 +13,7 @@ class Lane(Struct):
     calls: list[Call]
     """The calls of the first of these ranks."""
     mark: int | None = None
-    """Where in `calls` it diverges. That is their number if they end too soon."""
+    """The index in `calls` at which it diverges, which is `len(calls)` if they end too soon."""
     same_groups: bool = True
     """False if its ranks do the same in groups of other names, as the rows of a mesh do."""
 
@@ -22,7 +22,7 @@ class Lanes(Struct):
     title: str
     lanes: list[Lane]
     fault: Finding | None = None
-    """The worst."""
+    """The worst finding of the stage."""
     doubt: str | None = None
     """Why a difference between the lanes could not be judged. The marks are its own if there is no fault."""
 
@@ -36,8 +36,8 @@ class RankResults(Struct):
 def lanes_of(stage: Stage, marks: dict[int, int]) -> list[Lane]:
     """Builds the lanes of a stage. `marks` says, by rank, where in all its calls the first fault is."""
     folded: dict[Hashable, Lane] = {}
-    for rank, runs in stage.runs.items():
-        calls = [call for run in runs for call in run.calls]
+    for rank, parts in stage.by_rank.items():
+        calls = [call for part in parts for call in part.calls]
         groups = tuple([call.collective.group for call in calls])
         numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
         roles = tuple(map(numbers.__getitem__, groups))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fxlens.model import Graph
 from planners.facts.collectives import collectives_of
-from planners.facts.rank_programs import Call, Run, Stage, are_unrelated, place_in_words, program_of
+from planners.facts.rank_programs import Call, RankGraph, Stage, are_unrelated, place_in_words, program_of
 from planners.ranks.divergence import Side, call_at, counterparts, first_difference, odd_and_usual
 
 
@@ -16,7 +16,7 @@ class Lone(NamedTuple):
     is_recompile: bool = False
 
 
-def first_lone(members: dict[int, list[Run]]) -> Lone | None:
+def first_lone(members: dict[int, list[RankGraph]]) -> Lone | None:
     pairs = odd_and_usual(members)
     found = (lone for search in (_extra_graph, _extra_recompile) for pair in pairs for lone in search(members, *pair))
     return next(found, None)
@@ -52,43 +52,43 @@ def _compiles_like(graph: Graph, graphs: list[Graph]) -> set[str | None]:
     return {one.compile_id for one in graphs if not are_unrelated(graph, one)}
 
 
-def _extra_graph(members: dict[int, list[Run]], odd: list[int], usual: list[int]) -> Iterator[Lone]:
+def _extra_graph(members: dict[int, list[RankGraph]], odd: list[int], usual: list[int]) -> Iterator[Lone]:
     programs = {ranks[0]: program_of(members[ranks[0]]) for ranks in (odd, usual)}
     if not (difference := first_difference(*programs.values())):
         return
     at = difference[0]
-    paired = {run.graph for pair in counterparts(members[odd[0]], members[usual[0]]) for run in pair}
+    paired = {part.graph for pair in counterparts(members[odd[0]], members[usual[0]]) for part in pair}
     suspects = []
     for ranks, others in ((odd, usual), (usual, odd)):
         start, own, theirs = 0, programs[ranks[0]], programs[others[0]]
-        for run in (run for run in members[ranks[0]] if run.calls and not run.is_recompile):
-            if run.graph not in paired and start <= at:
+        for part in (part for part in members[ranks[0]] if part.calls and not part.is_recompile):
+            if part.graph not in paired and start <= at:
                 # Code that the others never compiled is to blame, even if its collectives look like their next ones.
-                is_foreign = all(are_unrelated(run.body, one.body) for one in members[others[0]])
-                place = at if not is_foreign and at < start + len(run.calls) else start
-                lone = Lone(Side(ranks, run.graph, own[place]), _side(others, members, call_at(theirs, place)))
+                is_foreign = all(are_unrelated(part.body, one.body) for one in members[others[0]])
+                place = at if not is_foreign and at < start + len(part.calls) else start
+                lone = Lone(Side(ranks, part.graph, own[place]), _side(others, members, call_at(theirs, place)))
                 suspects.append(((len(own), is_foreign, -place if is_foreign else place), lone))
-            start += len(run.calls)
+            start += len(part.calls)
     if suspects:
         yield max(suspects, key=lambda suspect: suspect[0])[1]
 
 
-def _side(ranks: list[int], members: dict[int, list[Run]], call: Call | None) -> Side:
+def _side(ranks: list[int], members: dict[int, list[RankGraph]], call: Call | None) -> Side:
     return Side(ranks, call.graph if call else members[ranks[0]][-1].graph, call)
 
 
-def _extra_recompile(members: dict[int, list[Run]], odd: list[int], usual: list[int]) -> Iterator[Lone]:
+def _extra_recompile(members: dict[int, list[RankGraph]], odd: list[int], usual: list[int]) -> Iterator[Lone]:
     """Yields the recompiles whose collectives no graph of the other ranks issues.
 
     Any other recompile is harmless, since ranks recompile for reasons of their own.
     """
     for ranks, others in ((odd, usual), (usual, odd)):
         theirs = members[others[0]]
-        for run in (run for run in members[ranks[0]] if run.is_recompile):
-            versions = [one for one in theirs if one.frame == run.frame]
-            if not versions or not all(first_difference(run.calls, one.calls) for one in theirs):
+        for part in (part for part in members[ranks[0]] if part.is_recompile):
+            versions = [one for one in theirs if one.frame == part.frame]
+            if not versions or not all(first_difference(part.calls, one.calls) for one in theirs):
                 continue
-            if difference := first_difference(run.calls, versions[-1].calls):
-                sides = ((ranks, run), (others, versions[-1]))
+            if difference := first_difference(part.calls, versions[-1].calls):
+                sides = ((ranks, part), (others, versions[-1]))
                 holder, other = (Side(who, one.graph, call_at(one.calls, difference[0])) for who, one in sides)
                 yield Lone(holder, other, is_recompile=True)

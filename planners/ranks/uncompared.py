@@ -20,11 +20,11 @@ _NO_RANKS = (
 def uncompared(bundle: Bundle, compared: Container[int]) -> Iterator[NotChecked]:
     """`compared` holds the places of the graphs that were held against those of another rank."""
     graphs = {at: graph for at, graph in enumerate(bundle.graphs) if graph.run is None}
-    talking = [graph for graph in graphs.values() if collectives_of(graph)] if len(graphs) > 1 else []
-    if _may_be_ranks(talking):
+    communicating = [graph for graph in graphs.values() if collectives_of(graph)] if len(graphs) > 1 else []
+    if _may_be_ranks(communicating):
         yield NotChecked("sharding", _NO_RANKS, SUBJECT, Gap.NOT_COMPARED)
     ranks = {graph.rank for graph in graphs.values() if graph.rank is not None}
-    if len(ranks) < 2 or not talking:
+    if len(ranks) < 2 or not communicating:
         return
     seen = {graph.rank for at, graph in graphs.items() if at in compared}
     if alone := [rank for rank in ranks if rank not in seen]:
@@ -33,7 +33,7 @@ def uncompared(bundle: Bundle, compared: Container[int]) -> Iterator[NotChecked]
             "compared there. Upload the same dump from each rank."
         )
         yield NotChecked("sharding", reason, SUBJECT, Gap.NOT_COMPARED)
-    if any(len(collectives_of(graph)) >= MOST_INLINED for graph in talking):
+    if any(len(collectives_of(graph)) >= MOST_INLINED for graph in communicating):
         reason = f"The collectives of subgraphs were compared only up to the first {MOST_INLINED:,} of a graph."
         yield NotChecked("sharding", reason, SUBJECT, Gap.CAP)
 

@@ -19,8 +19,8 @@ _NO_PLACEMENTS = "The graph has no placements. Upload the Dynamo graph of a mode
 _PLACED_EARLIER = "The graph has no placements. They were checked in the Dynamo graph of the same compile."
 _COMPARED = "The collectives were compared across ranks."
 _NO_MESH = (
-    "The mesh's sizes are unknown, so bytes are too, and only faults that hold for 2, 3, 4 and 8 ranks are reported. "
-    f"Give the mesh{by_flag('--mesh tp=4')}."
+    "The mesh's sizes are unknown, so no bytes are counted, and only faults that hold for 2, 3, 4 and 8 ranks are "
+    f"reported. Give the mesh{by_flag('--mesh tp=4')}."
 )
 
 
@@ -82,5 +82,6 @@ def _gaps(propagations: list[Propagation], details: ShardingResults) -> list[Not
         total = details.checked_ops + details.unchecked_ops
         lacks_shapes = NO_SHAPES in reasons and not details.checked_ops
         remedy = f" Give the inputs' shapes{by_flag('--inputs')}." if lacks_shapes else ""
-        gaps.append(f"{details.unchecked_ops:,} of {total:,} ops ({ops}): {'; '.join(list(reasons)[:2])}.{remedy}")
+        why = "; ".join(list(reasons)[:2])
+        gaps.append(f"{details.unchecked_ops:,} of {total:,} ops ({ops}) could not be checked: {why}.{remedy}")
     return [NotChecked("sharding", reason) for reason in gaps]

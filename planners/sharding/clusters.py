@@ -1,4 +1,4 @@
-"""Sets a linked node beside its cluster's root."""
+"""Compares a linked node with its cluster's root."""
 
 from itertools import zip_longest
 from typing import NamedTuple

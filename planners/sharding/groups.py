@@ -8,7 +8,7 @@ from fxlens.model import Graph, Mesh
 from fxlens.model.walks import with_subgraphs
 from planners.facts.placements.collective_costs import bytes_sent
 from planners.facts.placements.meshes import numbered_groups
-from planners.sharding.actual import pair_up
+from planners.sharding.aot_comparison import pair_up
 from planners.sharding.results import Transfer
 
 
@@ -21,7 +21,7 @@ class Span(NamedTuple):
 
 
 def recorded_spans(graph: Graph) -> dict[str, Span]:
-    """A capture has the groups of each DTensor's mesh."""
+    """Reads each group's mesh dimension from the DTensors' meshes, which only a capture records."""
     meshes = {
         value.mesh for _, body in with_subgraphs(graph) for node in body.nodes for value in node.outputs if value.mesh
     }
@@ -39,7 +39,7 @@ def inferred_spans(
     mesh: Mesh | None,
     rank: int | None,
 ) -> dict[str, Span]:
-    """Goes by a group's size, then by the predicted collectives that ran in it, then by its number."""
+    """Infers a group's dimension from its size, or else from the collectives that ran in it, or from its number."""
     sizes = {one.group: one.ranks for one in everything if one.group and one.ranks}
     spans = {group: Span(None, ranks) for group, ranks in sizes.items()}
     guesses = [*_by_number(mesh, rank), *_by_traffic(predicted, forwards), *_by_size(mesh, sizes)]

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from fxlens.model.sizes import format_bytes
 from fxlens.ops import op_name
+from fxlens.wording import with_article
 from planners.facts.placements.verdicts import Propagation, spelled
 from planners.findings import Finding, Severity, rule
 from planners.sharding.transfers import described, transfers_of
@@ -30,7 +31,7 @@ def implicit_redistribution(propagation: Propagation) -> Iterator[Finding]:
         transfers = list(transfers_of(propagation, verdict))
         moves = [move for move in verdict.moves if move.communicates]
         moved = {value: move for move in moves if (value := verdict.moved_value(move))}
-        kinds = " and ".join(f"{_article(kind)} {kind}" for kind in dict.fromkeys(one.collective for one in transfers))
+        kinds = " and ".join(map(with_article, dict.fromkeys(one.collective for one in transfers)))
         sent = [one.sent_bytes for one in transfers if one.sent_bytes is not None]
         cost = f": {format_bytes(sum(sent))} sent by each rank" if len(sent) == len(transfers) else ""
         tensors = " and ".join(moved) or "an intermediate result"
@@ -38,7 +39,7 @@ def implicit_redistribution(propagation: Propagation) -> Iterator[Finding]:
             [name],
             f"{name} forces {kinds} of {tensors} that nobody wrote{cost}.",
             [f"{move.op} takes {spelled(move.tensor.placements)} only as {spelled(move.target)}." for move in moves]
-            + [f"It runs {_article(one.collective)} {described(one)}." for one in transfers]
+            + [f"It runs {with_article(described(one))}." for one in transfers]
             + ([_LOSS_PARALLEL] if op_name(verdict.node) in _LOSSES else []),
             f"Shard {tensors} so that {name} can take it as it is, or write the redistribution and reuse its result.",
             [
@@ -47,7 +48,3 @@ def implicit_redistribution(propagation: Propagation) -> Iterator[Finding]:
             ],
             cause=",".join([*dict.fromkeys(one.collective for one in transfers), *moved]),
         )
-
-
-def _article(collective: str) -> str:
-    return "an" if collective.startswith("a") else "a"

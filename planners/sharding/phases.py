@@ -3,7 +3,7 @@
 from fxlens.model import Bundle, Graph
 from fxlens.model.graph import Phase
 from planners.findings import PassResult
-from planners.sharding.actual import correct, is_what_runs
+from planners.sharding.aot_comparison import correct, is_what_runs
 from planners.sharding.groups import Span, inferred_spans, name_groups, recorded_spans
 from planners.sharding.results import ShardingResults
 

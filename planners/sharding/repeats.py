@@ -7,6 +7,8 @@ from fxlens.model import Graph, Node
 
 _DYNAMO_INPUT = re.compile(r"_modules_(.+)_(?:parameters|buffers)_\w+$")
 _LAYER = re.compile(r"^(.*?(?:^|\.)\d+)(?:\.|$)")
+_INDEX = re.compile(r"(?<=[._])\d+(?=[._]|$)|^\d+(?=\.)")
+_REACH = 3
 
 
 def layer_of(node: Node) -> str | None:
@@ -47,10 +49,6 @@ def _module_in_name(node: Node) -> str | None:
     """Reads the module from a Dynamo input's name, such as `l_self_modules_layers_modules_0_parameters_weight_`."""
     found = _DYNAMO_INPUT.search(node.name) if node.op == "placeholder" else None
     return found[1].replace("_modules_", ".") if found else None
-
-
-_INDEX = re.compile(r"(?<=[._])\d+(?=[._]|$)|^\d+(?=\.)")
-_REACH = 3
 
 
 def twin_groups(graph: Graph, nodes: list[Node]) -> list[list[Node]]:

@@ -24,7 +24,7 @@ class Transfer(Struct, gc=False):
     """The mesh dimension, or the process group."""
     input_bytes: int | None
     sent_bytes: int | None
-    """By each rank."""
+    """The bytes that each rank sends."""
     ranks: int | None
     """How many take part."""
     module: str | None = None
@@ -61,7 +61,7 @@ class Twins(Struct):
 
 class ShardingResults(Struct):
     placements: dict[str, Placements] = {}
-    """By value: those that the graph does not record and that follow from its inputs'."""
+    """By value: the placements that the graph does not record and that follow from its inputs'."""
     mesh: Mesh | None = None
     """The graph's, or else the one that its `from_local` calls imply."""
     transfers: list[Transfer] = []
@@ -71,9 +71,9 @@ class ShardingResults(Struct):
     phase: Phase | None = None
     """The part of a step that `transfers` are of."""
     other_phase: int | None = None
-    """The place in the bundle of the backward graph to a forward one, and the other way round."""
+    """The place in the bundle of the backward graph of this forward graph, or the other way round."""
     placed_graph: int | None = None
-    """That of the graph of the same compile that has the placements, if this one has none."""
+    """If this graph has no placements, the place of the graph of the same compile that has them."""
     comparison: Comparison | None = None
     """Set if `transfers` were corrected by the AOT graph."""
 

@@ -19,6 +19,7 @@ from planners.findings import Finding, MarkedEdge, Severity, rule
 from planners.sharding.transfers import described, transfers_of
 
 _AUGMENTED = {f"operator.i{name}": f"operator.{name}" for name in ("add", "sub", "mul", "truediv", "pow")}
+_LONGEST_TRAIL = 32
 
 
 def is_elementwise(node: Node) -> bool:
@@ -31,9 +32,6 @@ def is_elementwise(node: Node) -> bool:
         target = _AUGMENTED.get(node.target) or node.target.replace("_.", ".").removesuffix("_")
         found = effects(replace(node, target=target, args=node.args[:1], kwargs={}))
     return found is not None and (found.pointwise or found.condition == "same type")
-
-
-_LONGEST_TRAIL = 32
 
 
 class _Course(NamedTuple):

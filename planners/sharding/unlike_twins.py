@@ -61,7 +61,7 @@ def find_twins(propagation: Propagation) -> list[Twins]:
         if _is_decision(node) and node.name not in faulty:
             alike.setdefault(label_of(node), []).append(node)
     placements = propagation.known.placements
-    # Most graphs end here, before the dearer look at each node's surroundings.
+    # Most graphs end here, before the slower look at each node's surroundings.
     decisions = [node for nodes in alike.values() if len({placements.get(n.name) for n in nodes}) > 1 for node in nodes]
     found = []
     for group in twin_groups(graph, decisions):

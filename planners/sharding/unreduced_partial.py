@@ -33,7 +33,7 @@ _REDUCTIONS = ("all-reduce", "reduce-scatter")
 _LONGEST_TRAIL = 12
 
 
-class _Share(NamedTuple):
+class _Term(NamedTuple):
     """A plain tensor that holds one rank's term of a sum."""
 
     whole: str
@@ -43,15 +43,15 @@ class _Share(NamedTuple):
     """The value that it was computed from."""
 
 
-class _Fate(Enum):
-    """What an op does with a share."""
+class _Use(Enum):
+    """What an op does with a term."""
 
     CARRIED = auto()
-    """Its result is a share too."""
+    """Its result is a term too."""
     DROPPED = auto()
-    """Its result is not a share, but the share's other users still count."""
+    """Its result is not a term, but the term's other users still count."""
     SETTLED = auto()
-    """It may have reduced the share in place, so nothing after it is blamed."""
+    """It may have reduced the term in place, so nothing after it is blamed."""
     MISUSED = auto()
 
 
@@ -66,28 +66,28 @@ def unreduced_partial(propagation: Propagation) -> Iterator[Finding]:
     """
     if not any(_summed_dims(placements) for placements in set(propagation.known.placements.values())):
         return
-    shares: dict[str, _Share] = {}
+    terms: dict[str, _Term] = {}
     settled: set[str] = set()
     for node in propagation.graph.nodes:
         kind, source = written_kind(node), subject(node) if node.args else None
         if kind == "to_local" and source and (dims := _unreduced_dims(propagation, source)):
-            shares[node.name] = _Share(source, dims, source)
-        held = [edge.value for edge in node.reads if edge.value in shares and shares[edge.value].whole not in settled]
+            terms[node.name] = _Term(source, dims, source)
+        held = [edge.value for edge in node.reads if edge.value in terms and terms[edge.value].whole not in settled]
         if not held or not node.outputs or node.outputs[0].kind is ValueKind.SCALAR:
             continue
-        share = shares[held[0]]
+        term = terms[held[0]]
         if propagation.known.note_query(node):
             continue
-        if left := _left_by_reduction(propagation, node, share):
-            shares[node.name] = share._replace(mesh_dims=left, before=held[0])
+        if left := _left_by_reduction(propagation, node, term):
+            terms[node.name] = term._replace(mesh_dims=left, before=held[0])
             continue
-        fate = _wrapped(propagation, node, share) if kind == "from_local" else _fate(propagation, node, held)
-        if fate is _Fate.CARRIED:
-            shares[node.name] = share._replace(before=held[0])
-        elif fate is not _Fate.DROPPED:
-            settled.add(share.whole)
-        if fate is _Fate.MISUSED:
-            yield _finding(propagation, node, held[0], shares)
+        use = _wrapped(propagation, node, term) if kind == "from_local" else _use(propagation, node, held)
+        if use is _Use.CARRIED:
+            terms[node.name] = term._replace(before=held[0])
+        elif use is not _Use.DROPPED:
+            settled.add(term.whole)
+        if use is _Use.MISUSED:
+            yield _finding(propagation, node, held[0], terms)
 
 
 def _summed_dims(placements: Placements) -> list[int]:
@@ -109,7 +109,7 @@ def _is_functional(node: Node) -> bool:
     return found is None or set(found.writes).isdisjoint(references(node.args[:1]))
 
 
-def _left_by_reduction(propagation: Propagation, node: Node, share: _Share) -> tuple[int, ...]:
+def _left_by_reduction(propagation: Propagation, node: Node, term: _Term) -> tuple[int, ...]:
     """Returns the mesh dimensions that a reduction leaves unsummed, if its group is known to span another.
 
     Where the mesh does not record its groups, only rank 0's numbers are trusted: those of other ranks also occur,
@@ -117,43 +117,43 @@ def _left_by_reduction(propagation: Propagation, node: Node, share: _Share) -> t
     """
     if kind_of(node.target).collective not in _REDUCTIONS or not _is_functional(node):
         return ()
-    mesh = propagation.meshes.of(propagation.known.value(share.whole), len(propagation.known.placements[share.whole]))
+    mesh = propagation.meshes.of(propagation.known.value(term.whole), len(propagation.known.placements[term.whole]))
     if mesh is None or len(mesh.shape) < 2 or min(mesh.shape) < 2:
         return ()
     groups = mesh.groups or (() if propagation.graph.rank else numbered_groups(mesh))
     group = node.kwargs.get("group_name", node.args[-1] if node.args else None)
     spanned = next((dim for dim, name in enumerate(groups) if name == group), None)
-    return () if spanned is None else tuple(dim for dim in share.mesh_dims if dim != spanned)
+    return () if spanned is None else tuple(dim for dim in term.mesh_dims if dim != spanned)
 
 
-def _wrapped(propagation: Propagation, node: Node, share: _Share) -> _Fate:
+def _wrapped(propagation: Propagation, node: Node, term: _Term) -> _Use:
     placements = propagation.known.placements.get(node.name, ())
-    if len(placements) != len(propagation.known.placements[share.whole]):
-        return _Fate.DROPPED
+    if len(placements) != len(propagation.known.placements[term.whole]):
+        return _Use.DROPPED
     # Stacking the terms as shards, to sum them later, is sound.
-    return _Fate.MISUSED if any(placements[dim] == "R" for dim in share.mesh_dims) else _Fate.DROPPED
+    return _Use.MISUSED if any(placements[dim] == "R" for dim in term.mesh_dims) else _Use.DROPPED
 
 
-def _fate(propagation: Propagation, node: Node, held: list[str]) -> _Fate:
+def _use(propagation: Propagation, node: Node, held: list[str]) -> _Use:
     name = op_name(node)
     if _NONLINEAR_NAMES.search(name) and "backward" not in name:
-        return _Fate.MISUSED
+        return _Use.MISUSED
     if name.removesuffix("_") in _AFFINE or (name == "getitem" and propagation.known.tensor(held[0]) is None):
-        return _Fate.CARRIED
+        return _Use.CARRIED
     if name == "copy_":
-        return _Fate.SETTLED if subject(node) in held else _Fate.DROPPED
+        return _Use.SETTLED if subject(node) in held else _Use.DROPPED
     if is_wait(node.target):
-        return _Fate.CARRIED
+        return _Use.CARRIED
     if "out" in node.kwargs or _is_functional(node):
-        return _Fate.DROPPED
-    return _fate_by_dtensor(propagation, node, held)
+        return _Use.DROPPED
+    return _use_by_dtensor(propagation, node, held)
 
 
-def _fate_by_dtensor(propagation: Propagation, node: Node, held: list[str]) -> _Fate:
-    """Asks what the op would do if the shares were still partial DTensors."""
+def _use_by_dtensor(propagation: Propagation, node: Node, held: list[str]) -> _Use:
+    """Asks what the op would do if the terms were still partial DTensors."""
     name = op_name(node)
     if (resolved := propagation.known.of_node(node)) is None:
-        return _Fate.SETTLED
+        return _Use.SETTLED
     operands = {
         value: operand._replace(placements=("P(sum)",) if value.partition("[")[0] in held else ("R",))
         for value, operand in resolved[1].items()
@@ -161,14 +161,14 @@ def _fate_by_dtensor(propagation: Propagation, node: Node, held: list[str]) -> _
     question = Question(resolved[0], operands, (2,))
     answer = oracle.ask(question)
     if answer.refusal:
-        return _Fate.MISUSED if _is_nonlinear_in_place(question) else _Fate.SETTLED
+        return _Use.MISUSED if _is_nonlinear_in_place(question) else _Use.SETTLED
     if answer.communicates:
         if all(move.op.rpartition(".")[2] in _AFFINE for move in answer.moves if move.communicates):
-            return _Fate.CARRIED
-        return _Fate.MISUSED if _is_nonlinear(answer) else _Fate.DROPPED
+            return _Use.CARRIED
+        return _Use.MISUSED if _is_nonlinear(answer) else _Use.DROPPED
     still_partial = any(result and _summed_dims(result.placements or ()) for result in answer.results)
     return (
-        _Fate.CARRIED if still_partial and not name.endswith("_like") and not name.startswith("new_") else _Fate.DROPPED
+        _Use.CARRIED if still_partial and not name.endswith("_like") and not name.startswith("new_") else _Use.DROPPED
     )
 
 
@@ -191,30 +191,30 @@ def _is_nonlinear_in_place(question: Question) -> bool:
     return answer.communicates and _is_nonlinear(answer)
 
 
-def _finding(propagation: Propagation, node: Node, held: str, shares: dict[str, _Share]) -> Finding:
-    share = shares[held]
+def _finding(propagation: Propagation, node: Node, held: str, terms: dict[str, _Term]) -> Finding:
+    term = terms[held]
     trail = [node.name, held]
-    while trail[-1] in shares and len(trail) < _LONGEST_TRAIL:
-        trail.append(shares[trail[-1]].before)
+    while trail[-1] in terms and len(trail) < _LONGEST_TRAIL:
+        trail.append(terms[trail[-1]].before)
     trail.reverse()
-    placements = propagation.known.placements[share.whole]
-    mesh = propagation.meshes.of(propagation.known.value(share.whole), len(placements))
-    over = " and ".join(mesh.dim_name(dim) if mesh else f"mesh dimension {dim}" for dim in share.mesh_dims)
+    placements = propagation.known.placements[term.whole]
+    mesh = propagation.meshes.of(propagation.known.value(term.whole), len(placements))
+    over = " and ".join(mesh.dim_name(dim) if mesh else f"mesh dimension {dim}" for dim in term.mesh_dims)
     use = "wraps as replicated" if written_kind(node) else f"applies {op_name(node)} to"
-    evidence = [f"{share.whole} is {spelled(placements)}.", f"The term passes through {' → '.join(trail)}."]
+    evidence = [f"{term.whole} is {spelled(placements)}.", f"The term passes through {' → '.join(trail)}."]
     basis = "" if mesh and mesh.groups else ", if the groups are numbered as init_device_mesh numbers them"
     evidence += [
         f"{name} reduces over another mesh dimension{basis}."
         for name in trail
-        if name in shares and kind_of(propagation.graph.index.node(name).target).collective in _REDUCTIONS
+        if name in terms and kind_of(propagation.graph.index.node(name).target).collective in _REDUCTIONS
     ]
     return Finding.at(
         [node.name],
-        f"{node.name} {use} one rank's term of {share.whole}, which was never summed over {over}.",
+        f"{node.name} {use} one rank's term of {term.whole}, which was never summed over {over}.",
         evidence,
-        f"Redistribute {share.whole} to Replicate or Shard over {over} before to_local().",
+        f"Redistribute {term.whole} to Replicate or Shard over {over} before to_local().",
         [
-            MarkedEdge(producer, user, spelled(placements) if producer == share.whole else "unreduced")
+            MarkedEdge(producer, user, spelled(placements) if producer == term.whole else "unreduced")
             for producer, user in pairwise(trail)
         ],
     )

@@ -1,55 +1,27 @@
-"""The streams pass: which accesses nothing orders, and which syncs order nothing."""
+"""The streams pass: accesses that race or come before their wait, and syncs that have no effect."""
 
 from collections.abc import Iterator
-
-from msgspec import Struct
 
 from fxlens.model import Graph
 from fxlens.model.notes import NoteKind, typed
 from fxlens.model.runs import COMPILED_CALL
 from fxlens.model.scheduler import is_from_code
-from fxlens.model.sizes import format_type
 from fxlens.model.walks import bodies_with_facts, with_subgraphs
 from fxlens.ops import FUNCTIONALISED, declaration_of, op_key, op_keys
+from fxlens.ops.groups import TRITON_MUTATION
 from fxlens.ops.kinds import is_distributed, is_sync, is_unlisted
 from fxlens.wording import listed
 from planners.facts.devices import HOST, NO_DEVICES, device_use, is_accelerator
-from planners.facts.happens_before.steps import HOST_LANE, Blocks, Record, Step, Sync, Wait, Work
+from planners.facts.happens_before.steps import HOST_LANE, Work
 from planners.facts.happens_before.unwrapping import opened_bodies
-from planners.facts.happens_before.walk import MOST_COMPARED, Access, Clash, Ordering, ordering_of
-from planners.findings import Finding, Gap, MarkedEdge, NotChecked, PassResult, run_rules
+from planners.facts.happens_before.walk import MOST_COMPARED, Ordering, ordering_of
+from planners.findings import Gap, NotChecked, PassResult, run_rules
+from planners.streams.lanes import lanes_of
 
 _UNSEEN_SYNCS = (
     "Some accesses look unordered, but the program uses torch.Stream or torch.Event, whose waits cannot be recorded. "
     "Use torch.cuda.Stream and torch.cuda.Event to have them checked."
 )
-
-
-class Lanes(Struct):
-    """Each step's position, lane and note, as three parallel lists in program order."""
-
-    positions: list[int]
-    lanes: list[str]
-    notes: list[str]
-    """What the step does to the order, such as `waits for event 2`; empty for plain work."""
-
-
-def lanes_of(ordering: Ordering) -> Lanes:
-    placed = [_placed(step) for step in ordering.steps]
-    return Lanes([step.position for step in ordering.steps], [lane for lane, _ in placed], [note for _, note in placed])
-
-
-def _placed(step: Step) -> tuple[str, str]:
-    match step:
-        case Sync():
-            return step.waiter, f"waits for {step.awaited or 'all streams'}"
-        case Record():
-            return step.lane, f"records {step.event}"
-        case Wait():
-            return step.lane, "waits for its collective"
-    if step.group:
-        return step.group, f"started from {'the ' * (step.lane == HOST_LANE)}{step.lane}"
-    return step.lane, "the host waits" if step.blocks is Blocks.YES else ""
 
 
 def check(graph: Graph) -> PassResult:
@@ -107,8 +79,10 @@ def _gaps(ordering: Ordering) -> Iterator[str]:
                 "Without its generated code, a scheduler graph does not show which buffers are reused across streams. "
                 "Open the post-grad graph for other races."
             )
-    if storages := [clash.storage for clash in ordering.undecided]:
-        yield f"Two streams use slices of {listed(storages)} whose offsets are unknown."
+    if storages := [conflict.storage for conflict in ordering.undecided]:
+        yield f"Two streams use slices of {listed(storages)} whose offsets are unknown, so a race there is missed."
+    if TRITON_MUTATION in use.targets and any(node.stream for node in graph.nodes):
+        yield "The graph does not say which arguments a Triton kernel writes, so a race with such a write is missed."
     if HOST not in use.recorded or not any(map(is_accelerator, use.recorded)):
         return
     launches = (
@@ -124,36 +98,4 @@ def _gaps(ordering: Ordering) -> Iterator[str]:
     }
     if undeclared:
         ops = listed(sorted(undeclared))
-        yield f"The graph does not say what host memory {ops} may write. Declare that with writes."
-
-
-def knows_streams(graph: Graph) -> bool:
-    """A scheduler graph keeps its syncs, but not their arguments or the streams of its kernels."""
-    return graph.kind == "fx"
-
-
-def names(graph: Graph, clash: Clash) -> tuple[str, str]:
-    return graph.nodes[clash.first.position].name, graph.nodes[clash.second.position].name
-
-
-def verb(access: Access) -> str:
-    return "writes" if access.writes else "reads"
-
-
-def clash_finding(graph: Graph, clash: Clash, message: str, missing: str, fix: str) -> Finding:
-    """Words a pair of unordered accesses as a finding."""
-    first, second = names(graph, clash)
-    evidence = [_described(graph, access, clash.storage) for access in (clash.first, clash.second)]
-    cause = f"{verb(clash.first)}, {verb(clash.second)}"
-    return Finding.at([first, second], message, evidence, fix, [MarkedEdge(first, second, missing)], cause=cause)
-
-
-def _described(graph: Graph, access: Access, storage: str) -> str:
-    node, value = graph.nodes[access.position], graph.index.values.get(access.value)
-    facts = " ".join(filter(None, (format_type(value), value.device))) if value else ""
-    relation = "in the storage of" if graph.kind == "scheduler" else "a view of"
-    what = (
-        access.value + (f" ({facts})" if facts else "") + (f", {relation} {storage}" if storage != access.value else "")
-    )
-    lane = "the host" if access.lane == HOST_LANE else access.lane
-    return f"On {lane}, {node.name} {verb(access)} {what}" + (f", at {node.source.brief}." if node.source else ".")
+        yield f"The graph does not say what host memory {ops} may write. Declare its `writes` under [ops]."

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from planners.facts.happens_before.walk import Ordering
 from planners.findings import Finding, Severity, rule
-from planners.streams import clash_finding, knows_streams, names
+from planners.streams.conflicts import conflict_finding, names
 
 
 @rule("host-read-before-sync", Severity.ERROR, order=2, runs=True)
@@ -14,13 +14,13 @@ def host_read_before_sync(ordering: Ordering) -> Iterator[Finding]:
 
     Fix: synchronise the stream or an event before the read, or inside the op before it returns.
     """
-    if not knows_streams(ordering.graph):
+    if not ordering.knows_streams:
         return
-    for clash in ordering.early_host_reads:
-        first, second = names(ordering.graph, clash)
-        lane = clash.first.lane
-        message = f"The host reads {clash.storage} in {second} while {first} may still write it on {lane}."
+    for conflict in ordering.early_host_reads:
+        first, second = names(ordering.graph, conflict)
+        lane = conflict.first.lane
+        message = f"The host reads {conflict.storage} in {second} while {first} may still write it on {lane}."
         fix = f"Synchronise {lane} between {first} and {second}."
-        if "copy" not in ordering.graph.nodes[clash.first.position].target and first != clash.storage:
+        if "copy" not in ordering.graph.nodes[conflict.first.position].target and first != conflict.storage:
             fix += " If the op does so itself, declare syncs = true for it."
-        yield clash_finding(ordering.graph, clash, message, "no host sync", fix)
+        yield conflict_finding(ordering.graph, conflict, message, "no host sync", fix)

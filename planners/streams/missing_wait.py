@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from planners.facts.happens_before.walk import Ordering
 from planners.findings import Finding, Severity, rule
-from planners.streams import clash_finding, names, verb
+from planners.streams.conflicts import conflict_finding, names, verb
 
 
 @rule("missing-wait", Severity.ERROR, order=1, runs=True)
@@ -14,8 +14,8 @@ def missing_wait(ordering: Ordering) -> Iterator[Finding]:
 
     Fix: pass the result through wait_tensor, and use what that returns.
     """
-    for clash in ordering.unwaited:
-        collective, user = names(ordering.graph, clash)
-        message = f"{user} {verb(clash.second)} the result of {collective} before any wait for it."
+    for conflict in ordering.unwaited:
+        collective, user = names(ordering.graph, conflict)
+        message = f"{user} {verb(conflict.second)} the result of {collective} before any wait for it."
         fix = f"Call wait_tensor on the result of {collective} before {user}."
-        yield clash_finding(ordering.graph, clash, message, "no wait_tensor", fix)
+        yield conflict_finding(ordering.graph, conflict, message, "no wait_tensor", fix)

@@ -3,7 +3,6 @@ from collections.abc import Iterator
 from planners.facts.happens_before.steps import HOST_LANE
 from planners.facts.happens_before.walk import Ordering
 from planners.findings import Finding, Severity, rule
-from planners.streams import knows_streams
 
 
 @rule("redundant-sync", Severity.WARNING, order=4)
@@ -15,10 +14,11 @@ def redundant_sync(ordering: Ordering) -> Iterator[Finding]:
 
     Fix: remove it, or move it after the work that it should wait for.
     """
-    if not knows_streams(ordering.graph):
+    if not ordering.knows_streams:
         return
     for sync in ordering.idle_syncs:
         name = ordering.graph.nodes[sync.position].name
         waiter = "the host" if sync.waiter == HOST_LANE else sync.waiter
-        message = f"{name} orders nothing: {waiter} already comes after all of {sync.awaited or 'the device'}."
-        yield Finding.at([name], message, fix=f"Remove {name}, or move it later.")
+        awaited = sync.awaited or "the device"
+        message = f"{name} has no effect: {waiter} is already ordered after all the work of {awaited}."
+        yield Finding.at([name], message, fix=f"Remove {name}, or move it after the work that it should wait for.")

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from planners.facts.happens_before.walk import Ordering
 from planners.findings import Finding, Severity, rule
-from planners.streams import clash_finding, knows_streams, names, verb
+from planners.streams.conflicts import conflict_finding, names, verb
 
 
 @rule("stream-race", Severity.ERROR, order=3, runs=True)
@@ -15,28 +15,28 @@ def stream_race(ordering: Ordering) -> Iterator[Finding]:
 
     Fix: record an event after the first access and have the second stream wait for it, or use wait_stream.
     """
-    for clash in ordering.early_reuses:
-        first, second = names(ordering.graph, clash)
-        earlier, later = clash.first, clash.second
+    for conflict in ordering.early_reuses:
+        first, second = names(ordering.graph, conflict)
+        earlier, later = conflict.first, conflict.second
         message = (
-            f"The generated code reuses {clash.storage} for {later.value}, so {second} overwrites it on {later.lane} "
-            f"while {first} may still {verb(earlier)[:-1]} it on {earlier.lane}."
+            f"The generated code reuses {conflict.storage} for {later.value}, so {second} overwrites it on "
+            f"{later.lane} while {first} may still {verb(earlier)[:-1]} it on {earlier.lane}."
         )
         fix = (
             f"Make {later.lane} wait for {earlier.lane} before {second}, "
             "or set torch._inductor.config.allow_buffer_reuse = False and keep the tensor alive until that wait."
         )
-        yield clash_finding(ordering.graph, clash, message, "no wait between streams", fix)
-    if not knows_streams(ordering.graph):
+        yield conflict_finding(ordering.graph, conflict, message, "no wait between streams", fix)
+    if not ordering.knows_streams:
         return
-    for clash in ordering.races:
-        first, second = names(ordering.graph, clash)
-        earlier, later = clash.first, clash.second
+    for conflict in ordering.races:
+        first, second = names(ordering.graph, conflict)
+        earlier, later = conflict.first, conflict.second
         message = (
-            f"{second} {verb(later)} {clash.storage} on {later.lane} while {first} may still "
+            f"{second} {verb(later)} {conflict.storage} on {later.lane} while {first} may still "
             f"{verb(earlier)[:-1]} it on {earlier.lane}."
         )
         fix = f"Record an event on {earlier.lane} after {first}, and make {later.lane} wait for it before {second}."
         if not earlier.lane.startswith("stream"):
             fix = f"Make {later.lane} wait for the stream that waited for {first}, or wait for {first} on {later.lane}."
-        yield clash_finding(ordering.graph, clash, message, "no wait between streams", fix)
+        yield conflict_finding(ordering.graph, conflict, message, "no wait between streams", fix)

@@ -24,7 +24,7 @@ def workspace_overridden(graph: Graph) -> Iterator[Finding]:
             f"A workspace of {format_bytes(asked)} was asked for, but each context has {format_bytes(given)}.",
             [
                 f"requested_bytes is {asked:,} and effective_bytes is {given:,}.",
-                f"As asked, that is {contexts:,} × {format_bytes(asked)} = {format_bytes(contexts * asked)}.",
+                f"The request would take {contexts:,} × {format_bytes(asked)} = {format_bytes(contexts * asked)}.",
             ],
             "Set a default size only where the user has set none.",
         )

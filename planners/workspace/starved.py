@@ -24,5 +24,6 @@ def workspace_starved(demand: Demand) -> Iterator[Finding]:
             waiting,
             f"{who} more than the {format_bytes(demand.size)} of workspace that a context has, and must wait.",
             [f"{name} needs {format_bytes(demand.needs[name])}." for name in largest],
-            f"With {demand.enough:,} bytes ({format_bytes(demand.enough)}) nothing waits; that is {total} in all.",
+            f"Raise the workspace to {demand.enough:,} bytes ({format_bytes(demand.enough)}), so that no kernel waits. "
+            f"All contexts together then take {total}.",
         )

@@ -14,7 +14,7 @@ from planners.facts.happens_before.steps import Lane
 _BITS = 4
 _WIDTH = 1 << _BITS
 Tree = tuple[Any, ...]
-"""Of subtrees, and at the lowest level of ticks. A lane's number spells the way to its tick."""
+"""A tuple of subtrees, or at the lowest level of ticks. The bits of a lane's number are the path to its tick."""
 
 
 class Clocks:

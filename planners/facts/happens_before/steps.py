@@ -9,14 +9,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fxlens.model import Graph, Node, references
-from fxlens.model.graph import OpDeclaration
 from fxlens.model.runs import COMPILED_CALL, HOST_READS, RESIZE_STORAGE, WAIT_FOR_WORK
-from fxlens.ops import FUNCTIONALISED, Effects, argument, declaration_of, op_arguments, op_name
+from fxlens.ops import FUNCTIONALISED, Effects, argument, declaration_of, op_name
 from fxlens.ops.groups import FETCH, INDEXING, MAY_FETCH, OVERWRITES
 from fxlens.ops.kinds import DEVICE_SYNCS, Kind, is_sync, is_wait, kind_of, needs_wait, starts_or_awaits_work
 from planners.facts.aliasing import storages
 from planners.facts.devices import HOST, device_use, is_accelerator, is_non_blocking
-from planners.facts.side_effects import accessed_values
+from planners.facts.side_effects import accessed_values, declared_writes
 
 Lane = str
 """`host`, `stream 1`, or `group '0'` for the collectives of one process group."""
@@ -92,6 +91,8 @@ def steps_of(graph: Graph) -> Iterator[Step]:
 
 
 class _Reader:
+    """Turns the nodes of a compiled graph into steps."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._use = device_use(graph)
@@ -126,7 +127,7 @@ class _Reader:
         graph, devices = self._graph, self._devices
         declared = declaration_of(node, graph.declarations)
         results, overwritten = self._written(position, node, effect)
-        overwritten += _written_by_custom_op(node, declared)
+        overwritten += _written_by_custom_op(graph, node)
         work = Work(position, stream, reads, [*overwritten, *results])
         if needs_wait(node.target):
             work.group = _group_lane(node)
@@ -235,7 +236,7 @@ class _RunReader(_Reader):
                         yield Sync(position, HOST_LANE, stream, explicit=False)
 
     def _compiled_call(self, position: int, node: Node, reads: list[str], stream: Lane) -> Work:
-        """Its own graph is checked for what it does with host tensors."""
+        """Leaves out the host tensors of a call on a device, since its own graph is checked for those."""
         results, _ = self._written(position, node, None)
         if self._on_host([*reads, *results]):
             return Work(position, HOST_LANE, reads, results)
@@ -243,20 +244,20 @@ class _RunReader(_Reader):
         return Work(position, stream, next(on_device), next(on_device))
 
 
-def _written_by_custom_op(node: Node, declared: OpDeclaration | None) -> Iterator[str]:
+def _written_by_custom_op(graph: Graph, node: Node) -> Iterator[str]:
     if node.target in FUNCTIONALISED:
         # In the program, and again once Inductor has compiled it, the op writes its bases in place.
-        yield from references([node.kwargs.get("_all_bases")])
-    elif declared and declared.writes:
-        arguments = op_arguments(node)
-        yield from references(arguments[at] for at in declared.writes if at < len(arguments))
+        return references([node.kwargs.get("_all_bases")])
+    return declared_writes(graph, node)
 
 
 def _group_lane(collective: Node) -> Lane:
-    if kind_of(collective.target).kind is Kind.TRANSFER:
+    op = kind_of(collective.target)
+    if op.kind is Kind.TRANSFER:
         return "transfers"
-    names = [arg for arg in (*collective.args, collective.kwargs.get("group_name")) if isinstance(arg, str)]
-    return f"group {names[-1]!r}" if names else "collectives"
+    given = dict(zip(op.parameters, collective.args, strict=False)) | collective.kwargs
+    name = given.get("group_name")
+    return f"group {name!r}" if isinstance(name, str) else "collectives"
 
 
 def _sync(position: int, node: Node) -> Iterator[Step]:

@@ -19,7 +19,7 @@ from planners.facts.shared_elements import Overlaps
 
 _FEW_BORROWERS = 16
 MOST_COMPARED = 64
-"""Of one lane's unordered accesses to a storage, how many different views are compared, the latest first.
+"""How many views of a storage are compared among one lane's unordered accesses, the latest first.
 
 It also bounds the number of lanes with such accesses.
 """
@@ -37,7 +37,7 @@ History = tuple[dict[Lane, dict[str, Access]], dict[Lane, dict[str, Access]]]
 """The reads and the writes of a storage, by lane: the latest access through each view, in order."""
 
 
-class Clash(NamedTuple):
+class Conflict(NamedTuple):
     """Two accesses to one storage of which neither is known to come first."""
 
     storage: str
@@ -48,20 +48,25 @@ class Clash(NamedTuple):
 @dataclass
 class Ordering:
     graph: Graph
-    """With its wrappers opened; positions and names are the original's."""
+    """The graph with its `control_deps` wrappers opened. Positions and names are those of the original."""
     steps: list[Step] = field(default_factory=list)
-    races: list[Clash] = field(default_factory=list)
-    early_reuses: list[Clash] = field(default_factory=list)
+    races: list[Conflict] = field(default_factory=list)
+    early_reuses: list[Conflict] = field(default_factory=list)
     """The generated code writes a new buffer into the storage of one that another stream may still be using."""
-    early_host_reads: list[Clash] = field(default_factory=list)
-    unwaited: list[Clash] = field(default_factory=list)
+    early_host_reads: list[Conflict] = field(default_factory=list)
+    unwaited: list[Conflict] = field(default_factory=list)
     idle_syncs: list[Sync] = field(default_factory=list)
-    undecided: list[Clash] = field(default_factory=list)
-    """Between slices whose places are unknown."""
+    undecided: list[Conflict] = field(default_factory=list)
+    """The conflicts between slices whose offsets are unknown."""
     capped: dict[str, None] = field(default_factory=dict)
     """The storages that have more unordered views than `MOST_COMPARED`."""
     held_until: dict[str, int] = field(default_factory=dict)
     """By storage: the wait until which a collective or another stream keeps it from being reused."""
+
+    @property
+    def knows_streams(self) -> bool:
+        """A scheduler graph keeps its syncs, but not their arguments or the streams of its kernels."""
+        return self.graph.kind == "fx"
 
 
 @once_per_graph
@@ -140,7 +145,10 @@ class _Walk:
         """By storage: the collectives that write it, each with its clock and the storages that it reads."""
         self._home: dict[str, Lane] = {}
         self._lent: dict[Lane, dict[Lane, dict[str, int]]] = {}
-        """By the lane that made them, or the host for all, and another that uses them: storages, with that tick."""
+        """The storages that one stream made and another uses, with the tick of that use.
+
+        The first key is the stream that made them, or the host for all streams. The second is the one that uses them.
+        """
         self._released: dict[Lane, Clock] = {}
         """Each lane's clock when it last released storages."""
         self._reuses = {step.name: step.uses[0] for step in graph.wrapper if step.action == "reuse"}
@@ -299,12 +307,12 @@ class _Walk:
                 break
         unordered = self._unordered(old, self._history.get(old, ({}, {})), access._replace(writes=True), clock)
         if earlier := max((one for one in unordered if one.lane.startswith("stream")), default=None):
-            self._found.early_reuses.append(Clash(old, earlier, access))
+            self._found.early_reuses.append(Conflict(old, earlier, access))
 
     def _meets_collective(self, storage: str, access: Access) -> bool:
         for started, _, _ in self._pending[storage][-MOST_COMPARED:]:
             if started.position != access.position and self._overlaps.between(started.value, self._part(access)):
-                self._report(self._found.unwaited, Clash(storage, started, access), (started.position,))
+                self._report(self._found.unwaited, Conflict(storage, started, access), (started.position,))
                 return True
         if len(self._pending[storage]) > MOST_COMPARED:
             self._found.capped[storage] = None
@@ -317,12 +325,14 @@ class _Walk:
         for earlier in sorted(self._unordered(storage, history, access, clock), reverse=True):
             if storage in self._pending and not earlier.lane.startswith("stream"):
                 continue
-            clash = Clash(storage, earlier, access)
+            conflict = Conflict(storage, earlier, access)
             if (overlap := self._overlaps.between(self._part(earlier), self._part(access))) is None:
-                self._report(self._found.undecided, clash, (storage,))
+                self._report(self._found.undecided, conflict, (storage,))
             elif overlap:
                 found = self._found.early_host_reads if on_host else self._found.races
-                self._report(found, clash, (earlier.position,) if on_host else (storage, earlier.position, access.lane))
+                self._report(
+                    found, conflict, (earlier.position,) if on_host else (storage, earlier.position, access.lane)
+                )
                 return
 
     def _unordered(self, storage: str, history: History, access: Access, clock: Clock) -> Iterator[Access]:
@@ -344,12 +354,12 @@ class _Walk:
             if next(lanes, None):
                 self._found.capped[storage] = None
 
-    def _report(self, found: list[Clash], clash: Clash, fault: tuple[object, ...]) -> None:
-        """Records a clash.
+    def _report(self, found: list[Conflict], conflict: Conflict, fault: tuple[object, ...]) -> None:
+        """Records a conflict.
 
-        Later accesses that suffer from the same `fault` add no finding, and two nodes clash only once.
+        Later accesses that suffer from the same `fault` add no finding, and two nodes conflict only once.
         """
-        keys = {(id(found), *fault), (id(found), "nodes", clash.first.position, clash.second.position)}
+        keys = {(id(found), *fault), (id(found), "nodes", conflict.first.position, conflict.second.position)}
         if self._reported.isdisjoint(keys):
-            found.append(clash)
+            found.append(conflict)
         self._reported |= keys

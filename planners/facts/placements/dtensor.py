@@ -40,11 +40,11 @@ class _Run:
     moves: list[Move] = field(default_factory=list)
 
 
-class _OutOfPatience(BaseException):
+class _TooManyOps(BaseException):
     """Ends a search. It is not an `Exception`, which DTensor would swallow before it tries the next candidate."""
 
 
-class _Patience(TorchDispatchMode):
+class _OpLimit(TorchDispatchMode):
     """Limits how many ops DTensor may try.
 
     For an op without a strategy DTensor tries every placement on its decomposition, which can take minutes.
@@ -55,7 +55,7 @@ class _Patience(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.left -= 1
         if self.left < 0:
-            raise _OutOfPatience
+            raise _TooManyOps
         return op(*args, **(kwargs or {}))
 
 
@@ -106,7 +106,7 @@ def _propagate(op: Any, args: Any, kwargs: Any) -> Any:
     info = info or getattr(propagator, "op_to_schema_info_for_single_dim_strategy", {}).get(op)
     schema = OpSchema(op, *tree_map_only(torch.Tensor, spec, (tuple(args), kwargs)), schema_info=info)
     has_strategy = op in propagator.op_strategy_funcs or op in getattr(propagator, "op_single_dim_strategy_funcs", ())
-    with nullcontext() if has_strategy else _Patience():
+    with nullcontext() if has_strategy else _OpLimit():
         sharding = propagator.propagate_op_sharding_non_cached(schema)
     if sharding.needs_redistribute and sharding.redistribute_schema is not None:
         run.moves += _moves(op, args, sharding.redistribute_schema)
@@ -195,7 +195,7 @@ def run(question: Question) -> Answer:
             return _answer(question)
     except allowed.NotInferred as error:
         return Answer(refusal=str(error), has_rule=False)
-    except (NotImplementedError, _OutOfPatience):
+    except (NotImplementedError, _TooManyOps):
         return Answer(refusal=_NO_RULE, has_rule=False)
     except Exception as error:  # An operator raises whatever it likes on arguments that it does not take.
         first_line = re.sub(r"\s+", " ", str(error).strip().partition("\n")[0])[:300].rstrip(".")

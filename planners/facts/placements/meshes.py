@@ -84,7 +84,7 @@ class Meshes:
     def _implied(self) -> dict[int, Mesh]:
         """Infers a mesh for each number of mesh dimensions.
 
-        By width. `from_local` multiplies a shard's size by the number of ranks, which gives that number away.
+        `from_local` multiplies a shard's size by the number of ranks, which gives that number away.
         """
         seen: dict[tuple[int, int], set[int]] = {}
         for node, value in self.placed:

@@ -57,9 +57,7 @@ class Operands:
         return known
 
     def note_result(self, name: str, result: Operand, value: Value | None) -> None:
-        """Notes an op's result. The recorded value prevails, and `result` supplies what it lacks, most often
-        strides.
-        """
+        """Notes an op's result. The recorded value prevails, and `result` supplies what it lacks, such as strides."""
         if value and (value.stride or (value.dtype and value.dtype != result.dtype)):
             result = result._replace(dtype=value.dtype or result.dtype, stride=self.numbers(value.stride))
         if (recorded := self.placements.get(name)) is None:

@@ -60,7 +60,7 @@ def _judged(node: Node, mesh: Mesh, propagation: Propagation) -> Verdict:
     question = stand_in_question(node, taken, mesh.shape) if recorded and len(taken) == len(edges) else None
     answer = question and oracle.best_answer(question, [recorded])
     if not (recorded and question and answer) or answer.refusal:
-        propagation.skipped[node.name] = "a plan lacks its arguments"
+        propagation.skipped[node.name] = "the plan does not record its arguments"
         return verdict
     propagation.checked.add(node.name)
     result = answer.results[0] if answer.results else None

@@ -7,7 +7,7 @@ from fxlens.model.graph import ModuleRecord
 from fxlens.model.sharding import Placements
 
 MOST_RESULTS = 10_000
-"""Of one op. A file can ask for a split into any number of parts."""
+"""The limit for one op, since a file can ask for a split into any number of parts."""
 
 
 class Operand(NamedTuple):

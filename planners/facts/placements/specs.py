@@ -1,4 +1,4 @@
-"""Between our words for a sharded tensor and DTensor's objects."""
+"""Converts between our description of a sharded tensor and DTensor's objects."""
 
 from typing import Any
 

@@ -45,7 +45,7 @@ class Propagation:
     meshes: Meshes
     known: Operands
     verdicts: dict[str, Verdict] = field(default_factory=dict)
-    """By node, for those that move or contradict something."""
+    """By node. Only a node that redistributes, is refused or contradicts its record has one."""
     checked: set[str] = field(default_factory=set)
     skipped: dict[str, str] = field(default_factory=dict)
     """By node: why it was not checked."""

@@ -3,13 +3,14 @@
 from fxlens.model import Graph, Mesh, Node, Ref, Seq, Value, ValueKind
 from fxlens.model.placements import normalised, parse_placement
 from fxlens.model.sharding import Placements
+from planners.facts.aliasing import picked_item
 from planners.facts.placements import oracle
 from planners.facts.placements.meshes import Meshes
 from planners.facts.placements.operands import Operands
 from planners.facts.placements.oracle import stand_in_question
 from planners.facts.placements.questions import MOST_RESULTS, Answer, Question
 from planners.facts.placements.verdicts import Contradiction, Propagation, Verdict
-from planners.facts.placements.written import forward_dtype, part_taken, requested_placements, subject, written_kind
+from planners.facts.placements.written import forward_dtype, requested_placements, subject, written_kind
 
 _TRIAL_RANKS = (2, 4, 8, 3)
 _NO_TENSOR = (ValueKind.SCALAR, ValueKind.OTHER)
@@ -88,7 +89,7 @@ class _Walk:
             self._written(node, value, kind)
         elif self.follows_inputs and self._stays_replicated(node, placed):
             self._replicate(node, value)
-        elif placed and placed[0] in self.tuples and (index := part_taken(node)) is not None:
+        elif placed and placed[0] in self.tuples and (index := picked_item(node)) is not None:
             self._part(node, value, placed[0], index)
         elif placed or (node.sharding and node.sharding.parameters):
             self._operator(node, value, placed)
@@ -209,7 +210,7 @@ class _Walk:
             return [(node.name, value)]
         found = {at: (node.name, part) for at, part in enumerate(value.items) if part.placements}
         for user in self.propagation.users(node.name):
-            at = part_taken(user)
+            at = picked_item(user)
             if at is not None and 0 <= at < MOST_RESULTS and user.outputs and user.name not in self.meshes.faults:
                 found.setdefault(at, (user.name, user.outputs[0]))
         return [found.get(at, (node.name, None)) for at in range(max(found, default=-1) + 1)]

@@ -17,13 +17,6 @@ def attribute_read(node: Node) -> str | None:
     return None
 
 
-def part_taken(node: Node) -> int | None:
-    """Returns which result of a tuple a node takes, by index or as the `values` or `indices` of `max` or `sort`."""
-    if node.target == "operator.getitem":
-        return node.args[1] if len(node.args) == 2 and isinstance(node.args[1], int) else None
-    return {"values": 0, "indices": 1}.get(attribute_read(node) or "")
-
-
 def written_kind(node: Node) -> str | None:
     """Returns which DTensor call a node is, if any: redistribute, from_local, to_local or full_tensor."""
     if node.op not in ("call_function", "call_method"):

@@ -40,7 +40,7 @@ class Buffer(Struct, gc=False):
 @dataclass
 class BufferPlan:
     of: dict[str, str]
-    """For each name, the storage."""
+    """The storage of each buffer, by name."""
     buffers: dict[str, Buffer] = field(default_factory=dict)
     """By storage. The resident inputs are left out."""
     results: dict[str, list[str]] = field(default_factory=dict)

@@ -69,7 +69,7 @@ def _levels(lives: list[_Life], steps: int, *, in_bytes: bool) -> list[int]:
 
 
 def _kept(graph: Graph, lives: list[_Life], ends: list[int]) -> list[_Life]:
-    """The blocks that saw the last step end, of those places in the program whose blocks pile up."""
+    """Returns the blocks that outlive the last step, from those places in the program whose blocks pile up."""
     steps = len(ends)
     # With two optimizers, as a GAN has, the second "step" makes state and gradients that the first did not.
     exempt = ("parameters", "optimizer", *(("gradients",) if steps < 3 else ()))
@@ -108,12 +108,13 @@ def _finding(graph: Graph, device: str, added: list[Allocation], rate: int, leve
         evidence.append(f"The rest is from {counted(len(holders) - _LINES_SHOWN, 'other line')}.")
     if len(levels) == 2:
         evidence.append("Two steps cannot tell a leak from a list that is emptied later. Record more to be sure.")
-    maker = f"The most is made by {line_in_words(holders[0].key)}" if holders[0].key else "The file has no line for it"
+    line = holders[0].key
+    maker = f"The largest share comes from {line_in_words(line)}" if line else "The file has no source line for it"
     return Finding.at(
         [graph.nodes[holder.node or 0].name for holder in leading],
         f"Memory on {device} grows by {format_bytes(rate)} with each step. {maker}.",
         evidence,
         "Find what holds these tensors from step to step, such as a list or a running sum. Keep .item() or "
         ".detach().cpu() instead: a tensor with a grad_fn also keeps what its graph has saved.",
-        sources=[holders[0].key] if holders[0].key else [],
+        sources=[line] if line else [],
     )

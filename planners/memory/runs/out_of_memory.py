@@ -36,14 +36,14 @@ def out_of_memory(graph: Graph) -> Iterator[Finding]:
     when = f" in {span_in_words(span)}" if span else ""
     reserved, allocated = _reading(run, failed, held)
     cause, verdict, fix = _cause(failed, None if reserved is None else reserved - allocated)
-    figures = {
+    sizes = {
         "allocated": None if reserved is None else allocated,
         "reserved by the allocator": reserved,
         "in its largest free block": failed.largest_free_block,
         "free on the device": failed.device_free,
     }
     evidence = []
-    if known := [f"{format_bytes(size)} {name}" for name, size in figures.items() if size is not None]:
+    if known := [f"{format_bytes(size)} {name}" for name, size in sizes.items() if size is not None]:
         evidence.append(f"At that moment: {', '.join(known)}.")
     if (categories := bytes_by_category(alive))["other"] < held:
         evidence.append(f"Held as {categories_in_words(categories)}.")

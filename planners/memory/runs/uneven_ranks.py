@@ -42,6 +42,7 @@ def uneven_memory(bundle: Bundle, memories: list[RunMemory | None]) -> Iterator[
             f"Rank {rank} peaks at {format_bytes(most)}, which is {format_bytes(most - usual_bytes)} above "
             f"rank {usual_rank}{', the median' if len(runs) > 2 else ''}.",
             evidence,
+            "Look at the code that only this rank runs, such as logging, and at the lengths of its batches.",
             graphs=[at, usual_at],
             ranks=ranks,
         )

@@ -11,9 +11,9 @@ from planners.ranks.recorded.meetings import Kind, Meeting, Meetings
 from planners.ranks.recorded.mismatches import Mismatch, first_mismatches, signature
 
 SHORTEST_HANG = 2.0
-"""In seconds. The ranks of a healthy job wait for one another too."""
+"""A wait of fewer seconds is not taken for a hang, since the ranks of a healthy job wait for one another too."""
 _LONGEST_SHUTDOWN = 30.0
-"""In seconds. torchrun gives the ranks that long to stop."""
+"""torchrun gives the ranks this many seconds to stop."""
 
 Vertex = int | Meeting
 
@@ -60,7 +60,7 @@ class Hang:
         self.causes = self._merged(self._without_excused(causes))
 
     def victims(self, ranks: Iterable[int], meetings: Iterable[Meeting]) -> dict[int, Step]:
-        """Returns the ranks that wait, at any remove, for these ranks or in these meetings."""
+        """Returns the ranks that wait, directly or through others, for these ranks or in these meetings."""
         seen: set[Vertex] = set(ranks := list(ranks))
         found: dict[int, Step] = {}
         queue: deque[tuple[Meeting, int, int | None]] = deque()
@@ -96,7 +96,7 @@ class Hang:
             later = [meeting for meeting in by_group[first.group] if meeting.first.number >= first.number]
             if not any(meeting.first.number == first.number for meeting in later):
                 later = [meeting for meeting in later if _differ(meeting.waiters)]
-            # Members that it made raise have issued nothing since.
+            # A member on which the mismatch raised an error waits in nothing, and has issued nothing since.
             if stopped := [one for one in entries if one.rank not in self.meetings.waits and _is_last(one)]:
                 later.append(Meeting(stopped))
             for meeting in later:

@@ -27,7 +27,7 @@ def place_of(bundle: Bundle, graph: int, position: int) -> Place | None:
 
 
 def _compiled_place(bundle: Bundle, rank: int | None, recorder: Recorder, position: int) -> Place | None:
-    """The recorder has the compiled function's frame and not the collective's line, so the rest must tell."""
+    """Matches by op, group and size, since the recorder has the compiled function's frame but not the line."""
     operation = recorder.operation(position)
     callers = {frame.function for frame in operation.stack}
     files = {PurePath(frame.file).name for frame in operation.stack}

@@ -119,7 +119,7 @@ class Job:
         self.logs: dict[int, dict[bool, Log]] = {}
         """By rank, and by whether they are gloo's."""
         for (rank, is_gloo), logs in sorted(found.items()):
-            self.logs.setdefault(rank, {})[is_gloo] = max(logs, key=_worth)
+            self.logs.setdefault(rank, {})[is_gloo] = max(logs, key=_quality)
             if len({_tail(log.recorder) for log in logs if not log.is_watchdog}) > 1:
                 self.repeated.add(rank)
         self.descriptions: dict[str, str] = {}
@@ -198,7 +198,7 @@ def _tail(recorder: Recorder) -> tuple[object, ...]:
     return *recorder.numbers[-8:], *((each.group, each.op, each.dtype, each.elements) for each in last)
 
 
-def _worth(log: Log) -> tuple[object, ...]:
+def _quality(log: Log) -> tuple[object, ...]:
     """Of several records of one rank, a dump beats a log, a later one an earlier, and one with stacks one without."""
     recorder = log.recorder
     has_stacks = any(operation.stack for operation in recorder.operations)

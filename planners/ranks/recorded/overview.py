@@ -16,7 +16,7 @@ FARTHEST, _MOST_IN_A_COLUMN, _MOST_IDLE = 4, 4, 24
 
 
 class Party(Struct):
-    """Ranks that do the same, each in its own group. The rest describes the first of them."""
+    """Ranks that do the same, each in its own group. The other fields describe the first of them."""
 
     ranks: list[int]
     distance: int | None
@@ -29,7 +29,7 @@ class Party(Struct):
     mark: int | None
     """The entry at which it stopped, or their number if it issued nothing more."""
     waits_for: list[int] = []
-    """Places among the parties."""
+    """The indices of the parties that it waits for."""
 
 
 class Overview(Struct):

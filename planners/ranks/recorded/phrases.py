@@ -7,13 +7,9 @@ from planners.facts.rank_programs import ranks_in_words
 from planners.ranks.recorded.job import Entry, Job
 
 
-def ranks_text(ranks: list[int]) -> str:
-    return f"ranks {min(ranks)} and {max(ranks)}" if len(ranks) == 2 else ranks_in_words(ranks)
-
-
 def ranks_that(ranks: list[int], singular: str, plural: str | None = None) -> str:
     """Gives ranks and their verb, as in `rank 3 waits` or `ranks 0 and 1 wait`."""
-    return f"{ranks_text(ranks)} {singular if len(ranks) == 1 else plural or singular.removesuffix('s')}"
+    return f"{ranks_in_words(ranks)} {singular if len(ranks) == 1 else plural or singular.removesuffix('s')}"
 
 
 def sentence(text: str) -> str:

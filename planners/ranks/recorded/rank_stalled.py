@@ -1,4 +1,4 @@
-"""Puts each cause of a hang into words."""
+"""Puts each cause of a hang into words. A mismatch or a circle of waits is reported as collective-mismatch."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -6,7 +6,8 @@ from itertools import islice
 from msgspec.structs import replace
 
 from fxlens.model.recorders import TRANSFERS
-from fxlens.wording import counted
+from fxlens.wording import counted, with_article
+from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Finding, Severity, rule
 from planners.ranks.recorded.causes import Cause, Hang
 from planners.ranks.recorded.compiled import place_of
@@ -16,7 +17,6 @@ from planners.ranks.recorded.phrases import (
     at,
     named,
     payload,
-    ranks_text,
     ranks_that,
     sentence,
     whereabouts,
@@ -120,7 +120,7 @@ def _victims(hang: Hang, cause: Cause) -> str | None:
         return None
     text = f"{ranks_that(first, 'waits')} for {'it' if len(cause.ranks) == 1 else 'them'}"
     rest = sorted(victims.keys() - set(first))
-    those = ranks_text(first) if len(first) == 1 else "those"
+    those = ranks_in_words(first) if len(first) == 1 else "those"
     return sentence(f"{text}, and {ranks_that(rest, 'waits')} for {those}" if rest else text)
 
 
@@ -135,7 +135,7 @@ def _waiting(job: Job, meeting: Meeting) -> str:
     verb = ranks_that(waiters, "waits") if meeting.first.state or meeting.first.position is None else None
     text = f"{verb or ranks_that(waiters, 'gave up', 'gave up')} in {named(job, meeting.first)}{at(meeting.first.line)}"
     if meeting.kind in (Kind.NEVER_ISSUED, Kind.NO_DUMP) and meeting.first.operation.peer is None:
-        text += f", which {'may lack' if meeting.is_guess else 'lacks'} {ranks_text(meeting.ranks)}"
+        text += f", which {'may lack' if meeting.is_guess else 'lacks'} {ranks_in_words(meeting.ranks)}"
     return sentence(text)
 
 
@@ -156,12 +156,12 @@ def _awaited(job: Job, cause: Cause, entry: Entry) -> str:
     else:
         text = f"{named(job, entry)}{at(entry.line)}"
     is_shared = set(cause.ranks) <= set(cause.meetings[0].ranks)
-    return text if is_shared else f"{text} or its like in another group"
+    return text if is_shared else f"{text} or its counterpart in another group"
 
 
 def _never_issued(hang: Hang, cause: Cause, entry: Entry) -> tuple[str, list[str]]:
     job, rank, is_one = hang.job, cause.ranks[0], len(cause.ranks) == 1
-    who = ranks_text(cause.ranks)
+    who = ranks_in_words(cause.ranks)
     if cause.meetings[0].is_guess:
         who = f"{who} probably" if is_one else f"at least one of {who}"
     lead = f"{who} never reached {_awaited(job, cause, entry)}"
@@ -191,15 +191,15 @@ def _never_finished(hang: Hang, cause: Cause, entry: Entry) -> tuple[str, list[s
     started = len({each.rank for each in meeting.waiters}) > len(meeting.ranks)
     peers = "its peer" if entry.operation.op in TRANSFERS else "other members"
     what = f"{named(job, entry)}{at(entry.line)}"
-    what += "" if set(cause.ranks) <= set(meeting.ranks) else " or its like in another group"
-    lead = f"{ranks_text(cause.ranks)} issued {what} and never {'started' if started else 'finished'} it"
+    what += "" if set(cause.ranks) <= set(meeting.ranks) else " or its counterpart in another group"
+    lead = f"{ranks_in_words(cause.ranks)} issued {what} and never {'started' if started else 'finished'} it"
     return f"{lead}, although {peers} did", _waits(job, cause)
 
 
 def _all_arrived(hang: Hang, cause: Cause, entry: Entry) -> tuple[str, list[str]]:
     job, evidence = hang.job, _waits(hang.job, cause)
     is_whole = job.knows_members(entry.group.name) or entry.operation.peer is not None
-    lead = f"{ranks_text(cause.ranks)} issued {named(job, entry)}{at(entry.line)}, and it never finished"
+    lead = f"{ranks_in_words(cause.ranks)} issued {named(job, entry)}{at(entry.line)}, and it never finished"
     if is_whole:
         return f"{lead}, although no member is absent", evidence
     return f"{lead}. The files do not list the group's members, so one that left no trace may be absent", evidence
@@ -210,11 +210,11 @@ def _no_dump(hang: Hang, cause: Cause, entry: Entry) -> tuple[str, list[str]]:
     what = f"{named(hang.job, entry)}{at(entry.line)}"
     if _is_excerpt(hang.job, cause):
         waiters = ranks_that(sorted({each.rank for each in cause.meetings[0].waiters}), "waits")
-        lead = f"{waiters} in {what}, and there is too little here to say why: nothing from {ranks_text(cause.ranks)}"
+        lead = f"{waiters} in {what}, but the upload cannot show why: it has nothing from {ranks_in_words(cause.ranks)}"
         return lead, _waits(hang.job, cause)
     if entry.operation.peer is not None:
-        return f"{ranks_text(cause.ranks)} {trace}, and rank {entry.rank} is in {what}", _waits(hang.job, cause)
-    return f"{ranks_text(cause.ranks)} {trace}, and every other member has reached {what}", _waits(hang.job, cause)
+        return f"{ranks_in_words(cause.ranks)} {trace}, and rank {entry.rank} is in {what}", _waits(hang.job, cause)
+    return f"{ranks_in_words(cause.ranks)} {trace}, and every other member has reached {what}", _waits(hang.job, cause)
 
 
 def _circle(hang: Hang, cause: Cause, entry: Entry) -> tuple[str, list[str]]:
@@ -222,7 +222,7 @@ def _circle(hang: Hang, cause: Cause, entry: Entry) -> tuple[str, list[str]]:
     steps = []
     for awaited, own in islice(_around(hang, entry.rank, inside), 4):
         steps.append(f"rank {own.rank} for rank {awaited} in {_in_circle(job, own)}")
-    lead = f"{ranks_text(cause.ranks)} wait for one another in a circle: {', '.join(steps)}"
+    lead = f"{ranks_in_words(cause.ranks)} wait for one another in a circle: {', '.join(steps)}"
     return lead + (", and so on" if len(inside) > len(steps) else ""), _waits(job, cause)
 
 
@@ -254,17 +254,17 @@ def _mismatch(hang: Hang, cause: Cause, entry: Entry) -> tuple[str, list[str]]:
     if not mismatch.has_majority:
         evidence.append("Neither side is the majority, so look at both.")
     if through := sorted(each.rank for side in sides for each in side if not each.state):
-        evidence.append(sentence(f"it has ended on {ranks_text(through)}, where it failed or gave wrong data"))
+        evidence.append(sentence(f"it has ended on {ranks_in_words(through)}, where it failed or gave wrong data"))
     return lead, evidence
 
 
 def _issued(side: list[Entry], in_full: bool) -> str:
     operation = side[0].operation
-    what = f"{'an' if operation.op.startswith('a') else 'a'} {operation.op}"
+    what = with_article(operation.op)
     what += f" of {text}" if (text := payload(operation)) else ""
     if in_full and operation.shape is not None and operation.elements is not None:
         what += f", {counted(operation.elements, 'element')} in all"
-    return f"{ranks_text([entry.rank for entry in side])} issued {what}{at(side[0].line)}"
+    return f"{ranks_in_words([entry.rank for entry in side])} issued {what}{at(side[0].line)}"
 
 
 _WORDS = {

@@ -125,9 +125,7 @@ class Pairing:
                 yield Change("unfused", [old_nodes[old].name], names, f"split into {listed(names)}")
 
     def _reordered(self) -> Iterator[Change]:
-        """Yields the fewest nodes whose moving explains the new order. A move into a fused node is part of the
-        fusion.
-        """
+        """Yields the fewest moves that explain the new order. A move into a fused node is part of the fusion."""
         whole = [(old, new) for old, news in self.became.items() if len(news) == 1 for new in news]
         whole = [(old, new) for old, new in whole if len(self.came_from[new]) == 1]
         stayed = _longest_rise([new for _, new in whole])

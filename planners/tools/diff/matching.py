@@ -58,7 +58,7 @@ def _keeps_every_edge(before: Outline, after: Outline, partner: list[int]) -> bo
     )
 
 
-class _Half:
+class _Partners:
     """One graph's side of a pairing."""
 
     def __init__(self, outline: Outline) -> None:
@@ -106,9 +106,9 @@ class _Half:
 class _Matcher:
     def __init__(self, before: Outline, after: Outline) -> None:
         self.before, self.after = before, after
-        self.old, self.new = _Half(before), _Half(after)
+        self.old, self.new = _Partners(before), _Partners(after)
         self._trusts_wide_lists = False
-        """A long list whose length changed, such as the saved tensors, has each layer's alike side by side."""
+        """Long lists whose length changed, such as the saved tensors, are paired last: their layers look alike."""
 
     def run(self) -> None:
         self._pair_inputs()
@@ -151,9 +151,9 @@ class _Matcher:
     def _pair_unique(self, keys_of: Callable[[Outline], Iterable[Hashable]]) -> bool:
         """Pairs the free items whose key is theirs alone on both sides."""
         unique: list[dict[Hashable, int]] = [{}, {}]
-        for half, seen in zip((self.old, self.new), unique, strict=True):
-            for at, key in enumerate(keys_of(half.outline)):
-                if key is not None and half.partner[at] == MISSING:
+        for side, seen in zip((self.old, self.new), unique, strict=True):
+            for at, key in enumerate(keys_of(side.outline)):
+                if key is not None and side.partner[at] == MISSING:
                     seen[key] = MISSING if key in seen else at
         pairs = [
             (old, new) for key, old in unique[0].items() if MISSING not in (old, new := unique[1].get(key, MISSING))
@@ -280,7 +280,7 @@ def _module_calls(side: Outline) -> Iterator[Hashable]:
         yield (item.target, types) if item.op == "call_module" else None
 
 
-def _siblings(item: int, here: _Half, there: _Half) -> list[int]:
+def _siblings(item: int, here: _Partners, there: _Partners) -> list[int]:
     """Returns the other graph's free items that have `item`'s label and read some or all of what it reads."""
     outline = here.outline
     inputs = [here.partner[at] for at in outline.inputs[item]]

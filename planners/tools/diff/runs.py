@@ -3,6 +3,7 @@
 from collections import Counter
 
 from fxlens.model import Graph
+from fxlens.wording import counted
 from planners.memory.runs.difference import peak_difference
 from planners.tools.diff.changes import Change, Diff, Side
 
@@ -21,7 +22,8 @@ def count_changes(before: Graph, after: Graph) -> Diff:
     for kind, excess in (("added", new - old), ("removed", old - new)):
         for key, _ in excess.most_common():
             module, target = key
-            detail = f"{target}{f' in {module}' if module else ''} ran {new[key]:,} times, and {old[key]:,} before"
+            what = f"{target} in {module}" if module else target
+            detail = f"{what} ran {counted(new[key], 'time')}, and {old[key]:,} before"
             names = ([], [new_names[key]]) if kind == "added" else ([old_names[key]], [])
             diff.changes.append(Change(kind, *names, detail))
     diff.by_counts = True

@@ -24,7 +24,7 @@ class Cut(NamedTuple):
     must_run: NDArray[np.bool_]
     """The smallest set of nodes to run first that reaches `least_bytes`."""
     may_run: NDArray[np.bool_]
-    """The largest."""
+    """The largest such set."""
 
     def applied(self, order: Order) -> Iterator[Order]:
         """Yields `order` with nodes moved across the cut's node: as few as possible, then the two extremes."""

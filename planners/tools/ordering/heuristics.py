@@ -48,9 +48,8 @@ class Heuristics:
     def lpmf(self) -> Order:
         """Orders by least peak memory first.
 
-        Of the nodes that fit under the peak so far, it runs the one that grows memory least.
-
-        If none fits, the smallest. Inductor scans every ready node at every step; this takes logarithmic time.
+        Of the nodes that fit under the peak so far, it runs the one that grows memory least. If none fits, it
+        runs the smallest. Inductor scans every ready node at every step, whereas a step here takes logarithmic time.
         """
         sizes, rank, baseline = self._sizes, self._rank, self.baseline
         growth = list(sizes)

@@ -36,7 +36,7 @@ class Ordering(Struct):
     obstacle: str | None = None
     """Why the graph cannot be ordered or scored. There are then no peaks."""
     methods: list[Method] = []
-    """The recorded order first, the chosen one last."""
+    """The recorded order is first, and the chosen one last."""
     lower_bound_bytes: int | None = None
     proof: Literal["bound", "solver"] | None = None
     """How the order is known to be optimal, if it is."""

@@ -48,9 +48,7 @@ class Search:
         return self.bound >= self.peak or time.monotonic() > self._deadline
 
     def _after_share(self, share: float) -> float:
-        """Returns the time at which `share` of the time left has passed. Each phase gets one, so none starves the
-        rest.
-        """
+        """Returns the deadline of a phase that gets `share` of the time left, so that none starves the others."""
         now = time.monotonic()
         return now + (self._deadline - now) * share
 

@@ -28,7 +28,7 @@ class NoRepro(Exception):
 
 class Repro(Struct):
     bundle: Bundle
-    """The first graph holds the finding, unless the fault is a change from the stage before, which then leads."""
+    """The first graph holds the finding, unless the fault is a change from the stage before, which then is first."""
     position: int
     finding: Finding
     """As the pass reports it for the reduced bundle."""
@@ -49,7 +49,7 @@ def reproduce(bundle: Bundle, analysis: Analysis, position: int, finding: Findin
         if oracle := Oracle.of(graphs, holder, wanted):
             break
     else:
-        raise NoRepro(f"{finding.rule} does not show in this graph taken alone.")
+        raise NoRepro(f"{finding.rule} does not show in this graph taken alone, so it cannot be cut down.")
     small, minimal = _smallest(graphs, _seeds(graphs[holder], wanted), oracle)
     small = _polished(small, wanted, oracle)
     found = oracle.find(small)

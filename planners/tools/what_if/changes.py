@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from fxlens.model import Graph, Node, Value
 from fxlens.model.sizes import ITEM_BYTES, format_type
+from planners.facts.aliasing import owner_of
 from planners.facts.constraints import constraints
 from planners.memory.eager import first_computed
 from planners.memory.ledger import is_resident_name
 from planners.memory.model import runs_ahead
-from planners.memory.timeline import owner_of, saved_origins
+from planners.memory.timeline import saved_origins
 
 
 def dtypes(graph: Graph) -> list[str]:

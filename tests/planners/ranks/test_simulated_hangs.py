@@ -8,8 +8,8 @@ import msgspec
 
 from fxlens.flight_recorder import Dump, recorder_of, run_of
 from fxlens.model import Bundle
+from planners.facts.rank_programs import ranks_in_words
 from planners.ranks.recorded import find_hangs
-from planners.ranks.recorded.phrases import ranks_text
 from tests.planners.ranks.simulated import Job
 
 CHANGES = {"dtype": {"dtype": "Half"}, "size": {"size": 1000}, "op": {"name": "broadcast"}}
@@ -81,7 +81,7 @@ def test_the_ranks_said_to_wait_for_the_culprit_are_those_whose_call_includes_it
         job.play()
         direct = [rank for rank in range(6) if rank != 2 and 2 in job.parties(rank)]
         for finding in result_of(job, rng).findings:
-            assert f". {ranks_text(direct)} wait" in finding.message.lower(), seed
+            assert f". {ranks_in_words(direct)} wait" in finding.message.lower(), seed
 
 
 def test_a_lost_dump_is_blamed_only_if_it_is_the_stalled_ranks():

@@ -6,10 +6,11 @@ from fxlens.model.recorders import TRANSFERS, Recorder, group_title
 from fxlens.model.stacks import users_line
 from fxlens.wording import counted
 from planners.completeness import shortfall
+from planners.facts.rank_programs import ranks_in_words
 from planners.ranks.recorded.compiled import place_of
 from planners.ranks.recorded.overview import FARTHEST, Overview, Party
 from planners.ranks.recorded.phrases import at as at_line
-from planners.ranks.recorded.phrases import payload, ranks_text
+from planners.ranks.recorded.phrases import payload
 from viewer.text import shorten
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.tree import Tree, jump, option_link, table, tag
@@ -25,7 +26,7 @@ def verdict(context: Context, overview: Overview) -> Tree:
     if culprits := sorted(rank for party in overview.parties if party.is_culprit for rank in party.ranks):
         waiting = sum(len(party.ranks) for party in overview.parties if party.distance and not party.is_culprit)
         others = f", not at the {counted(waiting, 'rank')} that only waited" if waiting else ""
-        return tag("span.error", f"● Look at {ranks_text(culprits)}{others}.")
+        return tag("span.error", f"● Look at {ranks_in_words(culprits)}{others}.")
     if omitted := context.document.omissions():
         return tag("span.warning", f"No hang was found, but {shortfall(omitted)}.")
     return tag("span.clean", "The ranks issued the same collectives, and none waits in one.")
@@ -91,7 +92,7 @@ def _box(party: Party, x: int, y: int) -> Tree:
 
 
 def _who(party: Party) -> str:
-    text = ranks_text(party.ranks)
+    text = ranks_in_words(party.ranks)
     if len(text) > _LETTERS - 6:
         text = f"{len(party.ranks):,} ranks: {party.ranks[0]}, {party.ranks[1]}, … {party.ranks[-1]}"
     return f"● {text}" if party.is_culprit else text

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from itertools import pairwise
 
-from planners.streams import Lanes
+from planners.streams.lanes import Lanes
 from viewer.text import shorten
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.tree import Tree, draw_tree, jump, tag

@@ -169,7 +169,7 @@ def signalled(rank, count):
             "never reached all-reduce 42 of the default group (train.py:22)",
         ),
         (timeout(0) + timeout(1) + timeout(3), [2], "Rank 2 logged no timeout"),
-        (timeout(3), [0, 1, 2], "there is too little here to say why: nothing from ranks 0–2."),
+        (timeout(3), [0, 1, 2], "the upload cannot show why: it has nothing from ranks 0–2."),
         ("[rank2]: step 7\n" + timeout(0) + timeout(1), [2], "Rank 2 logged no timeout"),
         (timeout(0) + timeout(1, op="BROADCAST", line=9) + timeout(2), [1], "rank 1 issued a broadcast"),
         (timeout(0, elements=4) + timeout(1) + timeout(2), [0], "differs in its size"),

@@ -1,4 +1,4 @@
-"""Holds the collectives that we predict for a Dynamo graph against those in the AOT graph, which really run.
+"""Compares the collectives that we predict for a Dynamo graph with those in the AOT graph, which really run.
 
 They differ where a program changes DTensor's strategies, as `loss_parallel()` does, and where AOTAutograd drops a
 collective whose result is unused or already there.
