@@ -60,7 +60,8 @@ def test_every_form_of_a_dump_gives_the_same_finding(tmp_path, encode):
     [finding] = findings_in(shutil.make_archive(tmp_path / "dumps", "gztar", tmp_path, folder.name))
     assert (finding.rule, finding.ranks) == ("rank-stalled", [2])
     assert finding.message == (
-        "Rank 2 never reached all-reduce 5 of tp (train.py:2). Rank 3 waits for it, and ranks 0–1, 4–5 wait for those."
+        "Rank 2 never reached all-reduce 5 of tp (train.py:2)."
+        " Ranks 0, 3–4 wait for it, and ranks 1 and 5 wait for those."
         " A dump does not say how long a wait has lasted, so a healthy job that is dumped in mid-step can look alike."
     )
 
