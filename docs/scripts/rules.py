@@ -9,8 +9,8 @@ PAGE = Path(__file__).parents[1] / "reference" / "rules.md"
 _INTRODUCTION = """\
 # Rules
 
-An **error** is a wrong result, a crash or a hang. A **warning** is wasteful or likely wrong. Only errors fail
-`fxlens check`. The page shows the same texts under "About this rule".
+Look a finding up here by the name in its brackets, as in `error [cycle]`. An **error** is a wrong result, a crash or a
+hang, and fails `fxlens check`. A **warning** is wasteful or likely wrong. **Info** may well be intended.
 
 <!-- Made from the rules' docstrings by `python -m docs.scripts.rules`. -->"""
 
