@@ -1,4 +1,10 @@
-"""The peak that Inductor estimates for a scheduler graph, with all of that estimate's blind spots."""
+"""The peak that Inductor estimates for a scheduler graph, with all of that estimate's blind spots.
+
+A buffer counts from its producer to its last reader, even if it never leaves its kernel. A write in place costs
+nothing, and its readers keep the original alive. A kernel with several results allocates all the used ones at once.
+Aliases count again, as each slice of a concatenation does beside the whole. Constants, and inputs whose names mark
+them as weights, arguments, tangents or random state, cost nothing. Any other input counts until its last reader.
+"""
 
 from __future__ import annotations
 
