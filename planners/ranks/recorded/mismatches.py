@@ -29,6 +29,23 @@ class Mismatch(NamedTuple):
         return next(word for word, one, other in pairs if one != other)
 
 
+def parting(mismatch: Mismatch) -> tuple[Entry, Entry] | None:
+    """Finds where two sides began to issue matching collectives from different lines, if that led up to the mismatch.
+
+    A call that only one rank makes often pairs up with the others' next, so the cause lies before the mismatch.
+    """
+    one, other = mismatch.first, mismatch.sides[-1][0]
+    channel, found = Channel(one.group.name), None
+    for number in range(one.number - 1, 0, -1):
+        own, usual = one.log.find(channel, number), other.log.find(channel, number)
+        if not (own and usual and own.line and usual.line):
+            break
+        if own.line.brief == usual.line.brief:
+            return found
+        found = own, usual
+    return None  # They never agreed, so they may simply run different code.
+
+
 def signature(operation: Operation) -> _Signature:
     return operation.op, operation.dtype, operation.elements
 

@@ -13,6 +13,7 @@ from planners.ranks.recorded.causes import Cause, Hang
 from planners.ranks.recorded.compiled import place_of
 from planners.ranks.recorded.job import Entry, Job
 from planners.ranks.recorded.meetings import Kind, Meeting
+from planners.ranks.recorded.mismatches import parting
 from planners.ranks.recorded.phrases import (
     at,
     named,
@@ -249,6 +250,9 @@ def _mismatch(hang: Hang, cause: Cause, entry: Entry) -> tuple[str, list[str]]:
     where = f"collective {entry.number} of {job.title(entry.group.name)}"
     lead = f"{where} differs in its {mismatch.what}: {issued[0]}, while {_issued(sides[-1], mismatch.what == 'size')}"
     evidence = [sentence(text) for text in issued[1 : len(sides) - 1]]
+    if pair := parting(mismatch):
+        lines = " and ".join(f"rank {each.rank}{at(each.line)}" for each in pair)
+        evidence.append(f"The cause may be earlier: {lines} already issued {named(job, pair[0])} from different lines.")
     if others := sorted(set(cause.ranks) - set(mismatch.culprits)):
         evidence.append(sentence(f"{ranks_that(others, 'differs')} in the same way in other groups"))
     if not mismatch.has_majority:

@@ -51,7 +51,7 @@ def test_the_finding_names_the_line_and_shows_the_graph_up_to_it(capturing, trac
     (finding,) = analyse(captured.bundle).all_findings()
     assert finding.rule == "unexplained-crash"
     assert f"test_failed_traces.py:{failing_line(model)} with {raised.type.__name__}" in finding.message
-    assert CAUSES[model] in finding.message
+    assert CAUSES[model] in finding.message and "FakeTensor" not in finding.message
     graph = captured.graphs[finding.graphs[0]]
     assert any("relu" in node.target for node in graph.nodes)
     assert [node.source.line for node in graph.nodes if node.name in finding.nodes] == [failing_line(model)]

@@ -10,7 +10,7 @@ from fxlens.flight_recorder import Dump, recorder_of, run_of
 from fxlens.model import Bundle
 from planners.facts.rank_programs import ranks_in_words
 from planners.ranks.recorded import find_hangs
-from tests.planners.ranks.simulated import Job
+from tests.planners.ranks.simulated import Call, Job
 
 CHANGES = {"dtype": {"dtype": "Half"}, "size": {"size": 1000}, "op": {"name": "broadcast"}}
 
@@ -117,3 +117,17 @@ def test_the_picture_of_a_large_job_has_few_parties():
     assert [party.ranks for party in parties if party.is_culprit] == [[37]]
     assert sorted(rank for party in parties for rank in party.ranks) == list(range(128))
     assert len(parties) <= 17 and all(party.waits_for for party in parties if not party.is_culprit)
+
+
+def test_a_call_that_one_rank_makes_is_named_although_it_matched_the_others_next():
+    """As when rank 0 alone evaluates a DDP model, whose forward broadcasts the buffers."""
+    step = [Call("0", "broadcast", line=6), Call("0", "all_reduce", 64, line=7)]
+    evidence = {}
+    for extra_line in (9, 6):
+        job = Job((1, 3, 1))
+        job.programs = [[*step, *[Call("0", "broadcast", line=extra_line)] * (rank == 0), *step] for rank in range(3)]
+        job.play()
+        (finding,) = result_of(job, random.Random(0)).findings
+        evidence[extra_line] = " ".join(finding.evidence)
+    assert "rank 0 (train.py:9) and rank 1 (train.py:6) already issued broadcast 3" in evidence[9]
+    assert "already issued" not in evidence[6]
