@@ -10,7 +10,7 @@ from planners.facts.rank_programs import Call, RankGraph, are_unrelated, program
 
 class Side(NamedTuple):
     ranks: list[int]
-    """They all issue the same collectives. The other fields describe the first of them."""
+    """They all issue the same collectives, at least up to `call`. The other fields describe the first of them."""
     graph: int
     call: Call | None
     """None where its collectives have ended."""
@@ -29,8 +29,7 @@ def odd_and_usual(members: dict[int, list[RankGraph]]) -> list[tuple[list[int], 
     """Pairs the ranks of each distinct program with those of the commonest, so the time is linear in the ranks."""
     folded: dict[Hashable, list[int]] = {}
     for rank, parts in members.items():
-        key = tuple([(part.compile_id, *[call.collective.signature for call in part.calls]) for part in parts])
-        folded.setdefault(key, []).append(rank)
+        folded.setdefault(_program_key(parts), []).append(rank)
     usual, *others = sorted(folded.values(), key=lambda ranks: (-len(ranks), ranks[0]))
     return [(odd, usual) for odd in others]
 
@@ -47,7 +46,40 @@ def first_divergence(members: dict[int, list[RankGraph]]) -> Divergence | None:
                 )
                 found.append((order, at, Divergence(next(sides), next(sides), what)))
                 break
-    return min(found, key=lambda entry: entry[:2])[2] if found else _unmatched_splits(members)
+    if not found:
+        return _unmatched_splits(members)
+    return _by_majority(members, min(found, key=lambda entry: entry[:2])[2])
+
+
+def _by_majority(members: dict[int, list[RankGraph]], divergence: Divergence) -> Divergence:
+    """Adds to each side the ranks that differ from it only later, as by a recompile, and makes the larger usual."""
+    sides = divergence.odd, divergence.usual
+    others = sorted(members.keys() - {rank for side in sides for rank in side.ranks})
+    alike = [set(_alike_so_far(members, side, others)) for side in sides]
+    odd, usual = (
+        side._replace(ranks=[*side.ranks, *sorted(own - theirs)])
+        for side, own, theirs in zip(sides, alike, alike[::-1], strict=True)
+    )
+    if len(odd.ranks) > len(usual.ranks):
+        odd, usual = usual, odd
+    return divergence._replace(odd=odd, usual=usual)
+
+
+def _alike_so_far(members: dict[int, list[RankGraph]], side: Side, ranks: list[int]) -> Iterator[int]:
+    """Yields those of `ranks` that issue what a side does, up to and including its call."""
+    parts = members[side.ranks[0]]
+    nth = next(nth for nth, part in enumerate(parts) if part.graph == side.graph)
+    stop = parts[nth].calls.index(side.call) + 1 if side.call else None
+
+    def start(own: list[RankGraph]) -> Hashable:
+        return _program_key([*own[:nth], *(part._replace(calls=part.calls[:stop]) for part in own[nth : nth + 1])])
+
+    wanted = start(parts)
+    return (rank for rank in ranks if start(members[rank]) == wanted)
+
+
+def _program_key(parts: list[RankGraph]) -> Hashable:
+    return tuple([(part.compile_id, *[call.collective.signature for call in part.calls]) for part in parts])
 
 
 def is_reordering(members: dict[int, list[RankGraph]], divergence: Divergence) -> bool:
@@ -85,7 +117,19 @@ def counterparts(own: list[RankGraph], theirs: list[RankGraph]) -> Iterator[tupl
             yield from _by_compile_id(*([part for part in parts if not part.is_recompile] for parts in (own, theirs)))
     again = [[part for part in parts if part.is_recompile] for parts in (own, theirs)]
     if [part.compile_id for part in again[0]] == [part.compile_id for part in again[1]]:
-        yield from zip(*again, strict=True)
+        # A recompile for a new shape takes a number too, and ranks meet new shapes at different times.
+        changed = [_changed_recompiles(parts) for parts in (own, theirs)]
+        yield from zip(*(changed if len(changed[0]) == len(changed[1]) else again), strict=True)
+
+
+def _changed_recompiles(parts: list[RankGraph]) -> list[RankGraph]:
+    """Returns the recompiles whose collectives differ from those of their function's first compile."""
+    firsts = {part.frame: part.calls for part in parts if not part.is_recompile}
+    return [
+        part
+        for part in parts
+        if part.is_recompile and (part.frame not in firsts or first_difference(part.calls, firsts[part.frame]))
+    ]
 
 
 def _by_compile_id(own: list[RankGraph], theirs: list[RankGraph]) -> Iterator[tuple[RankGraph, RankGraph]]:
