@@ -1,4 +1,4 @@
-"""Rank 0's view of a mesh of any size, in one process. Its collectives move no data."""
+"""One rank's view of a process group or a mesh of any size, in one process. Its collectives move no data."""
 
 import math
 from collections.abc import Iterator
@@ -14,14 +14,20 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 
 @contextmanager
-def fake_mesh(**sizes: int) -> Iterator[Any]:
-    dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=math.prod(sizes.values()))
+def fake_group(ranks: int, rank: int = 0) -> Iterator[Any]:
+    dist.init_process_group("fake", store=FakeStore(), rank=rank, world_size=ranks)
     try:
-        yield init_device_mesh("cpu", tuple(sizes.values()), mesh_dim_names=tuple(sizes))
+        yield dist.group.WORLD
     finally:
         torch.compiler.reset()
         _clear_sharding_prop_cache()
         dist.destroy_process_group()
+
+
+@contextmanager
+def fake_mesh(**sizes: int) -> Iterator[Any]:
+    with fake_group(math.prod(sizes.values())):
+        yield init_device_mesh("cpu", tuple(sizes.values()), mesh_dim_names=tuple(sizes))
 
 
 def mesh_flag(mesh: Any) -> str:

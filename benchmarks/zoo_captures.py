@@ -47,7 +47,7 @@ def storage_sizes(held: Iterable[Any]) -> dict[int, int]:
     return sizes
 
 
-class _Meter:
+class Meter:
     """Notes what Inductor estimates for each graph that it compiles, and what the graph holds when it runs."""
 
     def __init__(self) -> None:
@@ -122,7 +122,7 @@ def record(name: str, folder: Path) -> dict[str, Any]:
 
     from benchmarks import zoo
 
-    specimen, meter = zoo.build(name), _Meter()
+    specimen, meter = zoo.build(name), Meter()
     torch.compiler.reset()
     with meter.watching(), capture(folder / f"{name}.fxl"):
         torch.compile(specimen.loss, fullgraph=True)(specimen.inputs).backward()

@@ -1,10 +1,14 @@
 """Writes schemas.json and distributed.json from the installed torch: `python -m fxlens.ops.generate`.
 
+Ops that only other versions have stay in the tables. Run it under the version that a checkout pins. With `--add`,
+under a newer one, it changes no entry, and only adds that version's new distributed ops.
+
 In schemas.json, an overload's entry is its results, then `!` and the arguments that it writes. A result is
 `T` (a tensor), `L` (a list of tensors) or `-` (neither), with `=POSITION:NAME` if it shares that argument's
 memory. A leading `~` marks a pointwise op. A keyword-only argument has no position.
 """
 
+import argparse
 import json
 from contextlib import suppress
 from importlib import import_module
@@ -80,7 +84,14 @@ def build_parameters() -> dict[str, list[str]]:
 
 
 def main() -> None:
-    for path, table in ((TABLE_PATH, build_table()), (PARAMETERS_PATH, build_parameters())):
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--add", action="store_true", help="only add the distributed ops that the tables lack")
+    only_adds = parser.parse_args().add
+    for path, installed in ((TABLE_PATH, build_table()), (PARAMETERS_PATH, build_parameters())):
+        table = json.loads(path.read_text())
+        for op, entry in installed.items():
+            if not only_adds or (op not in table and op.partition(".")[0] in DISTRIBUTED):
+                table[op] = entry
         lines = [f"{json.dumps(op)}: {json.dumps(table[op])}" for op in sorted(table)]
         path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

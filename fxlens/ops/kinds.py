@@ -74,6 +74,7 @@ _EAGER = {
     **_each("reduce-scatter", "reduce_scatter_ _reduce_scatter_base_ reduce_scatter_tensor_coalesced_"),
     **_each("all-to-all", "alltoall_ alltoall_base_"),
     **{f"{name}_": name for name in ("broadcast", "reduce", "gather", "scatter")},
+    **_each("gather", "gather_into_tensor_"),
     **_each("barrier", "barrier monitored_barrier_"),
     **_each(Kind.OTHER, "check_for_nan"),
     **_each(Kind.POINT_TO_POINT, "send recv_ recv_any_source_"),
@@ -84,14 +85,17 @@ _SYMMETRIC_MEMORY = {
     **_each("all-reduce", "one_shot_all_reduce_copy one_shot_all_reduce_copy_out"),
     **_each("all-gather", "fused_all_gather_matmul fused_all_gather_scaled_matmul"),
     **_each("all-gather", "multimem_all_gather_out _low_contention_all_gather"),
+    **_each("all-gather", "_low_contention_all_gather_ce_multicast _low_contention_all_gather_ce_multicast_out"),
     **_each("reduce-scatter", "fused_matmul_reduce_scatter fused_scaled_matmul_reduce_scatter reduce_scatter_out"),
     **_each("reduce-scatter", "nccl_reduce_scatter_offset _low_contention_reduce_scatter"),
     **_each("all-to-all", "all_to_all_vdev all_to_all_vdev_2d all_to_all_vdev_2d_offset nvshmem_all_to_all"),
+    **_each("all-to-all", "nccl_all_to_all_nd"),
     **_each("broadcast", "nvshmem_broadcast"),
     **_each("reduce", "multimem_one_shot_reduce_out tile_reduce multi_root_tile_reduce"),
     **_each("barrier", "_barrier"),
     **_each(Kind.POINT_TO_POINT, "nccl_get nccl_put nccl_put_signal nccl_put_with_signal nccl_wait_signal"),
     **_each(Kind.POINT_TO_POINT, "nvshmem_get nvshmem_put nvshmem_put_with_signal"),
+    **_each(Kind.POINT_TO_POINT, "nccl_get_out nvshmem_get_out memcpy_to_multicast_"),
     **_each(Kind.POINT_TO_POINT, "nccl_wait_for_signal nvshmem_wait_for_signal"),
     **_each(Kind.OTHER, "_async_input_mm _rendezvous get_remote_tensors memset32_ stream_write_value32_"),
 }
@@ -168,7 +172,7 @@ def _payload(entry: Kind | str, parameters: tuple[str, ...]) -> int | None:
     if "op_list" in parameters:
         return parameters.index("tensors")
     # Eager ops take their outputs first. Only the root of a scatter has inputs.
-    takes_input_second = parameters[0].startswith(("output", "symm_buffer")) and entry != "scatter"
+    takes_input_second = parameters[0].startswith(("output", "symm_buffer", "symm_mem_out")) and entry != "scatter"
     return int(takes_input_second)
 
 

@@ -46,6 +46,7 @@ _WRITES_FIRST = (
     *("allreduce_", "allreduce_coalesced_", "broadcast_", "reduce_", "recv_", "recv_any_source_", "gather_"),
     *("allgather_", "_allgather_base_", "allgather_coalesced_", "allgather_into_tensor_coalesced_", "scatter_"),
     *("reduce_scatter_", "_reduce_scatter_base_", "reduce_scatter_tensor_coalesced_", "alltoall_", "alltoall_base_"),
+    "gather_into_tensor_",
 )
 UNMARKED_WRITES = {*(f"c10d.{op}" for op in _WRITES_FIRST), "_c10d_functional.irecv", "c10d_functional.irecv"}
 

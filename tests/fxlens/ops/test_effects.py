@@ -14,8 +14,9 @@ aten = torch.ops.aten
 @pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="The table is made from torch 2.13.")
 def test_the_table_is_what_the_schemas_say():
     stored, installed = table.schemas(), generate.build_table()
-    # Some ops are registered only once the module that defines them is imported.
-    assert {op: installed.get(op) for op in stored} == stored
+    assert {op.partition(".")[0] for op in stored.keys() - installed.keys()} <= set(generate.DISTRIBUTED)  # Of 2.14.
+    # Some ops are registered only once the module that defines them is imported, so they may be missing here.
+    assert [op for op in stored.keys() & installed.keys() if stored[op] != installed[op]] == []
 
 
 CALLS = [

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from benchmarks.fake_mesh import fake_group
 from fxlens.ops import generate, groups, table
 from fxlens.ops.kinds import Kind, is_attention, is_distributed, is_random, is_sync, is_unlisted, kind_of, needs_wait
 
@@ -23,16 +23,17 @@ def tagged(tag):
 
 @on_torch_2_13
 def test_the_stored_parameters_are_the_registry_s():
-    assert {op: list(names) for op, names in table.distributed_parameters().items()} == generate.build_parameters()
+    stored, installed = table.distributed_parameters(), generate.build_parameters()
+    assert {op: list(stored.get(op, ())) for op in installed} == installed
 
 
-@on_torch_2_13
 def test_an_op_communicates_if_its_schema_names_a_group_or_a_peer():
     only_look_up_memory = {"symm_mem._rendezvous", "symm_mem.get_remote_tensors"}
     name_no_peer = {"symm_mem._barrier", "symm_mem.nccl_wait_for_signal"}
-    for op, parameters in generate.build_parameters().items():
+    for op, parameters in table.distributed_parameters().items():
         has_group = not {"group_name", "process_group", "ranks"}.isdisjoint(parameters)
-        has_peer = (
+        # A multicast copy is one-sided: it names a group only to write into the memory of every member.
+        has_peer = "memcpy_to_multicast" in op or (
             "peer" in parameters or "tag_list" in parameters or ("tag" in parameters and "ranks" not in parameters)
         )
         if op in name_no_peer:
@@ -67,9 +68,8 @@ class Dispatched(TorchDispatchMode):
 
 @pytest.fixture
 def two_ranks():
-    dist.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
-    yield
-    dist.destroy_process_group()
+    with fake_group(2):
+        yield
 
 
 def halves():
