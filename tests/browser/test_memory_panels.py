@@ -1,20 +1,21 @@
 import csv
-import re
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 import samples
+from fxlens.model.sizes import format_bytes
 from tests.browser.driver import dashboard, new_page
-from tests.planners.memory.compiled_cases import DATA, MEASURED
+from tests.corpus import SCHEDULER, measured_peak
 
 PLOT = ".st-key-memory_plot .js-plotly-plot"
+PEAK = measured_peak("dynamic_shapes")
 
 
 @pytest.fixture(scope="module")
 def url():
-    with dashboard(DATA / "dynamic_shapes") as address:
+    with dashboard(SCHEDULER / "dynamic_shapes") as address:
         yield address
 
 
@@ -30,17 +31,17 @@ def test_the_plot_selects_zooms_and_holds_a_budget(browser, url):
     page = new_page(browser)
     page.goto(url)
     panel = page.locator(".st-key-panel_memory")
-    expect(page.locator(PLOT)).to_contain_text("peak 121 KiB")
+    expect(page.locator(PLOT)).to_contain_text(f"peak {format_bytes(PEAK)}")
     expect(panel).to_contain_text("(the peak)")
     with page.expect_download() as download:
         panel.get_by_role("button", name="CSV of these").click()
     rows = csv.DictReader(Path(download.value.path()).read_text().splitlines())
-    assert sum(int(row["bytes"]) for row in rows) == MEASURED["dynamic_shapes", 0]
+    assert sum(int(row["bytes"]) for row in rows) == PEAK
 
     page.mouse.move(*point_of(page, 1))
     expect(page.locator(f"{PLOT} .hovertext")).to_contain_text("op1")
     page.mouse.click(*point_of(page, 1))
-    expect(panel).to_contain_text("Alive at op1: 2 tensors, 48 KiB")
+    expect(panel).to_contain_text("Alive at op1: 2 tensors, 48 KiB")  # The query and the key, of 96 × 64 floats.
     expect(page.get_by_test_id("graph-canvas")).to_have_attribute("data-selected", "op1")
 
     page.mouse.move(*point_of(page, 2))
@@ -70,9 +71,10 @@ def test_what_if_the_size_or_the_dtype_changes(browser, url):
     panel.get_by_role("radio", name="Size").click()
     panel.get_by_label("Its value").fill("320")
     page.keyboard.press("Enter")
-    expect(panel).to_contain_text("rises from 121 KiB to 962 KiB")  # Measured: 985,600 bytes.
+    longer = measured_peak("dynamic_shapes, run at 320")
+    expect(panel).to_contain_text(f"rises from {format_bytes(PEAK)} to {format_bytes(longer)}")
     panel.get_by_role("radio", name="Dtype").click()
-    expect(panel).to_contain_text(re.compile(r"The peak falls from 121 KiB to 60\.4 KiB"))
+    expect(panel).to_contain_text(f"The peak falls from {format_bytes(PEAK)} to {format_bytes(PEAK // 2)}")
 
 
 def test_what_if_for_a_run_meets_a_budget_and_gives_the_lines(browser):

@@ -3,8 +3,8 @@ from playwright.sync_api import expect
 
 import fxlens
 from tests.browser.driver import DRAWN, dashboard, new_page
+from tests.corpus import SCHEDULER
 from tests.planners.dependency.graphs import fx_graph
-from tests.planners.dependency.real import DATA
 
 
 def open_panel(browser, url, title):
@@ -17,7 +17,7 @@ def open_panel(browser, url, title):
 
 @pytest.fixture(scope="module")
 def url():
-    with dashboard(DATA / "self_loop") as address:
+    with dashboard(SCHEDULER / "self_loop") as address:
         yield address
 
 

@@ -9,7 +9,6 @@ import json
 import os
 import random
 from functools import cache
-from pathlib import Path
 
 import pytest
 
@@ -17,14 +16,10 @@ import fxlens
 from fxlens.errors import Unreadable
 from fxlens.readers import read_sources
 from fxlens.readers.source import Source
+from tests.corpus import SHARDING, post_fusion_dump, simulator_file
 
-TESTS = Path(__file__).parents[1]
 TRIALS = int(os.environ.get("FXLENS_DAMAGE_TRIALS", "25"))
 NOISE = ["Epoch 1 loss 2.3", "loss = 2.31", " 45%|####5     | 9/20 [00:03<00:04]", "return code 0", "[1, 2]", "done"]
-
-
-def data(path):
-    return (TESTS / path).read_text(encoding="utf-8")
 
 
 @cache
@@ -58,12 +53,12 @@ DUMPS = {
     "code": lambda: looping_module().code,
     "listing": lambda: str(looping_module().graph),
     "trace": lambda: as_trace(looping_module().print_readable(print_output=False)),
-    "missing wait": lambda: data("planners/streams/data/collectives_not_waited.txt"),
-    "placements": lambda: data("planners/sharding/data/unreduced_partial.txt"),
-    "ranks": lambda: "".join(data(f"planners/sharding/data/ranks_swapped/worker_{name}.log") for name in "ab"),
-    "cycle": lambda: data("planners/dependency/data/fusion_cycle/ir_post_fusion.txt"),
-    "self-loop": lambda: data("planners/dependency/data/self_loop/ir_post_fusion.txt"),
-    "simulator": lambda: data("fxlens/readers/scheduler_data/self_loop_after_fusion/simulator.json"),
+    "missing wait": post_fusion_dump("collectives_not_waited").read_text,
+    "placements": (SHARDING / "unreduced_partial.txt").read_text,
+    "ranks": lambda: "".join((SHARDING / f"ranks_swapped/worker_{name}.log").read_text() for name in "ab"),
+    "cycle": post_fusion_dump("fusion_cycle").read_text,
+    "self-loop": post_fusion_dump("self_loop").read_text,
+    "simulator": simulator_file("self_loop").read_text,
 }
 
 

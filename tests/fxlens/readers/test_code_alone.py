@@ -14,8 +14,8 @@ from planners.analysis import analyse
 from planners.completeness import omissions
 from planners.memory import memory_profile
 from planners.tools.ordering.planner import plan
+from tests.corpus import measured_peak, output_code
 from tests.fxlens.readers.dumps import dump, read, write
-from tests.planners.memory.compiled_cases import MEASURED, output_code
 
 WAIT = "    torch.ops._c10d_functional.wait_tensor.default(buf1)\n"
 PASTE = f"""def call(args):
@@ -42,11 +42,11 @@ def errors(bundle) -> list[str]:
     return [finding.rule for finding in analyse(bundle).all_findings() if finding.severity == "error"]
 
 
-@pytest.mark.parametrize("case", ["mlp", "mutation", "multi_output", "dynamic_shapes", "self_loop_after_fusion"])
+@pytest.mark.parametrize("case", ["mlp", "mutation", "multi_output", "dynamic_shapes", "self_loop"])
 def test_the_peak_is_the_measured_one(case):
     bundle = read(output_code(case), "cabc.py")
     profile = memory_profile(bundle.graphs[0])
-    assert (profile.peak_bytes, profile.unknown_sizes, profile.inductor_peak_bytes) == (MEASURED[case, 0], 0, None)
+    assert (profile.peak_bytes, profile.unknown_sizes, profile.inductor_peak_bytes) == (measured_peak(case), 0, None)
     assert errors(bundle) == []
 
 

@@ -1,4 +1,4 @@
-"""Scheduler dumps of PyTorch 2.0 to 2.7. The peaks are measured by scheduler_data/older/make.py."""
+"""Scheduler dumps of PyTorch 2.0 to 2.7. The peaks are measured by make_older_dumps.py."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from planners.analysis import analyse
 from planners.completeness import omissions
 from planners.memory import memory_profile
 
-DATA = Path(__file__).parent / "scheduler_data" / "older"
+DATA = Path(__file__).with_name("older_data")
 
 
 def text_of(name: str) -> str:

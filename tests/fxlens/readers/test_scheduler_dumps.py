@@ -11,10 +11,10 @@ from fxlens.readers import read_sources
 from fxlens.readers.inductor import scheduler_ir, simulator
 from fxlens.readers.source import Source
 from planners.memory.inductor import inductor_estimate
+from tests.corpus import SCHEDULER, post_fusion_dump, simulator_file
 
-DATA = Path(__file__).with_name("scheduler_data")
-SELF_LOOP = (DATA / "self_loop_after_fusion" / "ir_post_fusion.txt").read_text()
-MUTATION = (DATA / "mutation" / "ir_post_fusion.txt").read_text()
+SELF_LOOP = post_fusion_dump("self_loop").read_text()
+MUTATION = post_fusion_dump("mutation").read_text()
 
 
 def read(text, name="dump.txt"):
@@ -40,10 +40,10 @@ def test_a_fused_node_keeps_its_members_and_its_edge_to_itself():
     assert [(value.name, value.shape) for value in graph.inputs] == [("arg0_1", (64, 64)), ("arg1_1", (64, 64))]
 
 
-@pytest.mark.parametrize("case", ["mutation", "multi_output", "recommender_towers"])
+@pytest.mark.parametrize("case", ["mutation", "multi_output", "towers"])
 def test_the_dump_agrees_with_what_inductor_exported_for_its_simulator(case):
-    graph = read((DATA / case / "ir_post_fusion.txt").read_text())
-    exported = json.loads((DATA / case / "simulator.json").read_text())
+    graph = read(post_fusion_dump(case).read_text())
+    exported = json.loads(simulator_file(case).read_text())
     assert {node.name for node in graph.nodes} == {node["name"] for node in exported["nodes"]}
     assert {
         charge.name: (charge.allocated, charge.freed, charge.kept) for charge in inductor_estimate(graph).charges
@@ -51,7 +51,7 @@ def test_the_dump_agrees_with_what_inductor_exported_for_its_simulator(case):
 
 
 def test_only_the_name_tells_the_stage_where_nothing_fused():
-    text = (DATA / "multi_output" / "ir_post_fusion.txt").read_text()
+    text = post_fusion_dump("multi_output").read_text()
     names = ["a/ir_pre_fusion.txt", "inductor_ir_post_fusion_7.txt", "pasted"]
     assert [read(text, name).stage for name in names] == ["pre_fusion", "post_fusion", None]
     assert read(f"BEFORE FUSION\n{text}").stage == "pre_fusion"
@@ -155,13 +155,15 @@ def test_a_saved_input_counts_with_the_access_that_the_loop_makes_last():
 
 
 def test_in_pytorch_2_4_a_node_is_its_own_buffer():
-    graph = read((DATA / "torch_2_4.txt").read_text())
+    """The dump is written after that release's format, and is from no real run."""
+    graph = read((Path(__file__).with_name("older_data") / "torch_2_4.txt").read_text())
     kernel, part, fused = graph.nodes
     assert not graph.notes
     assert (kernel.target, kernel.outputs[0].kind) == ("aten.cumsum.default", ValueKind.TUPLE)
     assert (part.outputs[0].shape, graph.outputs) == ((4, 32), ["buf3"])
     assert [member.target for member in fused.members] == ["sin", "cos"]
-    assert inductor_estimate(graph).curve == [512, 512, 1536]
+    size = 4 * 32 * 4  # The fused node holds its input and the results of both members.
+    assert inductor_estimate(graph).curve == [size, size, 3 * size]
 
 
 @pytest.mark.parametrize(
@@ -173,14 +175,14 @@ def test_in_pytorch_2_4_a_node_is_its_own_buffer():
     ],
 )
 def test_a_damaged_simulator_file_is_refused(damage, cause):
-    source = Source.from_text("sim.json", damage((DATA / "self_loop_after_fusion" / "simulator.json").read_text()))
+    source = Source.from_text("sim.json", damage(simulator_file("self_loop").read_text()))
     assert simulator.recognises(source)
     with pytest.raises(Unreadable, match=cause):
         list(simulator.read(source))
 
 
 def test_a_dump_that_names_no_stage_still_gets_one_with_a_note():
-    unfused = Source.from_text("a.txt", (DATA / "self_loop_after_fusion" / "ir_pre_fusion.txt").read_text())
+    unfused = Source.from_text("a.txt", (SCHEDULER / "self_loop" / "ir_pre_fusion.txt").read_text())
     (alone,) = read_sources([unfused]).graphs
     assert alone.stage == "post_fusion" and "assumed to be post_fusion" in alone.notes[0]
     both = read_sources([unfused, Source.from_text("b.txt", SELF_LOOP)]).graphs
@@ -188,6 +190,6 @@ def test_a_dump_that_names_no_stage_still_gets_one_with_a_note():
 
 
 def test_a_backward_dump_pairs_with_the_forward_dump_and_not_with_its_simulator_json():
-    (simulated,) = simulator.read(Source.from_text("s.json", (DATA / "mutation" / "simulator.json").read_text()))
+    (simulated,) = simulator.read(Source.from_text("s.json", simulator_file("mutation").read_text()))
     graphs = [replace(graph, phase=phase) for phase in ("forward", "backward") for graph in (read(MUTATION), simulated)]
     assert training_pairs(graphs) == [(0, 2), (1, 3)]

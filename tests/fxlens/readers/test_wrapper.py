@@ -3,7 +3,7 @@ import pytest
 from fxlens.errors import Unreadable
 from fxlens.readers.inductor.wrapper import read_wrapper, recognises
 from fxlens.readers.source import Source
-from tests.planners.memory.compiled_cases import output_code
+from tests.corpus import output_code
 
 # Written after the spelling of Inductor's CUDA backend; no GPU produced it.
 PARTITIONED = """

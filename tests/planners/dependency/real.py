@@ -1,7 +1,6 @@
 """Graphs that PyTorch made, and edits of the kind that a pass makes."""
 
 import functools
-from pathlib import Path
 
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -10,7 +9,6 @@ from fxlens.readers import read_sources
 from fxlens.readers.source import Source
 from fxlens.settings import Settings, apply_settings
 
-DATA = Path(__file__).with_name("data")
 aten = torch.ops.aten
 
 

@@ -9,6 +9,7 @@ from fxlens.model.stages import Stages
 from planners import dependency
 from planners.facts.provenance import counterparts, nodes_at_line, source_lines
 from planners.findings import Severity
+from tests.corpus import SCHEDULER
 from tests.planners.dependency import real
 from tests.planners.dependency.graphs import fused, fx_graph, operation, scheduler_graph
 
@@ -116,7 +117,7 @@ def test_only_a_use_of_the_contents_must_keep_its_side_of_a_write(use):
 
 @pytest.mark.parametrize(("keeps_weak_edges", "rule"), [(True, "use-before-def"), (False, "mutation-reordered")])
 def test_a_scheduler_write_moved_ahead_of_a_read_gives_one_finding(keeps_weak_edges, rule):
-    [before] = fxlens.load(real.DATA / "self_loop" / "ir_pre_fusion.txt").graphs
+    [before] = fxlens.load(SCHEDULER / "self_loop" / "ir_pre_fusion.txt").graphs
     nodes = [before.index.node(name) for name in ("op0", "op1", "op3", "op2", "op4")]
     if not keeps_weak_edges:
         nodes = [replace(node, reads=[e for e in node.reads if e.kind is not EdgeKind.WEAK]) for node in nodes]

@@ -1,7 +1,7 @@
 import torch
 
 from planners.facts.aliasing import storages
-from tests.planners.memory.compiled_cases import graphs_of
+from tests.corpus import compiled_graph
 from tests.planners.memory.traced import printed
 
 
@@ -26,7 +26,7 @@ def test_without_shapes_values_share_a_storage_exactly_when_they_do_in_a_run():
 
 
 def test_a_scheduler_buffer_that_overwrites_another_shares_its_storage():
-    (graph,) = graphs_of("mutation")
+    graph = compiled_graph("mutation")
     found = storages(graph)
     assert found.of["buf2"] == "buf1"
     assert found.writes[graph.index.position["op2"]] == ["buf1"]

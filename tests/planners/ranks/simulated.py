@@ -105,7 +105,8 @@ class Job:
         is_nccl = self.backend == "nccl"
         limit = self.host_stops.get(rank, len(self.programs[rank]))
         issued = min(self.done[rank] + 1 + (rng.randrange(8) if is_nccl else 0), limit)
-        used = [name for name, (_, ranks) in self.groups.items() if rank in ranks and len(ranks) > 1]
+        joined = [name for name, (_, ranks) in self.groups.items() if rank in ranks]
+        used = [name for name in joined if len(self.groups[name][1]) > 1]
         counts, transfers, entries = Counter(), Counter(), []
         status = {name: {"last_enqueued_collective": -1, "last_completed_collective": -1} for name in used}
         for at, call in enumerate(self.programs[rank][:issued]):
@@ -125,7 +126,7 @@ class Job:
                 {
                     "frames": [{"name": "step", "filename": "train.py", "line": call.line}],
                     "record_id": at,
-                    "pg_id": used.index(call.group),
+                    "pg_id": joined.index(call.group),
                     "process_group": (call.group, description),
                     "collective_seq_id": counts[call.group],
                     "p2p_seq_id": transfers[call.group],
@@ -145,6 +146,18 @@ class Job:
         return {
             "version": "2.10",
             "pg_config": config if is_nccl else {"": {"name": "", "desc": "", "ranks": "[]"}},
-            "pg_status": {str(used.index(name)): each for name, each in status.items()},
+            "pg_status": {str(joined.index(name)): each for name, each in status.items()},
             "entries": [entry for entry in entries[-keep:] if not (only_unfinished and entry["retired"])],
         }
+
+
+def stalled_all_reduces():
+    """A job that gloo can run as it stands: three steps on a 2 × 2 mesh, of which rank 2 never starts the last."""
+    job = Job((1, 2, 2), "gloo")
+    for rank, program in enumerate(job.programs):
+        own = {kind: name for name, (kind, ranks) in job.groups.items() if rank in ranks}
+        groups = [own["default_pg"], *[own["mesh_tp"], own["mesh_dp"]] * 3]
+        program[:] = [Call(group, "all_reduce", line=line) for line, group in enumerate(groups, 1)]
+    job.host_stops[2] = 5
+    job.play()
+    return job

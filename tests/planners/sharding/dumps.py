@@ -1,14 +1,11 @@
 """Small dumps in the form that `print_readable` gives them."""
 
 import re
-from pathlib import Path
 
 from fxlens.readers import read_sources
 from fxlens.readers.source import Source
 from fxlens.settings import Settings, apply_settings
 from planners import sharding
-
-DATA = Path(__file__).with_name("data")
 
 
 def dump(inputs, *lines):

@@ -9,13 +9,28 @@ from fxlens.model import Mesh
 from planners import sharding
 from planners.facts.placements import oracle
 from planners.findings import Severity
-from tests.planners.sharding.dumps import DATA, checked, dump, found, graph_of
+from tests.corpus import SHARDING, truth
+from tests.planners.sharding.dumps import checked, dump, found, graph_of
 
 
 def test_random_programs_get_dtensors_placements_and_collectives():
     tally = sharding_differential.run(range(36), sharding_differential.Tally())
     assert tally.differences == []
     assert tally.collectives > 20 and tally.unchecked < tally.ops / 10
+
+
+@pytest.mark.parametrize("name", truth(SHARDING))
+def test_the_collectives_of_a_dump_are_those_that_ran_in_each_node(name):
+    ran = truth(SHARDING)[name]
+    transfers = checked((SHARDING / f"{name}.txt").read_text(), ran["mesh"]).details.transfers
+    names = {
+        "all-reduce": "all_reduce",
+        "all-gather": "all_gather_into_tensor",
+        "reduce-scatter": "reduce_scatter_tensor",
+    }
+    assert sorted((transfer.node, names[transfer.collective]) for transfer in transfers) == sorted(
+        (node, op) for node, ops in ran["collectives"].items() for op in ops
+    )
 
 
 def test_a_sequence_parallel_transformer_is_healthy_until_faults_are_planted():
@@ -34,11 +49,11 @@ def test_the_callers_process_group_is_left_alone_and_nothing_is_printed(capfd):
     oracle.forget()
     with fake_mesh(tp=4) as mesh:
         world = dist.group.WORLD
-        assert checked((DATA / "implicit_redistribution.txt").read_text()).findings
+        assert checked((SHARDING / "implicit_redistribution.txt").read_text()).findings
         assert dist.group.WORLD is world
         product = sharded(mesh, (8, 32), Replicate()) @ sharded(mesh, (32, 64), Shard(1))
         assert product.softmax(-1).device_mesh is mesh
-    assert checked((DATA / "dp_tp.txt").read_text(), "dp=2,tp=4").details.checked_ops
+    assert checked((SHARDING / "dp_tp.txt").read_text(), "dp=2,tp=4").details.checked_ops
     assert not dist.is_initialized() and capfd.readouterr() == ("", "")
 
 

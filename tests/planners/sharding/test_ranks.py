@@ -5,7 +5,8 @@ import fxlens
 from fxlens.model import Bundle, Edge, Graph, Node, Value
 from planners.analysis import run_pass
 from planners.ranks import compare_ranks
-from tests.planners.sharding.dumps import DATA, dump, graph_of
+from tests.corpus import SHARDING
+from tests.planners.sharding.dumps import dump, graph_of
 
 
 def rank(number, *steps, **facts):
@@ -32,7 +33,7 @@ def verdicts(*graphs):
 
 
 def test_real_logs_with_two_collectives_swapped():
-    result = compared(*fxlens.load(DATA / "ranks_swapped").graphs)
+    result = compared(*fxlens.load(SHARDING / "ranks_swapped").graphs)
     assert [finding.nodes for finding in result.findings] == [["all_reduce_1"]]
     assert [(lane.ranks, lane.mark) for lane in result.details.stages[0].lanes] == [([0], 1), ([1], 1)]
 

@@ -1,13 +1,22 @@
+import pickle
 import subprocess
 import sys
 
 import pytest
+import torch
 from msgspec.structs import replace
+from torch.distributed.tensor import Replicate, Shard
+from torch.distributed.tensor.debug import CommDebugMode
 
+from benchmarks.fake_mesh import fake_mesh, sharded
 from fxlens.model import Mesh
+from fxlens.readers import read_sources
+from fxlens.readers.source import Source
+from fxlens.settings import Settings, apply_settings
 from planners import sharding
 from planners.sharding.results import totals_by_module
-from tests.planners.sharding.dumps import DATA, checked, dump, found, graph_of
+from tests.corpus import SHARDING
+from tests.planners.sharding.dumps import checked, dump, found, graph_of
 
 PARTIAL = "p: <f32[8, 8] P(sum)>"
 LOCAL = 'local: "f32[8, 8]" = p.to_local()'
@@ -27,14 +36,14 @@ LOCAL = 'local: "f32[8, 8]" = p.to_local()'
         ("implicit_redistribution", "tp=4", [("implicit-redistribution", n) for n in ("weights", "activated")]),
     ],
 )
-def test_real_dumps(name, mesh, expected, with_mesh):
-    result = checked((DATA / f"{name}.txt").read_text(), mesh if with_mesh else None)
+def test_a_real_dump_has_the_faults_that_were_written_into_its_program(name, mesh, expected, with_mesh):
+    result = checked((SHARDING / f"{name}.txt").read_text(), mesh if with_mesh else None)
     assert found(result) == expected
     assert result.details.checked_ops and not result.details.unchecked
 
 
 def test_the_edges_carry_the_placements_that_disagree():
-    (finding,) = checked((DATA / "dropped_all_reduce.txt").read_text()).findings
+    (finding,) = checked((SHARDING / "dropped_all_reduce.txt").read_text()).findings
     labels = {(edge.producer, edge.user): edge.label for edge in finding.edges}
     assert labels == {
         ("hidden", "partial"): "S(1)",
@@ -44,7 +53,7 @@ def test_the_edges_carry_the_placements_that_disagree():
 
 
 def test_from_local_gives_the_mesh_away():
-    result = checked((DATA / "sequence_parallel.txt").read_text(), None)
+    result = checked((SHARDING / "sequence_parallel.txt").read_text(), None)
     assert result.details.mesh == Mesh((4,))
     whole = 2 * 16 * 32 * 4
     assert [(t.collective, t.input_bytes, t.sent_bytes) for t in result.details.transfers] == [
@@ -55,7 +64,7 @@ def test_from_local_gives_the_mesh_away():
 
 
 def test_without_a_mesh_bytes_are_unknown():
-    result = checked((DATA / "implicit_redistribution.txt").read_text(), None)
+    result = checked((SHARDING / "implicit_redistribution.txt").read_text(), None)
     assert [transfer.sent_bytes for transfer in result.details.transfers] == [None, None]
     assert "--mesh" in result.not_checked[0].reason
 
@@ -68,7 +77,7 @@ def test_an_op_that_must_communicate_may_give_any_strategys_output(recorded, rul
     assert [finding.rule.partition("-")[0] for finding in result.findings] == [rule]
 
 
-def test_that_holds_under_autocast_too():
+def test_under_autocast_too_any_strategys_output_is_accepted():
     for recorded in ("S(0)", "S(1)"):
         text = dump("a: <f32[8, 8] S(0)>, b: <bf16[8, 8] S(1)>", f"c: <bf16[8, 8] {recorded}> = a @ b")
         assert found(checked(text)) == [("implicit-redistribution", "c")]
@@ -105,7 +114,7 @@ def test_an_invalid_placement_is_reported_once(recorded):
 
 
 def test_tensors_on_a_slice_of_the_mesh_are_valid():
-    assert found(checked((DATA / "tp_attention.txt").read_text(), "dp=2,tp=4")) == []
+    assert found(checked((SHARDING / "tp_attention.txt").read_text(), "dp=2,tp=4")) == []
 
 
 def test_operands_on_different_meshes():
@@ -228,19 +237,19 @@ def test_the_strides_of_replicated_values_are_followed():
     lines = ['t: "f32[12, 3, 12, 3]" = x.permute(0, 3, 1, 2)', 'y: "f32[12, 3, 12, 10]" = torch._C._nn.linear(t, w, b)']
     text = dump('x: "f32[12, 12, 3, 3]", w: "f32[10, 3]", b: "f32[10]"', *lines)
     strided = text.replace('t: "f32[12, 3, 12, 3]"', 't: "f32[12, 3, 12, 3][108, 1, 9, 3]"')
+    with fake_mesh(tp=4) as mesh:
+        x, w, b = (
+            sharded(mesh, (12, 12, 3, 3), Replicate()),
+            sharded(mesh, (10, 3), Shard(1)),
+            sharded(mesh, (10,), Replicate()),
+        )
+        with CommDebugMode() as probe:
+            torch.nn.functional.linear(x.permute(0, 3, 1, 2), w, b)
     derived, recorded = (checked(each, placements={"w": "S(1)"}).details.transfers for each in (text, strided))
-    assert derived == recorded != []
+    assert derived == recorded and len(derived) == probe.get_total_counts() > 0
 
 
 def test_placements_pass_through_the_modules_of_a_pickle():
-    import pickle
-
-    import torch
-
-    from fxlens.readers import read_sources
-    from fxlens.readers.source import Source
-    from fxlens.settings import Settings, apply_settings
-
     model = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.ReLU(), torch.nn.Linear(16, 8))
     bundle = read_sources([Source.from_bytes("model.pkl", pickle.dumps(torch.fx.symbolic_trace(model)))])
     settings = Settings(inputs="f32[4,8]", mesh="tp=4", placements={"0.*": "S(0)", "2.weight": "S(1)"})
@@ -253,5 +262,7 @@ def test_a_graph_without_placements_is_not_checked_and_needs_no_torch():
         "import sys; from tests.planners.sharding.dumps import *\n"
         "print(checked(dump('x', 'y = x.relu()')).not_checked[0].reason, 'torch' in sys.modules)"
     )
-    said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=DATA.parents[3]).stdout
+    said = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, cwd=SHARDING.parents[3]
+    ).stdout
     assert "--placement" in said and said.endswith("False\n")

@@ -1,13 +1,12 @@
 """Each way in which a graph spells a copy, a sync, a collective or a device, as lines of `print_readable`."""
 
-from pathlib import Path
-
 import pytest
 
 from fxlens.readers import read_sources
 from fxlens.readers.source import Source
 from fxlens.settings import Settings, apply_settings
 from planners.analysis import analyse
+from tests.corpus import post_fusion_dump
 from tests.planners.streams.texts import RANK_1, READ, TO_HOST, text_of
 
 STALE = [("host-read-before-sync", "h", "read")]
@@ -344,9 +343,8 @@ def test_one_stream_with_a_host_scalar_is_not_walked():
     ("name", "pairs"),
     [("waited", []), ("not_waited", [("op7", "op8"), ("op9", "op10"), ("op2", "op13"), ("op3", "op16")])],
 )
-def test_inductors_collective_kernels(name, pairs):
-    """From CPU compiles under a fake process group. The second omits the wait of four collectives, two coalesced."""
-    text = (Path(__file__).parent / "data" / f"collectives_{name}.txt").read_text()
+def test_each_of_inductors_collective_kernels_needs_its_wait(name, pairs):
+    text = post_fusion_dump(f"collectives_{name}").read_text()
     assert found_in(text) == [("missing-wait", *pair) for pair in pairs]
 
 

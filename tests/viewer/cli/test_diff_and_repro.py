@@ -5,8 +5,8 @@ import pytest
 
 import fxlens
 from planners.analysis import analyse
+from tests.corpus import SCHEDULER
 from tests.planners.dependency.graphs import fx_graph
-from tests.planners.dependency.real import DATA
 from viewer.cli import main
 from viewer.report.bug_report import as_markdown
 
@@ -18,17 +18,17 @@ def run(capsys, *words):
 
 
 def test_check_explains_the_self_loop(capsys):
-    _, text = run(capsys, "check", DATA / "self_loop")
+    _, text = run(capsys, "check", SCHEDULER / "self_loop")
     assert "kept a weak dependency on buf2, which it produces itself" in text
     assert "the graph before fusion is acyclic" in text
 
 
 def test_check_names_the_fusion(capsys):
-    assert "the fusion of op0 and op2 into op0_op2" in run(capsys, "check", DATA / "fusion_cycle")[1]
+    assert "the fusion of op0 and op2 into op0_op2" in run(capsys, "check", SCHEDULER / "fusion_cycle")[1]
 
 
 def test_diff_of_two_files_and_of_two_stages_agree(capsys):
-    folder = DATA / "fusion_cycle"
+    folder = SCHEDULER / "fusion_cycle"
     for words in (
         [folder / "ir_pre_fusion.txt", folder / "ir_post_fusion.txt"],
         [folder],
@@ -40,14 +40,14 @@ def test_diff_of_two_files_and_of_two_stages_agree(capsys):
         assert [finding["rule"] for finding in pair["findings"]["appeared"]] == ["cycle"]
 
 
-def test_exit_code(capsys):
-    assert run(capsys, "diff", DATA / "self_loop", DATA / "self_loop", "--exit-code")[0] == 0
-    status, text = run(capsys, "diff", DATA / "self_loop", "--exit-code")
+def test_a_diff_sets_the_exit_code_only_if_something_changed(capsys):
+    assert run(capsys, "diff", SCHEDULER / "self_loop", SCHEDULER / "self_loop", "--exit-code")[0] == 0
+    status, text = run(capsys, "diff", SCHEDULER / "self_loop", "--exit-code")
     assert status == 1 and "fuses op1, op2, op3 and op4" in text
 
 
 def test_a_graph_without_a_counterpart_is_a_change(capsys):
-    both, one = DATA / "self_loop", DATA / "self_loop" / "ir_post_fusion.txt"
+    both, one = SCHEDULER / "self_loop", SCHEDULER / "self_loop" / "ir_post_fusion.txt"
     status, text = run(capsys, "diff", both, one, "--exit-code")
     assert status == 1 and re.search(f"Only in {re.escape(str(both))}: .*before fusion$", text)
     found = json.loads(run(capsys, "diff", one, both, "--json")[1])
@@ -57,10 +57,10 @@ def test_a_graph_without_a_counterpart_is_a_change(capsys):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["diff", DATA / "self_loop" / "ir_pre_fusion.txt"], "no two stages"),
-        (["diff", DATA / "self_loop", "--from", "aot"], "no graph has the stage"),
-        (["repro", DATA / "self_loop" / "ir_pre_fusion.txt", "-o", "out"], "nothing to cut down"),
-        (["repro", DATA / "self_loop", "--rule", "cycle", "-o", "out"], "It has self-loop at"),
+        (["diff", SCHEDULER / "self_loop" / "ir_pre_fusion.txt"], "no two stages"),
+        (["diff", SCHEDULER / "self_loop", "--from", "aot"], "no graph has the stage"),
+        (["repro", SCHEDULER / "self_loop" / "ir_pre_fusion.txt", "-o", "out"], "nothing to cut down"),
+        (["repro", SCHEDULER / "self_loop", "--rule", "cycle", "-o", "out"], "It has self-loop at"),
     ],
 )
 def test_mistakes_get_one_sentence(capsys, words, cause, tmp_path, monkeypatch):

@@ -1,12 +1,12 @@
 import json
-from pathlib import Path
 
 import pytest
 
+from tests.corpus import SCHEDULER, inductor_peak, measured_peak, post_fusion_dump, simulator_file
 from viewer.cli import main
 
-DATA = Path(__file__).parents[2] / "fxlens" / "readers" / "scheduler_data"
-TOWERS = DATA / "recommender_towers" / "ir_post_fusion.txt"
+TOWERS = post_fusion_dump("towers")
+BEFORE, AFTER = inductor_peak("towers"), inductor_peak("towers, reordered")
 
 
 def order(capsys, *words):
@@ -14,11 +14,10 @@ def order(capsys, *words):
     return json.loads(capsys.readouterr().out)["graphs"]
 
 
-@pytest.mark.parametrize("file", ["ir_post_fusion.txt", "simulator.json"])
+@pytest.mark.parametrize("file", [TOWERS, simulator_file("towers")], ids=["dump", "simulator"])
 def test_towers_of_unequal_size_gain_over_inductors_best(capsys, file):
-    (found,) = order(capsys, TOWERS.with_name(file), "--model", "inductor", "--time-limit", 60)
-    # Both figures are Inductor's own, from tests/planners/tools/ordering/measure_towers.py.
-    assert (found["peak_bytes_before"], found["peak_bytes"]) == (1_482_752, 1_048_576)
+    (found,) = order(capsys, file, "--model", "inductor", "--time-limit", 60)
+    assert (found["peak_bytes_before"], found["peak_bytes"]) == (BEFORE, AFTER)
     assert found["optimal"] is True
     assert found["lower_bound_bytes"] == found["peak_bytes"]
     assert len(set(found["order"])) == 52
@@ -27,13 +26,13 @@ def test_towers_of_unequal_size_gain_over_inductors_best(capsys, file):
 def test_the_text_shows_the_gain_in_real_memory_too(capsys):
     assert main(["order", str(TOWERS), "--model", "inductor"]) == 0
     printed = capsys.readouterr().out
-    assert "Inductor's estimate falls by 424 KiB (29.3%)" in printed
+    assert f"Inductor's estimate falls by {(BEFORE - AFTER) // 1024} KiB ({1 - AFTER / BEFORE:.1%})" in printed
     assert "\n  Real memory " in printed
     assert all(method in printed for method in ("baseline", "lpmf", "bfs", "dfs"))
 
 
 def test_a_cycle_gives_nulls_and_a_self_loop_does_not(capsys):
-    files = [DATA / case / "ir_post_fusion.txt" for case in ("fusion_cycle", "self_loop_after_fusion")]
+    files = [post_fusion_dump(case) for case in ("fusion_cycle", "self_loop")]
     cycle, loop = order(capsys, *files)
     assert [cycle[key] for key in ("peak_bytes_before", "peak_bytes", "lower_bound_bytes", "order")] == [None] * 4
     assert loop["order"] == ["op0", "op1_op2_op3_op4"]
@@ -50,9 +49,9 @@ def test_export_writes_the_order_that_was_printed(capsys, tmp_path):
     ("words", "cause"),
     [
         ([TOWERS, "--graph", "0"], "no graph has the stage or number '0'"),
-        ([TOWERS, DATA / "mutation" / "ir_post_fusion.txt"], "choose one graph"),
-        ([DATA / "self_loop_after_fusion" / "ir_pre_fusion.txt"], "only an order of the post-fusion graph"),
-        ([DATA / "fusion_cycle" / "ir_post_fusion.txt"], "has a cycle"),
+        ([TOWERS, post_fusion_dump("mutation")], "choose one graph"),
+        ([SCHEDULER / "self_loop" / "ir_pre_fusion.txt"], "only an order of the post-fusion graph"),
+        ([post_fusion_dump("fusion_cycle")], "has a cycle"),
     ],
 )
 def test_an_export_that_cannot_work_is_refused(capsys, tmp_path, words, cause):
@@ -63,7 +62,10 @@ def test_an_export_that_cannot_work_is_refused(capsys, tmp_path, words, cause):
 
 @pytest.mark.parametrize("choice", ["2", "post_fusion"])
 def test_a_graph_is_chosen_by_its_number_from_one_or_by_its_stage(capsys, choice):
-    found = order(
-        capsys, DATA / "self_loop_after_fusion" / "ir_pre_fusion.txt", TOWERS, "--graph", choice, "--time-limit", 0
-    )
+    found = order(capsys, SCHEDULER / "self_loop" / "ir_pre_fusion.txt", TOWERS, "--graph", choice, "--time-limit", 0)
     assert [graph["order"] is not None for graph in found] == [False, True]
+
+
+def test_the_real_peak_of_the_recorded_order_is_the_measured_one(capsys):
+    (found,) = order(capsys, TOWERS, "--time-limit", 0)
+    assert found["peak_bytes_before"] == measured_peak("towers")

@@ -1,14 +1,12 @@
 """Small uploads for the tests of sharing and reports."""
 
-from pathlib import Path
-
 from fxlens import fxl
 from fxlens.model import Bundle, Edge, Graph, Node, Ref, SourceLine, Value, ValueKind
+from tests.corpus import SCHEDULER
 
-DATA = Path(__file__).with_name("data")
-SELF_LOOP = DATA / "ir_post_fusion.txt"
+SELF_LOOP = SCHEDULER / "self_loop" / "ir_post_fusion.txt"
 """Inductor's dump of a fused node that waits for itself."""
-HEALTHY = DATA / "ir_pre_fusion.txt"
+HEALTHY = SCHEDULER / "self_loop" / "ir_pre_fusion.txt"
 """The same model before fusion."""
 SOURCE = SourceLine("/home/ada/secret_project/model.py", 41, "forward", "y = secret_sauce(x)")
 MARKUP = '</script><img src=x onerror="window.pwned=1"> **bold** [a](x) :red[b] `c` ``` $d$'

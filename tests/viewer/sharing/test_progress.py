@@ -1,26 +1,20 @@
-"""data/fusion_cycle_fixed.fxl is a capture of the sample's script without the line that installs its fusion pass.
-
-data/unsafe_in_place.fxl is one of a compile in which a pass makes a relu overwrite a tensor that is still read.
-"""
-
-from pathlib import Path
+"""What went away, appeared or stayed between two revisions of a share."""
 
 import pytest
 from msgspec.structs import replace
 
 import fxlens
-import samples
 from fxlens.model import Bundle, Run
 from fxlens.model.notes import Note, NoteKind
 from fxlens.model.runs import Allocation
 from planners.analysis import PASSES, all_rules
 from planners.findings import Finding
-from tests.viewer.sharing.graphs import DATA, HEALTHY, SELF_LOOP, chain, node
+from tests.corpus import SAMPLES, SCHEDULER, SHARDING
+from tests.viewer.sharing.graphs import HEALTHY, SELF_LOOP, chain, node
 from viewer.service.document import Document
 from viewer.service.sharing.progress import CRASH_PASS, _pass_of, progress
 
-SAMPLES = {sample.key: sample for sample in samples.catalogue()}
-SWAPPED = Path(__file__).parents[2] / "planners/sharding/data/ranks_swapped"
+SWAPPED = SHARDING / "ranks_swapped"
 
 
 def opened(path, settings=None):
@@ -63,12 +57,12 @@ def test_dropping_the_declarations_fixes_nothing(key):
 
 
 def test_a_real_fix_is_listed_once_although_its_pass_is_gone():
-    assert verdict(sample("fusion_cycle"), opened(DATA / "fusion_cycle_fixed.fxl")) == "1 finding went away"
+    assert verdict(sample("fusion_cycle"), opened(SCHEDULER / "sample_without_its_cycle.fxl")) == "1 finding went away"
 
 
 def test_another_disagreement_of_the_ranks_is_another_finding():
     swapped = opened(SWAPPED)
-    assert verdict(swapped, opened(DATA / "ranks_unequal")) == "1 finding went away, 1 finding appeared"
+    assert verdict(swapped, opened(SHARDING / "ranks_unequal")) == "1 finding went away, 1 finding appeared"
     assert verdict(swapped, opened(SWAPPED)) == "1 finding still there"
     assert verdict(swapped, opened(SWAPPED / "worker_a.log")) == "1 finding no longer checked"
 
@@ -85,7 +79,7 @@ def test_a_revision_that_could_not_show_the_fault_has_not_fixed_it():
 
 
 def test_leaving_out_the_stage_that_a_rule_compares_with_fixes_nothing():
-    before = opened(DATA / "unsafe_in_place.fxl")
+    before = sample("unsafe_write")
     alone = built(*(graph for graph in before.bundle.graphs if graph.stage == "post_grad"))
     assert not alone.analysis.all_findings()
     assert verdict(before, alone) == "1 finding no longer checked"

@@ -12,7 +12,8 @@ import fxlens
 from fxlens import Unreadable, fxl
 from planners.analysis import analyse
 from planners.completeness import omissions
-from tests.planners.ranks.simulated import Call, Job
+from tests.corpus import RECORDERS
+from tests.planners.ranks.simulated import Call, Job, stalled_all_reduces
 from viewer.service.sharing.privacy import without_source
 
 WATCHDOG = "[rank{rank}]:[E1002 16:04:30.860963433 ProcessGroupNCCL.cpp:2252] "
@@ -43,6 +44,24 @@ def findings_in(path):
 def gaps_in(path):
     bundle = fxlens.load(path)
     return " ".join(each.reason for each in omissions(bundle, analyse(bundle)))
+
+
+@pytest.mark.parametrize(("form", "line"), [("pickle", " (train.py:6)"), ("json", "")])
+def test_the_dumps_of_a_real_hang_name_the_rank_that_stopped(form, line):
+    """PyTorch leaves the frames out of its JSON."""
+    [finding] = findings_in(RECORDERS / form)
+    assert (finding.rule, finding.ranks) == ("rank-stalled", [2])
+    assert finding.message.startswith(f"Rank 2 never reached all-reduce 3 of tp{line}. Ranks 0 and 3 wait for it")
+
+
+@pytest.mark.parametrize("rank", range(4))
+def test_the_simulation_writes_the_entries_that_pytorch_does(rank):
+    simulated = dumps_of(stalled_all_reduces())[rank]
+    real = pickle.loads((RECORDERS / "pickle" / f"trace_{rank}").read_bytes())
+    assert simulated.keys() <= real.keys() and simulated["pg_config"].keys() == real["pg_config"].keys()
+    for ours, theirs in zip(simulated["entries"], real["entries"], strict=True):
+        assert ours.pop("frames")[-1]["line"] == theirs["frames"][-1]["line"]
+        assert ours == {key: theirs[key] for key in ours}
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,16 @@
 """Snapshots that a model of the caching allocator wrote, held against that model's own counters."""
 
 import collections
-import gzip
 import os
 import pickle
 import random
-from pathlib import Path
 
 import pytest
 
 from benchmarks.snapshot_files import Allocator, stack, training
 from fxlens import Unreadable, load
 from fxlens.readers.runs import plain_pickle
+from tests.corpus import SCHEDULER, output_code
 from viewer.api import check, diff
 from viewer.report.json_report import report_json
 from viewer.report.markdown import as_markdown
@@ -141,8 +140,7 @@ def test_a_long_stack_before_the_first_block_does_not_hide_the_format(save):
 
 @pytest.mark.parametrize("extra_bytes", [0, 4])
 def test_allocations_in_generated_code_lead_to_their_buffers(save, extra_bytes):
-    dump = Path(__file__).parents[3] / "planners/memory/data/mlp"
-    code = gzip.decompress((dump / "output_code.py.gz").read_bytes()).decode().splitlines()
+    dump, code = SCHEDULER / "mlp", output_code("mlp").splitlines()
     allocator = Allocator()
     for buffer, size in (("buf0", 128 * 256 * 4), ("buf2", 128 * 512 * 4 + extra_bytes)):
         line = next(number for number, text in enumerate(code, 1) if f"{buffer} = empty_strided" in text)

@@ -9,6 +9,7 @@ from fxlens.capturing.live import bundle_of
 from fxlens.model import Bundle, Edge, Graph
 from planners.analysis import analyse
 from planners.tools.diff import Side, compare, pair_graphs
+from tests.corpus import SCHEDULER
 from tests.planners.dependency import real
 from tests.planners.dependency.graphs import fx_graph, fx_node, operation, scheduler_graph
 from tests.planners.dependency.real import aten
@@ -98,7 +99,7 @@ def test_swapped_operands():
 
 
 def test_fusion_and_the_finding_that_came_with_it():
-    folder = real.DATA / "self_loop"
+    folder = SCHEDULER / "self_loop"
     bundle = Bundle([fxlens.load(folder / f"ir_{stage}_fusion.txt").graphs[0] for stage in ("pre", "post")])
     before, after = (Side(*pair) for pair in zip(bundle.graphs, analyse(bundle).graphs, strict=True))
     diff = compare(before, after)

@@ -18,7 +18,7 @@ from planners.tools.repro.anonymise import Anonymiser
 from planners.tools.repro.checks.rebuild import opaque, resolve
 from planners.tools.repro.minimise import minimise
 from planners.tools.repro.oracle import Oracle
-from tests.planners.dependency import real
+from tests.corpus import SCHEDULER
 from tests.planners.dependency.graphs import fx_graph
 from tests.planners.sharding.dumps import dump, graph_of
 from viewer.cli import main
@@ -85,7 +85,7 @@ def test_the_test_fails_on_the_fault_and_passes_once_it_is_fixed(rule, text):
 
 @pytest.mark.parametrize(("folder", "rule"), [("self_loop", "self-loop"), ("fusion_cycle", "cycle")])
 def test_scheduler_faults(folder, rule):
-    repro = repro_of(fxlens.load(real.DATA / folder), rule, anonymous=True)
+    repro = repro_of(fxlens.load(SCHEDULER / folder), rule, anonymous=True)
     assert "fusion" in " ".join(repro.finding.evidence)
     with pytest.raises(AssertionError, match=f"^{rule}: "):
         load_test(repro)[1]()

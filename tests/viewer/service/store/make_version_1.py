@@ -29,10 +29,10 @@ DUMPS = [
     "tests/fxlens/readers/fx/data/traced.pkl",
     "tests/fxlens/readers/fx/data/model.pt2",
     "tests/fxlens/readers/fx/data/dynamo.txt",
-    "tests/fxlens/readers/scheduler_data/multi_output/simulator.json",
-    "tests/planners/memory/data/multi_output",
-    "tests/planners/memory/data/dynamic_shapes",
-    "tests/planners/sharding/data/dp_tp.txt",
+    "tests/corpus/data/scheduler/simulator/multi_output.json",
+    "tests/corpus/data/scheduler/multi_output",
+    "tests/corpus/data/scheduler/dynamic_shapes",
+    "tests/corpus/data/sharding/dp_tp.txt",
 ]
 REMAINING_FIELDS = FOLDER.with_name("remaining_fields.json")
 """A made-up graph with the fields that no sample and no dump fills."""
