@@ -13,6 +13,7 @@ from fxlens.capturing.patching import Call, Hook, Steps
 from fxlens.capturing.scopes import Scopes
 from fxlens.model import Edge, Graph, Node, Ref, Seq
 from fxlens.model.notes import Note, NoteKind
+from fxlens.model.stacks import innermost_user_line
 
 _MARK = "_fxlens_trace"
 _CUT_OFF = Note.of(NoteKind.CUT_OFF, "The graph ends where tracing failed, so it lacks the rest of the function.")
@@ -72,7 +73,6 @@ def _fx_tracer_graph(error: BaseException) -> Graph | None:
 def _ended_at(stack: Sequence[traceback.FrameSummary], live: Any, name: str) -> Graph:
     """Copies an unfinished graph, and ends it with an output node that has the user's line at which tracing failed."""
     from fxlens.capturing.fx_graphs import fx_graph
-    from fxlens.capturing.provenance import innermost_user_line
 
     graph = fx_graph(live, name)
     if not graph.nodes or graph.nodes[-1].op != "output":

@@ -14,16 +14,11 @@ from fxlens.capturing.structure import NodeNames
 from fxlens.capturing.values import Symbols, ValueReader, dtype_name
 from fxlens.model import Arg, Edge, Graph, Node, Value, ValueKind, references
 from fxlens.model.graph import ModuleRecord
+from fxlens.model.identifying import EXPORT_ROLES
 
 _EXAMPLE_KEYS = ("val", "example_value", "tensor_meta")
 _ABSENT = object()
 _STATE = re.compile(r"(.*)\._(parameter|buffer)s\[")
-_EXPORT_ROLES: dict[str, Any] = {
-    "PARAMETER": "parameter",
-    "BUFFER": "buffer",
-    "CONSTANT_TENSOR": "constant",
-    "USER_INPUT": "argument",
-}
 
 
 def fx_graph(live: Any, name: str = "forward") -> Graph:
@@ -39,7 +34,7 @@ def exported_graph(program: Any, name: str = "forward") -> Graph:
     specs = {getattr(spec.arg, "name", None): spec for spec in program.graph_signature.input_specs}
     for node in graph.nodes:
         if node.op == "placeholder" and (spec := specs.get(node.name)):
-            node.role = _EXPORT_ROLES.get(spec.kind.name)
+            node.role = EXPORT_ROLES.get(spec.kind.name)
             node.module = (spec.target or "").rpartition(".")[0] or None
     return graph
 

@@ -1,16 +1,12 @@
 """The module and the line of user code that a live FX node came from."""
 
-import os
 import re
 from functools import lru_cache
 from typing import Any
 
-import torch
-
 from fxlens.model import SourceLine
+from fxlens.model.stacks import innermost_user_line
 
-_FRAME = re.compile(r'^\s*File "(.+)", line (\d+), in (.+)(?:\n(?!\s*File ")(.*))?', re.MULTILINE)
-_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _PATH_SYNTAX = re.compile(r"getattr\(|\[slice\(.*?\)\]|\b[LG](?=\[)")
 _PATH_WORD = re.compile(r"[^.\[\]'\"(), ]+")
 PLUMBING = {"_modules", "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module", "__dict__", "__self__"}
@@ -40,13 +36,3 @@ def module_path(expression: str) -> str | None:
 def source_of(node: Any) -> SourceLine | None:
     trace = node.meta.get("stack_trace")
     return innermost_user_line(trace) if isinstance(trace, str) else None
-
-
-@lru_cache(maxsize=4096)
-def innermost_user_line(trace: str) -> SourceLine | None:
-    frames = _FRAME.findall(trace)
-    if not frames:
-        return None
-    own = [frame for frame in frames if not frame[0].startswith((_TORCH_FOLDER, "<eval_with_key>"))]
-    file, line, function, code = (own or frames)[-1]
-    return SourceLine(file, int(line), function.strip(), code.strip() or None)

@@ -14,7 +14,7 @@ from fxlens.capturing.structure import graph_of
 from fxlens.model import Bundle, Graph, Node
 from fxlens.model.identifying import TANGENT, with_identity
 from fxlens.model.notes import Note, NoteKind
-from fxlens.model.recompiles import CompileEvent, by_holder
+from fxlens.model.recompiles import CompileEvent, events_by_graph
 from fxlens.model.saved_tensors import with_saved_storage
 
 
@@ -39,7 +39,7 @@ class Recording:
         graphs = list(self.graphs)
         compiled = [at for at, graph in enumerate(graphs) if graph.run is None]
         events = list(self._events.get(os.getpid(), []))
-        for number, held in by_holder([graphs[at].compile_id for at in compiled], events).items():
+        for number, held in events_by_graph([graphs[at].compile_id for at in compiled], events).items():
             graph = graphs[compiled[number]]
             graphs[compiled[number]] = replace(graph, compile_events=[*graph.compile_events, *held])
         try:

@@ -19,7 +19,7 @@ _SCHEDULER = "torch._inductor.scheduler:Scheduler"
 
 
 @dataclass
-class _Run:
+class _Scheduling:
     """The state of one Inductor scheduler while it runs."""
 
     scheduler: Any
@@ -35,7 +35,7 @@ class SchedulerStages(threading.local):
     def __init__(self, scopes: Scopes, trace_passes: bool) -> None:
         self._scopes = scopes
         self._trace_passes = trace_passes
-        self._run: _Run | None = None
+        self._run: _Scheduling | None = None
 
     def hooks(self) -> list[Hook]:
         hooks = [
@@ -57,7 +57,7 @@ class SchedulerStages(threading.local):
     def _scheduling(self, call: Call) -> Steps:
         lowering = sys.modules["torch._inductor.virtualized"].V.graph
         scope = self._scope_of(lowering)
-        run = None if scope is None else _Run(call.args[0], lowering, scope)
+        run = None if scope is None else _Scheduling(call.args[0], lowering, scope)
         outer, self._run = self._run, run
         yield
         self._run = outer
@@ -69,7 +69,7 @@ class SchedulerStages(threading.local):
         elif call.error is None or hasattr(run.scheduler, "mutation_renames"):  # Its nodes have their edges.
             self._scopes.add(self._copy(run, run.scheduler.nodes, "pre_fusion" if call.error else "post_fusion"))
 
-    def _finish(self, run: _Run, error: BaseException | None) -> None:
+    def _finish(self, run: _Scheduling, error: BaseException | None) -> None:
         nodes = run.scheduler.nodes
         if run.fusing:  # Fusion crashed, so the list is still the one from before it.
             nodes = list(dict.fromkeys(run.scheduler.name_to_fused_node[node.get_first_name()] for node in nodes))
@@ -97,14 +97,14 @@ class SchedulerStages(threading.local):
         recorded = scope.recorded if (scope := self._scopes.innermost) else []
         return recorded[-1] if recorded and recorded[-1].stage == "post_fusion" else None
 
-    def _copy(self, run: _Run, nodes: list[Any], stage: str) -> Graph:
+    def _copy(self, run: _Scheduling, nodes: list[Any], stage: str) -> Graph:
         from fxlens.capturing.scheduler_graphs import scheduler_graph
 
         graph = scheduler_graph(nodes, run.lowering, run.scope.name)
         graph.stage, graph.phase, graph.compile_id = stage, run.scope.phase, run.scope.compile_id
         return graph
 
-    def _check(self, run: _Run, nodes: list[Any], pass_name: str) -> None:
+    def _check(self, run: _Scheduling, nodes: list[Any], pass_name: str) -> None:
         if run.trace:
             run.trace.check(pass_name, scheduler_wiring(nodes), partial(self._copy, run, nodes, "post_fusion"))
 
@@ -166,9 +166,8 @@ class SchedulerStages(threading.local):
             set_wrapper(graph, wrapped.wrapper, read_bodies(code, "the generated wrapper", wrapped.wrapper))
             self._share_before_fusion(graph)
         except Unreadable as error:
-            graph.notes.append(
-                Note.of(NoteKind.NOT_RECORDED, "Its allocations are not recorded{detail}", detail=str(error))
-            )
+            wording = "The allocations of the generated code are not recorded{detail}"
+            graph.notes.append(Note.of(NoteKind.NOT_RECORDED, wording, detail=str(error)))
         self._scopes.recording.changed()
 
 

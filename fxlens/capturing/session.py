@@ -31,8 +31,8 @@ from fxlens.model.notes import Note, NoteKind
 from fxlens.wording import counted, listed
 
 _NOTHING_RECORDED = (
-    "nothing was compiled or exported. Code that was compiled before capture began is not compiled again"
-    " until torch.compiler.reset() is called."
+    "nothing was compiled or exported. To record an eager program, give --steps, or steps= to fxlens.capture. Code"
+    " that was compiled before capture began is not compiled again until torch.compiler.reset() is called."
 )
 _NOTHING_BEFORE_THE_EXCEPTION = "the program raised before it had made a graph, so only its traceback shows why."
 _UNFINISHED = Note.of(
@@ -137,7 +137,8 @@ class Session:
                 self._run.close()
             self.rank.close()
             if lacking := self._patcher.lacking():
-                wording = f"PyTorch {sys.modules['torch'].__version__} has no hook for {', '.join(lacking)}."
+                version = sys.modules["torch"].__version__
+                wording = f"PyTorch {version} has no hook for {', '.join(lacking)}, so the file lacks them."
                 self._tell(Note.of(NoteKind.NOT_RECORDED, wording))
         except Exception as fault:
             self._fault(fault)

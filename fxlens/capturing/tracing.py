@@ -55,7 +55,7 @@ def _with_stale_types_marked(before: Graph, after: Graph) -> Graph:
         return with_implied_types(before, after)
 
 
-class _Onset(NamedTuple):
+class _Change(NamedTuple):
     turn: int
     before: Graph
     after: Graph
@@ -73,8 +73,8 @@ class PassTrace:
         self._wiring = wiring
         self.latest = graph
         self._faults = faults(wiring)
-        self._onsets: dict[str, _Onset] = {}
-        self._suspects: list[_Onset] = []
+        self._onsets: dict[str, _Change] = {}
+        self._suspects: list[_Change] = []
         """The passes that may have changed the result, although the graph is sound."""
         self._details = details
         self._turn = 0
@@ -99,9 +99,9 @@ class PassTrace:
         self._turn += 1
         marked = _with_stale_types_marked(self.latest, graph) if by_user else graph
         if marked is not graph or writes_differ(self.latest, graph):
-            self._suspects.append(_Onset(self._turn, self.latest, graph := marked))
+            self._suspects.append(_Change(self._turn, self.latest, graph := marked))
         for kind in present - self._faults:
-            self._onsets[kind] = _Onset(self._turn, self.latest, graph)
+            self._onsets[kind] = _Change(self._turn, self.latest, graph)
         for kind in self._faults - present:
             onset = self._onsets.pop(kind, None)
             if onset and kind != "use-before-def":

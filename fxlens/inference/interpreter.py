@@ -34,9 +34,9 @@ _FAILURES_SHOWN = 3
 def infer(graph: Graph, inputs: dict[str, Given]) -> Graph:
     allowed.register_inductor_prims(node.target for _, body in with_subgraphs(graph) for node in body.nodes)
     with _fake_world():
-        run = Run(graph, graph.dims)
-        run.through(inputs, partial(_fake_input, dims=graph.dims))
-    return run.inferred()
+        interpreter = Interpreter(graph, graph.dims)
+        interpreter.run(inputs, partial(_fake_input, dims=graph.dims))
+    return interpreter.inferred()
 
 
 @contextmanager
@@ -58,8 +58,8 @@ def _fake_input(given: Given, dims: dict[str, int]) -> Any:
     return fake(given, dims) if isinstance(given, Value) else live(given, {}, dims)
 
 
-class Run:
-    """The inference of one graph or subgraph."""
+class Interpreter:
+    """Infers the shapes of one graph or subgraph."""
 
     def __init__(self, graph: Graph, dims: dict[str, int]) -> None:
         self._graph = graph
@@ -69,11 +69,11 @@ class Run:
         self._failures: dict[str, str] = {}
         self._notes: dict[Note, None] = {}
         self._modules: dict[str, torch.nn.Module] = {}
-        self._bodies: dict[str, Run] = {}
+        self._bodies: dict[str, Interpreter] = {}
         self._describer = Describer()
         self._autocasts = ExitStack()
 
-    def through(self, inputs: dict[str, Any], make: Callable[[Any], Any] = lambda ready: ready) -> None:
+    def run(self, inputs: dict[str, Any], make: Callable[[Any], Any] = lambda ready: ready) -> None:
         """Runs the graph. `make` turns an input into its result; if it raises, the input's node has failed."""
         with self._autocasts:
             for node in _runnable_order(self._graph):
@@ -93,7 +93,7 @@ class Run:
         if len(names) != len(args):
             raise NotInferred(f"{self._graph.name} takes {len(names)} inputs, but is given {len(args)}")
         self._results = {}
-        self.through(dict(zip(names, args, strict=True)))
+        self.run(dict(zip(names, args, strict=True)))
         if self._graph.nodes[-1].name not in self._results:
             cause = next((f": {name}: {reason}" for name, reason in self._failures.items()), "")
             raise NotInferred(f"the result of {self._graph.name} is unknown{cause}")
@@ -157,9 +157,9 @@ class Run:
         region.enter_context(torch.autocast("cpu", *settings))
         return region
 
-    def _body(self, target: str) -> "Run":
+    def _body(self, target: str) -> "Interpreter":
         if target not in self._bodies:
-            self._bodies[target] = Run(self._graph.subgraphs[target], self._dims)
+            self._bodies[target] = Interpreter(self._graph.subgraphs[target], self._dims)
         return self._bodies[target]
 
     def _module(self, target: str) -> torch.nn.Module:

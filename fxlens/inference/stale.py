@@ -26,10 +26,10 @@ def with_implied_types(before: Graph, after: Graph, earlier_names: Mapping[str, 
     if len(changed) > _MANY:  # New sizes throughout, say. A record that a pass forgot is one that was there before.
         old_types = {format_type(value) for value in before.index.values.values()}
         changed = [node for node in changed if format_type(node.outputs[0]) in old_types]
-    implied = _at_odds(after, [node for node in changed if not _is_plainly_right(after, node)])
+    implied = _mismatches(after, [node for node in changed if not _is_plainly_right(after, node)])
     # What was at odds already is not this pass's doing, and may be right: autocast changes dtypes unseen.
     names = {name: name if earlier_names is None else earlier_names.get(name, "") for name in implied}
-    excused = _at_odds(before, [before.index.node(name) for name in names.values() if name in before.index.position])
+    excused = _mismatches(before, [before.index.node(name) for name in names.values() if name in before.index.position])
     implied = {name: value for name, value in implied.items() if names[name] not in excused}
     if not implied:
         return after
@@ -61,7 +61,7 @@ def _is_plainly_right(graph: Graph, node: Node) -> bool:
     return is_arithmetic and all(value and format_type(value) == format_type(result) for value in inputs)
 
 
-def _at_odds(graph: Graph, nodes: Iterable[Node]) -> dict[str, Value]:
+def _mismatches(graph: Graph, nodes: Iterable[Node]) -> dict[str, Value]:
     """Runs each node on its recorded inputs, and returns the results that differ from the record."""
     values = graph.index.values
     # A node of the probe may be both run and an input of another, so the one that is run gets a name of its own.

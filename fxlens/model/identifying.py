@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
-from fxlens.model.graph import STAGES, Bundle, Graph, Node
+from fxlens.model.graph import STAGES, Bundle, Graph, Node, Role
 from fxlens.model.identity import CompileKey, Slot
 from fxlens.model.scheduler import is_simulated
 
@@ -24,6 +24,15 @@ TANGENT = re.compile(r"tangents_(?:\d+|token)")
 LOWERED_TANGENT = re.compile(rf"(?:\w+_)?{TANGENT.pattern}")
 """In a scheduler graph, Inductor puts a subgraph's name before it."""
 
+INFERENCE_INPUT = re.compile(r"arg\d+_1")
+"""AOTAutograd's name for an input of an inference graph."""
+EXPORT_ROLES: dict[str, Role] = {
+    "PARAMETER": "parameter",
+    "BUFFER": "buffer",
+    "CONSTANT_TENSOR": "constant",
+    "USER_INPUT": "argument",
+}
+"""The role of an input for each `InputKind` of torch.export."""
 _AFTER_AOT = STAGES[STAGES.index("aot") + 1 :]
 
 

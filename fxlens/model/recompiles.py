@@ -51,7 +51,7 @@ def break_event(compile_id: str | None, function: str | None, message: str, sour
     return CompileEvent("graph_break", compile_id, function, reason[:_LONGEST] or None, source)
 
 
-def by_holder(ids: list[str | None], events: Iterable[CompileEvent]) -> dict[int, list[CompileEvent]]:
+def events_by_graph(ids: list[str | None], events: Iterable[CompileEvent]) -> dict[int, list[CompileEvent]]:
     """Gives each event to one of a process's graphs, whose compile ids are `ids`.
 
     That is the first graph of its compile, or the first of all if its compile made none.

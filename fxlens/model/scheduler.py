@@ -38,6 +38,11 @@ class BufferFacts(Struct, omit_defaults=True, gc=False):
     free_bytes: int | None = None
 
 
+def is_constant(value: Value) -> bool:
+    """Whether an input of a scheduler graph is a constant, which the caller does not pass."""
+    return value.buffer is not None and value.buffer.type == "ConstantBuffer"
+
+
 def first_names(values: Iterable[Value]) -> dict[str, str]:
     """Maps each buffer that overwrites another to the name that the storage had first."""
     earlier = {value.name: value.buffer.mutates[0] for value in values if value.buffer and value.buffer.mutates}

@@ -20,12 +20,27 @@ _PLUMBING = re.compile(
     r"|(?:(?:^|/)lib(?:64)?/python[\d.]+t?|/Python3\d+/Lib)/(?!(?:site|dist)-packages/)|(?:^|/)fxlens/capturing/"
 )
 """Matches the files of PyTorch, of the code that it generates, of the standard library and of capture itself."""
+_FRAME = re.compile(r'File "([^"\n]{1,1000}+)", line (\d{1,9}), in ([^\n]++)(?:\n(?!\s*+File ")([^\n]*+))?')
 _PACKAGES = {
     *("accelerate", "deepspeed", "diffusers", "einops", "flash_attn", "lightning", "lightning_fabric", "numpy", "peft"),
     *("pytorch_lightning", "timm", "torchao", "torchaudio", "torchvision", "tqdm", "transformers", "triton"),
     *(sys.stdlib_module_names - {"code", "profile", "test", "trace"}),
 }
 """The profiler cuts the folders of `sys.path` off its file names, so there a package is known only by its name."""
+
+
+def frames_in(trace: str) -> list[SourceLine]:
+    """Parses a stack as Python prints it. The outermost frame comes first."""
+    frames = _FRAME.findall(trace)
+    return [SourceLine(file, int(line), name.strip(), code.strip() or None) for file, line, name, code in frames]
+
+
+@lru_cache(maxsize=4096)
+def innermost_user_line(stack_trace: str) -> SourceLine | None:
+    """Returns the innermost frame of an FX node's stack trace that is outside PyTorch, or else the innermost of all."""
+    frames = frames_in(stack_trace)
+    own = [one for one in frames if not (TORCH.search(one.file.replace("\\", "/")) or "<eval_with_key>" in one.file)]
+    return (own or frames)[-1] if frames else None
 
 
 @lru_cache(maxsize=4096)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from fxlens.model.arguments import Ref
 from fxlens.model.graph import Graph, Node, ValueKind
+from fxlens.model.scheduler import is_constant
 
 _BODY_ARGUMENTS = {
     **dict.fromkeys(["while_loop", "while_loop_stack_output", "autograd_function_apply"], (0, 1)),
@@ -66,11 +67,7 @@ def bodies_with_facts(graph: Graph) -> Iterator[tuple[tuple[str, ...], Graph]]:
 
 def body_operands(body: Graph) -> list[str]:
     """Returns the inputs of a scheduler graph's body that its caller hands it as tensors, in order."""
-    return [
-        value.name
-        for value in body.inputs
-        if value.kind is not ValueKind.OTHER and not (value.buffer and value.buffer.type == "ConstantBuffer")
-    ]
+    return [value.name for value in body.inputs if value.kind is not ValueKind.OTHER and not is_constant(value)]
 
 
 def members_of(node: Node) -> Iterator[Node]:

@@ -31,7 +31,8 @@ def read_fxl(source: Source) -> Iterator[Bundle]:
     with source.open() as stream:
         saved = fxl.loads(stream.read(), source.name)
     if not saved.graphs:
-        raise Unreadable(source.name, " ".join(["this .fxl file holds no graph.", *saved.notes[:3]]))
+        causes = saved.notes[:3] or ["To record a program that compiles nothing, use `fxlens run --steps 1`."]
+        raise Unreadable(source.name, " ".join(["this .fxl file holds no graph.", *causes]))
     yield saved
 
 

@@ -55,7 +55,7 @@ def parse_declarations(text: str, name: str = "declarations") -> Declarations:
 def with_declarations(bundle: Bundle, text: str, name: str) -> Bundle:
     declared = parse_declarations(text, name)
     graphs = [_declared(graph, declared, graph.declarations, graph.rank) for graph in bundle.graphs]
-    return replace(bundle, graphs=graphs, notes=[*bundle.notes, *_idle_facts(graphs, declared, name)])
+    return replace(bundle, graphs=graphs, notes=[*bundle.notes, *_unused_declarations(graphs, declared, name)])
 
 
 def _joined(tables: dict[str, Any], key_of: Callable[[str], object]) -> dict[object, Any]:
@@ -112,7 +112,7 @@ def _over(recorded: _Table | None, declared: _Table) -> _Table:
     return declared if recorded is None else replace(recorded, **given)
 
 
-def _idle_facts(graphs: list[Graph], declared: Declarations, name: str) -> Iterator[Note]:
+def _unused_declarations(graphs: list[Graph], declared: Declarations, name: str) -> Iterator[Note]:
     """Reports declarations that match nothing.
 
     A misspelled op or a miscounted argument would otherwise look like a clean result.

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from fxlens.model import Graph
 from fxlens.model.graph import Phase
-from fxlens.model.identifying import DEBUG_FOLDER
+from fxlens.model.identifying import DEBUG_FOLDER, INFERENCE_INPUT
 from fxlens.model.notes import Note, NoteKind
 from fxlens.model.scheduler import rank_and_buffers
 from fxlens.readers.pieces import Compile, Label
@@ -57,7 +57,6 @@ _TITLE = re.compile(r"===== (.{1,200}?) =====")
 _TITLE_NUMBER = re.compile(r"(?<=__compiled_fn)\w*$| \d*$")
 _SIMULATOR = re.compile(r"_(forward|backward|inference)_\d+_fused$")
 INDUCTOR_STAGES = ("pre_grad", "before_post_grad", "post_grad", "pre_fusion", "post_fusion")
-_INFERENCE_INPUT = re.compile(r"arg\d+_1")
 
 
 def message_label(artifact: str | None, text: str) -> Label:
@@ -119,7 +118,7 @@ def _is_inference(graph: Graph) -> bool:
     if graph.kind != "fx" or graph.stage not in ("aot", "before_post_grad", "post_grad"):
         return False
     inputs = [node.name for node in graph.nodes if node.op == "placeholder"]
-    return bool(inputs) and all(map(_INFERENCE_INPUT.fullmatch, inputs))
+    return bool(inputs) and all(map(INFERENCE_INPUT.fullmatch, inputs))
 
 
 def settle_scheduler_stages(graphs: list[Graph]) -> None:

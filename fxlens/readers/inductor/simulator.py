@@ -16,7 +16,7 @@ from fxlens.readers.source import Source
 _Bytes = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _NOTE = (
     "This is the order before Inductor reorders for memory. The file has no shapes and no order-only edges, "
-    "so it can hide a self-loop, and a new order may break the order of a write in place."
+    "so it can hide a self-loop, and a new order may move a read across an in-place write."
 )
 
 

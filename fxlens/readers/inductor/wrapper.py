@@ -99,7 +99,6 @@ class _Reader:
         self._borrowed: set[str] = set()
         """The partition's arguments that its caller still holds."""
         self._partition: int | None = None
-        self._line = 0
         self._streams: dict[str, int] = {}
         self._stream_blocks: list[tuple[int, int | None]] = []
         """The indentation and the stream of each `with` block that is open."""
@@ -139,7 +138,6 @@ class _Reader:
             if line.startswith("del "):
                 self._free(re.findall(r"\w+", line[4:].partition("#")[0]))
                 continue
-            self._line = number
             try:
                 for statement in ast.parse(line).body:
                     self._read(statement, line.endswith("# reuse"))

@@ -22,7 +22,7 @@ def crash_notes(source: Source) -> list[Note]:
     if not ends:
         return []
     found = _CAUSE.search(_line_of_cause(text, max(ends)))
-    lead = "{file}: PyTorch seldom logs the graph that it crashes on, and `fxlens run` records it."
+    lead = "{file}: PyTorch seldom logs the graph that it crashes on; use `fxlens run` to record it."
     lead += " A compile failed with "
     if not found:
         return [Note.of(NoteKind.CRASH, lead + "an exception", file=source.name)]

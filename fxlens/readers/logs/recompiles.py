@@ -7,6 +7,7 @@ import msgspec
 
 from fxlens.model.identity import SourceLine
 from fxlens.model.recompiles import CompileEvent, break_event, recompile_event
+from fxlens.model.stacks import frames_in
 
 _RECOMPILE = re.compile(r"^Recompiling function (\S+) in [^\n]*\n[^\n]*\n(?:\s*guard \d+ failures:\n)?([^\n]*)", re.M)
 _LIMIT = re.compile(
@@ -14,7 +15,6 @@ _LIMIT = re.compile(
 )
 _BREAK = re.compile(r"^Graph break\b(?: \([^)\n]*\))?(?: in user code at ([^\n]{1,1000}):(\d{1,9})\n|: )", re.M)
 _LEAD = re.compile(r"(?:Graph Break )?Reason: ")
-_FRAME = re.compile(r'File "([^"\n]{1,1000})", line (\d{1,9}), in ')
 _REACH = 8000
 
 
@@ -30,8 +30,8 @@ def events_in(text: str, compile_id: str | None, function: str | None) -> Iterat
             source = SourceLine(found[1], int(found[2]))
             yield break_event(compile_id, function, _LEAD.sub("", message, 1), source)
         else:  # Older releases, and a frame that is skipped, give the place only as a stack.
-            frames = _FRAME.findall(message.partition("Traceback (most recent")[0].partition("\nGraph break")[0])
-            place = SourceLine(frames[-1][0], int(frames[-1][1])) if frames else None
+            frames = frames_in(message.partition("Traceback (most recent")[0].partition("\nGraph break")[0])
+            place = SourceLine(frames[-1].file, frames[-1].line) if frames else None
             yield break_event(
                 compile_id, function, message.partition("\n")[0].partition(" from user code at")[0], place
             )

@@ -8,7 +8,7 @@ from itertools import islice, pairwise
 
 from fxlens.model.notes import Note, NoteKind
 from fxlens.readers.fx import labels
-from fxlens.readers.fx.text.statements import STATEMENT
+from fxlens.readers.fx.text.lines import STATEMENT
 from fxlens.readers.logs import WITHOUT_GRAPH
 from fxlens.readers.logs.crashes import crash_notes
 from fxlens.readers.logs.recompiles import events_in

@@ -52,8 +52,8 @@ def read(source: Source) -> Iterator[Graph]:
     if (version := decode(source, _Header, "sharding plan").version) != VERSION:
         raise Unreadable(source.name, f"this sharding plan has version {version}; fxlens reads version {VERSION}.")
     plan = decode(source, _Plan, "sharding plan")
-    if strangers := plan.cluster_links.keys() - {node.name for node in plan.nodes}:
-        raise Unreadable(source.name, f"cluster_links names {min(strangers)}, which is not among the nodes.")
+    if unknown := plan.cluster_links.keys() - {node.name for node in plan.nodes}:
+        raise Unreadable(source.name, f"cluster_links names {min(unknown)}, which is not among the nodes.")
     nodes = [_node(source, node, plan.cluster_links.get(node.name)) for node in plan.nodes]
     yield planned_graph(source, "sharding plan", plan.mesh, nodes)
 

@@ -6,8 +6,9 @@ from fxlens.model import Graph, Node, Note, NoteKind, Run, Value
 from fxlens.model.runs import Allocation, AllocatorReading, Category, FailedRequest, RunSource, Span, StepPhase
 from fxlens.model.sizes import format_bytes
 from fxlens.readers.runs.sites import Site
+from fxlens.wording import counted
 
-_LAST_GASPS = 10
+_ALLOCATIONS_AFTER_RECOVERY = 10
 """A program that makes this many allocations after a refused one has caught the error and gone on."""
 
 
@@ -92,13 +93,14 @@ class History:
 
     def _fatal_refusal(self) -> FailedRequest | None:
         failed = None
-        if self._refusals and len(self._made) - self._refusals[-1][1] < _LAST_GASPS:
+        if self._refusals and len(self._made) - self._refusals[-1][1] < _ALLOCATIONS_AFTER_RECOVERY:
             last, count = self._refusals[-1]
             if all(made.bytes < (last.bytes or 0) for made in self._made[count:]):
                 failed = self._refusals.pop()[0]
         if self._refusals:
             largest = format_bytes(max(request.bytes or 0 for request, _ in self._refusals))
-            wording = f"The program went on after the allocator had refused requests: {{count}}, of up to {largest}."
+            requests = counted(len(self._refusals), "request")
+            wording = f"The allocator refused {requests} of up to {largest}, and the program went on."
             self.notes.append(Note.of(NoteKind.REMARK, wording, count=len(self._refusals)))
         return failed
 

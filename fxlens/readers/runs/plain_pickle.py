@@ -9,8 +9,8 @@ from typing import Any
 
 from fxlens import limits
 from fxlens.errors import Unreadable
-from fxlens.readers.fx.pickles.machine import Machine
 from fxlens.readers.fx.pickles.records import Refused
+from fxlens.readers.fx.pickles.unpickler import InertUnpickler
 from fxlens.readers.source import Source
 
 
@@ -33,7 +33,7 @@ def load(source: Source) -> Any:
         if (plain := _as_plain(data)) is not None:
             with contextlib.suppress(pickle.UnpicklingError):  # A pair may hold something other than strings.
                 return _Unpickler(io.BufferedReader(io.BytesIO(plain), 1 << 15)).load()  # It reads ahead only there.
-        return Machine(io.BytesIO(data)).load()
+        return InertUnpickler(io.BytesIO(data)).load()
     except Refused as error:
         raise Unreadable(source.name, str(error)) from None
     except (pickle.UnpicklingError, EOFError, LookupError, ValueError, TypeError, AttributeError, OverflowError):

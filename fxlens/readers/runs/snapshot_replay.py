@@ -1,6 +1,5 @@
 """Replays a memory snapshot. Its segments are the final state, and its history may start at any time before."""
 
-import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from heapq import merge
@@ -13,16 +12,17 @@ from fxlens.model import Graph, Note, NoteKind
 from fxlens.model.identity import rank_in_name
 from fxlens.model.runs import AllocatorReading
 from fxlens.model.sizes import format_bytes
+from fxlens.model.stacks import frames_in
 from fxlens.readers.runs import plain_pickle
 from fxlens.readers.runs.history import History
 from fxlens.readers.runs.sites import Frame, Site, is_python, site_of
 from fxlens.readers.source import Source
+from fxlens.wording import counted
 
 _Event = dict[str, Any]
 _RESERVES = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
 _EVENTS_PER_NODE = 3
 _ROUNDING = 512
-_ORIGINAL_FRAME = re.compile(r'File "([^"\n]+)", line (\d{1,9}), in (\S+)')
 
 
 class _Block(NamedTuple):
@@ -152,8 +152,8 @@ class _Replay:
         if (site := self._sites.get(key)) is None:
             site = site_of(Frame(frame["filename"], _size(max(frame["line"], 0)), frame["name"]) for frame in frames)
             if traced := next((frame for frame in frames if frame.get("fx_node_name")), None):
-                original = _ORIGINAL_FRAME.findall(traced.get("fx_original_trace") or "")
-                source = site_of(Frame(a, int(b), c) for a, b, c in reversed(original)).source
+                original = frames_in(traced.get("fx_original_trace") or "")[::-1]
+                source = site_of(Frame(one.file, one.line or 0, one.function or "") for one in original).source
                 site = site._replace(source=source or site.source, origin=traced["fx_node_name"].strip())
             self._sites[key] = site
         return site
@@ -202,9 +202,7 @@ class _Replay:
             wording = f"{earlier} was allocated before the history began. It counts, but has no source line."
             yield Note.of(NoteKind.REMARK, wording)
         if unfreed:
-            wording = (
-                "The history lacks the frees of blocks that are gone at its end ({count}), so they count as alive."
-            )
+            wording = f"The history lacks the frees of {counted(unfreed, 'block')}, so the peak may be too high."
             yield Note.of(NoteKind.NOT_RECORDED, wording, count=unfreed)
 
 

@@ -15,7 +15,7 @@ _LOOKALIKES = {"\ufeff": "", "\u200b": "", "\xa0": " ", "\u202f": " ", "\u2028":
 
 def is_binary(head: bytes) -> bool:
     """Whether a file that starts with `head` is a pickle, an archive or anything else that is not text."""
-    content = head.rstrip(b"\0") or head  # A crash can leave zeros at the end of a log.
+    content = head.rstrip(b"\0") or head
     controls = len(content) - len(content.translate(None, _CONTROL_BYTES))
     # In the wider encodings, a part of a letter can be any byte.
     return head.startswith(_BINARY_STARTS) or (controls > len(content) * 0.02 and not _encoding(head).startswith(_WIDE))
@@ -27,6 +27,7 @@ def decode(data: bytes) -> str:
 
 
 def _encoding(data: bytes) -> str:
+    data = data.rstrip(b"\0")  # A crash can leave zeros at the end of a log, which would pass for UTF-16.
     if data.isascii() and b"\0" not in data:  # Most files are, and loading the library takes longer than reading them.
         return "utf-8"
     import chardet  # Capture imports this module, in an environment that need not have the library.

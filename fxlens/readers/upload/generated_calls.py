@@ -12,6 +12,7 @@ from fxlens.model.runs import Allocation, CompiledCall, Execution
 from fxlens.model.sizes import evaluate, storage_bytes
 from fxlens.model.walks import unfused
 from fxlens.model.wrapper import WrapperStep
+from fxlens.wording import counted
 
 _Lines = dict[int, list[Allocation]]
 _SHIFTS = (0, 1, -1, 2, -2)
@@ -19,7 +20,7 @@ _SHIFTS = (0, 1, -1, 2, -2)
 _FEWEST_SHIFTED = 3
 
 
-def lead_to_nodes(run: Graph, graphs: list[Graph]) -> None:
+def link_allocations(run: Graph, graphs: list[Graph]) -> None:
     """Gives allocations their buffer, module and source line. The run is changed in place, as no one has seen it."""
     files: dict[str, _Lines] = defaultdict(lambda: defaultdict(list))
     for made in run.run.allocations if run.run else ():
@@ -38,8 +39,11 @@ def lead_to_nodes(run: Graph, graphs: list[Graph]) -> None:
         else:
             unmatched += 1
     if unmatched:
-        wording = "Some generated code that allocated fits no graph here, or several, and leads to no node: {count} of "
-        run.notes.append(Note.of(NoteKind.REMARK, f"{wording}{len(files):,} files.", count=unmatched))
+        wording = (
+            f"The allocations of {{count}} of {counted(len(files), 'generated file')} are linked to no node, because"
+            " that code matches none of the graphs here, or several."
+        )
+        run.notes.append(Note.of(NoteKind.REMARK, wording, count=unmatched))
 
 
 def _fitting(lines: _Lines, graphs: list[Graph]) -> Iterator[tuple[Graph, dict[int, WrapperStep]]]:

@@ -9,7 +9,7 @@ from fxlens import limits
 from fxlens.errors import Unreadable
 from fxlens.model import Graph, Value
 from fxlens.model.notes import Note, NoteKind
-from fxlens.model.scheduler import BufferFacts, is_simulated
+from fxlens.model.scheduler import BufferFacts, is_constant, is_simulated
 from fxlens.model.sizes import element_count
 from fxlens.model.validation import validate
 from fxlens.model.wrapper import WrapperStep, arguments
@@ -187,10 +187,6 @@ def _placeholders(graph: Graph) -> dict[str, Value]:
     return {node.name: node.outputs[0] for node in graph.nodes if node.op == "placeholder" and node.outputs}
 
 
-def _is_constant(value: Value) -> bool:
-    return value.buffer is not None and value.buffer.type == "ConstantBuffer"
-
-
 def _agree(first: Value | WrapperStep, second: Value) -> bool:
     counts = {element_count(first.shape, {}), element_count(second.shape, {})} - {None}
     return len(counts) < 2 and len({first.dtype, second.dtype} - {None}) < 2
@@ -209,7 +205,7 @@ def _has_inputs_of(fx: Graph, graph: Graph) -> bool:
     return all(
         _agree(value, placeholders[value.name]) if value.name in placeholders else value.name in attributes
         for value in graph.inputs
-        if not _is_constant(value)
+        if not is_constant(value)
     )
 
 

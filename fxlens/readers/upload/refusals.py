@@ -3,6 +3,8 @@
 import re
 
 from fxlens.errors import Unreadable
+from fxlens.model.notes import Note, NoteKind
+from fxlens.plugins import described
 from fxlens.readers.source import Source
 from fxlens.readers.text import decoding
 from fxlens.wording import counted, listed
@@ -27,7 +29,7 @@ _ADVICE = (
 _ADVICE_REACH = 200_000
 
 
-class Foreign(Unreadable):
+class HoldsNoGraph(Unreadable):
     """The file holds no graph, which is usual in a folder."""
 
 
@@ -42,13 +44,20 @@ def as_refusal(error: Exception, name: str) -> Unreadable:
     elif isinstance(error, RecursionError):
         refusal = Unreadable(name, "it is nested too deeply to be read.")
     else:
-        details = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-        refusal = Unreadable(name, f"it is damaged, or in a form that fxlens does not expect ({details}).")
+        refusal = Unreadable(name, f"it is damaged, or in a form that fxlens does not expect ({described(error)}).")
     refusal.__cause__ = error
     return refusal
 
 
-def foreign_cause(source: Source) -> str:
+def left_out(fault: Unreadable, lead: str = "", end: str = "") -> Note:
+    """Returns the note on a file or a graph that was refused while the rest of the upload was read."""
+    place = "{file}" if fault.line is None else "{file}, line {line}"
+    return Note.of(
+        NoteKind.LEFT_OUT, f"{lead}{place}{{detail}}{end}", file=fault.source, line=fault.line, detail=fault.cause
+    )
+
+
+def why_no_graph(source: Source) -> str:
     if not decoding.is_binary(source.head) and not source.decoded.strip():
         return "the file is empty."
     if re.match(r"\s*(?://|/\*)[^\n]*\s*\{", source.decoded[:4096]):

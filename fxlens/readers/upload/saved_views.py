@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from fxlens.model import Graph, Node, Value, references
 from fxlens.model.identity import CompileKey
 from fxlens.model.saved_tensors import FROM_FORWARD, training_pairs
+from fxlens.model.scheduler import is_constant
 from fxlens.model.sizes import storage_bytes
 from fxlens.ops import effects
 
@@ -31,7 +32,7 @@ def _with_views_of_inputs(graph: Graph, lowered: list[Graph]) -> Graph:
     """
     if graph.kind != "scheduler" or graph.phase != "backward" or any(value.storage for value in graph.inputs):
         return graph
-    given = [value for value in graph.inputs if not (value.buffer and value.buffer.type == "ConstantBuffer")]
+    given = [value for value in graph.inputs if not is_constant(value)]
     fitting = [fx.index.values for fx in lowered if all(value.name in fx.index.values for value in given)]
     bases = {}
     for value in given:

@@ -236,7 +236,8 @@ def test_it_says_what_this_pytorch_has_no_hook_for(capturing, monkeypatch):
     monkeypatch.delattr(Scheduler, "create_foreach_nodes")
     with capturing() as captured:
         run_wave()
-    assert captured.bundle.notes == [f"PyTorch {torch.__version__} has no hook for scheduler graphs before fusion."]
+    (note,) = captured.bundle.notes
+    assert note.startswith(f"PyTorch {torch.__version__} has no hook for scheduler graphs before fusion,")
 
 
 def test_nothing_stays_patched(capturing):

@@ -112,3 +112,8 @@ from fxlens.capturing.live import _of_networkx
 assert len(_of_networkx(networkx.DiGraph([("a", "b")])).graphs[0].nodes) == 2
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_short_file_that_ends_in_many_zeros_is_not_taken_for_utf_16():
+    text = dump(*SAMPLES["readable"])
+    assert substance(read(text.encode() + bytes(20 * len(text)))) == substance(read(text))

@@ -1,9 +1,10 @@
 """A pickled networkx DiGraph or MultiDiGraph. docs/reference/inputs.md lists the attributes that it may carry."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_args
 
 from fxlens.model import Arg, Edge, EdgeKind, Graph, Node, Ref, Seq
+from fxlens.model.graph import Phase, Role
 from fxlens.model.notes import Note, NoteKind
 from fxlens.model.scheduler import BufferFacts
 from fxlens.readers.fx.naming import assign_modules
@@ -12,7 +13,6 @@ from fxlens.readers.fx.pickles.attributes import Attributes
 from fxlens.readers.fx.pickles.records import Budget, Record, Refused, fields, integer, text, to_arg
 
 _FX_OPS = ("placeholder", "get_attr", "call_function", "call_method", "call_module", "output")
-_ROLES = ("parameter", "buffer", "constant", "argument", "saved", "tangent")
 
 
 def is_networkx_graph(thing: Any) -> bool:
@@ -44,7 +44,7 @@ class Digraph:
             [],
         )
         graph.stage, graph.rank, graph.mesh, graph.dims = own.text("stage"), own.number("rank"), own.mesh(), own.dims()
-        graph.phase = own.choice("phase", ("forward", "backward", "joint", "inference"))
+        graph.phase = own.choice("phase", get_args(Phase))
         for key in self._order(graph):
             vertex = self._vertices[key]
             if vertex.flag("missing"):
@@ -99,7 +99,7 @@ class Digraph:
         node.reads = list({(edge.value, edge.kind): edge for edge in node.reads}.values())
         node.outputs = [vertex.value(name)]
         node.module, node.source = vertex.text("module"), vertex.source()
-        node.stream, node.role = vertex.number("stream"), vertex.choice("role", _ROLES)
+        node.stream, node.role = vertex.number("stream"), vertex.choice("role", get_args(Role))
         return node
 
     def _add_fx_node(self, graph: Graph, node: Node, vertex: Attributes) -> None:

@@ -3,11 +3,12 @@
 from typing import Any
 
 from fxlens.model import Arg, Dim, Graph, Name, Node, Ref, Value, ValueKind
-from fxlens.readers.fx.meta import record_hint, source_line, symbolic_size
+from fxlens.model.stacks import innermost_user_line
 from fxlens.readers.fx.naming import describe
 from fxlens.readers.fx.nodes import edges, fx_graph, normal_target
 from fxlens.readers.fx.pickles.records import Budget, Record, Refused, fields, integer, made_by, sequence, text, to_arg
 from fxlens.readers.fx.pickles.tensors import device_of, dtype_of
+from fxlens.readers.fx.symbolic import record_hint, symbolic_size
 
 
 class PickledNodes:
@@ -37,7 +38,7 @@ class PickledNodes:
         node.reads = edges(args, kwargs)
         if op != "output":
             node.outputs = [self._value(name, meta.get("val", meta.get("example_value")), 0)]
-        node.source = source_line(text(meta.get("stack_trace")) or "")
+        node.source = innermost_user_line(text(meta.get("stack_trace")) or "")
         node.stream = integer(fields(meta.get("custom")).get("stream"))
         node.partition = text(meta.get("delegation_tag")) or None
         match next(reversed(fields(meta.get("nn_module_stack")).values()), None):

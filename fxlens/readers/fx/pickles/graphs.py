@@ -9,10 +9,10 @@ from fxlens.errors import Unreadable
 from fxlens.model import Graph
 from fxlens.readers.containers import torch_zip
 from fxlens.readers.fx.pickles.digraph import Digraph, is_networkx_graph
-from fxlens.readers.fx.pickles.machine import Machine
 from fxlens.readers.fx.pickles.modules import GraphModules, is_graph_module
 from fxlens.readers.fx.pickles.records import Budget, Record, Refused, fields
 from fxlens.readers.fx.pickles.tensors import tensor_value
+from fxlens.readers.fx.pickles.unpickler import InertUnpickler
 from fxlens.readers.source import Source
 
 _LEGACY_SAVE = 0x1950A86A20F9469CFC6C
@@ -41,12 +41,12 @@ def _load(source: Source) -> tuple[Any, int]:
 
 def _unpickle(stream: IO[bytes]) -> tuple[Any, int]:
     """Returns the pickled object, and how many objects it took to build."""
-    machine = Machine(stream)
-    root = machine.load()
+    unpickler = InertUnpickler(stream)
+    root = unpickler.load()
     if type(root) is int and root == _LEGACY_SAVE:
         # A version and a description of the system come before the object.
-        _, _, root = machine.load(), machine.load(), machine.load()
-    return root, machine.object_count
+        _, _, root = unpickler.load(), unpickler.load(), unpickler.load()
+    return root, unpickler.object_count
 
 
 def _graphs(root: Any, object_count: int, name: str) -> list[Graph]:

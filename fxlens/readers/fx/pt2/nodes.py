@@ -7,10 +7,11 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from fxlens.model import Arg, Dim, Graph, Node, Ref, Seq, Value, ValueKind, references
-from fxlens.readers.fx.meta import record_hint, source_line, symbolic_size
+from fxlens.model.stacks import innermost_user_line
 from fxlens.readers.fx.nodes import edges, fx_graph, normal_target
 from fxlens.readers.fx.pt2 import schema
 from fxlens.readers.fx.pt2.arguments import to_arg
+from fxlens.readers.fx.symbolic import record_hint, symbolic_size
 from fxlens.readers.fx.text.expressions import DEEPEST, NotUnderstood, parse
 from fxlens.readers.text.printed import size
 
@@ -53,7 +54,7 @@ class Rebuilder:
 
     def _add(self, saved: schema.Node) -> None:
         target = normal_target(saved.target)
-        node = Node("", "call_function", target, source=source_line(saved.metadata.stack_trace))
+        node = Node("", "call_function", target, source=innermost_user_line(saved.metadata.stack_trace))
         node.module = _module_path(saved.metadata.nn_module_stack)
         if saved.metadata.custom and (stream := _STREAM.search(saved.metadata.custom)):
             node.stream = int(stream[1])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fxlens.errors import Unreadable
 from fxlens.model import Graph
-from fxlens.readers.fx.text.statements import FORWARD, LISTING, STATEMENT, TABLE_ROW
+from fxlens.readers.fx.text.lines import FORWARD, LISTING, STATEMENT, TABLE_ROW
 from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
 

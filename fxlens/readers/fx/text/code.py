@@ -10,8 +10,10 @@ from msgspec.structs import astuple
 from fxlens.model import Arg, Edge, Graph, Node, Ref, SourceLine, Value
 from fxlens.readers.fx.nodes import UNKNOWN_TARGET, edges, normal_target
 from fxlens.readers.fx.text import statements
+from fxlens.readers.fx.text.drafts import Draft
 from fxlens.readers.fx.text.expressions import CONSTANTS, NotUnderstood, parse
-from fxlens.readers.fx.text.statements import STATEMENT, Draft, Lines, mentioned, starts_graph
+from fxlens.readers.fx.text.lines import STATEMENT, Lines, starts_graph
+from fxlens.readers.fx.text.statements import mentioned
 from fxlens.readers.text.printed import annotated_value, split_top_level
 
 _TYPE = r"""(?:\s?:\s?("[^"]*+"|(?:(?! = ).)++))?"""
@@ -187,7 +189,7 @@ class Function(Draft):
         if "Annotation: {" in text and "}" not in text:
             self.unread.append(self._lines.number)  # It may have named a stream.
 
-    def without_their_users(self, graph: Graph) -> list[str]:
+    def with_missing_users(self, graph: Graph) -> list[str]:
         """Finds the values that are never freed.
 
         FX frees each in the line of its last user, so that line is missing.

@@ -5,8 +5,9 @@ from collections import Counter
 
 from fxlens.model import Arg, Call, Graph, Name, Node, Ref, Seq
 from fxlens.readers.fx.nodes import UNKNOWN_TARGET, edges, normal_target
+from fxlens.readers.fx.text.drafts import Draft
 from fxlens.readers.fx.text.expressions import DEEPEST, NotUnderstood, parse, word
-from fxlens.readers.fx.text.statements import Draft, Lines, starts_graph
+from fxlens.readers.fx.text.lines import Lines, starts_graph
 from fxlens.readers.text.printed import annotated_value, split_top_level
 
 NODE = re.compile(r"%(\w++) : (.{0,2000}?)\[(?:num_users|#users)=\d++\] = (\w++)\[target=([^\]]*+)\](.*)")
@@ -22,7 +23,7 @@ class Listing(Draft):
         self.looks_generated = True
         self._users: dict[str, int] = {}
 
-    def without_their_users(self, graph: Graph) -> list[str]:
+    def with_missing_users(self, graph: Graph) -> list[str]:
         """Finds the nodes that have fewer users than their `num_users` says."""
         found = Counter(edge.value for node in graph.nodes for edge in node.reads)
         # An argument whose repr is not understood is kept as a string, and may name a node without its `%`.

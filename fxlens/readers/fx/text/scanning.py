@@ -3,28 +3,26 @@
 import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
-from typing import Any
 
 from msgspec.structs import replace
 
 from fxlens.model import Arg, Call, Graph, Ref, Seq, ValueKind
 from fxlens.model.notes import Note, NoteKind, not_understood
-from fxlens.readers.fx import labels
 from fxlens.readers.fx.naming import describe
 from fxlens.readers.fx.text.code import Function
-from fxlens.readers.fx.text.listing import Listing
-from fxlens.readers.fx.text.setup_code import apply_setup
-from fxlens.readers.fx.text.statements import (
+from fxlens.readers.fx.text.context import describe_from_context
+from fxlens.readers.fx.text.drafts import Draft
+from fxlens.readers.fx.text.lines import (
     CLASS,
     FORWARD,
     LISTING,
     STATEMENT,
     TABLE_HEADER,
     TABLE_ROW,
-    Draft,
     Lines,
     starts_graph,
 )
+from fxlens.readers.fx.text.listing import Listing
 from fxlens.readers.fx.text.table import Table
 
 _MORE_FOLLOWED = re.compile(r"[\[(<]?(?:\.{3}|…)[\])>]?$|Output is truncated\.")
@@ -60,7 +58,7 @@ class Scan:
             self._scan_excerpts()
         for at, graph in enumerate(self.graphs):
             _type_submodule_results(graph)
-            apply(graph, name, self._around[at], self._around[at + 1])
+            describe_from_context(graph, name, self._around[at], self._around[at + 1])
         if self.graphs and self.cut_off:
             self.graphs[-1].notes.append(_cut_off_note(self.cut_off))
 
@@ -212,37 +210,3 @@ def _cut_off_note(starts: list[int]) -> Note:
     if len(starts) == 1:
         wording = "The graph that starts at line {line} is cut off, and is left out."
     return Note.of(NoteKind.LEFT_OUT, wording, line=starts[0], count=len(starts))
-
-
-_SIGNATURE_ENTRY = re.compile(
-    r"\b(\w++): (PARAMETER|BUFFER|CONSTANT_TENSOR|USER_INPUT)\b(?: target='([^']*+)')?"
-    r"|<InputKind\.(\w++): \d>, arg=\w++\(name='(\w++)'\), target=(?:'([^']*+)')?"
-)
-_ROLES: dict[str, Any] = {
-    "PARAMETER": "parameter",
-    "BUFFER": "buffer",
-    "CONSTANT_TENSOR": "constant",
-    "USER_INPUT": "argument",
-}
-
-
-def apply(graph: Graph, file: str, before: list[str], after: list[str]) -> None:
-    stage, phase, _ = labels.printed_label("\n".join(before[-2:]), file)
-    graph.stage = stage
-    graph.phase = graph.phase or phase or labels.debug_folder_phase(file)
-    graph.from_inductor = stage in labels.INDUCTOR_STAGES
-    apply_setup(graph, before, after)
-    describe(graph, _export_signature(graph, after) if stage == "export" else None)
-
-
-def _export_signature(graph: Graph, lines: list[str]) -> dict[str, str]:
-    """Sets the roles that `print(exported_program)` lists, and returns the paths of the parameters and buffers."""
-    inputs = {node.name: node for node in graph.nodes if node.op == "placeholder"}
-    paths = {}
-    for line in lines:
-        for entry in _SIGNATURE_ENTRY.finditer(line):
-            name, kind, path = entry.group(1, 2, 3) if entry[1] else entry.group(5, 4, 6)
-            if name in inputs:
-                inputs[name].role = _ROLES.get(kind)
-                paths[name] = path or ""
-    return paths

@@ -7,8 +7,10 @@ import re
 from fxlens.model import Arg, Call, Node, Seq, Value
 from fxlens.ops.spellings import of_function
 from fxlens.readers.fx.nodes import UNKNOWN_TARGET, edges, normal_target
+from fxlens.readers.fx.text.drafts import Draft
 from fxlens.readers.fx.text.expressions import NotUnderstood, parse
-from fxlens.readers.fx.text.statements import TABLE_HEADER, TABLE_ROW, Draft, Lines, mentioned, starts_graph
+from fxlens.readers.fx.text.lines import TABLE_HEADER, TABLE_ROW, Lines, starts_graph
+from fxlens.readers.fx.text.statements import mentioned
 
 _BETWEEN_ARGUMENTS = re.compile(r"(?<=[)\]])\s++(?=\{)")
 _FUNCTION = re.compile(r"<(built-in function|built-in method|function) (\w++)[ >]")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from fxlens.model import Edge, EdgeKind, Graph, Node, Value, ValueKind
-from fxlens.model.identifying import LOWERED_TANGENT
+from fxlens.model.identifying import INFERENCE_INPUT, LOWERED_TANGENT
 from fxlens.model.notes import Note, NoteKind, not_understood
 from fxlens.model.scheduler import BufferFacts, first_names
 from fxlens.readers.inductor.scheduler_ir.entries import Dump, Entry
@@ -14,7 +14,6 @@ from fxlens.readers.inductor.scheduler_ir.nodes import buffers_of, node_of, valu
 _STRONG_USER = re.compile(r"(?:name|nodes)='(\w+)'\), can_inplace=\w+(?:, is_weak=False)?\)")
 _UNFUSED = re.compile(r"(?:op|buf)\d+")
 _CONSTANT = re.compile(r"_tensor_constant|_frozen_param|_torchbind_obj|^constant\d+(?:_[a-z]+\d+)?$")
-_INFERENCE_INPUT = re.compile(r"arg\d+_1$")
 
 
 def assemble(dump: Dump, file: str) -> Graph | None:
@@ -185,7 +184,7 @@ def _results(marked: list[str], produced: dict[str, Value], first_name: dict[str
 
 def input_values(names: list[str], layouts: dict[str, str]) -> list[Value]:
     # An inference graph numbers all its inputs, so any other name there is a weight that was folded in.
-    numbered = any(_INFERENCE_INPUT.match(name) for name in names)
+    numbered = any(INFERENCE_INPUT.fullmatch(name) for name in names)
     inputs = []
     for name in names:
         is_constant = _CONSTANT.search(name) or (numbered and not name.startswith(("arg", "buf")))
@@ -199,7 +198,7 @@ def set_phase(graph: Graph) -> None:
     names = [value.name for value in graph.inputs if value.buffer and value.buffer.type == "InputBuffer"]
     if any(value.role == "tangent" for value in graph.inputs):
         graph.phase = "backward"
-    elif names and all(_INFERENCE_INPUT.match(name) for name in names):
+    elif names and all(INFERENCE_INPUT.fullmatch(name) for name in names):
         graph.phase = "inference"
     elif names and all(name.startswith(("primals_", "fwd_rng_state")) for name in names):
         graph.phase = "forward"

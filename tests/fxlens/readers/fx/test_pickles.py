@@ -16,7 +16,7 @@ from torch.fx.passes.split_module import split_module
 
 from fxlens.errors import Unreadable
 from fxlens.readers.fx import pickles, pt2
-from fxlens.readers.fx.pickles.machine import Machine
+from fxlens.readers.fx.pickles.unpickler import InertUnpickler
 from fxlens.readers.source import Source
 from tests.fxlens.readers.fx.graphs import (
     ConvNet,
@@ -190,7 +190,7 @@ PLAIN = st.recursive(
 
 @given(PLAIN, st.integers(0, 5))
 def test_plain_data_loads_as_pickle_loads_it(thing, protocol):
-    assert Machine(io.BytesIO(pickle.dumps(thing, protocol))).load() == thing
+    assert InertUnpickler(io.BytesIO(pickle.dumps(thing, protocol))).load() == thing
 
 
 def test_the_limit_on_opcodes_can_be_set(monkeypatch):

@@ -147,7 +147,7 @@ def test_allocations_in_generated_code_lead_to_their_buffers(save, extra_bytes):
         allocator.allocate(size, [{"filename": f"/cache/aa/c{'a' * 51}.py", "line": line, "name": "call"}, *stack(3)])
     [run] = load(dump, save(allocator)).runs
     assert [made.inner for made in run.run.allocations] == ([None, None] if extra_bytes else ["buf0", "buf2"])
-    assert any("fits no graph" in note for note in run.notes) == bool(extra_bytes)
+    assert any("matches none of the graphs" in note for note in run.notes) == bool(extra_bytes)
     assert {str(node.source) for node in run.nodes if node.source} == {"train.py:3"}
 
 

@@ -1,26 +1,11 @@
-"""What saved graphs keep of a node's `meta`: stack traces and symbolic sizes."""
+"""Symbolic sizes as saved graphs keep them: SymPy expressions, and the values that they had when traced."""
 
-import re
-from functools import lru_cache
-
-from fxlens.model import Arg, Call, Dim, Name, Ref, SourceLine
+from fxlens.model import Arg, Call, Dim, Name, Ref
 from fxlens.model.sizes import evaluate, symbols
 from fxlens.readers.text.printed import size
 
-_FRAME = re.compile(r'File "([^"\n]{1,1000}+)", line (\d{1,9}), in ([^\n]++)(?:\n(?! *File ")([^\n]*+))?')
-_TORCH_ITSELF = re.compile(r"(?:^|[/\\])torch[/\\]")
 _NUMBERS = {"One": "1", "Zero": "0", "NegativeOne": "-1", "Half": "(1/2)"}
 _INFIX = {"Add": " + ", "Mul": "*", "Pow": "**", "FloorDiv": "//", "Rational": "/"}
-
-
-@lru_cache(maxsize=4096)
-def source_line(stack_trace: str) -> SourceLine | None:
-    """Returns the innermost frame of the user's own code, or else the innermost of all."""
-    frames = _FRAME.findall(stack_trace)
-    if not frames:
-        return None
-    file, line, function, code = next((each for each in frames[::-1] if not _TORCH_ITSELF.search(each[0])), frames[-1])
-    return SourceLine(file, int(line), function, code.strip() or None)
 
 
 def symbolic_size(expression: Arg) -> Dim:

@@ -31,7 +31,7 @@ _TOO_MANY_OBJECTS = "this pickle builds more objects than any graph needs."
 _CUT_OFF = "this pickle is cut off."
 
 
-class Machine:
+class InertUnpickler:
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
         self._stack: list[Any] = []

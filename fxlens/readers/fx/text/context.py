@@ -1,10 +1,17 @@
-"""The facts around a graph in `fx_graph_runnable.py` and in `print(gm)`: its inputs, constants and modules."""
+"""What the lines around a printed graph tell about it.
+
+A title gives its stage, `print(exported_program)` the roles of its inputs, `print(gm)` its modules, and
+fx_graph_runnable.py its inputs and constants.
+"""
 
 import re
 
 from fxlens.model import Arg, Call, Graph, Ref, Seq, Value, ValueKind
 from fxlens.model.graph import ModuleRecord
+from fxlens.model.identifying import EXPORT_ROLES
 from fxlens.model.sizes import dtype_abbreviation
+from fxlens.readers.fx import labels
+from fxlens.readers.fx.naming import describe
 from fxlens.readers.fx.text.expressions import NotUnderstood, parse
 from fxlens.readers.text.printed import device_in, size, sizes, split_top_level
 
@@ -14,9 +21,36 @@ _CONSTANT = re.compile(r"self\.(?:register_buffer\('(\w++)', |(\w++) = torch\.nn
 _RANDOM = re.compile(r"torch\.rand(?:n\(|int\(1, size=)\[([^\]]*+)\]")
 _DTYPE = re.compile(r"\bdtype=(torch\.\w++)")
 _MODULE = re.compile(r"""(?:self\.(\w++) = |\((\w++)\): )(\w++\(.*?)(?:\.cuda\(\)|\.to\("[\w:]++"\))?""")
+_SIGNATURE_ENTRY = re.compile(
+    r"\b(\w++): (PARAMETER|BUFFER|CONSTANT_TENSOR|USER_INPUT)\b(?: target='([^']*+)')?"
+    r"|<InputKind\.(\w++): \d>, arg=\w++\(name='(\w++)'\), target=(?:'([^']*+)')?"
+)
 
 
-def apply_setup(graph: Graph, before: list[str], after: list[str]) -> None:
+def describe_from_context(graph: Graph, file: str, before: list[str], after: list[str]) -> None:
+    """Fills in what the name of the file, and the lines before and after the graph, tell about it."""
+    stage, phase, _ = labels.printed_label("\n".join(before[-2:]), file)
+    graph.stage = stage
+    graph.phase = graph.phase or phase or labels.debug_folder_phase(file)
+    graph.from_inductor = stage in labels.INDUCTOR_STAGES
+    _apply_setup(graph, before, after)
+    describe(graph, _export_signature(graph, after) if stage == "export" else None)
+
+
+def _export_signature(graph: Graph, lines: list[str]) -> dict[str, str]:
+    """Sets the roles that `print(exported_program)` lists, and returns the paths of the parameters and buffers."""
+    inputs = {node.name: node for node in graph.nodes if node.op == "placeholder"}
+    paths = {}
+    for line in lines:
+        for entry in _SIGNATURE_ENTRY.finditer(line):
+            name, kind, path = entry.group(1, 2, 3) if entry[1] else entry.group(5, 4, 6)
+            if name in inputs:
+                inputs[name].role = EXPORT_ROLES.get(kind)
+                paths[name] = path or ""
+    return paths
+
+
+def _apply_setup(graph: Graph, before: list[str], after: list[str]) -> None:
     called = {node.target for node in graph.nodes if node.op == "call_module"}
     if called:
         graph.modules = {path: record for path, record in _printed_modules(before).items() if path in called}
