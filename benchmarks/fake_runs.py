@@ -2,7 +2,7 @@
 
     python -m benchmarks.fake_runs [--size 8b] [--ranks 8] [--repeats 3]
 
-It fails if fxlens takes 3 GB of memory or more, or is the slower.
+It fails if fxlens takes 3 GB of memory or more, is the slower, or is more than 2% from MemTracker's peak.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from planners.memory.runs.profile import run_memory
 
 SCRIPT = Path(__file__).with_name("llama_fsdp.py")
 MOST_RESIDENT = 3 * 10**9
+TOLERANCE = 0.02
 
 
 def measure(command: list[str]) -> tuple[float, int, str]:
@@ -49,12 +50,10 @@ def main() -> int:
     assert memory is not None
     ours, theirs = (min(runs) for runs in zip(*rounds, strict=True))
     print("| | Seconds | Resident memory | Predicted peak |\n|---|---|---|---|")
-    for name, (seconds, resident, _), peak in (
-        ("fxlens", ours, memory.peak.bytes),
-        ("MemTracker", theirs, int(theirs[2].split()[-1])),
-    ):
-        print(f"| {name} | {seconds:.1f} | {format_bytes(resident)} | {format_bytes(peak)} |")
-    return int(ours[1] >= MOST_RESIDENT or ours[0] > theirs[0])
+    peaks = memory.peak.bytes, int(theirs[2].split()[-1])
+    for name, (seconds, resident, _), peak in zip(("fxlens", "MemTracker"), (ours, theirs), peaks, strict=True):
+        print(f"| {name} | {seconds:.1f} | {format_bytes(resident)} | {format_bytes(peak)} ({peak:,} bytes) |")
+    return int(ours[1] >= MOST_RESIDENT or ours[0] > theirs[0] or abs(peaks[0] / peaks[1] - 1) > TOLERANCE)
 
 
 if __name__ == "__main__":

@@ -63,9 +63,13 @@ def main() -> None:
     if arguments.mem_tracker:
         from torch._subclasses.fake_tensor import FakeTensorMode
         from torch.distributed._tools.fsdp2_mem_tracker import FSDPMemTracker
+        from torch.distributed.tensor import _sharding_prop
         from torch.testing._internal.distributed.fake_pg import FakeStore
 
         dist.init_process_group("fake", rank=0, world_size=arguments.mem_tracker, store=FakeStore())
+        # DTensor finds a result's shape by running the op on fake tensors of the unsharded size. It would make them in
+        # the mode below, where the tracker takes them for the program's: three whole models in AdamW's last op.
+        _sharding_prop.detect_fake_mode = lambda: None
     else:
         dist.init_process_group("nccl")
     mesh = init_device_mesh(device, (dist.get_world_size(),))
