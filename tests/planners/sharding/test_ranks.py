@@ -45,6 +45,23 @@ def test_the_minority_is_blamed_and_the_rest_fold_into_one_lane(odd):
     assert [lane.ranks for lane in compared(*graphs).details.stages[0].lanes] == [[0], [1, 2, 3]]
 
 
+def test_ranks_that_differ_only_later_count_towards_the_majority():
+    graphs = [rank(0, "0 9"), rank(1, "0"), rank(2, "0"), rank(2, "0 s0", compile_id="0/1")]
+    [finding] = compared(*graphs).findings
+    assert finding.ranks == [0] and "while ranks 1 and 2 issue" in finding.message
+    graphs = [rank(0, "0 9", "0 2"), rank(1, "0 9", "0 3"), *(rank(number, "0", "0") for number in (2, 3, 4))]
+    assert [finding.ranks for finding in compared(*graphs).findings] == [[0, 1]]
+
+
+@pytest.mark.parametrize(("other", "is_fault"), [("0 1", False), ("0 2", True)])
+def test_ranks_may_recompile_for_a_new_shape_at_different_times(other, is_fault):
+    programs = {0: ["0", "0", "0 1"], 1: ["0", other, "0"]}
+    graphs = [
+        rank(number, step, compile_id=f"0/{at}") for number, steps in programs.items() for at, step in enumerate(steps)
+    ]
+    assert bool(compared(*graphs).findings) == is_fault
+
+
 def test_each_rank_is_marked_at_its_own_collective():
     lanes = compared(rank(0, "0 9"), rank(1, "0"), rank(2, "b", "b", "0")).details.stages[0].lanes
     assert [lane.calls[lane.mark].collective.group for lane in lanes] == ["0", "0", "0"]
