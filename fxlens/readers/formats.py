@@ -31,7 +31,9 @@ def read_fxl(source: Source) -> Iterator[Bundle]:
     with source.open() as stream:
         saved = fxl.loads(stream.read(), source.name)
     if not saved.graphs:
-        causes = saved.notes[:3] or ["To record a program that compiles nothing, use `fxlens run --steps 1`."]
+        causes = [*map(str, saved.notes[:3])] or [
+            "To record a program that compiles nothing, use `fxlens run --steps 1`."
+        ]
         raise Unreadable(source.name, " ".join(["this .fxl file holds no graph.", *causes]))
     yield saved
 

@@ -10,12 +10,12 @@ import io
 import os
 import shutil
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Callable
 from typing import Any
 
-_STANDARD = sysconfig.get_path("stdlib") + os.sep
+from fxlens.capturing.frames import is_standard_library
+
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _Original = Callable[..., Any]
 
@@ -41,8 +41,7 @@ def _is_capture() -> bool:
     frame: Any = sys._getframe()
     while frame is not None:
         name, file = frame.f_globals.get("__name__", ""), frame.f_code.co_filename
-        is_standard = file.startswith("<frozen") or (file.startswith(_STANDARD) and "site-packages" not in file)
-        if not is_standard and name != __name__:
+        if not is_standard_library(file) and name != __name__:
             return name.startswith("fxlens.") and not name.startswith(__package__)
         frame = frame.f_back
     return False

@@ -1,11 +1,9 @@
 """Turns a process into a fake run. Nothing here imports torch: the program may have to set variables first."""
 
-import linecache
 import multiprocessing
 import os
 import signal
 import sys
-import sysconfig
 import threading
 import traceback
 from collections.abc import Callable, Iterable
@@ -14,14 +12,13 @@ from typing import Any, NoReturn
 
 from fxlens.capturing.crashes import note_on
 from fxlens.capturing.fake.files import Overlay
+from fxlens.capturing.frames import is_generated, is_installed, is_ours, is_standard_library, source_line
 from fxlens.capturing.output import say
 from fxlens.model import Note, NoteKind, SourceLine
 from fxlens.model.swaps import Swap, SwapKind
 
 _GPUS_IN_A_HOST = 8
 _MOST_LINES = 20
-_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
-_NOT_THE_SCRIPT = (_OURS, sysconfig.get_path("stdlib") + os.sep, "<")
 _LIBRARIES = ("torch", "transformers", "accelerate", "safetensors")
 _WATCHED = (
     "torch._inductor.async_compile",
@@ -36,9 +33,10 @@ def _script_line(frames: Iterable[tuple[FrameType, int]]) -> SourceLine | None:
     """Returns the first of these lines that is the user's own."""
     for frame, line in frames:
         file, package = frame.f_code.co_filename, frame.f_globals.get("__name__", "").partition(".")[0]
-        is_library = package in _LIBRARIES or "site-packages" in file or "empty_strided_cpu" in frame.f_globals
-        if not file.startswith(_NOT_THE_SCRIPT) and (package == "__main__" or not is_library):
-            return SourceLine(file, line, frame.f_code.co_name, linecache.getline(file, line).strip()[:300] or None)
+        is_library = package in _LIBRARIES or is_installed(file) or is_generated(frame)
+        is_plumbing = file.startswith("<") or is_ours(file) or is_standard_library(file)
+        if not is_plumbing and (package == "__main__" or not is_library):
+            return source_line(frame, line)
     return None
 
 
@@ -93,7 +91,7 @@ class FakeProcess:
 
         def read(original: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
             is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
-            if is_plain and mode.lacks_values(tensor):
+            if is_plain and torch._C._has_storage(tensor) and mode.lacks_values(tensor):
                 self.swapped(SwapKind.VALUE)
             return original(tensor, *args, **kwargs)
 

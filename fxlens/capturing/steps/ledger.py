@@ -82,7 +82,10 @@ class Ledger:
             tensor = next(plain_tensors(tensor), None)
             if tensor is None:
                 return None
-        return self._live.get(tensor.untyped_storage()._cdata)
+        try:
+            return self._live.get(tensor.untyped_storage()._cdata)
+        except NotImplementedError:  # Under torch.func, a module is given wrappers that have no storage.
+            return None
 
     def of_storage(self, storage: Any) -> Storage | None:
         return self._live.get(storage._cdata)

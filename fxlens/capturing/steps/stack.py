@@ -8,7 +8,6 @@ import linecache
 import os
 import re
 import sys
-import sysconfig
 import weakref
 from enum import Enum, auto
 from types import FrameType
@@ -17,14 +16,13 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
+from fxlens.capturing.frames import is_generated, is_ours, is_standard_library, source_line
 from fxlens.capturing.provenance import PLUMBING
 from fxlens.capturing.steps.events import Event, ModuleCalled, ModuleNamed, SyncsUnseen, Use
 from fxlens.capturing.steps.ledger import Ledger, instances, tensors_in
 from fxlens.model import SourceLine
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
-_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
-_STANDARD = sysconfig.get_path("stdlib") + os.sep
 _MODULE_CALL = torch.nn.Module._wrapped_call_impl.__code__
 _BACKWARD = torch.autograd.graph._engine_run_backward.__code__
 _MOST_SEARCHES = 4
@@ -125,22 +123,19 @@ class Stack:
         file = frame.f_code.co_filename
         if file.startswith(_TORCH):
             kind = _TORCH_FILES.get(file.removeprefix(_TORCH).replace(os.sep, "/"), _LIBRARY)
-        elif file.startswith("<eval_with_key>") or "empty_strided_cpu" in frame.f_globals:
+        elif is_generated(frame):
             kind = _File.GENERATED
         elif file.startswith("<"):
             kind = _PROGRAM if frame.f_globals.get("__name__") == "__main__" else _LIBRARY
         else:
-            is_standard = file.startswith(_STANDARD) and "site-packages" not in file
-            kind = _LIBRARY if is_standard or file.startswith(_OURS) else _PROGRAM
+            kind = _LIBRARY if is_standard_library(file) or is_ours(file) else _PROGRAM
         self._files[file] = kind
         if kind is _PROGRAM and _GENERIC_STREAMS.search("".join(linecache.getlines(file))):
             self._add(SyncsUnseen())
         return kind
 
     def _line(self, frame: FrameType) -> SourceLine:
-        file, line = frame.f_code.co_filename, frame.f_lineno
-        text = linecache.getline(file, line or 0).strip()[:300]
-        return self._lines.setdefault((file, line), SourceLine(file, line, frame.f_code.co_name, text or None))
+        return self._lines.setdefault((frame.f_code.co_filename, frame.f_lineno), source_line(frame, frame.f_lineno))
 
     def _call(self, frame: FrameType) -> int | None:
         # The number is left among the frame's locals: keeping the frame would keep the call's arguments alive.
