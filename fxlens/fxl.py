@@ -22,7 +22,8 @@ from fxlens.model.validation import validate
 VERSION = 2
 
 _FORMAT = "fxlens"
-_SIGNATURE = re.compile(rb'"format"\s*:\s*"fxlens"')
+_SIGNATURE = re.compile(rb'"format"\s*:\s*"fxlens"|"bundle"\s*:\s*\{\s*"(?:graphs|name|notes)"')
+"""Matches the start of the JSON, also after a tool such as `jq -S` has put its keys in another order."""
 _GZIP = zlib.MAX_WBITS | 16
 _STEP = 1 << 14  # Packed bytes at a time. They unpack to 17 MiB at most.
 

@@ -5,10 +5,9 @@ import os
 import sysconfig
 from types import FrameType
 
-import fxlens
 from fxlens.model import SourceLine
 
-_OURS = os.path.dirname(fxlens.__file__) + os.sep
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _LONGEST_CODE = 300
 

@@ -48,7 +48,7 @@ def recognises(source: Source) -> bool:
 @reader(recognises, takes="text", order=10)
 def read(source: Source) -> Iterator[Graph]:
     try:
-        recorded = msgspec.json.decode(source.text, type=_File)
+        recorded = msgspec.json.decode(source.text, type=_File, strict=False)
     except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
         raise Unreadable(source.name, f"this memory-simulator JSON is damaged or cut off: {error}.") from error
     if not recorded.nodes:

@@ -11,10 +11,12 @@ from fxlens.model import Graph
 from fxlens.model.identity import rank_in_name
 from fxlens.readers.protocol import reader
 from fxlens.readers.source import Source
+from fxlens.readers.text.passages import tidied
 
 _KEYS = re.compile(rb"pg_config|pg_status|collective_seq_id|profiling_name|comm_lib_version|nccl_comm_state")
 _JSON = re.compile(
-    rb'(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*\{\s*"(?:version|entries|pg_config|pg_status|comm_lib_version|nccl_\w+)"'
+    rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*(?:```\w*\s*)?"
+    rb'\{\s*"(?:version|entries|pg_config|pg_status|comm_lib_version|nccl_\w+)"'
 )
 _FIRST_KEY = re.compile(rb"\x80.{1,40}?(?:version|entries|pg_config|pg_status)", re.DOTALL)
 
@@ -38,7 +40,7 @@ def read(source: Source) -> Iterator[Graph]:
             if source.head.startswith(b"\x80"):
                 dump = msgspec.convert(plain_pickle.load(source), Dump)
             else:
-                dump = msgspec.json.decode(source.decoded, type=Dump)
+                dump = msgspec.json.decode(tidied(source.decoded), type=Dump, strict=False)
             graph = run_of(recorder_of(dump), _rank(source.name))
     except msgspec.DecodeError as error:
         raise Unreadable(source.name, f"this flight recorder dump is damaged: {str(error)[:200]}.") from error

@@ -17,8 +17,9 @@ from fxlens.readers.protocol import reader
 from fxlens.readers.runs.history import History
 from fxlens.readers.runs.sites import Frame, Site, site_of
 from fxlens.readers.source import Source
+from fxlens.readers.text.passages import tidied
 
-_START = re.compile(rb'\W{0,3}\s*\{.*"(?:traceEvents|deviceProperties)"\s*:', re.DOTALL)
+_START = re.compile(rb'\W{0,3}\s*(?:```\w*\s*)?\{.*"(?:traceEvents|deviceProperties)"\s*:', re.DOTALL)
 _FUNCTION = re.compile(r"(.+)\((\d{1,9})\): (\S+)")
 _OPERATOR = re.compile(r"\w+::\w+")
 _DEVICE_TYPES = {0: "cpu", 1: "cuda", 6: "hip", 12: "xpu", 13: "mps", 15: "hpu", 19: "mtia"}
@@ -73,7 +74,7 @@ def recognises(source: Source) -> bool:
 def read(source: Source) -> Iterator[Graph]:
     with limits.collector_paused():
         try:
-            trace = msgspec.json.decode(source.decoded, type=_Trace, strict=False)
+            trace = msgspec.json.decode(tidied(source.decoded), type=_Trace, strict=False)
         except msgspec.DecodeError as error:
             raise Unreadable(source.name, f"this profiler trace is damaged or cut off: {error}.") from error
         memory_events = sum(event.name in _MEMORY_EVENTS for event in trace.trace_events)

@@ -8,7 +8,7 @@ _CONTROL_BYTES = bytes([*range(7), *range(14, 26), *range(28, 32)])
 _ENCODINGS = ("ascii", "cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _WIDE = ("utf-16", "utf-32")
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|[\]_][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\(B)")
-_LINE_END = re.compile(r"\r\r?\n?")
+_LINE_END = re.compile(r"\r\r\n|\r\n?")  # The first is CRLF that was converted a second time.
 # What a browser or a chat program puts into copied text.
 _LOOKALIKES = {"\ufeff": "", "\u200b": "", "\xa0": " ", "\u202f": " ", "\u2028": "\n"}
 

@@ -264,3 +264,9 @@ def test_the_file_is_written_while_the_program_still_runs(tmp_path):
         while len(fxlens.load(tmp_path / "out.fxl").graphs) < 2:
             assert time.monotonic() < deadline
             time.sleep(0.05)
+
+
+def test_a_module_under_torch_func_is_recorded(capturing):
+    with capturing(steps=1) as captured:
+        torch.func.vmap(nn.Linear(4, 4))(torch.ones(3, 4)).cos()
+    assert captured.bundle.runs[0].nodes[-1].target == "aten.cos.default"

@@ -1,11 +1,15 @@
 """A dump that was saved or passed on in another way gives the same graphs."""
 
+import gzip
+import json
 import re
 import subprocess
 import sys
 
 import pytest
 
+from fxlens import fxl
+from fxlens.readers.text.decoding import plain
 from tests.fxlens.readers.dumps import dump, read, substance
 
 SAMPLES = {
@@ -117,3 +121,26 @@ assert len(_of_networkx(networkx.DiGraph([("a", "b")])).graphs[0].nodes) == 2
 def test_a_short_file_that_ends_in_many_zeros_is_not_taken_for_utf_16():
     text = dump(*SAMPLES["readable"])
     assert substance(read(text.encode() + bytes(20 * len(text)))) == substance(read(text))
+
+
+def test_blank_lines_count_with_any_line_end():
+    assert {plain(f"a{end}{end}b") for end in ("\r", "\r\n", "\r\r\n")} == {"a\n\nb"}
+
+
+@pytest.mark.parametrize("kind", ["flight recorder", "profiler trace", "simulator"])
+def test_json_may_be_fenced_and_have_decimal_points(kind):
+    entry = {"profiling_name": "nccl:all_reduce", "collective_seq_id": 1, "input_sizes": [[8]]}
+    event = {"name": "[memory]", "ts": 1, "args": {"Bytes": 64, "Addr": 1, "Total Allocated": 64}}
+    text = {
+        "flight recorder": json.dumps({"version": "2.10", "entries": [entry]}),
+        "profiler trace": json.dumps({"traceEvents": [event]}),
+        "simulator": dump(*SAMPLES["simulator"]),
+    }[kind]
+    changed = json.dumps(json.loads(text, parse_int=float), indent=1)
+    assert substance(read(f"```json\n{changed}\n```\n")) == substance(read(text))
+
+
+def test_an_fxl_file_may_have_its_keys_sorted():
+    bundle = read(dump(*SAMPLES["log"]))
+    content = json.loads(gzip.decompress(fxl.dumps(bundle)))
+    assert substance(read(json.dumps(content, sort_keys=True))) == substance(bundle)
