@@ -38,7 +38,7 @@ def main(out: str, mode: str, script: str, arguments: list[str]) -> None:
     except (KeyboardInterrupt, SystemExit) as error:
         session.crashed(error)
         raise
-    except Exception as error:
+    except BaseException as error:
         session.crashed(error)
         trace = error.__traceback__
         while trace is not None and trace.tb_frame.f_globals is globals():

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.jit._builtins import _register_builtin
 from torch.utils._device import DeviceContext, _device_constructors
 
 from fxlens.capturing.fake.mode import FakeMode
@@ -186,6 +187,7 @@ def _move_tensors(mode: FakeMode, replacements: Replacements) -> None:
     names = {function.__name__ for function in _device_constructors()}
     for name in {name for name in names if hasattr(torch, name)} | set(_LIKE):
         around(torch, name, from_data if name in _FROM_DATA else factory)
+        _register_builtin(getattr(torch, name), f"aten::{name}")  # Or TorchScript would look for its source.
     around(torch.Tensor, "new_tensor", from_data)
     around(torch.Tensor, "to", to)
     around(torch.Tensor, "cuda", cuda)

@@ -263,3 +263,15 @@ print(len(x.grad), len(torch.ops.higher_order.cond(torch.tensor(True), torch.sin
 """
     done, _ = record(tmp_path, script, "--fake")
     assert (done.returncode, done.stdout.split()) == (0, [str(1 << 20)] * 2), done.stderr
+
+
+def test_torchscript_compiles_a_function_that_makes_tensors(tmp_path):
+    script = """
+import torch
+@torch.jit.script
+def shifted(x):
+    return x + torch.ones_like(x) + torch.arange(x.size(0), device=x.device) + torch.tensor(1.0)
+print(len(shifted(torch.ones(1 << 20, device="cuda"))))
+"""
+    done, _ = record(tmp_path, script, "--fake")
+    assert (done.returncode, done.stdout.split()) == (0, [str(1 << 20)]), done.stderr
