@@ -264,8 +264,7 @@ def run_of(recorder: Recorder, rank: int | None, source: RunSource = "flight_rec
     world_size = len(world.ranks) if world and world.ranks else None
     total = len(recorder.entries)
     most = max(_NODES_IN_A_JOB // (world_size or (rank or 0) + 1), _FEWEST_NODES)
-    held_up = next((each.entry for each in recorder.unfinished if not each.overtaken), total)
-    recorder.first_node = max(min(held_up - most // 2, total - most), 0)
+    recorder.first_node = max(min(recorder.stopped_at - most // 2, total - most), 0)
     shown = range(recorder.first_node, min(recorder.first_node + most, total))
     name = "watchdog log" if source == "watchdog_log" else f"{recorder.backend} flight recorder"
     run = Run(source, world_size, recorder=recorder)
@@ -280,10 +279,15 @@ def _nodes(recorder: Recorder, shown: Sequence[int]) -> list[Node]:
     unfinished = {each.entry for each in recorder.unfinished}
     lines = {place: users_line(recorder.operations[place].stack) for place in {recorder.entries[at] for at in shown}}
     nodes: list[Node] = []
+    uses: Counter[str] = Counter()
     for at in shown:
-        operation, name = recorder.operation(at), recorder.node_name(at)
+        operation = recorder.operation(at)
         description = group.description if (group := recorder.groups.get(operation.group)) else ""
-        facts: dict[str, Any] = {"group": group_title(operation.group, description), "finished": at not in unfinished}
+        title = group_title(operation.group, description)
+        name = _node_name(operation, recorder.numbers[at], title)
+        uses[name] += 1
+        name += f".{uses[name]}" if uses[name] > 1 else ""  # The parts of a coalesced batch share one number.
+        facts: dict[str, Any] = {"group": title, "finished": at not in unfinished}
         facts |= {"number": recorder.numbers[at]} if operation.peer is None else {"peer": operation.peer}
         kind = ValueKind.OTHER if operation.shape is None else ValueKind.TENSOR
         nodes.append(
@@ -298,3 +302,13 @@ def _nodes(recorder: Recorder, shown: Sequence[int]) -> list[Node]:
             )
         )
     return nodes
+
+
+def _node_name(operation: Operation, number: int, group: str) -> str:
+    """Names an entry by the number that findings give it, as in `all_reduce_3_tp` or `send_2_to_1`."""
+    words = [operation.op, str(number or "")]
+    if operation.peer is not None:
+        words += ["to" if operation.op == "send" else "from", str(operation.peer)]
+    elif operation.group != WORLD:
+        words.append(group)
+    return re.sub(r"\W+", "_", " ".join(words).strip())

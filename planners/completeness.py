@@ -41,6 +41,12 @@ def omissions(bundle: Bundle, analysis: Analysis) -> list[Omission]:
     return [omission._replace(graphs=tuple(dict.fromkeys(graphs))) for omission, graphs in places.items()]
 
 
+def other_notes(notes: Iterable[str], omitted: Iterable[Omission]) -> list[Note]:
+    """Returns the notes that the list of omissions does not already give. It gives every crash."""
+    reasons = {each.reason for each in omitted}
+    return [note for note in typed(notes) if note not in reasons and note.kind is not NoteKind.CRASH]
+
+
 def shortfall(omitted: Iterable[Omission]) -> str:
     """Sums up omissions for a headline, as in `a pass did not finish; ranks were not compared`."""
     return "; ".join(dict.fromkeys(_SHORTFALLS.get(each.kind, "not all of the input was read") for each in omitted))
@@ -50,7 +56,11 @@ def _each(bundle: Bundle, analysis: Analysis) -> Iterator[Omission]:
     if analysis.unfinished or analysis.stopped:
         lead = f"These passes did not finish: {listed(analysis.unfinished, 9)}." if analysis.unfinished else ""
         yield Omission(Gap.FAILED, f"{lead or 'The analysis did not finish.'} {analysis.stopped or ''}".strip())
-    yield from (Omission(note.kind, note) for note in typed(bundle.notes) if note.kind.can_hide_fault)
+    # A capture notes one exception twice: on the graph that crashed, and as the end of the program.
+    blamed = {_crash_in(note) for graph in bundle.graphs for note in typed(graph.notes)} - {None}
+    for note in typed(bundle.notes):
+        if note.kind.can_hide_fault and _crash_in(note) not in blamed:
+            yield Omission(note.kind, note)
     covered = _covered(bundle.graphs)
     for at, (graph, part) in enumerate(zip(bundle.graphs, analysis.graphs, strict=True)):
         for note in _notes(graph):
@@ -63,6 +73,11 @@ def _each(bundle: Bundle, analysis: Analysis) -> Iterator[Omission]:
     for gap in analysis.spanning.not_checked:
         if gap.hides_fault:
             yield Omission(gap.kind, gap.reason, (), gap.pass_name)
+
+
+def _crash_in(note: Note) -> tuple[str, str | None] | None:
+    facts = note.facts
+    return (facts.exception, facts.detail) if note.kind is NoteKind.CRASH and facts.exception else None
 
 
 def _notes(graph: Graph) -> list[Note]:

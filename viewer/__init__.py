@@ -15,3 +15,12 @@ _SIGNS_OF_FULL_INSTALL = ("ortools", "pygraphviz", "pyvis", "re2", "streamlit")
 
 def is_fully_installed() -> bool:
     return all(map(find_spec, _SIGNS_OF_FULL_INSTALL))
+
+
+def version() -> str:
+    from importlib import metadata
+
+    try:
+        return metadata.version("fxlens")
+    except metadata.PackageNotFoundError:  # `streamlit run app.py` also works in a checkout that is not installed.
+        return "unknown"

@@ -103,8 +103,10 @@ class Recorder(Struct, omit_defaults=True):
     def operation(self, entry: int) -> Operation:
         return self.operations[self.entries[entry]]
 
-    def node_name(self, entry: int) -> str:
-        return f"{self.operation(entry).op.replace('-', '_')}_{entry + (self.dropped or 0)}"
+    @property
+    def stopped_at(self) -> int:
+        """The entry that holds the rank up, or the number of entries if none does."""
+        return next((each.entry for each in self.unfinished if not each.overtaken), len(self.entries))
 
     def is_consistent(self) -> bool:
         """Whether every index leads somewhere, which a file from elsewhere does not promise."""

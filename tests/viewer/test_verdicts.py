@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import fxlens
+import samples
 from fxlens import fxl
 from fxlens.errors import Unavailable, Unreadable
 from fxlens.model import Bundle
@@ -280,3 +281,9 @@ def test_a_full_or_closed_stdout_is_no_traceback_and_no_finding(redirection, sta
 def test_what_pytorch_wrote_whole_is_complete(mark):
     sources = [Source.from_bytes(f"run/{name}", content) for name, content in dumps.files().items() if mark in name]
     assert fxlens.check(read_sources(sources)).incomplete() == []
+
+
+def test_a_crash_that_also_ended_the_program_is_said_once():
+    outcome = fxlens.check(next(sample.path for sample in samples.catalogue() if sample.key == "self_loop"))
+    [exception] = {note.facts.exception for note in outcome.document.bundle.notes if note.kind is NoteKind.CRASH}
+    assert sum(exception in line for line in (*outcome.incomplete(), *outcome.notes())) == 1

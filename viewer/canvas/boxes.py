@@ -58,6 +58,8 @@ def node_box(
         rows.append((shorten(op, 30), ""))
     rows += _capped([(shorten(member.name, 12), shorten(short_op(member), 34)) for member in node.members], "fused")
     rows += _capped(_input_rows(graph, node, boxed, hidden, overlay), "inputs")
+    if graph.run and graph.run.recorder and node.kwargs.get("finished") is False:
+        rows.append(("unfinished", ""))
     size = node_bytes(graph, node)
     if overlay.colouring != "kind" and colour != UNKNOWN:
         rows.append((format_bytes(size or 0) if overlay.colouring == "bytes" else shorten(colour, 30), ""))

@@ -5,6 +5,7 @@ import queue
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from typing import Any
 
 _DEADLINE_SECONDS = 8
@@ -44,7 +45,8 @@ def run_dot(source: str) -> dict[str, Any] | None:
 
 def _start() -> "subprocess.Popen[str]":
     # It ends with its standard input, so it cannot outlive the server.
-    command = [sys.executable, "-P", "-m", "viewer.canvas.dot_child"]
+    # It is named by its path, because a checkout need not be installed.
+    command = [sys.executable, "-P", str(Path(__file__).with_name("dot_child.py"))]
     return subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
     )

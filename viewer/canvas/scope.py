@@ -18,6 +18,13 @@ def whole(graph: Graph, folded_inputs: Collection[int]) -> Folding:
     return RunFolding(graph, positions) if graph.run and graph.run.spans else Folding(graph, positions)
 
 
+def last_reached(graph: Graph) -> list[str]:
+    """Names the node to show when a finding has none: where a recorded rank stopped, or else the last one."""
+    recorder = graph.run.recorder if graph.run else None
+    stop = max(recorder.stopped_at - recorder.first_node + 1, 1) if recorder else len(graph.nodes)
+    return [node.name for node in graph.nodes[:stop][-1:]]
+
+
 def around(
     graph: Graph,
     centre: Sequence[int],

@@ -102,13 +102,14 @@ def _text(arguments: argparse.Namespace, value: int | None, trials: dict[int, _T
     trial, budget = trials[value or min(trials)], format_bytes(arguments.max_peak)
     memory = trial.memory
     need = f"{'at least ' if memory.caveat else ''}{format_bytes(trial.peak)} on {memory.accelerator_peak.device}"
+    fits = "may fit" if memory.caveat else "fits"
     if value is None:
         headline = f"Nothing fits in {budget}: {min(trials)} already needs {need}."
     elif above := [tried for tried in trials if tried > value]:
-        headline = f"{value} is the largest value that fits in {budget}: it needs {need}"
+        headline = f"{value} is the largest value that {fits} in {budget}: it needs {need}"
         headline += f", and {min(above)} needs {format_bytes(trials[min(above)].peak)}."
     else:
-        headline = f"{value} fits in {budget}: it needs {need}. No larger value was tried."
+        headline = f"{value} {fits} in {budget}: it needs {need}. No larger value was tried."
     lines = [f"covers {memory.covers}; {memory.method}; found in {counted(len(trials), 'run')}"]
     if memory.caveat:
         lines.append(f"a lower bound, since {memory.caveat}")

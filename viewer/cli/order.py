@@ -108,7 +108,7 @@ def _show_status(text: str) -> None:
 def _print(position: int, graph: Graph, ordering: Ordering) -> None:
     print(f"Graph {position + 1}: {_title(graph)}, {len(graph.nodes):,} nodes")
     for sentence in (*summary(ordering), *ordering.notes):
-        print(f"  {sentence}")
+        print(f"  {printable(sentence)}")
     if rows := method_rows(ordering):
         table = [list(rows[0]), *(list(row.values()) for row in rows)]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]

@@ -20,6 +20,7 @@ from planners.memory.runs.profile import RunMemory
 from planners.memory.runs.usage import categories_in_words
 from viewer.canvas.picture import focus_scene
 from viewer.canvas.scene import Scene
+from viewer.canvas.scope import last_reached
 from viewer.charts.run import RunPlot, run_plot
 from viewer.charts.style import thinned
 from viewer.report.outcome import Entry, Outcome
@@ -97,7 +98,7 @@ def exhibits_of(outcome: Outcome) -> Exhibits:
     _add_peaks(outcome, exhibits)
     if not exhibits.shown:
         first = outcome.graphs[0]
-        picture = _picture(0, first, [node.name for node in first.nodes[-1:]], None)
+        picture = _picture(0, first, last_reached(first), None)
         exhibits.add(Exhibit(None, "The graph", f"The end of {outcome.labels[0]}.", [], []), picture)
     return exhibits
 
@@ -165,8 +166,8 @@ def _of_finding(outcome: Outcome, entry: Entry) -> tuple[Exhibit, Picture]:
     lines = first_lines(finding.evidence, _MOST_EVIDENCE)
     exhibit = Exhibit(finding, listed(finding.nodes, 3), finding.message, [fact for fact in facts if fact[1]], lines)
     graph = subgraph_at(outcome.graphs[at], finding.subgraph)
-    if not finding.nodes:  # As for a crash. The end of the graph is then shown, not an empty canvas.
-        return exhibit, _picture(at, graph, [node.name for node in graph.nodes[-1:]], None)
+    if not finding.nodes:  # A crash or a hang would otherwise get an empty canvas.
+        return exhibit, _picture(at, graph, last_reached(graph), None)
     return exhibit, _picture(at, graph, finding.nodes, finding)
 
 

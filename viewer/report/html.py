@@ -3,7 +3,6 @@
 import base64
 import gzip
 import hashlib
-from importlib.metadata import version
 from pathlib import Path
 
 import jinja2
@@ -11,6 +10,7 @@ import msgspec
 from markupsafe import Markup
 
 from planners.analysis import all_rules
+from viewer import version
 from viewer.canvas import assets
 from viewer.charts import run
 from viewer.report.exhibits import LONGEST_TEXT, exhibits_of
@@ -39,7 +39,7 @@ def as_html(document: Document, budget: int | None = None) -> str:
         rules=all_rules(),
         signs=SIGNS,
         most_lines=_MOST_LINES,
-        version=version("fxlens"),
+        version=version(),
         data=Markup(data),
         style=Markup(assets.style() + run.style() + _static("report.css")),
         script=Markup(script),

@@ -13,7 +13,7 @@ from fxlens.model.sizes import format_bytes
 from fxlens.model.stages import final_stages
 from fxlens.wording import counted, listed
 from planners.analysis import Analysis
-from planners.completeness import Omission, omissions, shortfall
+from planners.completeness import Omission, omissions, other_notes, shortfall
 from planners.findings import Finding, Gap, Severity
 from planners.memory.budget import Budget, judge
 from planners.ranks import ranks_compared
@@ -185,9 +185,8 @@ class Outcome:
         for at, (graph, part) in enumerate(zip(self.graphs, self.analysis.graphs, strict=True)):
             for note in (*graph.notes, *(part.memory.notes if part.memory else ())):
                 places[note].append(at)
-        omitted = {each.reason for each in self.omissions}
-        of_graphs = (f"{note}{self._within(at)}" for note, at in places.items() if note not in omitted)
-        return [*(note for note in self.document.bundle.notes if note not in omitted), *of_graphs]
+        of_graphs = (f"{note}{self._within(places[note])}" for note in other_notes(places, self.omissions))
+        return [*other_notes(self.document.bundle.notes, self.omissions), *of_graphs]
 
     def _within(self, positions: list[int]) -> str:
         return "" if len(set(positions)) == len(self.graphs) else f" [{self.where(positions)}]"
@@ -261,14 +260,22 @@ class Outcome:
         ]
         run_lines = self.run_lines(limit)
         swaps = [line for graph in self.graphs for line in swap_lines(graph)]
-        spanning = self.analysis.spanning
-        compared = ranks_compared(spanning.details)
-        if any(compared in each.evidence for each in spanning.findings):
-            compared = None
         sections = [
             ("Memory of the run", *run_lines),
             ("Made up or swapped in the fake run", list(dict.fromkeys(swaps)), 0),
             ("Memory of single graphs" if run_lines[0] else "Memory", memory, unlisted),
+            *self.sections_after_memory(limit),
+            ("Incomplete", self.incomplete(), 0),
+        ]
+        return [(title, lines, unlisted) for title, lines, unlisted in sections if lines]
+
+    def sections_after_memory(self, limit: int | None) -> list[tuple[str, list[str], int]]:
+        """Returns the sections that the HTML report also gives as text. Some may be empty."""
+        spanning = self.analysis.spanning
+        compared = ranks_compared(spanning.details)
+        if any(compared in each.evidence for each in spanning.findings):
+            compared = None
+        return [
             (*self.budget_section(), 0),
             ("What to change", self.advice.lines if self.advice else [], 0),
             ("Communication of the run", *self.communication(limit)),
@@ -277,9 +284,7 @@ class Outcome:
             ("Graph breaks", account_lines(break_accounts(self.document.bundle)), 0),
             ("Notes", self.notes(), 0),
             ("Not checked", self.not_checked(), 0),
-            ("Incomplete", self.incomplete(), 0),
         ]
-        return [(title, lines, unlisted) for title, lines, unlisted in sections if lines]
 
     def budget_section(self) -> tuple[str, list[str]]:
         """A title, and the graphs that fail the budget or else the one that comes closest to it."""

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,6 +13,7 @@ from fxlens.model import Graph, SourceLine
 from planners.analysis import all_rules
 from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Finding, Rule, Severity
+from viewer import version
 from viewer.report.outcome import Outcome
 from viewer.text import printable
 from viewer.text.phrases import source_lines
@@ -46,7 +46,7 @@ def as_sarif(outcome: Outcome, paths: Sequence[Path]) -> dict[str, Any]:
         ("note", line)
         for line in (*within, *outcome.run_lines(None)[0], *outcome.communication(None)[0], *outcome.notes())
     ]
-    driver = {"name": "fxlens", "version": version("fxlens"), "rules": [_rule(rule) for rule in rules.values()]}
+    driver = {"name": "fxlens", "version": version(), "rules": [_rule(rule) for rule in rules.values()]}
     invocation = {
         "executionSuccessful": not outcome.pass_failed,
         "properties": {"complete": outcome.complete},

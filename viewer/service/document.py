@@ -12,6 +12,7 @@ from fxlens.settings import Settings, apply_settings
 from planners.analysis import Analysis, analyse
 from planners.completeness import Omission, omissions
 from planners.findings import Finding
+from planners.memory.runs.profile import RunMemory, leading_runs
 
 _Result = TypeVar("_Result")
 _CACHE_ENTRIES = 256
@@ -45,6 +46,11 @@ class Document:
         """Lists what was not read or compared, as far as the analysis has got."""
         key = ("omissions", len(self.analysis.passes), self.analysis.stopped)
         return self.cached(key, lambda: omissions(self.bundle, self.analysis))
+
+    def leading_runs(self) -> dict[int, RunMemory]:
+        """Returns the memory of the one run that is reported for each rank, by its position in the bundle."""
+        memories = [part.run_memory for part in self.analysis.graphs]
+        return {at: memory for at in leading_runs(self.bundle.graphs, memories).values() if (memory := memories[at])}
 
     def cached(self, key: Hashable, compute: Callable[[], _Result]) -> _Result:
         """Computes a result once and keeps the most recently used ones, so that a click repeats no work."""

@@ -1,5 +1,7 @@
 import random
 import re
+import subprocess
+import sysconfig
 from itertools import combinations
 
 import networkx as nx
@@ -9,7 +11,7 @@ from fxlens.model import Edge, Value, ValueKind
 from planners.analysis import analyse
 from tests.viewer.canvas.test_folding import fold, groups
 from tests.viewer.graphs import chain, decoder, exported
-from viewer.canvas import layout, scope
+from viewer.canvas import dot, layout, scope
 from viewer.canvas.boxes import SMALL_FONT, text_width
 from viewer.canvas.labels import separate_labels
 from viewer.canvas.picture import Picture, focus_scene
@@ -196,3 +198,15 @@ def test_a_node_names_the_input_whose_edge_from_a_hub_is_hidden():
     hidden = {link.target for link in scene.links if link.hidden and link.source == "node:0"}
     assert len(hidden) > 10
     assert {box.id for box in scene.boxes if ("n0", "f32[64, 64]") in box.rows} == hidden
+
+
+def test_graphviz_starts_in_a_checkout_that_is_not_installed(monkeypatch):
+    commands = []
+    monkeypatch.setattr(dot.subprocess, "Popen", lambda command, **_: commands.append(command))
+    dot._start()
+    monkeypatch.undo()
+    python, *arguments = commands[0]
+    # Without `site`, Python finds the libraries that PYTHONPATH names, but no editable install of fxlens.
+    libraries = {"PYTHONPATH": sysconfig.get_path("platlib")}
+    done = subprocess.run([python, "-S", *arguments], input=b"digraph { a }\n", env=libraries, capture_output=True)
+    assert b'"bb"' in done.stdout, done.stderr

@@ -2,7 +2,10 @@ import base64
 import gzip
 import json
 import re
+from importlib import metadata
 
+import fxlens
+import samples
 from fxlens.model import Bundle
 from tests.viewer.sharing.graphs import SOURCE, chain, node, saved
 from viewer.cli import main
@@ -31,3 +34,12 @@ def test_source_lines_can_be_left_out(tmp_path):
     assert main(["report", path, "-o", str(out), "--no-source"]) == 0
     everything = out.read_text() + embedded(out.read_text())
     assert "secret_" not in everything and str(tmp_path) not in everything
+
+
+def test_the_report_says_what_to_change_and_needs_no_installed_package(monkeypatch):
+    def missing(name):
+        raise metadata.PackageNotFoundError(name)
+
+    monkeypatch.setattr(metadata, "version", missing)
+    bundle = fxlens.load(next(sample.path for sample in samples.catalogue() if sample.key == "leak"))
+    assert "<h2>What to change</h2>" in as_html(Document.analysed(bundle), budget=1)

@@ -1,12 +1,23 @@
+import re
+
 import pytest
+import streamlit as st
 from msgspec.structs import replace
 
+from fxlens.model import Bundle
 from planners.devices import DeviceResults, Transfer
 from tests.viewer.graphs import chain
+from tests.viewer.sharing import graphs
 from tests.viewer.ui.test_events import opened
+from viewer.service.document import Document
+from viewer.service.view_state import ViewState
+from viewer.ui.kit import tree
+from viewer.ui.kit.context import Context
 from viewer.ui.kit.events import handle
 from viewer.ui.kit.paging import page_of
+from viewer.ui.page.overview import draw_overview
 from viewer.ui.panels.devices import _transfers
+from viewer.ui.panels.memory.budget import draw_verdicts, recorded_need
 
 
 @pytest.mark.parametrize(
@@ -24,3 +35,25 @@ def test_the_listing_of_a_subgraph_starts_at_its_top():
     assert 250 in page_of(context, "code", range(300))[0]
     handle(context, {"type": "subgraph", "key": "body"})
     assert page_of(context, "code", range(300))[0][0] == 0
+
+
+def test_the_overview_lists_more_findings_at_a_click(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(st, "session_state", {})
+    monkeypatch.setattr(tree, "mount", lambda library, data, key, on_event: drawn.append((str(data), on_event)))
+    context = opened(graphs.chain(16, loops=range(0, 16, 2)))
+    draw_overview(context, complete=True)
+    text, send = drawn[0]
+    send({"type": "more", "list": re.search(r"'list': '(\w+)'", text)[1]})
+    draw_overview(context, complete=True)
+    assert [text.count("● self-loop") for text, _ in drawn] == [5, 8]
+
+
+def test_a_rank_that_fits_the_budget_does_not_hide_one_that_does_not(monkeypatch):
+    texts = []
+    monkeypatch.setattr(st, "text", texts.append)
+    document = Document.analysed(Bundle([graphs.chain(rank=0), graphs.chain(rank=1, shape=(4096,))]))
+    context = Context(document, ViewState(options={"memory.budget": "8KiB"}), change_settings=None)
+    draw_verdicts(context, recorded_need(context))
+    own, other = texts[0].splitlines()
+    assert own.startswith("✓ Within") and other.startswith("✗ In rank 1")

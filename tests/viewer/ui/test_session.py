@@ -3,7 +3,10 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import fxlens
+import samples
 from fxlens.capturing.live import bundle_of
+from fxlens.flight_recorder import run_of
+from fxlens.model import Bundle
 from fxlens.readers import read_paths
 from fxlens.settings import Settings, apply_settings
 from viewer.service.document import Document
@@ -72,3 +75,15 @@ def test_typed_shapes_reach_a_version_of_their_graph_and_no_other(tmp_path):
     assert shapes("ab", {0: "f32[3]"}) == [(3,), (3,)]
     assert shapes("ab", {0: "f32[3]", 1: "f32[5]"}) == [(3,), (5,)]
     assert shapes("ac", {0: "f32[3]"}) == [(3,), None]
+
+
+def test_a_hang_opens_where_the_rank_stopped_and_numbers_collectives_as_the_finding_does():
+    recorded = fxlens.load(next(sample.path for sample in samples.catalogue() if sample.key == "stalled_rank"))
+    runs = [run_of(graph.run.recorder, graph.rank) for graph in recorded.runs if graph.run.recorder]
+    document = Document.analysed(Bundle(runs))
+    [finding] = document.analysis.all_findings()
+    # Rank 2 had five batches, and each step does one all-reduce over tp and then one over dp.
+    assert "all-reduce 6 of tp" in finding.message
+    culprit, waiter = shown(document), shown(document, graph=3)
+    assert (culprit.graph, culprit.node, bool(culprit.finding)) == (2, "all_reduce_5_dp", True)
+    assert waiter.node == "all_reduce_6_tp"

@@ -202,7 +202,7 @@ class GraphCanvas {
 }
 
 globalThis.fxlensCanvas = {
-  element,
+  bytesText, element, recall, remember, svgElement,
   // Calling it again on the same host updates the canvas, and keeps its pan and zoom.
   mount(host, data, onEvent) {
     const canvas = host.querySelector(":scope > .fx-canvas")?.canvas ?? new GraphCanvas(host, Boolean(data.toolbar));

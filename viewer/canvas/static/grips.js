@@ -9,21 +9,6 @@ const SIZES = { findings: "--fx-findings-width", overview: "--fx-overview-width"
 const SMALLEST_PANE = { x: 160, y: 220 }, LARGEST_PANE_SHARE = { x: 0.7, y: 1 }, GRIP_KEY_STEP = 24;
 const GROWN_SCALE = 0.8, ROOM_KEPT_FOR_TABS = 180;
 
-// A browser may forbid storage, and then the page only forgets.
-function recall(storage, key) {
-  try {
-    return JSON.parse(window[storage].getItem(`fxlens.${key}`));
-  } catch {
-    return null;
-  }
-}
-
-function remember(storage, key, value) {
-  try {
-    window[storage].setItem(`fxlens.${key}`, JSON.stringify(value));
-  } catch {}
-}
-
 class Grips {
   constructor(canvas) {
     this.canvas = canvas;

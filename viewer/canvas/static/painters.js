@@ -58,14 +58,6 @@ function sheetOf(scene, picture, theme) {
   };
 }
 
-function svgElement(tag, attributes, words) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) if (value !== undefined) made.setAttribute(name, value);
-  // XML has no way to write most control characters.
-  if (words) made.textContent = words.replace(/[\u0000-\u001f\ufffe\uffff]/g, " ");
-  return made;
-}
-
 function svgOf({ shapes, paper, x, y, width, height }) {
   const svg = svgElement("svg", {
     width, height, viewBox: `${x} ${y} ${width} ${height}`, "font-family": FONT, "stroke-linejoin": "round",

@@ -1,17 +1,11 @@
 // Draws the RunPlot of run.py. It reports a click, a drag and a double click, and changes nothing itself.
 globalThis.fxlensRunPlot = (() => {
-  const { element } = fxlensCanvas;
+  const { bytesText, element, svgElement } = fxlensCanvas;
   const MARGIN = { left: 58, right: 8, top: 4, bottom: 36 };
   const BAND = 16;
   const SIGNS = { error: "●", warning: "▲", info: "■" };
   const [LETTER, BOLD_LETTER] = [6.4, 7.4];
   const SHORTEST_DRAG = 6;
-
-  function bytesText(bytes) {
-    const power = Math.min(4, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
-    const number = bytes / 1024 ** power;
-    return `${number >= 100 ? Math.round(number) : Number(number.toPrecision(3))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
-  }
 
   const swatch = (colour) => element("i", { style: `background:${colour}` });
   const totalAt = (plot, index) => plot.layers.reduce((sum, layer) => sum + layer.bytes[index], 0);
@@ -47,10 +41,7 @@ globalThis.fxlensRunPlot = (() => {
     }
 
     add(name, attributes, text, parent = this.svg) {
-      const made = parent.appendChild(document.createElementNS("http://www.w3.org/2000/svg", name));
-      for (const [key, value] of Object.entries(attributes)) made.setAttribute(key, value);
-      if (text) made.textContent = text;
-      return made;
+      return parent.appendChild(svgElement(name, attributes, text));
     }
 
     // Each point keeps its height until halfway to the next.

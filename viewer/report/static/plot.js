@@ -2,21 +2,8 @@
 const MARGIN = { left: 62, right: 12, top: 22, bottom: 30 };
 const MARK_SIGNS = { error: "●", warning: "▲", info: "■" };
 
-function svgElement(name, attributes, text) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", name);
-  for (const [key, value] of Object.entries(attributes)) made.setAttribute(key, value);
-  if (text !== undefined) made.textContent = text;
-  return made;
-}
-
-function bytesText(bytes) {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
-  const number = bytes / 1024 ** power;
-  return `${number >= 100 ? Math.round(number) : Number(number.toPrecision(3))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
-}
-
 function drawPlot(figure, plot, onMark) {
-  const { element } = fxlensCanvas;
+  const { bytesText, element, svgElement } = fxlensCanvas;
   const atLeast = plot.is_lower_bound ? "at least " : "";
   const title = `Bytes alive on top of the resident inputs${plot.is_lower_bound ? " (a lower bound)" : ""}${plot.inductor.length ? "; dashed: Inductor's estimate" : ""}`;
   const readout = element("span", { class: "soft" });

@@ -12,6 +12,7 @@ from fxlens.model.walks import subgraph_at
 from fxlens.settings import Settings
 from planners.analysis import GraphAnalysis
 from planners.findings import Finding, Severity
+from viewer.canvas.scope import last_reached
 from viewer.charts.run import peak_on
 from viewer.service.document import Document, finding_key
 from viewer.service.view_state import ViewState
@@ -147,6 +148,15 @@ class Context:
             is_alone = self.analysis.run_memory and self.node and not self.node.reads and not self.node.execution
             self.show("overview" if is_alone else "focus")
             self.reveal()
+        else:
+            self._select_where_the_rank_stopped()
+
+    def _select_where_the_rank_stopped(self) -> None:
+        graph = self.outer_graph
+        if graph.run and graph.run.recorder and graph.nodes:
+            self.show("overview")
+            [self.view.node] = last_reached(graph)
+            self.reveal()
 
     def select_peak(self) -> None:
         if memory := self.analysis.memory:
@@ -163,10 +173,12 @@ class Context:
         self.view.overview = True
 
     def select_worst(self) -> None:
-        """Selects the worst error or warning of the current graph, or else the peak of a small one."""
+        """Selects the current graph's worst error or warning, or else where it stopped or the peak of a small one."""
         worst = next(filter(self._holds, self.findings.values()), None)
         if worst and worst.severity is not Severity.INFO:
             self.select_finding(worst)
+        elif self.outer_graph.run and self.outer_graph.run.recorder:
+            self._select_where_the_rank_stopped()
         elif self.outer_graph.run or len(self.outer_graph.nodes) <= _MOST_NODES_OPENED_AT_PEAK:
             self.select_peak()
 

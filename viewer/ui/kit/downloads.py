@@ -17,6 +17,10 @@ def forbid_downloads(forbidden: bool) -> None:
     st.session_state[_FORBIDDEN] = forbidden
 
 
+def copies_forbidden() -> bool:
+    return bool(st.session_state.get(_FORBIDDEN))
+
+
 def download_button(
     label: str,
     content: str | bytes | Callable[[], str | bytes],
@@ -29,7 +33,7 @@ def download_button(
     **look: Any,
 ) -> None:
     """Offers a file that is made from the open document. `notice` is for one whose source does not follow from that."""
-    if st.session_state.get(_FORBIDDEN):
+    if copies_forbidden():
         st.button(label, key=f"{key}_forbidden", disabled=True, help=BAN, **look)
         return
     hint = plain(f"{about} {notice or what_leaves()}")

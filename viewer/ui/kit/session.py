@@ -10,7 +10,6 @@ from fxlens.model.scheduler import is_simulated
 from fxlens.model.walks import deepest_subgraph
 from fxlens.settings import Settings
 from planners.findings import Severity
-from planners.memory.runs.profile import leading_runs
 from viewer.canvas.colours import COLOURINGS
 from viewer.service.deployment import is_team_server
 from viewer.service.document import Document
@@ -51,6 +50,9 @@ class Session:
     uploads: int = 0
     """How many there have been. It goes into the uploader's key."""
     submission: Submission = field(default_factory=Submission)
+    visitor: str = ""
+    """The digest of the identity that opened the tab. It is set only on a team server."""
+    drawn_at: float = 0
 
     @property
     def complete(self) -> bool:
@@ -66,6 +68,15 @@ class Session:
         assert self.document
         opening = Opening.of_change(self.document, settings)
         self.begin(Pending(opening, self.address, self.view, same_upload=True))
+
+    def open(self, opening: Opening) -> None:
+        """Starts to show a new upload."""
+        self.begin(Pending(opening, _new_address(opening)))
+
+    def keep_for_reload(self, opening: Opening) -> None:
+        """Makes a reload show `opening`, which is the open upload with other settings or without its source."""
+        if "sample" in self.address or ("open" in self.address and not is_team_server()):
+            self.address = _new_address(opening)
 
     def begin(self, pending: Pending) -> None:
         self.pending, self.error = pending, None
@@ -112,8 +123,8 @@ class Session:
         if opening.document and not pending.shown:
             automatic = _chooses_nothing(pending.view)
             self.address, pending.shown = pending.address, True
-            if pending.same_upload and self.address.keys() & {"open", "sample"} and not is_team_server():
-                self.address = {"open": publish(opening)}  # So that a reload keeps what was typed in.
+            if pending.same_upload:
+                self.keep_for_reload(opening)
             self.show(opening.document, pending.view, pending.same_upload)
             pending.chosen = self._selection() if automatic else ()
         elif opening.document and pending.chosen == self._selection():
@@ -133,6 +144,11 @@ class Session:
 def current() -> Session:
     session: Session = st.session_state.setdefault("session", Session())
     return session
+
+
+def _new_address(opening: Opening) -> dict[str, str]:
+    """A team server holds an upload only in its tab's session, where `page.address` looks for it after a reload."""
+    return {"open": secrets.token_urlsafe(16) if is_team_server() else publish(opening)}
 
 
 def _chooses_nothing(view: ViewState) -> bool:
@@ -181,8 +197,7 @@ def first_graph(document: Document) -> int:
         for at, result in enumerate(analysis.graphs):
             if result.findings and result.findings[0].severity is severity:
                 return at
-    memories = [result.run_memory for result in analysis.graphs]
-    if runs := {at: memory for at in leading_runs(graphs, memories).values() if (memory := memories[at])}:
+    if runs := document.leading_runs():
         return max(runs, key=lambda at: runs[at].peak.bytes)
     if len(graphs) == 2 and _are_two_versions(*graphs):
         return 1

@@ -15,9 +15,16 @@ from planners.tools.what_if.changes import symbol_meaning
 from viewer.text import plain, shorten
 from viewer.ui.kit.context import Context
 
+LARGEST_NUMBER = 2**53 - 1
+"""The most that a number in the browser holds exactly."""
 _MOST_SYMBOLS = 24
 _WITHOUT_FLAGS = {"set with --dim": "that have a value", "--mesh ": ""}
 """A message may give the command line's remedy, which the form has a field for."""
+
+
+def fit_for_input(number: int | None) -> int | None:
+    """Brings a number within the range of a number input, which raises on any other."""
+    return number and min(max(number, 0), LARGEST_NUMBER)
 
 
 def needs_sizes(context: Context) -> bool:
@@ -57,13 +64,14 @@ def draw_settings_form(context: Context, key: str, only_missing: bool = False) -
     shapes = "" if missing_inputs(graph) else inputs_of(original, settings, position) or ""
     form = f"{key} {position}"
     names = sorted(symbols_of(context))[:_MOST_SYMBOLS]
+    sizes_shown = {name: fit_for_input(graph.dims.get(name)) for name in names}
     # The widgets start afresh whenever what they show changes.
     prefix = f"{key}_{id(context.document)}_{context.view.graph}"
 
     def submit() -> None:
         state = st.session_state
         sizes = {name: state[f"{prefix}_dim_{name}"] for name in names}
-        changed = {name: size for name, size in sizes.items() if size != graph.dims.get(name)}
+        changed = {name: size for name, size in sizes.items() if size != sizes_shown[name]}
         dims = {name: size for name, size in (settings.dims | changed).items() if size is not None}
         wanted = replace(settings, dims=dims, mesh=(state.get(f"{prefix}_mesh", settings.mesh) or "").strip() or None)
         if inputs and (text := state[f"{prefix}_inputs"].strip()) != shapes:
@@ -90,7 +98,7 @@ def draw_settings_form(context: Context, key: str, only_missing: bool = False) -
             value = symbols_of(context)[name]
             meaning = meaning_of(context, name) or f"as in {value.name} {format_type(value)}"
             label = plain(f"{name}, {shorten(meaning, 80)}")
-            st.number_input(label, 0, 2**40, graph.dims.get(name), key=f"{prefix}_dim_{name}", step=1)
+            st.number_input(label, 0, LARGEST_NUMBER, sizes_shown[name], key=f"{prefix}_dim_{name}", step=1)
         if not only_missing:
             st.text_input("Device mesh", settings.mesh or "", key=f"{prefix}_mesh", placeholder="dp=2,tp=4")
             draw_error(context, form, unless=FLAG)

@@ -61,10 +61,16 @@ def capped(items: Iterable[Tree], total: int, most: int = 12) -> list[Tree]:
     if total <= most:
         return shown
     name = hashlib.sha256(ascii((total, shown)).encode()).hexdigest()[:16]
-    shown += islice(rest, st.session_state.get(_OPENED_LISTS, {}).get(name, 0))
+    shown += islice(rest, opened_lists().get(name, 0))
     if left := total - len(shown):
         shown.append(tag("button.link.row", f"and {left:,} more", click={"type": "more", "list": name}))
     return shown
+
+
+def opened_lists() -> dict[str, int]:
+    """Says how many more items this tab shows of each capped list. A cached tree that has one must be keyed by it."""
+    opened: dict[str, int] = st.session_state.setdefault(_OPENED_LISTS, {})
+    return opened
 
 
 def draw_tree(context: Context, tree: Tree, key: str) -> None:
@@ -77,7 +83,7 @@ def mount_tree(tree: Tree, key: str, on_event: Callable[[Event], None]) -> None:
     def receive(event: Event) -> None:
         match event:
             case {"type": "more", "list": str(name)}:
-                opened = st.session_state.setdefault(_OPENED_LISTS, {})
+                opened = opened_lists()
                 opened[name[:16]] = opened.get(name[:16], 0) + _MORE_AT_ONCE
             case _:
                 on_event(event)

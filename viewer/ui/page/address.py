@@ -1,5 +1,6 @@
 """Keeps the URL and the page in step, so that a reload, Back and Forward restore the user's place."""
 
+import time
 from functools import cache
 
 import msgspec
@@ -7,11 +8,13 @@ import streamlit as st
 
 import samples
 from fxlens.errors import FxlensError
+from viewer.service.deployment import is_team_server
 from viewer.service.held import published
 from viewer.service.opening import Opening
 from viewer.service.view_state import ViewState
 from viewer.ui.kit.session import Pending, Session
-from viewer.ui.kit.streamlit_internals import is_history_navigation
+from viewer.ui.kit.streamlit_internals import is_history_navigation, state_of_tabs
+from viewer.ui.review import visitor
 from viewer.ui.review.page import close_link, open_link, shows_revision_in_url
 
 _SELECTION = ("graph", "subgraph", "node", "finding", "mode", "anchor", "path_end", "overview")
@@ -25,18 +28,20 @@ _SOURCES = ("share", "open", "sample")
 
 def follow_url(session: Session) -> None:
     """Opens what the URL names. A tab does this when it loads, and after Back and Forward."""
+    session.drawn_at = time.monotonic()
     if session.started and not is_history_navigation():
         return
     query = st.query_params
     address = next(({key: query[key]} for key in _SOURCES if query.get(key)), {})
     if session.started:
-        # On a team server an upload has no address, and only its view is in the URL.
+        # An upload whose share was deleted has no address, and only its view is in the URL.
         is_open = address == session.address and (address or "graph" in query) and shows_revision_in_url()
         if session.document and is_open:
             session.return_to(_view_in_url(ViewState()))
             return
         session.close()
     session.started = True
+    session.visitor = visitor.identity().digest if is_team_server() else ""
     if token := address.get("share"):
         try:
             with st.spinner("Opening the link"):
@@ -45,6 +50,8 @@ def follow_url(session: Session) -> None:
             session.error, session.address = str(error), address
         else:
             session.show(document, _view_in_url(view))
+    elif "open" in address and is_team_server():
+        _take_over_upload(session, address)
     elif token := address.get("open"):
         if found := published(token):
             session.begin(Pending(found, address, _view_in_url(ViewState())))
@@ -52,6 +59,23 @@ def follow_url(session: Session) -> None:
             session.error = "The server no longer holds that upload. Open the file again; Share makes a lasting link."
     elif key := address.get("sample"):
         open_sample(session, key, _view_in_url(ViewState()))
+
+
+def _take_over_upload(session: Session, address: dict[str, str]) -> None:
+    """Shows the upload of the same visitor's tab from before a reload, whose session lasts a few more minutes."""
+    tabs: list[Session] = [tab for tab in state_of_tabs("session") if tab.visitor == session.visitor]
+    for tab in sorted(tabs, key=lambda tab: -tab.drawn_at):
+        if (pending := tab.pending) and pending.address == address and (pending.shown or not pending.same_upload):
+            session.begin(Pending(pending.opening, address, _view_in_url(ViewState())))
+            return
+        if (document := tab.document) and tab.address == address:
+            session.address = address
+            session.show(document, _view_in_url(ViewState()))
+            return
+    session.error = (
+        "This server keeps an upload only for the person who opened it, and only while their tab shows it. "
+        "Open the file again. Share makes a link that lasts and that works for others."
+    )
 
 
 def open_sample(session: Session, key: str, view: ViewState | None = None) -> None:

@@ -26,7 +26,7 @@ def draw_details_pane(context: Context) -> None:
         sections.append(tag("section", *_finding(context, finding), test_id="finding-details"))
     if node := context.node:
         sections.append(tag("section", *_node(context, node), test_id="node-details"))
-        if finding and node.name not in finding.nodes[:1]:
+        if finding and finding.nodes and node.name != finding.nodes[0]:
             sections.reverse()
     hint = tag("p.soft", "Click a node, a finding or the memory plot. Press ? for the keyboard shortcuts.")
     peak = tag("button.link", "Go to the memory peak", click={"type": "peak"}) if context.analysis.memory else None
@@ -123,7 +123,8 @@ def _run_facts(context: Context, node: Node, position: int) -> Iterator[tuple[st
     if made:
         yield "allocates", [f"{format_bytes(sum(each.bytes for each in made))} in {counted(len(made), 'block')}"]
     if sent := execution.communication if execution else None:
-        yield "sends", [f"{format_bytes(sent.bytes)} on {sent.mesh_dim or f'group {sent.group}'}"]
+        group = sent.mesh_dim or (sent.group and f"group {sent.group}")
+        yield "sends", [format_bytes(sent.bytes) + (f" on {group}" if group else "")]
 
 
 def _source(source: SourceLine) -> list[Tree]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from fxlens.model.notes import typed
 from fxlens.wording import counted, listed, without_flags
 from planners import plugins
-from planners.completeness import Omission, shortfall
+from planners.completeness import Omission, other_notes, shortfall
 from planners.facts.rank_programs import ranks_in_words
 from planners.findings import Finding, Severity
 from planners.memory.runs.profile import finished_steps
@@ -44,7 +44,7 @@ def draw_findings_pane(context: Context, complete: bool) -> None:
     if complete:
         omitted = context.document.omissions()
         coverage = [*_incomplete(context, omitted), *_coverage(context, is_complete=not omitted)]
-        notes = [note for note in notes if all(note != each.reason for each in omitted)]
+        notes = other_notes(notes, omitted)
     sections = [tag("h3", "Findings"), *rows, *coverage, *_elsewhere(context)]
     if notes:
         sections += [tag("h3", "About the file"), *capped((tag("p.soft", note) for note in notes), len(notes), 20)]

@@ -6,7 +6,6 @@ import streamlit as st
 
 from fxlens.model.sizes import format_bytes
 from planners.findings import Severity
-from planners.memory.runs.profile import leading_runs
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS, graph_titles, tally
 from viewer.ui.kit.context import Context
@@ -99,18 +98,18 @@ def _draw_summary(context: Context) -> None:
         hint = f"One call of this graph, {memory.method}, on top of {resident} of resident inputs."
         parts.append(tag("button.link", peak, click={"type": "peak"}, title=f"{hint} Click to select the peak."))
         parts.append(tag("span.soft", f"one call, {memory.method.split()[0]}"))
-    draw_tree(context, tag("div.fx-summary", *parts, _way_to_the_run(context)), "summary")
+    draw_tree(context, tag("div.fx-summary", *parts, _link_to_run(context)), "summary")
 
 
-def _way_to_the_run(context: Context) -> Tree:
-    """Beside the peak of one graph, gives that of the run, which is the one to compare with a card."""
+def _link_to_run(context: Context) -> Tree:
+    """Gives the run's peak beside that of one graph, since the run's is the one to compare with a GPU's memory."""
     document, graph = context.document, context.outer_graph
     if graph.run:
         return None
-    memories = [result.run_memory for result in document.analysis.graphs]
-    leading = leading_runs(document.bundle.graphs, memories)
-    if (at := leading.get(graph.rank)) is None or (memory := memories[at]) is None:
+    runs = document.leading_runs()
+    if (at := next((at for at in runs if document.bundle.graphs[at].rank == graph.rank), None)) is None:
         return None
+    memory = runs[at]
     return tag(
         "button.link",
         f"the whole run: {'≥ ' if memory.caveat else ''}{format_bytes(memory.peak.bytes)}"

@@ -8,7 +8,6 @@ from fxlens.model.sizes import format_bytes
 from fxlens.model.stages import final_stages
 from fxlens.wording import counted
 from planners.findings import Finding, Severity
-from planners.memory.runs.profile import leading_runs
 from planners.ranks import ranks_compared
 from viewer.report.outcome import Outcome
 from viewer.service.document import finding_key
@@ -17,7 +16,7 @@ from viewer.text.graph_titles import SIGNS, compile_titles, tally
 from viewer.text.recompiles import break_accounts, recompile_accounts
 from viewer.text.runs import run_details, run_headline, swap_lines
 from viewer.ui.kit.context import Context
-from viewer.ui.kit.tree import Tree, capped, cells, draw_tree, jump, table, tag
+from viewer.ui.kit.tree import Tree, capped, cells, draw_tree, jump, opened_lists, table, tag
 
 _MOST_ROWS = 200
 _MOST_LINES = 40
@@ -34,7 +33,8 @@ def draw_overview(context: Context, complete: bool) -> None:
         sections = [*verdict, *_peak(outcome), *_ranks(outcome), *_recompiles(outcome), *_compiles(outcome)]
         return tag("div.fx-pane.fx-overview", *sections, test_id="overview")
 
-    draw_tree(context, document.cached(("overview", len(document.analysis.passes), complete), build), "overview")
+    key = ("overview", len(document.analysis.passes), complete, *opened_lists().items())
+    draw_tree(context, document.cached(key, build), "overview")
 
 
 def _verdict(outcome: Outcome) -> Iterator[Tree]:
@@ -69,8 +69,7 @@ def _finding_event(graph: int, finding: Finding) -> dict[str, object]:
 
 def _peak(outcome: Outcome) -> Iterator[Tree]:
     graphs, parts = outcome.graphs, outcome.analysis.graphs
-    leading = leading_runs(graphs, [part.run_memory for part in parts]).values()
-    if runs := {at: memory for at in leading if (memory := parts[at].run_memory)}:
+    if runs := outcome.document.leading_runs():
         at, memory = max(runs.items(), key=lambda run: run[1].peak.bytes)
         whose = f"{outcome.labels[at]}, the fullest of {len(runs):,} ranks: " if len(runs) > 1 else ""
         yield tag("h3", "Peak of the run")

@@ -8,11 +8,9 @@ from typing import BinaryIO, Literal, NamedTuple
 import streamlit as st
 
 import samples
-from viewer.service.deployment import is_team_server
-from viewer.service.held import publish
 from viewer.service.opening import Opening
 from viewer.text import plain
-from viewer.ui.kit.session import Pending, Session
+from viewer.ui.kit.session import Session
 from viewer.ui.page.address import open_sample
 from viewer.ui.review.page import draw_my_shares
 
@@ -146,8 +144,6 @@ def draw_other_ways(session: Session) -> None:
 
 
 def _open(session: Session, files: Sequence[tuple[str, BinaryIO]]) -> None:
-    started = Opening.of_streams(files)
     session.uploads += 1
     st.session_state["paste_menu"] = False
-    # On a team server, only a share lets an upload outlive its tab.
-    session.begin(Pending(started, {} if is_team_server() else {"open": publish(started)}))
+    session.open(Opening.of_streams(files))

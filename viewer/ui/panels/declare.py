@@ -13,10 +13,9 @@ from fxlens.ops.kinds import is_sync
 from fxlens.settings import Settings
 from fxlens.settings.declare import parse_declarations
 from viewer.ui.kit.context import Context
-from viewer.ui.kit.settings_form import draw_error
+from viewer.ui.kit.settings_form import LARGEST_NUMBER, draw_error, fit_for_input
 
 _POSITIONS_OFFERED = 16
-_LARGEST = 2**53 - 1  # What a browser's number holds exactly.
 
 
 def applies(context: Context) -> bool:
@@ -55,7 +54,7 @@ def _rank_form(context: Context, declared: Declarations, prefix: str) -> None:
         _declare(context, "declare_rank", replace(declared, rank=own, ranks=ranks))
 
     with st.form("declare_rank", border=False):
-        st.number_input("Rank", 0, _LARGEST, rank, key=f"{prefix}_rank", disabled=recorded is not None)
+        st.number_input("Rank", 0, LARGEST_NUMBER, rank, key=f"{prefix}_rank", disabled=recorded is not None)
         with st.container(horizontal=True, wrap=False):
             st.text_input("Device it owns", facts.owns or "", key=f"{prefix}_owns", placeholder="cuda:1")
             st.text_input("Current device", facts.current or "", key=f"{prefix}_current", placeholder="the same")
@@ -89,7 +88,11 @@ def _op_form(context: Context, declared: Declarations, prefix: str) -> None:
                 placeholder="none",
             )
             st.number_input(
-                "Workspace bytes it needs", 0, _LARGEST, _capped(facts.workspace_bytes), key=f"{prefix}_needs"
+                "Workspace bytes it needs",
+                0,
+                LARGEST_NUMBER,
+                fit_for_input(facts.workspace_bytes),
+                key=f"{prefix}_needs",
             )
         with st.container(horizontal=True):
             st.checkbox("Syncs its stream", bool(facts.syncs), key=f"{prefix}_syncs")
@@ -119,17 +122,19 @@ def _workspace_form(context: Context, declared: Declarations, prefix: str) -> No
 
     with st.form("declare_workspace", border=False):
         st.number_input(
-            "Workspace bytes asked for", 0, _LARGEST, _capped(facts.requested_bytes), key=f"{prefix}_requested"
+            "Workspace bytes asked for",
+            0,
+            LARGEST_NUMBER,
+            fit_for_input(facts.requested_bytes),
+            key=f"{prefix}_requested",
         )
         with st.container(horizontal=True, wrap=False):
-            st.number_input("Bytes in effect", 0, _LARGEST, _capped(facts.effective_bytes), key=f"{prefix}_effective")
-            st.number_input("Contexts", 1, _LARGEST, _capped(facts.contexts), key=f"{prefix}_contexts")
+            st.number_input(
+                "Bytes in effect", 0, LARGEST_NUMBER, fit_for_input(facts.effective_bytes), key=f"{prefix}_effective"
+            )
+            st.number_input("Contexts", 1, LARGEST_NUMBER, fit_for_input(facts.contexts), key=f"{prefix}_contexts")
         draw_error(context, "declare_workspace")
         st.form_submit_button("Apply the workspace", on_click=submit)
-
-
-def _capped(number: int | None) -> int | None:
-    return number and min(number, _LARGEST)
 
 
 def _entered(prefix: str, *names: str) -> list[Any]:

@@ -72,7 +72,8 @@ def _draw_form(context: Context) -> None:
         if earlier:
             st.text_input("What changed", key="share_note", max_chars=LONGEST_LABEL)
         else:
-            st.text_input("Title", title_of(document.bundle), key="share_title", max_chars=LONGEST_LABEL)
+            st.session_state.setdefault("share_title", _default_title())
+            st.text_input("Title", key="share_title", max_chars=LONGEST_LABEL)
             st.selectbox("Expires", EXPIRIES, format_func=EXPIRIES.__getitem__, key="share_expiry", width=150)
     if earlier:
         st.caption("Where you typed in no shapes or declarations, the revision takes those of the one before.")
@@ -104,12 +105,25 @@ def _draw_source_choice(document: Document) -> None:
     st.checkbox(
         "Leave out source lines and paths",
         key="share_omit",
-        on_change=action("share")(lambda: source_choice.choose(st.session_state["share_omit"])),
+        on_change=action("share")(lambda: _choose_source(st.session_state["share_omit"])),
         disabled=document.original.without_source and made.whole is None,
     )
     if document.original.without_source:
         back = "Untick the box to have them back." if made.whole else "This upload came without them."
         st.caption(f"This page, and every link, report and download from it, is now without them. {back}")
+
+
+def _default_title() -> str:
+    document = sessions.current().document
+    return title_of(document.bundle)[:LONGEST_LABEL] if document else ""
+
+
+def _choose_source(leave_out: bool) -> None:
+    """The default title follows the choice, because PyTorch puts the host's name in that of a trace's file."""
+    is_default = st.session_state.get("share_title") == _default_title()
+    source_choice.choose(leave_out)
+    if is_default:
+        st.session_state["share_title"] = _default_title()
 
 
 def _choose_share() -> Share | None:
@@ -147,7 +161,7 @@ def _store(earlier: Share | None) -> None:
             raise Unreadable("This share", "its owner does not allow copies.")
     # The box may have been ticked so shortly before that the page has not followed yet.
     if leave_out := state["share_omit"] or source_choice.choice().leave_out:
-        source_choice.choose(leave_out=True)
+        _choose_source(leave_out=True)
     if not (document := session.document):
         return
     if earlier:

@@ -8,9 +8,7 @@ from dataclasses import dataclass, field
 
 import streamlit as st
 
-from viewer.service.deployment import is_team_server
 from viewer.service.document import Document, finding_key
-from viewer.service.held import publish
 from viewer.service.opening import Opening, open_bundle
 from viewer.service.sharing.privacy import settings_without_source, view_without_source, without_source
 from viewer.ui.kit import session as sessions
@@ -53,8 +51,7 @@ def choose(leave_out: bool) -> None:
             _show(opening.result())
             made.whole, made.address = document, session.address
             session.view.search = view_without_source(session.view).search
-            if session.address.keys() & {"open", "sample"} and not is_team_server():
-                session.address = {"open": publish(opening)}  # So that a reload keeps the choice.
+            session.keep_for_reload(opening)
     elif whole := made.whole:
         unchanged = settings_without_source(whole.settings) == document.settings
         _show(whole if unchanged else open_bundle(whole.original, document.settings))

@@ -1,6 +1,6 @@
 // Draws the threads of review/comments.py. A draft stays in the browser until the server says that it is stored.
 globalThis.fxlensComments = (() => {
-  const { element } = fxlensCanvas;
+  const { element, recall, remember } = fxlensCanvas;
   const RESEND_MS = 6000;
   const views = new Set();
   // By form: "comment", "reply 7", "edit 7", or an action without text such as "delete 7".
@@ -17,19 +17,11 @@ globalThis.fxlensComments = (() => {
     share = id;
     sending.clear();
     failures.clear();
-    try {
-      drafts = JSON.parse(sessionStorage.getItem(`fxlens drafts ${share}`)) ?? {};
-    } catch {
-      drafts = {};
-    }
+    drafts = recall("sessionStorage", `drafts.${share}`) ?? {};
   }
 
   function changed() {
-    try {
-      sessionStorage.setItem(`fxlens drafts ${share}`, JSON.stringify(drafts));
-    } catch {
-      // Without storage, a draft lasts until the page is reloaded.
-    }
+    remember("sessionStorage", `drafts.${share}`, drafts);
     for (const view of views) view.root.isConnected ? draw(view) : views.delete(view);
   }
 

@@ -1,15 +1,14 @@
 // Keeps the canvas's open groups and zoom over a reload. They would make the URL too long, so the tab stores them.
 globalThis.fxlensPlace ??= (() => {
-  const KEY = "fxlens-place";
+  const { recall, remember } = fxlensCanvas;
   const canvas = () => document.querySelector('[data-testid="graph-canvas"]')?.canvas;
-  let saved = JSON.parse(sessionStorage.getItem(KEY));
+  let saved = recall("sessionStorage", "place");
   if (saved?.query !== location.search) saved = null;
   let groups, asked = false;
 
   window.addEventListener("pagehide", () => {
     const shown = canvas();
-    if (!shown?.scene) return sessionStorage.removeItem(KEY);
-    sessionStorage.setItem(KEY, JSON.stringify({ query: location.search, groups, view: shown.camera.view }));
+    remember("sessionStorage", "place", shown?.scene ? { query: location.search, groups, view: shown.camera.view } : null);
   });
 
   return {

@@ -12,12 +12,12 @@ from fxlens.settings import Settings, inputs_of
 from planners.tools.diff import pair_graphs
 from viewer.service.deployment import is_team_server
 from viewer.service.document import Document
-from viewer.service.held import publish
 from viewer.service.opening import Opening, open_bundle
 from viewer.text import plain, shorten
 from viewer.text.graph_titles import graph_titles
 from viewer.ui.kit.context import Context, set_option
-from viewer.ui.kit.session import Pending, current
+from viewer.ui.kit.downloads import copies_forbidden
+from viewer.ui.kit.session import current
 
 _FILE = "diff.file"
 """The option that names the compared file among those that the document holds."""
@@ -79,7 +79,7 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
             st.button(label, key="diff_next", type="primary", on_click=go_on)
         with st.popover("Compare with a file", key="diff_file"):
             _draw_uploader(context, option)
-        if uploaded:
+        if uploaded and not copies_forbidden():  # The new upload would be the visitor's own, to share and download.
             hint = "Opens both as one upload, in the order Before, After. Why, Repro and Share then see both."
             st.button("Add to this upload", key="diff_add", help=hint, on_click=_add, args=(context, uploaded))
         if error := st.session_state.pop("diff_error", None):
@@ -180,9 +180,7 @@ def _draw_uploader(context: Context, option: str) -> None:
 
 def _add(context: Context, uploaded: Document) -> None:
     first, second = map(_by_file, [uploaded, context.document][:: -1 if is_swapped(context) else 1])
-    opening = Opening.of_bundle(_joined(first, second), _settings_here(context))
-    # On a team server, only a share lets an upload outlive its tab.
-    current().begin(Pending(opening, {} if is_team_server() else {"open": publish(opening)}))
+    current().open(Opening.of_bundle(_joined(first, second), _settings_here(context)))
 
 
 def _by_file(document: Document) -> Bundle:
@@ -204,7 +202,8 @@ def _joined(first: Bundle, second: Bundle) -> Bundle:
         for graph in second.graphs
     ]
     graphs = sorted([*first.graphs, *added], key=lambda graph: graph.run is not None)
-    return Bundle(graphs, f"{first.name} and {second.name}", [*first.notes, *second.notes])
+    without_source = first.without_source and second.without_source
+    return Bundle(graphs, f"{first.name} and {second.name}", [*first.notes, *second.notes], without_source)
 
 
 def _settings_here(context: Context) -> Settings:

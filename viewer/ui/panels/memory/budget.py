@@ -6,6 +6,7 @@ from fxlens.errors import Unreadable
 from fxlens.model.sizes import parse_size
 from planners.memory.budget import NO_PROFILE, Need, Verdict, judge, upload_caveats
 from viewer.text import plain
+from viewer.text.graph_titles import graph_title
 from viewer.ui.kit.context import Context, keep_option
 from viewer.ui.panels.memory.scope import forward_position
 
@@ -56,13 +57,27 @@ def draw_verdicts(context: Context, recorded: Need | None, change: str = "", cha
     profiles = [result.memory for result in document.analysis.graphs]
     whole = document.cached(("budget", budget), lambda: judge(document.bundle, profiles, budget))
     # A graph that fits alone must not hide that its training step does not.
-    steps = (verdict for pair, verdict in whole.steps.items() if at in pair)
-    lines += [verdict_line(step, "") for step in steps if own.status == "within" and step.status != "within"]
+    if own.status == "within":
+        steps = [verdict for pair, verdict in whole.steps.items() if at in pair and verdict.status != "within"]
+        lines += list(map(verdict_line, steps)) or failure_elsewhere(context, budget)
     if changed:
         lines.append(verdict_line(changed.in_upload(caveat).against(budget), change))
     if at not in whole.graphs:
         lines.append("This is not the graph that runs. fxlens check applies the budget to the last stage.")
     st.text("\n".join(lines))
+
+
+def failure_elsewhere(context: Context, budget: int) -> list[str]:
+    """Gives the worst verdict of the upload unless all fits, so that one rank or graph that fits does not hide it."""
+    document = context.document
+    profiles = [part.memory for part in document.analysis.graphs]
+    runs = [part.run_memory for part in document.analysis.graphs]
+    whole = document.cached(("budget with runs", budget), lambda: judge(document.bundle, profiles, budget, runs))
+    if whole.status == "within":
+        return []
+    failing = (placed for placed in whole.placed() if placed[1].status == whole.status)
+    at, verdict = max(failing, key=lambda placed: placed[1].needed_bytes or 0)
+    return [verdict_line(verdict, f"In {graph_title(document.bundle, at)}")]
 
 
 def draw_budget(
