@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fxlens.errors import Unreadable
-from fxlens.model.sizes import parse_size
 from fxlens.settings import Settings
 from planners.analysis import all_rules
 from planners.plugins import problems
@@ -14,6 +13,7 @@ from viewer.api.inputs import AnyPath, Input, document_of
 from viewer.report.baseline import Known, read_baseline
 from viewer.report.outcome import Outcome
 from viewer.service.document import Document
+from viewer.text.parsing import parse_budget
 
 
 def check(
@@ -33,9 +33,7 @@ def check(
     result's `failed` says whether the command would exit with another status than 0.
     """
     selected, ignored = _rule_names("--select", select), _rule_names("--ignore", ignore)
-    budget = parse_size(max_peak, "--max-peak") if isinstance(max_peak, str) else max_peak
-    if budget is not None and budget < 0:
-        raise Unreadable("--max-peak", f"{budget:,} is not a number of bytes.")
+    budget = parse_budget(max_peak)
     known = baseline if baseline is None or isinstance(baseline, Counter) else read_baseline(Path(baseline))
 
     def wanted(rule: str) -> bool:

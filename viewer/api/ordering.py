@@ -11,6 +11,7 @@ from planners.tools.ordering import DEFAULT_SECONDS, search_orders
 from planners.tools.ordering.export import export_order, why_not_exportable
 from planners.tools.ordering.result import Model, Ordering, Progress
 from viewer.api.inputs import Input, bundle_of, chosen_graphs
+from viewer.text.parsing import check_time_limit
 
 
 @dataclass
@@ -50,8 +51,7 @@ def order(
     """
     if model not in get_args(Model):
         raise Unreadable("--model", f"{model!r} is neither 'real' nor 'inductor'.")
-    if not 0 <= time_limit < float("inf"):
-        raise Unreadable("--time-limit", f"{time_limit!r} is not a number of seconds.")
+    check_time_limit(time_limit)
     bundle = apply_settings(bundle_of(upload), settings or Settings())
     chosen = [at for at in chosen_graphs(bundle, "--graph", graph) if bundle.graphs[at].run is None]
     if not chosen:

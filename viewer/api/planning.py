@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from fxlens.errors import Unreadable
 from fxlens.model import Bundle
-from fxlens.model.sizes import parse_size
 from fxlens.wording import listed
 from planners.memory.runs.profile import leading_runs, run_memory
 from planners.tools.plan import advice
@@ -17,6 +16,7 @@ from planners.tools.plan.pricing import Changes, Plan, priced
 from planners.tools.plan.step import CannotPredict, Step
 from viewer.api.inputs import Input, bundle_of, name_of
 from viewer.text import printable
+from viewer.text.parsing import check_time_limit, parse_budget
 
 
 @dataclass
@@ -73,13 +73,10 @@ def plan(
 
     With `max_peak` and without `checkpoint`, it chooses the modules that meet the budget with the least recomputation.
     """
-    budget = parse_size(max_peak, "--max-peak") if isinstance(max_peak, str) else max_peak
+    budget = parse_budget(max_peak)
     changes = Changes((), loss_chunks, optimizer, precision, accumulate, shard, activation_memory_budget)
     validate(changes)
-    if budget is not None and budget < 0:
-        raise Unreadable("--max-peak", f"{budget:,} is not a number of bytes.")
-    if not 0 <= time_limit < float("inf"):
-        raise Unreadable("--time-limit", f"{time_limit!r} is not a number of seconds.")
+    check_time_limit(time_limit)
     globs = [checkpoint] if isinstance(checkpoint, str) else list(checkpoint)
     try:
         step = _step(bundle_of(upload), rank)
@@ -96,7 +93,9 @@ def plan(
     except CannotPredict as error:
         raise Unreadable(name_of(upload), printable(str(error))) from error
     if inner:
-        result.plan.notes.append(f"Left out, because a module around each is checkpointed: {listed(inner, 3)}.")
+        result.plan.notes.append(
+            f"These are left out, because a module around each is checkpointed: {listed(inner, 3)}."
+        )
     return result
 
 
@@ -116,7 +115,7 @@ def validate(changes: Changes) -> None:
 
 
 def _step(bundle: Bundle, rank: int | None) -> Step:
-    """Returns the run of that rank, or else of the fullest."""
+    """Returns the step of `rank`, or else of the rank with the highest peak."""
     runs = bundle.runs
     memories = [run_memory(graph) for graph in runs]
     leading = leading_runs(runs, memories)

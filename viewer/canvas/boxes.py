@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from fxlens.model import EdgeKind, Graph, Node, Value
 from fxlens.model.sizes import format_bytes, format_type
 from fxlens.wording import counted
-from viewer.canvas.colours import UNKNOWN, telling_ops
+from viewer.canvas.colours import UNKNOWN, compute_ops
 from viewer.canvas.folding import Group
 from viewer.canvas.scene import Box, Overlay
 from viewer.text import shorten
@@ -52,7 +52,7 @@ def node_box(
     `colour` is the node's label in the legend.
     """
     node = graph.nodes[position]
-    op = _first_few(telling_ops(node)) if names_no_kernel(node) else op_title(graph, node)
+    op = _first_few(compute_ops(node)) if names_no_kernel(node) else op_title(graph, node)
     rows = []
     if op.strip("_").lower() not in node.name.lower() and node.op != "placeholder" and not node.members:
         rows.append((shorten(op, 30), ""))

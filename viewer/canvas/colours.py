@@ -68,7 +68,7 @@ def colour_label(colouring: str, graph: Graph, node: Node, propagated: Mapping[s
         return _END_KIND
     if names_no_kernel(node):
         # Neighbours that share a C++ kernel each get all its origins, so a mix of kinds says nothing of one node.
-        kinds = set(map(_kind, telling_ops(node)))
+        kinds = set(map(_kind, compute_ops(node)))
         return kinds.pop() if len(kinds) == 1 else UNKNOWN
     if (graph.run and graph.run.recorder) or may_communicate(node.target) or is_sync(node.target):
         return _WAITING_KIND
@@ -76,7 +76,7 @@ def colour_label(colouring: str, graph: Graph, node: Node, propagated: Mapping[s
     return _kind(op) if op else UNKNOWN
 
 
-def telling_ops(node: Node) -> list[str]:
+def compute_ops(node: Node) -> list[str]:
     """Returns `kernel_ops` without the views that were folded into the other ops."""
     ops = kernel_ops(node)
     return [op for op in ops if _kind(op) != "view, shape"] or ops

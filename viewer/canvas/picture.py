@@ -33,14 +33,15 @@ _Need = tuple[int, str, EdgeKind]
 """The producer's slot, the value, and the edge's kind."""
 _Carried = dict[str, EdgeKind]
 """The values that pass from one box to another."""
+_Ends = tuple[int, int]
+"""The numbers of a link's source and target among the boxes."""
+
 _HUB_DEGREE = 8
 _HUB_GROUPS = 3
 _MOST_OUTLINES = 2
 _MOST_LINKS = 600
-
-_Ends = tuple[int, int]
-"""The numbers of a link's source and target among the boxes."""
 _MOST_UNFOLDED = 30
+_MOST_BOXED_INPUTS = 6
 
 
 class Picture:
@@ -98,9 +99,9 @@ class Picture:
         return sum(1 for _ in self._visible(self.folding.root, None, open_groups, []))
 
     def _hide_links_across_phases(self, parts: list[Part], links: Mapping[_Ends, Link]) -> dict[_Ends, int]:
-        """In a run, weights and saved activations lead from every phase into the later ones, and would bury them.
+        """Hides the links between the phases of a run, and returns them, each with its source.
 
-        Returns the hidden links, each with its source.
+        Weights and saved activations lead from every phase into the later ones, and would bury the picture.
         """
         if self.folding.graph.run is None:
             return {}
@@ -274,9 +275,6 @@ def _add_badges(boxes: list[Box], locate: _Locator, overlay: Overlay) -> None:
     for at, number in comments.items():
         if at is not None:
             boxes[at].badges.append(Badge("comment", f"✎ {number}"))
-
-
-_MOST_BOXED_INPUTS = 6
 
 
 def folded_inputs(graph: Graph) -> frozenset[int]:

@@ -39,7 +39,7 @@ def around(
         index.position.get(name) for edge in (finding.edges if finding else ()) for name in (edge.producer, edge.user)
     ]
     core = list(dict.fromkeys([*centre, *(at for at in ends if at is not None)]))
-    pinned = set(core if len(core) <= most_unfolded else _telling(graph, core, finding, most_unfolded))
+    pinned = set(core if len(core) <= most_unfolded else _key_nodes(graph, core, finding, most_unfolded))
     inside = set(core)
     frontier = sorted(pinned)
     surrounded: set[int] = set()
@@ -100,7 +100,7 @@ def _fresh(neighbours: Iterable[int], seen: Collection[int], folded_inputs: Coll
     return [at for at in neighbours if at not in seen and at not in folded_inputs]
 
 
-def _telling(graph: Graph, core: Sequence[int], finding: Finding | None, most: int) -> list[int]:
+def _key_nodes(graph: Graph, core: Sequence[int], finding: Finding | None, most: int) -> list[int]:
     """Picks the nodes to keep unfolded: the ends of edges against the order, or else the first and last nodes."""
     position = graph.index.position
     edges = [

@@ -43,9 +43,7 @@ def comparison_figure(before: Sequence[int], after: Sequence[int], dark: bool) -
 
 
 def size_figure(symbol: str, peaks: Mapping[int, tuple[int, int]], chosen: int, dark: bool) -> Figure:
-    """Draws the peak against a symbolic size. `peaks` has the peak and the resident bytes for each value of the
-    symbol.
-    """
+    """Draws the peak against a symbolic size. `peaks` has the peak and the resident bytes for each of its values."""
     sizes = sorted(peaks)
     series = {
         "Peak": ([peaks[size][0] for size in sizes], COLOURS["temporary"], "solid"),

@@ -56,7 +56,7 @@ def frontier_figure(plan: Plan, points: Sequence[Point], budget: int | None, dar
         },
         {
             "mode": "markers",
-            "name": "Ticked",
+            "name": "The ticked changes",
             "x": [share(plan.extra_flops)],
             "y": [float(plan.peak.bytes)],
             "hoverinfo": "skip",

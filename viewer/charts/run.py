@@ -17,7 +17,7 @@ from planners.memory.runs.profile import RunMemory, reserved_curve
 from planners.memory.runs.usage import CATEGORY_NAMES, Peak
 from viewer.charts.style import thinned
 from viewer.text import shorten
-from viewer.text.runs import peak_place
+from viewer.text.runs import allocator_in_words, peak_place
 
 CATEGORY_COLOURS: dict[Category, str] = {
     "parameters": "#64748b",
@@ -96,7 +96,7 @@ class RunPlot(Struct):
     """Marks the allocation that failed, with the bytes that it asked for."""
     marks: list[Mark] = []
     step_ends: list[int] = []
-    """Set if memory grows. They are among `positions`."""
+    """The last node of each step, if memory grows from step to step. All are among `positions`."""
     compared_peak: Pin | None = None
     selected: int | None = None
     budget: int | None = None
@@ -114,7 +114,7 @@ def style() -> str:
 
 
 def peak_on(memory: RunMemory, device: str | None) -> Peak:
-    """The peak of a device, or that of the fullest if the run has no such device."""
+    """Returns the peak of a device, or the highest peak if the run has no such device."""
     return next((peak for peak in memory.peaks if peak.device == device), memory.peak)
 
 
@@ -127,7 +127,7 @@ def run_plot(
     span: tuple[int, int] | None = None,
     selected: int | None = None,
 ) -> RunPlot:
-    """`findings` are those whose nodes are in this run, each with the key that a click on its mark reports."""
+    """Builds the plot. `findings` are this run's, each with the key that a click on its mark reports."""
     run, peak, findings = graph.run, peak_on(memory, device), list(findings)
     assert run is not None
     curve, end = memory.curves[peak.device], len(graph.nodes) - 1
@@ -198,10 +198,8 @@ def _figure(memory: RunMemory, peak: Peak) -> str:
 
 
 def _headline(graph: Graph, memory: RunMemory, peak: Peak) -> Headline:
-    allocator = None
-    if figures := memory.allocator.get(peak.device):
-        allocated = "" if figures.allocated is None else f"{format_bytes(figures.allocated)} allocated, "
-        allocator = f"The allocator's own peak: {allocated}{format_bytes(figures.reserved)} reserved."
+    figures = memory.allocator.get(peak.device)
+    allocator = f"The allocator's own peak: {allocator_in_words(figures)}." if figures else None
     rank = "" if graph.rank is None else f" of rank {graph.rank}"
     scope = f"Covers {memory.covers}; {memory.method}."
     if peak.device != "cpu":
@@ -235,7 +233,7 @@ def _steps(run: Run) -> list[Band]:
 
 
 def _shown(bands: list[Band], first: int, last: int) -> list[Band]:
-    """The bands in sight, or none if they would be too narrow to tell apart."""
+    """Returns the bands in sight, or none if they would be too narrow to tell apart."""
     inside = [band for band in bands if band.start <= last and band.stop > first]
     return inside if len(inside) <= _MOST_BANDS else []
 

@@ -11,7 +11,6 @@ from fxlens.model.sizes import format_bytes
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-PLAIN_CHART = {"displayModeBar": False, "showTips": False}
 MOST_POINTS = 2000
 LABELS = {
     "workspace": "Workspace",

@@ -14,16 +14,16 @@ from viewer import NEEDS_FULL_INSTALL, is_fully_installed
 
 COMMANDS = {
     "view": "open the dashboard",
-    "check": "run every pass and print the findings",
-    "run": "run a script and record the graphs that it compiles",
+    "check": "look for faults in files, and print the findings and the memory",
+    "run": "run a script, and record the graphs that it compiles or its whole training steps",
     "fit": "find the largest batch size, or other value, with which a script fits in memory",
-    "dump": "save where the ranks of a job under `fxlens run` are, without ending it",
-    "plan": "predict what a change does to a recorded step's memory, or find one that fits",
-    "order": "search for the node order with the lowest peak",
-    "diff": "show what changed between two graphs",
+    "dump": "save what each rank of a job under `fxlens run` is doing, without ending the job",
+    "plan": "predict a recorded step's peak memory after a change, or find a change that makes it fit",
+    "order": "search for the node order with the lowest peak memory",
+    "diff": "show what changed between two graphs, stages or runs",
     "repro": "cut a graph down to the smallest that shows a finding",
-    "report": "write one HTML file that works offline",
-    "share": "upload, and print the link",
+    "report": "write the findings and the memory as one HTML file that works offline",
+    "share": "share files for review and print the link, or manage your shares",
     "serve": "run the team server",
 }
 """Modules of this package, each with `add_arguments(parser)` and `run(arguments) -> int`."""
@@ -34,12 +34,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     warnings.filterwarnings("ignore", module="<unknown>")
     collect_rarely()
     words = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(prog="fxlens", description="Debug PyTorch FX and Inductor scheduler graphs.")
+    parser = argparse.ArgumentParser(
+        prog="fxlens",
+        description="Find out why a PyTorch job crashed, hung or ran out of memory.",
+        epilog="Record a job with `fxlens run`, and open the file with `fxlens view` or `fxlens check`.",
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        if words[:1] == [name]:  # Only the chosen command's imports are paid for.
-            # Asked now, because most imports come late, and some in a child process.
+        if words[:1] == [name]:  # Only the chosen command is imported.
+            # This is checked now, because most imports come late, and some in a child process.
             if name not in ("run", "dump") and not is_fully_installed():
                 print(f"fxlens: `fxlens {name}` {NEEDS_FULL_INSTALL}", file=sys.stderr)
                 return 2

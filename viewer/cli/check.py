@@ -12,7 +12,7 @@ from typing import Any
 from fxlens.model import Graph
 from planners.memory.budget import Budget, Verdict
 from viewer.api import check
-from viewer.cli.options import add_settings, settings_from, write_files
+from viewer.cli.options import add_paths, add_settings, settings_from, write_files
 from viewer.report.baseline import baseline_text
 from viewer.report.json_report import report_json
 from viewer.report.markdown import as_markdown
@@ -21,12 +21,15 @@ from viewer.report.terminal import as_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH")
+    parser.epilog = "The exit status is 0 if the check passes, 1 if it fails, and 2 if it could not be done."
+    add_paths(parser)
     output = parser.add_argument_group("output")
-    output.add_argument("--format", choices=["text", "json", "markdown", "sarif"], default="text")
+    output.add_argument(
+        "--format", choices=["text", "json", "markdown", "sarif"], default="text", help="default: %(default)s"
+    )
     output.add_argument("--json", dest="format", action="store_const", const="json", help="the same as --format json")
     output.add_argument(
-        "-o", "--output", type=Path, metavar="FILE", help="write --format to this file, and still print the text"
+        "-o", "--output", type=Path, metavar="FILE", help="write the chosen format to FILE, and print the text too"
     )
     output.add_argument("--all", action="store_true", help="do not shorten lists in text and Markdown")
     gate = parser.add_argument_group("what fails the check")
@@ -34,10 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     gate.add_argument("--ignore", action="append", default=[], metavar="RULE,...", help="leave these rules out")
     baseline = gate.add_mutually_exclusive_group()
     baseline.add_argument(
-        "--baseline", type=Path, metavar="FILE", help="leave out the findings that this baseline lists"
+        "--baseline", type=Path, metavar="FILE", help="leave out the findings that FILE lists as known"
     )
-    baseline.add_argument("--write-baseline", type=Path, metavar="FILE", help="record the findings as known")
-    gate.add_argument("--max-peak", metavar="SIZE", help="the budget for inputs, workspace and peak, such as 20GiB")
+    baseline.add_argument(
+        "--write-baseline", type=Path, metavar="FILE", help="write the present findings to FILE as known"
+    )
+    gate.add_argument(
+        "--max-peak",
+        metavar="SIZE",
+        help="fail unless the run, or else each graph with its inputs, is known to fit in SIZE, such as 20GiB",
+    )
     gate.add_argument("--strict", action="store_true", help="fail if anything that could hide a fault was not checked")
     add_settings(parser)
 

@@ -23,12 +23,14 @@ _PER_KIND = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("first", type=Path, metavar="A")
-    parser.add_argument("second", type=Path, nargs="?", metavar="B", help="without it, the stages of A are compared")
+    parser.add_argument("first", type=Path, metavar="A", help="the earlier file, folder or archive")
+    parser.add_argument(
+        "second", type=Path, nargs="?", metavar="B", help="the later one; without it, the stages of A are compared"
+    )
     parser.add_argument("--from", dest="old", metavar="STAGE|N", help="the earlier graph: a stage, or a number from 1")
-    parser.add_argument("--to", dest="new", metavar="STAGE|N", help="the later graph")
+    parser.add_argument("--to", dest="new", metavar="STAGE|N", help="the later graph, named in the same way")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("--all", action="store_true", help="shorten no list")
+    parser.add_argument("--all", action="store_true", help="do not shorten lists")
     parser.add_argument("--exit-code", action="store_true", help="exit with 1 if anything changed")
     add_settings(parser)
 

@@ -13,7 +13,9 @@ from fxlens.wording import counted, listed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("output", type=Path, metavar="OUT", help="what the running job was given as `fxlens run -o`")
+    parser.add_argument(
+        "output", type=Path, metavar="OUT", help="the file or folder that the job was given with `fxlens run -o`"
+    )
     parser.add_argument(
         "--timeout", type=float, default=30, metavar="SECONDS", help="how long to wait for the ranks (default: 30)"
     )
@@ -23,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     out: Path = arguments.output
     files = sorted(out.glob("*.fxl")) if out.is_dir() else [out] if out.exists() else []
     if not files:
-        raise Unreadable(str(out), "no `fxlens run` has written here. Name what the job was given with -o.")
+        raise Unreadable(str(out), "no `fxlens run` has written here. Give the path that the job was given with -o.")
     files += [part for file in files for folder in fxl.parts_folders(file) for part in sorted(folder.glob("*.fxl"))]
     before = {file: _version(file) for file in files}
     request = dump_request(files[0].parent)

@@ -37,11 +37,11 @@ class _Trial(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--max-peak", required=True, metavar="SIZE", help="the memory that tensors may take, as in 80GiB")
-    add("--steps", type=count, default=2, metavar="N", help="optimizer steps in each fake run (default 2)")
+    add("--steps", type=count, default=2, metavar="N", help="how many optimizer steps each fake run takes (default 2)")
     add("--world-size", type=count, metavar="W", help="run as rank 0 of W ranks")
     add("--multiple-of", type=count, default=1, metavar="N", help="try only multiples of N")
     add("--min", type=count, default=1, metavar="N", help="the smallest value to try (default 1)")
-    add("--max", type=count, default=1 << 24, metavar="N", help="the largest value to try")
+    add("--max", type=count, default=1 << 24, metavar="N", help="the largest value to try (default %(default)s)")
     add("-o", "--output", type=Path, metavar="OUT", help="keep the run of the value that was found, as an .fxl file")
     add("--json", action="store_true", help="print JSON")
     add("-m", dest="is_module", action="store_true", help="SCRIPT is a module, as for `python -m`")
@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
         def peak_of(units: int) -> int:
             value = units * unit
             trial = trials[value] = _try(arguments, program, value, Path(folder))
-            verdict = "fits" if trial.peak <= arguments.max_peak else "too much"
+            verdict = "fits" if trial.peak <= arguments.max_peak else "does not fit"
             print(f"fxlens: {value}: {format_bytes(trial.peak)}, {verdict}", file=sys.stderr)
             return trial.peak
 

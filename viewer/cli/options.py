@@ -1,4 +1,4 @@
-"""The flags that every command with a PATH takes."""
+"""What the commands with a PATH share: their flags, and the writing of their output files."""
 
 import argparse
 import os
@@ -9,45 +9,49 @@ from fxlens.errors import Unavailable, Unreadable
 from fxlens.fxl import write_whole
 from fxlens.readers.text.decoding import decode
 from fxlens.settings import Settings
+from viewer.text.parsing import parse_dims, parse_pairs
 
 _LARGEST_DECLARATION = 1 << 20
+
+
+def add_paths(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    about = "a file, a folder or an archive; several, such as one for each rank, are read together"
+    parser.add_argument("paths", nargs="+" if required else "*", type=Path, metavar="PATH", help=about)
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("facts that the file lacks")
     group.add_argument("--inputs", metavar="SHAPES", help="the inputs' shapes in order, such as 'f32[8,32],i64[8]'")
-    group.add_argument("--dim", action="append", default=[], metavar="NAME=N", help="a symbolic size; repeatable")
+    group.add_argument(
+        "--dim",
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help="the value of a symbolic size, such as s0=128; repeatable",
+    )
     group.add_argument("--mesh", metavar="NAME=N,...", help="the device mesh, such as dp=2,tp=4")
     group.add_argument(
-        "--placement", action="append", default=[], metavar="INPUT=P", help="such as 'x=S(0)R'; repeatable"
+        "--placement",
+        action="append",
+        default=[],
+        metavar="INPUT=P",
+        help="an input's placements, such as 'x=S(0)R'; repeatable",
     )
-    group.add_argument("--declare", type=Path, metavar="FILE.toml", help="streams, devices and workspaces")
+    group.add_argument(
+        "--declare", type=Path, metavar="FILE.toml", help="a file of facts about custom ops, devices and workspaces"
+    )
 
 
 def settings_from(arguments: argparse.Namespace) -> Settings:
-    dims = _pairs("--dim", arguments.dim, "s0=128")
-    for name, size in dims.items():
-        if not (size.isascii() and size.isdigit() and len(size) < 19):
-            raise Unreadable("--dim", f"the size of {name} must be a whole number, not {size!r}.")
     declared = arguments.declare
     return Settings(
         inputs=arguments.inputs,
-        dims={name: int(size) for name, size in dims.items()},
+        dims=parse_dims(arguments.dim, "--dim"),
         mesh=arguments.mesh,
-        placements=_pairs("--placement", arguments.placement, "x=S(0)"),
+        placements=parse_pairs(arguments.placement, "--placement", "x=S(0)"),
         declare=_read_text(declared) if declared else None,
         declare_name=declared.name if declared else Settings().declare_name,
     )
-
-
-def _pairs(flag: str, words: list[str], example: str) -> dict[str, str]:
-    pairs = {}
-    for word in words:
-        name, equals, text = word.partition("=")
-        if not equals or not name.strip():
-            raise Unreadable(flag, f"{word!r} is not of the form {example}.")
-        pairs[name.strip()] = text.strip()
-    return pairs
 
 
 def _read_text(path: Path) -> str:

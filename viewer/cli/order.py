@@ -16,13 +16,13 @@ from planners.tools.ordering.export import why_not_exportable
 from planners.tools.ordering.result import Ordering
 from viewer.api import OrderedGraph, order
 from viewer.api.inputs import chosen_graphs
-from viewer.cli.options import add_settings, refuse_an_input, settings_from, write_files
+from viewer.cli.options import add_paths, add_settings, refuse_an_input, settings_from, write_files
 from viewer.report.order import method_rows, progress_line, summary
-from viewer.text import printable
+from viewer.text import aligned, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH")
+    add_paths(parser)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument(
         "--model",
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_seconds,
         default=DEFAULT_SECONDS,
         metavar="S",
-        help="the most seconds to search each graph (default: %(default)g)",
+        help="how many seconds to search each graph at most (default: %(default)g)",
     )
     parser.add_argument("--graph", metavar="STAGE|N", help="search only this stage, or the Nth graph")
     parser.add_argument("--export", type=Path, metavar="FILE.py", help="write the order as code that applies it")
@@ -110,10 +110,8 @@ def _print(position: int, graph: Graph, ordering: Ordering) -> None:
     for sentence in (*summary(ordering), *ordering.notes):
         print(f"  {printable(sentence)}")
     if rows := method_rows(ordering):
-        table = [list(rows[0]), *(list(row.values()) for row in rows)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        for cells in table:
-            print("    " + "  ".join(map(str.ljust, cells, widths)).rstrip())
+        for line in aligned([list(rows[0]), *(list(row.values()) for row in rows)]):
+            print(f"    {line}")
     print(flush=True)
 
 

@@ -3,7 +3,6 @@
 import argparse
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from planners.tools.plan.advice import DEFAULT_SECONDS, status_of
@@ -11,15 +10,20 @@ from planners.tools.plan.optimizers import OPTIMIZERS
 from planners.tools.plan.precision import PRECISIONS
 from planners.tools.plan.pricing import Plan
 from viewer.api import Planned, plan
+from viewer.cli.options import add_paths
+from viewer.text import aligned, printable
 from viewer.text import plans as words
-from viewer.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH")
+    add_paths(parser)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    parser.add_argument("--max-peak", metavar="SIZE", help="the budget, such as 80GiB; it chooses what to checkpoint")
-    parser.add_argument("--rank", type=int, metavar="N", help="plan for this rank, and not for the fullest")
+    parser.add_argument(
+        "--max-peak", metavar="SIZE", help="choose the cheapest checkpointing that fits in SIZE, such as 80GiB"
+    )
+    parser.add_argument(
+        "--rank", type=int, metavar="N", help="plan for this rank; default: the one with the highest peak"
+    )
     parser.add_argument(
         "--time-limit",
         type=float,
@@ -29,13 +33,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     changes = parser.add_argument_group("changes, which can be combined; without any, the usual ones are listed")
     add = changes.add_argument
-    add("--checkpoint", action="append", default=[], metavar="GLOB", help="modules, such as 'layers.*'; repeatable")
+    add(
+        "--checkpoint",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="checkpoint these modules, such as 'layers.*'; repeatable",
+    )
     add("--loss-chunks", type=int, metavar="N", help="compute the logits and the cross entropy in N chunks")
     add("--accumulate", type=int, metavar="N", help="cut each batch into N micro-batches")
-    add("--precision", choices=list(PRECISIONS), help="weights in bfloat16, or autocast to it")
+    add("--precision", choices=list(PRECISIONS), help="keep the weights in bfloat16, or autocast to it")
     add("--optimizer", choices=list(OPTIMIZERS), help="use this optimizer")
     add("--shard", type=int, metavar="N", help="shard with FSDP2 over N ranks")
-    add("--activation-memory-budget", type=float, metavar="SHARE", help="for compiled code, from 0 to 1")
+    add(
+        "--activation-memory-budget",
+        type=float,
+        metavar="SHARE",
+        help="the share of its activations that compiled code keeps, from 0 to 1",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -68,14 +83,13 @@ def _lines(result: Planned) -> Iterator[str]:
         yield "None of the usual changes lowers it by as much as 1%."
 
 
-def _table(plans: list[Plan], budget: int | None) -> Iterator[str]:
+def _table(plans: list[Plan], budget: int | None) -> list[str]:
     rows = [["Change" if budget is None else "Other changes", "Peak", "In", "Extra FLOPs", "Basis", "Flags"]]
     for one in plans:
         over = ", still over" if budget is not None and status_of(one, budget) == "over" else ""
         cells = words.new_peak(one) + over, words.phase_of(one), words.extra_work(one), words.basis(one)
         rows.append([one.title, *cells, words.flags(one, budget)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ("  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows)
+    return aligned(rows)
 
 
 def _as_json(result: Planned) -> dict[str, Any]:

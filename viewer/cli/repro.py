@@ -7,7 +7,7 @@ from pathlib import Path
 from fxlens.errors import Unavailable, Unreadable
 from fxlens.wording import listed
 from viewer.api import repro
-from viewer.cli.options import add_settings, settings_from, write_files
+from viewer.cli.options import add_paths, add_settings, settings_from, write_files
 from viewer.text import printable
 
 _TEST_SIGNATURE = b"A graph that fxlens cut down"
@@ -15,14 +15,14 @@ _REPORT_SIGNATURE = b"Found by fxlens."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH")
+    add_paths(parser)
     parser.add_argument(
         "-o",
         "--output",
         type=Path,
         required=True,
         metavar="OUT",
-        help="a folder, or NAME.fxl with test_NAME.py beside it",
+        help="the folder for the graph, its test and a bug report; or NAME.fxl, and the other two go beside it",
     )
     parser.add_argument(
         "--anonymise", "--anonymize", action="store_true", help="replace names, source lines and custom ops"

@@ -14,7 +14,12 @@ from fxlens.errors import Unavailable, Unreadable
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "-o", "--output", required=True, type=Path, metavar="OUT", help="the .fxl file; under torchrun, a folder"
+        "-o",
+        "--output",
+        required=True,
+        type=Path,
+        metavar="OUT",
+        help="the .fxl file to write; under torchrun, a folder that gets one for each rank",
     )
     parser.add_argument(
         "--steps", type=count, metavar="N", help="also record all that the program runs, up to its Nth optimizer step"
@@ -24,7 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trace-passes", action="store_true", help="find the FX pass or fusion round behind a fault")
     parser.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is a module, as for `python -m`")
     # One list: argparse would drop a `--` that follows a separate SCRIPT argument.
-    parser.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT [ARG...]", help="an unchanged script")
+    parser.add_argument(
+        "program",
+        nargs=argparse.REMAINDER,
+        metavar="SCRIPT [ARG...]",
+        help="the script, which needs no change, and its arguments",
+    )
 
 
 def count(text: str) -> int:

@@ -33,11 +33,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "FXLENS_OIDC_TRUST_EMAIL and FXLENS_SECRET."
     )
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on; default: %(default)s")
-    parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="default: %(default)s")
-    parser.add_argument("--public-url", metavar="URL", help="the address that users type; its path is the prefix")
-    parser.add_argument("--database", metavar="URL", help="postgresql://USER@HOST/NAME, or an SQLite file")
-    parser.add_argument("--api-max-size", default="256MiB", metavar="SIZE", help="of a request; default: %(default)s")
-    parser.add_argument("--api-rate", type=int, default=60, metavar="N", help="requests a minute; default: %(default)s")
+    parser.add_argument("--port", type=int, default=DEFAULT_PORT, help="the port to listen on; default: %(default)s")
+    parser.add_argument(
+        "--public-url", metavar="URL", help="the address that users open; everything is served under its path"
+    )
+    parser.add_argument(
+        "--database", metavar="URL", help="where shares are stored: postgresql://USER@HOST/NAME, or an SQLite file"
+    )
+    parser.add_argument(
+        "--api-max-size",
+        default="256MiB",
+        metavar="SIZE",
+        help="the largest request that the HTTP API takes; default: %(default)s",
+    )
+    parser.add_argument(
+        "--api-rate",
+        type=int,
+        default=60,
+        metavar="N",
+        help="how many API requests a client may make in a minute; default: %(default)s",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -3,13 +3,12 @@
 import argparse
 import os
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fxlens.errors import Unreadable
 from fxlens.settings import Settings
 from fxlens.wording import counted
-from viewer.cli.options import add_settings, settings_from
+from viewer.cli.options import add_paths, add_settings, settings_from
 from viewer.service.deployment import DEFAULT_PORT, checked_url, http_url
 from viewer.service.sharing import library
 from viewer.service.sharing.links import REVOKING_LIMIT, expiry_time, is_local, link_status, moment, token_in
@@ -26,25 +25,31 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="*", type=Path, metavar="PATH")
+    add_paths(parser, required=False)
     parser.add_argument("--server", metavar="URL", help="the team server; default: $FXLENS_SERVER, else this machine")
-    parser.add_argument("--token", help="the server's token; safer as $FXLENS_TOKEN")
+    parser.add_argument("--token", help="the server's API token; setting $FXLENS_TOKEN instead is safer")
     parser.add_argument("--public-url", metavar="URL", help="without a server: the address of the dashboard")
-    parser.add_argument("--title", default="")
+    parser.add_argument("--title", default="", help="the share's title; default: the file's name")
     parser.add_argument("--author", default="", help="the name that reviewers see")
-    parser.add_argument("--note", default="", help="a line on this revision")
-    parser.add_argument("--no-source", action="store_true", help="leave out source lines and paths")
-    parser.add_argument("--expires", metavar="TIME", help="such as 12h, 7d or never, which is the default")
-    parser.add_argument("--copies", choices=["allow", "forbid"], help="whether reviewers may download and share anew")
+    parser.add_argument("--note", default="", help="one line that says what this revision changes")
+    parser.add_argument("--no-source", action="store_true", help="leave out source lines, stacks, paths and host names")
+    parser.add_argument(
+        "--expires", metavar="TIME", help="when the link stops working, such as 12h or 7d; default: never"
+    )
+    parser.add_argument(
+        "--copies", choices=["allow", "forbid"], help="whether reviewers may download from the share or share it again"
+    )
     parser.add_argument(
         "--reset-settings", action="store_true", help="do not keep the previous revision's shapes and declarations"
     )
     parser.add_argument("--owner-link", action="store_true", help="also print the link that makes a browser an owner")
-    manage = parser.add_argument_group("your shares, each by its link or id").add_mutually_exclusive_group()
-    manage.add_argument("--list", action="store_true")
+    manage = parser.add_argument_group(
+        "managing your shares (SHARE is a link, or an id from --list)"
+    ).add_mutually_exclusive_group()
+    manage.add_argument("--list", action="store_true", help="list your shares")
     manage.add_argument("--update", metavar="SHARE", help="add PATH as a new revision, or set --expires or --copies")
-    manage.add_argument("--revoke", metavar="SHARE", help="end its link, and keep its data")
-    manage.add_argument("--delete", metavar="SHARE", help="remove its graphs and comments")
+    manage.add_argument("--revoke", metavar="SHARE", help="make its link stop working, and keep its data")
+    manage.add_argument("--delete", metavar="SHARE", help="delete it, with its graphs and comments")
     add_settings(parser)
 
 
@@ -69,7 +74,7 @@ def _act(owner_actions: "OwnerActions | RemoteOwnerActions", arguments: argparse
         _say(f"Revoked {owner_actions.revoke(_share_id(arguments.revoke)).title}. {REVOKING_LIMIT}")
     elif arguments.delete is not None:
         owner_actions.delete(_share_id(arguments.delete))
-        _say("Deleted.")
+        _say("Deleted the share, with its graphs and comments.")
     elif arguments.update is not None:
         _update(owner_actions, arguments)
     else:
@@ -93,7 +98,9 @@ def _check_usage(arguments: argparse.Namespace) -> None:
         raise Unreadable("share", "give a PATH to upload.")
     # A flag that is passed over in silence would leave the user believing that it worked.
     if not arguments.paths and (arguments.no_source or arguments.note or settings_from(arguments) != Settings()):
-        raise Unreadable("share", "--no-source, --note, sizes and declarations need a PATH; what is stored stays.")
+        raise Unreadable(
+            "share", "--no-source, --note, sizes and declarations need a PATH. They cannot change a stored revision."
+        )
     if not arguments.paths and (arguments.expires or arguments.copies) and not arguments.update:
         raise Unreadable("--expires" if arguments.expires else "--copies", "it needs a PATH, or --update.")
     if arguments.reset_settings and not (arguments.paths and arguments.update):

@@ -2,17 +2,16 @@
 
 import argparse
 import webbrowser
-from pathlib import Path
 
 from viewer.canvas import dot
-from viewer.cli.options import add_settings, settings_from
+from viewer.cli.options import add_paths, add_settings, settings_from
 from viewer.service import worker
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="files or folders to open")
-    parser.add_argument("--port", type=int, help="default: the first free one from 8501")
-    parser.add_argument("--host", help="the address to listen on; default: loopback")
+    add_paths(parser, required=False)
+    parser.add_argument("--port", type=int, help="the port to listen on; default: the first free one from 8501")
+    parser.add_argument("--host", help="the address to listen on; default: 127.0.0.1")
     parser.add_argument("--public-url", metavar="URL", help="how other machines reach this server, for share links")
     parser.add_argument("--no-browser", action="store_true", help="only print the URL")
     add_settings(parser)

@@ -52,5 +52,5 @@ def read_baseline(path: Path) -> Counter[Known]:
     except (ValueError, RecursionError) as error:
         raise Unreadable(str(path), f"this is not a baseline ({error}). Make one with --write-baseline.") from error
     if (file.format, file.version) != (_FORMAT, _VERSION):
-        raise Unreadable(str(path), f"this is no {_FORMAT} of version {_VERSION}. Make one with --write-baseline.")
+        raise Unreadable(str(path), f"this is not a baseline of version {_VERSION}. Make one with --write-baseline.")
     return Counter(Known(k.rule, tuple(sorted(k.nodes)), k.subgraph, k.stage, k.phase, k.rank) for k in file.findings)

@@ -7,6 +7,7 @@ from fxlens.wording import listed
 from planners.memory.runs.difference import PeakDifference
 from planners.tools.diff import Change, Side
 from viewer.service.document import Document
+from viewer.text.phrases import signed_bytes
 from viewer.text.runs import run_headline
 
 
@@ -22,14 +23,14 @@ def change_names(change: Change) -> str:
     return f"{names} in {'/'.join(change.subgraph)}" if change.subgraph else names
 
 
-def signed_bytes(change: int) -> str:
-    return f"{'+' * (change > 0)}{format_bytes(change)}"
+def run_peak_change(peak: PeakDifference) -> str:
+    change = signed_bytes(peak.after - peak.before) if peak.after != peak.before else "unchanged"
+    return f"Peak of the run: {format_bytes(peak.before)} → {format_bytes(peak.after)} ({change})"
 
 
 def run_peak_lines(before: Side, after: Side, peak: PeakDifference, limit: int | None) -> Iterator[str]:
     """Says how each run's peak was got, and then what makes the difference."""
-    change = signed_bytes(peak.after - peak.before) if peak.after != peak.before else "unchanged"
-    yield f"Peak of the run: {format_bytes(peak.before)} → {format_bytes(peak.after)} ({change})"
+    yield run_peak_change(peak)
     for sign, side in (("-", before), ("+", after)):
         if side.analysis and (memory := side.analysis.run_memory):
             yield f"  {sign} {run_headline(side.graph, memory)}"

@@ -31,7 +31,9 @@ def as_html(document: Document, budget: int | None = None) -> str:
     data = base64.b64encode(gzip.compress(msgspec.json.encode(exhibits.data), mtime=0)).decode()
     scripts = [assets.script(), run.script(), _static("plot.js"), _static("report.js")]
     script = "\n".join(scripts).replace("</script", r"<\/script")
-    templates = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_tamed)
+    templates = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_shortened_and_printable
+    )
     return templates.from_string(_static("report.html.jinja")).render(
         outcome=outcome,
         exhibits=exhibits,
@@ -51,7 +53,7 @@ def _static(name: str) -> str:
     return (_STATIC / name).read_text(encoding="utf-8")
 
 
-def _tamed(value: object) -> object:
+def _shortened_and_printable(value: object) -> object:
     if isinstance(value, str) and not isinstance(value, Markup):
         return printable(value[:LONGEST_TEXT]) + "…" * (len(value) > LONGEST_TEXT)
     return value

@@ -21,7 +21,7 @@ from viewer.report.baseline import Known
 from viewer.service.document import Document
 from viewer.text.graph_titles import tally
 from viewer.text.phrases import graph_labels, memory_summary
-from viewer.text.recompiles import account_lines, break_accounts, recompile_accounts
+from viewer.text.recompiles import explain_breaks, explain_recompiles, explanation_lines
 from viewer.text.runs import communication_lines, run_details, run_headline, swap_lines
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 ENTRIES_PER_RULE = 10
 LINES_PER_LIST = 12
-"""What text and Markdown show without `--all`."""
+"""Text and Markdown show only this many without `--all`."""
 
 
 @dataclass
@@ -280,14 +280,14 @@ class Outcome:
             ("What to change", self.advice.lines if self.advice else [], 0),
             ("Communication of the run", *self.communication(limit)),
             ("Ranks", [compared] if compared else [], 0),
-            ("Recompiles", account_lines(recompile_accounts(self.document.bundle)), 0),
-            ("Graph breaks", account_lines(break_accounts(self.document.bundle)), 0),
+            ("Recompiles", explanation_lines(explain_recompiles(self.document.bundle)), 0),
+            ("Graph breaks", explanation_lines(explain_breaks(self.document.bundle)), 0),
             ("Notes", self.notes(), 0),
             ("Not checked", self.not_checked(), 0),
         ]
 
     def budget_section(self) -> tuple[str, list[str]]:
-        """A title, and the graphs that fail the budget or else the one that comes closest to it."""
+        """Returns a title, and the graphs that fail the budget or else the one that comes closest to it."""
         if self.budget is None:
             return "", []
         verdicts = self.budget.placed()

@@ -10,6 +10,7 @@ from viewer.server.api import api_routes
 from viewer.server.front import Front, editing_headers
 from viewer.server.sign_in import RequireSignIn
 from viewer.service.deployment import current
+from viewer.text import plain
 from viewer.ui.kit.streamlit_internals import STATIC_FOLDER, plotly_address
 
 _COMPILE_HINT = b"//# allFunctionsCalledOnLoad\n"
@@ -30,8 +31,10 @@ def report_bug(error: Exception) -> bool:
 
     Streamlit's own message speaks of its cloud.
     """
-    st.error(f"That failed, which is a bug in fxlens ({type(error).__name__}). The log has more.")
-    st.button("Go on")
+    from viewer.text.phrases import bug_notice  # It imports the passes, which start-up does not wait for.
+
+    st.error(plain(bug_notice("That failed", error)))
+    st.button("Continue")
     return True
 
 

@@ -8,7 +8,7 @@ DEEPEST = 8
 
 class ViewState(Struct, omit_defaults=True):
     graph: int = 0
-    """Its place in the bundle."""
+    """The position of the open graph in the bundle."""
     subgraph: tuple[str, ...] = ()
     node: str | None = None
     finding: str | None = None

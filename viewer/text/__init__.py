@@ -39,6 +39,12 @@ def shorten(text: str, limit: int) -> str:
     return " ".join(text.split())
 
 
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Lays out a table for a terminal, with each column as wide as its widest cell."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows]
+
+
 def printable(text: str) -> str:
     """Returns text as one line in which nothing can move a terminal's cursor or change its state."""
     return _UNPRINTABLE.sub(lambda found: " " if found[0] in "\n\t" else ascii(found[0])[1:-1], text)

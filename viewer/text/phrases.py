@@ -22,7 +22,7 @@ def graph_labels(bundle: Bundle) -> list[str]:
 
 
 def source_notice(left_out: bool) -> str:
-    """What every link, report and download says about the user's code."""
+    """Returns the sentence by which every link, report and download says whether it holds the user's code."""
     if left_out:
         return "Source lines, stacks, paths and host names are left out."
     return "It may include source lines, stacks, paths and host names."
@@ -37,6 +37,10 @@ def first_lines(lines: Sequence[str], limit: int | None, unlisted: int = 0) -> l
 
 def with_code(source: SourceLine | None) -> str:
     return f"{source}  {source.code or ''}".rstrip() if source else ""
+
+
+def signed_bytes(change: int) -> str:
+    return f"{'+' * (change > 0)}{format_bytes(change)}"
 
 
 def memory_summary(graph: Graph, profile: MemoryProfile) -> str:
@@ -63,3 +67,8 @@ def source_lines(graph: Graph, finding: Finding) -> list[SourceLine]:
     nodes = (graph.index.node(name) for name in finding.nodes if name in graph.index.position)
     of_nodes = (part.source for node in nodes for part in (node, *node.members) if part.source)
     return list(dict.fromkeys([*finding.sources, *islice(of_nodes, 1)]))
+
+
+def bug_notice(what: str, error: Exception) -> str:
+    """Words a fault of the page. The exception's message stays in the log, since it may quote another's upload."""
+    return f"{what}, which is a bug in fxlens ({type(error).__name__}). The server's log has the traceback."

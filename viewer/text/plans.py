@@ -34,7 +34,7 @@ def peak_now(step: Step) -> str:
 
 
 def new_peak(plan: Plan) -> str:
-    """Such as `about 27.1 MiB (-53%)`."""
+    """Formats the predicted peak and its change, as in `about 27.1 MiB (-53%)`."""
     before = plan.step.memory.accelerator_peak.bytes
     share = round(100 * (plan.peak.bytes - before) / before)
     return f"{'about ' if plan.estimates else ''}{format_bytes(plan.peak.bytes)} ({f'{share:+}' if share else 0}%)"
@@ -49,7 +49,7 @@ def phase_of(plan: Plan) -> str:
 
 
 def extra_work(plan: Plan) -> str:
-    """The recomputed FLOPs as a share of the step's."""
+    """Formats the recomputed FLOPs as a share of the step's."""
     if plan.extra_flops is None:
         return "unknown"
     return f"+{plan.extra_flops / plan.step.flops:.1%}" if plan.extra_flops and plan.step.flops else "none"
@@ -72,7 +72,7 @@ def outcome_lines(plan: Plan) -> list[str]:
         work = f"Each step computes {format_flops(plan.extra_flops)} again ({extra_work(plan)}), "
         work += "counting products, convolutions and attention."
     else:
-        work = "No product, convolution or attention is computed again."
+        work = "No matrix product, convolution or attention is computed again."
     return [f"The new peak is {new_peak(plan)}{where}. {how}", work, *plan.notes]
 
 
@@ -84,7 +84,9 @@ def budget_lines(plan: Plan, budget: int, fitting: Fitting | None = None) -> lis
         lines = [f"It is {format_bytes(-spare)} over the budget of {size}."]
         if fitting:
             claim = (
-                "No choice of modules to checkpoint fits" if fitting.proven else "In its time the search found no fit"
+                "No choice of modules to checkpoint fits"
+                if fitting.proven
+                else "The search ran out of time without a fit"
             )
             lines = [f"{claim}: the lowest peak is {format_bytes(-spare)} over the budget of {size}."]
         lines += in_the_way(plan)
@@ -106,7 +108,7 @@ def budget_lines(plan: Plan, budget: int, fitting: Fitting | None = None) -> lis
 
 
 def flags(plan: Plan, budget: int | None) -> str:
-    """The flags of `fxlens plan` that give a plan. With a budget, the command chooses the modules again."""
+    """Returns the flags of `fxlens plan` that give a plan. With a budget, the command chooses the modules itself."""
     settings = plan.changes.given
     modules = settings.pop("checkpoint", ())
     given = [f"--{name.replace('_', '-')} {value}" for name, value in settings.items()]

@@ -18,25 +18,25 @@ _MOST_REASONS = 5
 _NO_REASON = "the file does not say why; TORCH_LOGS=recompiles, TORCH_TRACE and fxlens run record that"
 
 
-class Account(NamedTuple):
+class Explanation(NamedTuple):
     headline: str
     reasons: tuple[str, ...]
 
 
-def recompile_accounts(bundle: Bundle) -> list[Account]:
+def explain_recompiles(bundle: Bundle) -> list[Explanation]:
     """Describes each function that was compiled again, the most often compiled first."""
     frames = sorted(frames_of(bundle), key=lambda frame: (frame.limit is None, -frame.times_compiled))
     again = (frame for frame in frames if frame.times_compiled > 1 or frame.recompiles or frame.limit)
     return _merged([(frame, _recompiles(frame)) for frame in again], bundle)
 
 
-def break_accounts(bundle: Bundle) -> list[Account]:
+def explain_breaks(bundle: Bundle) -> list[Explanation]:
     """Describes each place where a graph broke."""
-    return _merged([(frame, account) for frame in frames_of(bundle) for account in _breaks(frame)], bundle)
+    return _merged([(frame, explanation) for frame in frames_of(bundle) for explanation in _breaks(frame)], bundle)
 
 
-def account_lines(accounts: list[Account]) -> list[str]:
-    return [f"{headline}: {'; '.join(reasons)}" if reasons else headline for headline, reasons in accounts]
+def explanation_lines(explanations: list[Explanation]) -> list[str]:
+    return [f"{headline}: {'; '.join(reasons)}" if reasons else headline for headline, reasons in explanations]
 
 
 def _name(frame: Frame) -> str:
@@ -45,7 +45,7 @@ def _name(frame: Frame) -> str:
     )
 
 
-def _recompiles(frame: Frame) -> Account:
+def _recompiles(frame: Frame) -> Explanation:
     times = max(frame.times_compiled, len(frame.recompiles) + 1)
     headline = f"{_name(frame)} was compiled {counted(times, 'time')}"
     if frame.limit:
@@ -60,7 +60,7 @@ def _recompiles(frame: Frame) -> Account:
         reasons.append(f"and {counted(len(kinds) - _MOST_REASONS, 'other guard')}")
     if not kinds:
         reasons = ["the reasons were left out or not logged" if frame.recompiles else _NO_REASON]
-    return Account(headline, tuple(reasons))
+    return Explanation(headline, tuple(reasons))
 
 
 def _failed_guard(events: list[CompileEvent]) -> str:
@@ -70,15 +70,15 @@ def _failed_guard(events: list[CompileEvent]) -> str:
     return f"failed guard `{last.reason}`{place}{times}"
 
 
-def _breaks(frame: Frame) -> Iterator[Account]:
+def _breaks(frame: Frame) -> Iterator[Explanation]:
     for source, reason in dict.fromkeys((event.source, event.reason) for event in frame.breaks):
-        yield Account(_name(frame) + (f" breaks at {source}" if source else " breaks"), (reason,) if reason else ())
+        yield Explanation(_name(frame) + (f" breaks at {source}" if source else " breaks"), (reason,) if reason else ())
 
 
-def _merged(accounts: list[tuple[Frame, Account]], bundle: Bundle) -> list[Account]:
-    frames: defaultdict[Account, list[Frame]] = defaultdict(list)
-    for frame, account in accounts:
-        frames[account].append(frame)
+def _merged(explanations: list[tuple[Frame, Explanation]], bundle: Bundle) -> list[Explanation]:
+    frames: defaultdict[Explanation, list[Frame]] = defaultdict(list)
+    for frame, explanation in explanations:
+        frames[explanation].append(frame)
     origins = origin_names(graph.origin for graph in bundle.compiled_graphs)
 
     def where(own: list[Frame]) -> str:
@@ -87,4 +87,4 @@ def _merged(accounts: list[tuple[Frame, Account]], bundle: Bundle) -> list[Accou
         names = dict.fromkeys(origins[frame.origin] for frame in own)
         return f" [{', '.join(names)}]" if len(names) < len(origins) else ""
 
-    return [Account(headline + where(own), reasons) for (headline, reasons), own in frames.items()]
+    return [Explanation(headline + where(own), reasons) for (headline, reasons), own in frames.items()]

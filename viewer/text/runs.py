@@ -6,7 +6,7 @@ from fxlens.model.swaps import swaps_by_kind
 from fxlens.wording import counted, listed
 from planners.facts.communication import Traffic, merged, traffic_of
 from planners.memory.runs.holders import holder_in_words, pattern_of
-from planners.memory.runs.profile import RunMemory, finished_steps, span_at, span_in_words
+from planners.memory.runs.profile import AllocatorFigures, RunMemory, finished_steps, span_at, span_in_words
 from planners.memory.runs.usage import Peak, categories_in_words
 
 NOT_COUNTED = "not counted: the CUDA context, NCCL's own buffers and other processes on the device"
@@ -31,7 +31,7 @@ def run_headline(graph: Graph, memory: RunMemory) -> str:
 
 
 def run_details(graph: Graph, memory: RunMemory) -> list[str]:
-    """The lines under a run's headline: what the peak is made of, the allocator's figures and the other devices."""
+    """Returns the lines under a run's headline: what the peak holds, the allocator's figures and other devices."""
     peak, lines = memory.peak, []
     if peak.by_category["other"] < peak.bytes:
         lines.append(f"at the peak: {categories_in_words(peak.by_category)}")
@@ -41,16 +41,15 @@ def run_details(graph: Graph, memory: RunMemory) -> list[str]:
 
 
 def run_limits(graph: Graph, memory: RunMemory) -> list[str]:
-    """What the peak does not say, and what it assumes."""
+    """Lists what the peak leaves out, and what it assumes."""
     return _other_figures(graph, memory) + swap_lines(graph)
 
 
 def _other_figures(graph: Graph, memory: RunMemory) -> list[str]:
-    """The other devices, the allocator's figures, and what is not checked or counted."""
+    """Lists the other devices, the allocator's figures, and what is not checked or counted."""
     lines = [f"on {other.device}: peak {format_bytes(other.bytes)}" for other in memory.peaks[1:]]
     for device, figures in memory.allocator.items():
-        allocated = "" if figures.allocated is None else f"{format_bytes(figures.allocated)} allocated, "
-        lines.append(f"the allocator of {device}, at its highest: {allocated}{format_bytes(figures.reserved)} reserved")
+        lines.append(f"the allocator of {device}, at its highest: {allocator_in_words(figures)}")
     if graph.run and finished_steps(graph.run) < 2:
         lines.append("growth from step to step is not checked: that needs two optimizer steps")
     if memory.accelerator_peak.device != "cpu":
@@ -58,8 +57,13 @@ def _other_figures(graph: Graph, memory: RunMemory) -> list[str]:
     return lines
 
 
+def allocator_in_words(figures: AllocatorFigures) -> str:
+    allocated = "" if figures.allocated is None else f"{format_bytes(figures.allocated)} allocated, "
+    return f"{allocated}{format_bytes(figures.reserved)} reserved"
+
+
 def swap_lines(graph: Graph) -> list[str]:
-    """What a fake run made up or replaced, and where."""
+    """Lists what a fake run made up or replaced, and where."""
     lines = []
     for kind, places in swaps_by_kind(graph.run.swaps if graph.run else []).items():
         named = [*map(str, places[:_LINES_SHOWN]), *["others"] * (len(places) > _LINES_SHOWN)]
@@ -69,15 +73,16 @@ def swap_lines(graph: Graph) -> list[str]:
 
 
 def communication_lines(graph: Graph, memory: RunMemory | None) -> list[str]:
-    """A run's communication: the total, then by mesh dimension, then by module with repeated layers as one."""
+    """Describes a run's communication: in all, then by mesh dimension, then by module with repeated layers as one."""
     if not (rows := traffic_of(graph)):
         return []
     covers = f"; covers {memory.covers}" if memory else ""
     sizes = "; sizes are those of the tensors handed in" if any(row.bytes is not None for row in rows) else ""
+    calls = sum(row.calls for row in rows)
     by_dimension = merged(rows, lambda row: row._replace(module=None))
     by_module = merged(rows, layers_as_one)
     return [
-        f"{counted(sum(row.calls for row in rows), 'collective')}, with sends and receives{covers}{sizes}",
+        f"{counted(calls, 'collective')}, including sends and receives{covers}{sizes}",
         *map(_traffic, by_dimension),
         *(f"in {row.module or 'no module'}: {_traffic(row)}" for row in by_module if by_module != by_dimension),
     ]

@@ -14,8 +14,9 @@ from fxlens.errors import Unreadable
 from fxlens.model import Bundle
 from fxlens.settings import Settings, apply_settings
 from fxlens.wording import listed
-from viewer.service.opening_jobs import Packed, Uploaded, read
+from viewer.service.opening_jobs import Uploaded, read
 from viewer.service.sharing.privacy import settings_without_source, without_source
+from viewer.service.transport import Packed
 
 _SETTINGS = {
     "dims": "sizes",
@@ -25,7 +26,7 @@ _SETTINGS = {
     "placements": "placements",
     "declare": "declarations",
 }
-"""In the order in which they are applied, each with its name in a message."""
+"""The settings in the order in which they are applied, each with the name that a message gives it."""
 
 
 class Prepared(msgspec.Struct):
@@ -52,13 +53,13 @@ def prepare(
     _check_storable(typed)
     bundle = upload.unpack() if isinstance(upload, Packed) else read(upload)
     settings, dropped = _fitted(bundle, typed, earlier or Settings())
-    prepared = as_it_is(bundle, settings, leave_out_source)
+    prepared = pack(bundle, settings, leave_out_source)
     if dropped:
         prepared.warning = f"Some earlier settings do not fit this revision, and were left out: {listed(dropped, 5)}."
     return prepared
 
 
-def as_it_is(bundle: Bundle, settings: Settings, leave_out_source: bool) -> Prepared:
+def pack(bundle: Bundle, settings: Settings, leave_out_source: bool) -> Prepared:
     """Packs graphs whose settings are known to fit."""
     if leave_out_source:
         bundle, settings = without_source(bundle), settings_without_source(settings)

@@ -29,9 +29,10 @@ from viewer.service import worker
 from viewer.service.document import Document
 from viewer.service.opening import open_bundle
 from viewer.text.graph_titles import graph_titles
+from viewer.text.phrases import signed_bytes
 
 _PASS_NAMES = {"ranks": "sharding", "unexplained_crash": CRASH_PASS}
-"""For the packages of rules whose pass has another name."""
+"""The name of a rule's pass, where it is not that of the rule's package."""
 
 
 class Unchecked(NamedTuple):
@@ -54,7 +55,7 @@ class PeakChange(NamedTuple):
         growth = self.after - self.before
         if not (growth or self.doubt):
             return f"Peak of {self.subject}: {format_bytes(self.after)}, unchanged"
-        remark = self.doubt or f"{'+' * (growth > 0)}{format_bytes(growth)}"
+        remark = self.doubt or signed_bytes(growth)
         return f"Peak of {self.subject}: {format_bytes(self.before)} → {format_bytes(self.after)} ({remark})"
 
 
@@ -192,7 +193,7 @@ class _Comparison:
             if at is None and (reason := self._why_not_spanning(_pass_of(finding))):
                 return reason
         if fault[0].finding.rule not in self._rules_without_lost_graphs:
-            return "This revision lacks other graphs, such as an earlier stage, without which it cannot be found."
+            return "This revision lacks graphs that its rule needs, such as an earlier stage."
         return None
 
     @cached_property

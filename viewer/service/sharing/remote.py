@@ -1,4 +1,4 @@
-"""`OwnerActions`, for a store on a server."""
+"""The methods of `OwnerActions`, carried out through a team server's HTTP API."""
 
 import time
 from dataclasses import dataclass, field
@@ -77,7 +77,7 @@ class RemoteOwnerActions:
                 return msgspec.json.decode(response.content, type=answer)
             cause = msgspec.json.decode(response.content, type=dict[str, str])["error"]
         except (msgspec.DecodeError, KeyError):
-            cause = f"it answered {response.status_code} {response.reason}, which is not how fxlens answers."
+            cause = f"it answered {response.status_code} {response.reason}, unlike fxlens. Check the address."
             if response.is_redirect:
                 cause = f"it redirects to {response.headers['location']}. Give the server's own address."
         refusal = Unavailable if response.status_code >= 500 or response.status_code == 429 else Unreadable

@@ -45,7 +45,7 @@ def own_key() -> str:
     except OSError as error:
         raise Unavailable(str(path), f"{error.strerror}. Set FXLENS_DATA_DIR or FXLENS_OWNER_KEY.") from error
     if not is_key(key):
-        raise Unreadable(str(path), "this holds no key. Delete it to get a new one.")
+        raise Unreadable(str(path), "this file does not hold a key. Delete it to get a new one.")
     return key
 
 

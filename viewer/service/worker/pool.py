@@ -112,7 +112,8 @@ def _failure(child: Child, subject: str, expired: bool) -> Unreadable:
     if status == OUT_OF_MEMORY:
         return limits.WORKER_MEMORY.refusal(subject)
     how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
-    return Unreadable(subject, f"the process that worked on it {how}.")
+    hint = " The machine may have run out of memory." if status == -9 else ""  # The kernel kills with SIGKILL.
+    return Unreadable(subject, f"the process that worked on it {how}.{hint}")
 
 
 def _working_folder() -> str | None:

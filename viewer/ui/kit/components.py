@@ -1,9 +1,9 @@
-"""The bridge to our scripts in the browser: they load once, and each mount then sends only its data."""
+"""What the browser draws by script: our own libraries, which load once and then get only data, and plotly."""
 
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import streamlit as st
@@ -11,6 +11,9 @@ import streamlit as st
 from viewer.canvas import assets
 from viewer.charts import run
 from viewer.ui.kit.streamlit_internals import dom_script, page_style, panes_style
+
+if TYPE_CHECKING:
+    from plotly.graph_objects import Figure
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -32,6 +35,12 @@ def mount(library: str, data: object, key: str, on_event: Callable[[Event], None
 
     content = msgspec.json.encode({"library": library, "data": data}, enc_hook=str.__str__)  # A note is a str subclass.
     _mounter()(key=key, data=content, on_event_change=deliver)
+
+
+def draw_chart(figure: "Figure", key: str, on_click: Callable[[], None] | None = None) -> None:
+    """Draws a figure of `viewer.charts`. `on_click` finds the clicked point in `st.session_state[key].selection`."""
+    clicks: dict[str, Any] = {"on_select": on_click, "selection_mode": "points"} if on_click else {}
+    st.plotly_chart(figure, key=key, theme=None, config={"displayModeBar": False, "showTips": False}, **clicks)
 
 
 def _static(name: str) -> str:

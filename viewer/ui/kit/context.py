@@ -1,10 +1,8 @@
 """What every part of the page is handed: the document, the view, and the ways to change them."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
-
-import streamlit as st
+from typing import TypeVar
 
 from fxlens.errors import FxlensError
 from fxlens.model import Graph, Node
@@ -88,7 +86,11 @@ class Context:
     @property
     def placements(self) -> Mapping[str, tuple[str, ...]]:
         """The placements that the sharding pass propagated, by value name."""
-        return {} if self.view.subgraph else getattr(self.analysis.details.get("sharding"), "placements", {})
+        return {} if self.view.subgraph else self.outer_placements
+
+    @property
+    def outer_placements(self) -> Mapping[str, tuple[str, ...]]:
+        return getattr(self.analysis.details.get("sharding"), "placements", {})
 
     @property
     def finding(self) -> Finding | None:
@@ -185,33 +187,3 @@ class Context:
     def _holds(self, finding: Finding) -> bool:
         """Whether this graph has the finding's nodes. Those of a cross-graph finding are in its first graph."""
         return not finding.graphs or finding.graphs[0] == self.view.graph
-
-
-def keep_option(context: Context, name: str, key: str, shown: object) -> dict[str, Any]:
-    """Returns the arguments for a widget that shows `shown` and keeps the user's choice in the link."""
-
-    def change() -> None:
-        chosen = st.session_state[key]
-        set_option(context, name, "" if chosen is None else str(chosen).strip())
-
-    st.session_state[key] = shown
-    return {"key": key, "on_change": change}
-
-
-def set_option(context: Context, name: str, text: str) -> None:
-    """Sets one of the view's options. An empty text takes the option out of the link."""
-    if text:
-        context.view.options[name] = text
-    else:
-        context.view.options.pop(name, None)
-
-
-def chosen_option(context: Context, name: str, offered: Sequence[str]) -> str:
-    """Returns the link's choice for an option, or the first of `offered` if the link holds some other text."""
-    wanted = context.view.options.get(name, "")
-    return wanted if wanted in offered else offered[0]
-
-
-def whole_number(text: str) -> int | None:
-    """Parses a number from a link, or returns None unless the text is at most twelve digits."""
-    return int(text) if text.isascii() and text.isdigit() and len(text) <= 12 else None

@@ -1,14 +1,16 @@
-"""Shows a long list of nodes a page at a time."""
+"""Shows a long list a page at a time, and sorts a table by the column that the user chose."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TypeVar
 
 import streamlit as st
 
+from viewer.text.parsing import whole_number
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.tree import Tree, option_link, tag
 
+_Item = TypeVar("_Item")
 _ROWS = 100
 
 
@@ -24,7 +26,7 @@ def page_of(
     listing_mark, selection_mark = _digest(f"{view.graph} {view.subgraph} {listing}"), _digest(view.node or "")
     number, _, marks = view.options.get(f"{name}.page", "").partition(" ")
     same_listing = marks.startswith(f"{listing_mark} ")
-    page = int(number) if same_listing and number.isascii() and number.isdigit() else 0
+    page = (whole_number(number) or 0) if same_listing else 0
     selected = context.position
     if marks != f"{listing_mark} {selection_mark}" and (follow or same_listing) and selected in positions:
         page = positions.index(selected) // _ROWS
@@ -47,9 +49,6 @@ def _digest(text: str) -> str:
     return f"{zlib.crc32(text.encode()):x}"
 
 
-_Item = TypeVar("_Item")
-
-
 def one_page(items: Sequence[_Item], size: int, key: str) -> Sequence[_Item]:
     if len(items) <= size:
         return items
@@ -62,3 +61,22 @@ def one_page(items: Sequence[_Item], size: int, key: str) -> Sequence[_Item]:
         width=150,
     )
     return items[start : start + size]
+
+
+def chosen_sort(context: Context, option: str, columns: Collection[str], default: str) -> tuple[str, bool]:
+    """Returns the column that a table is sorted by, and whether downwards. A leading `-` in the option says that."""
+    sort = context.view.options.get(option, default)
+    sort = sort if sort.removeprefix("-") in columns else default
+    return sort.removeprefix("-"), sort.startswith("-")
+
+
+def sort_heads(option: str, columns: Collection[str], sort: tuple[str, bool], sizes: Collection[str]) -> list[Tree]:
+    """Builds the headings that sort a table. The columns in `sizes` sort downwards at the first click."""
+    column, descending = sort
+
+    def head(name: str) -> Tree:
+        arrow = "" if name != column else " ↓" if descending else " ↑"
+        then_descending = not descending if name == column else name in sizes
+        return option_link(f"{name}{arrow}", option, f"-{name}" if then_descending else name)
+
+    return list(map(head, columns))

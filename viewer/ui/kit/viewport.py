@@ -26,7 +26,7 @@ def all_search_hits(context: Context) -> Hits:
     query = context.view.search
     if not query.strip():
         return {}
-    placements = getattr(context.analysis.details.get("sharding"), "placements", {})
+    placements = context.outer_placements
     search = context.cached(("search", len(placements)), lambda: GraphSearch(context.outer_graph, placements))
     return context.cached(("hits", len(placements), query), lambda: search.find(query))
 
@@ -156,9 +156,7 @@ class Viewport:
             self.caption = part + counted(len(graph.nodes), "node")
 
     def _opening_groups(self) -> Iterator[str]:
-        """Yields the groups that are open at first: all of a small graph, and of a large one enough to see
-        something.
-        """
+        """Yields the groups that are open at first: all of a small graph, and of a large one enough for a few boxes."""
         root = self._picture.folding.root
         whole = root.stop <= _SHOWN_WHOLE
         parts = list(root.parts)

@@ -14,8 +14,8 @@ from viewer.service.opening import Opening
 from viewer.service.view_state import ViewState
 from viewer.ui.kit.session import Pending, Session
 from viewer.ui.kit.streamlit_internals import is_history_navigation, state_of_tabs
-from viewer.ui.review import visitor
-from viewer.ui.review.page import close_link, open_link, shows_revision_in_url
+from viewer.ui.review import visit, visitor
+from viewer.ui.review.page import open_link, shows_revision_in_url
 
 _SELECTION = ("graph", "subgraph", "node", "finding", "mode", "anchor", "path_end", "overview")
 _IN_URL = (*_SELECTION, "depth", "colour", "search", "panel", "plot_range")
@@ -101,7 +101,7 @@ def write_url(session: Session) -> None:
     if "share" in session.address and not session.document:
         return  # A link that does not work now may be extended, so it stays as it is.
     if "share" in shown and "share" not in session.address:
-        close_link()
+        visit.leave()
         shown = st.query_params.to_dict()
     others = {key: text for key, text in shown.items() if not (key in (*_IN_URL, *_SOURCES) or key.startswith(_OPTION))}
     wanted = session.address | others | (_as_query(session.view) if session.document else {})

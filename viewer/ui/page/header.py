@@ -12,7 +12,7 @@ from viewer.ui.kit.context import Context
 from viewer.ui.kit.session import Session, has_overview
 from viewer.ui.kit.settings_form import draw_settings_form
 from viewer.ui.kit.tree import Tree, draw_tree, tag
-from viewer.ui.page.start import draw_other_ways, draw_uploader
+from viewer.ui.page.start import draw_paste_and_folder, draw_uploader
 from viewer.ui.review.page import share_button
 
 
@@ -27,7 +27,7 @@ def draw_header(session: Session, context: Context) -> None:
         more = st.popover("Paste", key="paste_menu", on_change="rerun")
         if more.open:
             with more, st.container(width=440):
-                draw_other_ways(session)
+                draw_paste_and_folder(session)
         sizes = st.popover("Sizes", key="sizes_menu", on_change="rerun")
         if sizes.open:
             with sizes, st.container(width=380):

@@ -9,6 +9,7 @@ import streamlit as st
 from viewer.canvas import dot
 from viewer.service import worker
 from viewer.text import plain
+from viewer.text.phrases import bug_notice
 from viewer.ui.kit import session as sessions
 from viewer.ui.kit.components import load_scripts, mount
 from viewer.ui.kit.events import handle
@@ -41,7 +42,7 @@ def draw_page() -> None:
         _draw(sessions.current())
     except Exception as error:
         _log.exception("Drawing the page failed")
-        st.error(f"This could not be drawn, which is a bug in fxlens ({type(error).__name__}). The log has more.")
+        st.error(plain(bug_notice("The page could not be drawn", error)))
         st.button("Back to the start page", on_click=sessions.current().close)
 
 

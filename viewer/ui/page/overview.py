@@ -13,18 +13,18 @@ from viewer.report.outcome import Outcome
 from viewer.service.document import finding_key
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS, compile_titles, tally
-from viewer.text.recompiles import break_accounts, recompile_accounts
+from viewer.text.recompiles import explain_breaks, explain_recompiles
 from viewer.text.runs import run_details, run_headline, swap_lines
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.tree import Tree, capped, cells, draw_tree, jump, opened_lists, table, tag
 
 _MOST_ROWS = 200
 _MOST_LINES = 40
-_ACCOUNTS_SHOWN = 3
+_EXPLANATIONS_SHOWN = 3
 
 
 def draw_overview(context: Context, complete: bool) -> None:
-    """`complete` says that every pass has run."""
+    """Draws the overview in the place of the findings. `complete` says that every pass has run."""
     document = context.document
 
     def build() -> Tree:
@@ -87,13 +87,15 @@ def _peak_link(outcome: Outcome, at: int, style: str = ".figure") -> Tree:
     """Returns the peak of a graph or a run, as a link to the node where it is reached."""
     part = outcome.analysis.graphs[at]
     if run := part.run_memory:
-        size, node, is_floor = run.peak.bytes, run.peak.node, bool(run.caveat)
+        size, node, is_lower_bound = run.peak.bytes, run.peak.node, bool(run.caveat)
     elif profile := part.memory:
-        size, node, is_floor = profile.peak_bytes, profile.peak_position, bool(profile.unknown_sizes)
+        size, node, is_lower_bound = profile.peak_bytes, profile.peak_position, bool(profile.unknown_sizes)
     else:
         return tag("span.soft", "unknown")
     click = {"type": "graph", "graph": at} if node is None else jump(outcome.graphs[at].nodes[node].name, at)
-    return tag(f"button.link{style}", f"{'≥ ' * is_floor}{format_bytes(size)}", click=click, title="Go to the peak")
+    return tag(
+        f"button.link{style}", f"{'≥ ' * is_lower_bound}{format_bytes(size)}", click=click, title="Go to the peak"
+    )
 
 
 def _ranks(outcome: Outcome) -> Iterator[Tree]:
@@ -111,16 +113,16 @@ def _ranks(outcome: Outcome) -> Iterator[Tree]:
 
 def _recompiles(outcome: Outcome) -> Iterator[Tree]:
     bundle = outcome.document.bundle
-    for title, accounts in (("Recompiles", recompile_accounts(bundle)), ("Graph breaks", break_accounts(bundle))):
+    for title, explanations in (("Recompiles", explain_recompiles(bundle)), ("Graph breaks", explain_breaks(bundle))):
         items = [
             tag("p", headline, *(tag("span.reason.code.soft", reason) for reason in reasons))
-            for headline, reasons in accounts[:_MOST_ROWS]
+            for headline, reasons in explanations[:_MOST_ROWS]
         ]
         if items:
             yield tag("h3", title)
-            yield from items[:_ACCOUNTS_SHOWN]
-        if rest := items[_ACCOUNTS_SHOWN:]:
-            yield tag("details", tag("summary", f"{len(accounts) - _ACCOUNTS_SHOWN:,} more"), *rest)
+            yield from items[:_EXPLANATIONS_SHOWN]
+        if rest := items[_EXPLANATIONS_SHOWN:]:
+            yield tag("details", tag("summary", f"{len(explanations) - _EXPLANATIONS_SHOWN:,} more"), *rest)
 
 
 def _compiles(outcome: Outcome) -> Iterator[Tree]:
@@ -173,4 +175,4 @@ def _table(heads: list[str], rows: Iterator[Tree], total: int) -> Iterator[Tree]
     shown = [row for row, _ in zip(rows, range(_MOST_ROWS), strict=False)]
     yield table(heads, shown)
     if total > len(shown):
-        yield tag("p.soft", f"The picker lists the other {total - len(shown):,}.")
+        yield tag("p.soft", f"The graph menu at the top lists the other {total - len(shown):,}.")

@@ -8,6 +8,7 @@ import streamlit as st
 
 from fxlens.errors import FxlensError
 from viewer.text import plain
+from viewer.text.phrases import bug_notice
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.settings_form import draw_settings_form, needs_sizes
 from viewer.ui.panels import PANEL_FOR_RULE, PANELS
@@ -66,6 +67,4 @@ def _draw_guarded(name: str, context: Context) -> None:
         st.error(plain(str(error)))
     except Exception as error:
         _log.exception("The %s panel failed", name)
-        st.error(
-            plain(f"This panel failed, which is a bug in fxlens ({type(error).__name__}). The server's log has more.")
-        )
+        st.error(plain(bug_notice("This tab could not be drawn", error)))

@@ -62,7 +62,7 @@ _QUESTIONS = (
     _Question(
         "Why does it communicate so much?",
         "torchrun --no-python fxlens run --steps 2 -o ranks train.py",
-        ("implicit-redistribution", "unlike-twins", "undone-redistribution", "cluster-mismatch"),
+        ("implicit-redistribution", "unlike-fixed", "undone-redistribution", "cluster-mismatch"),
     ),
     _Question(
         "Did my pass break anything?",
@@ -84,7 +84,7 @@ def draw_start(session: Session) -> None:
                 "An .fxl file, memory snapshots, flight recorder dumps, a pickle, a .pt2, printed graphs, scheduler "
                 "dumps, logs, traces, a debug folder or an archive. Nothing in it is run, and weights are never loaded."
             )
-            draw_other_ways(session)
+            draw_paste_and_folder(session)
             st.code(_HOW_TO, language=None, wrap_lines=True)
         with right:
             _draw_questions(session)
@@ -93,7 +93,7 @@ def draw_start(session: Session) -> None:
 
 def _draw_questions(session: Session) -> None:
     catalogue = samples.catalogue()
-    twins = {sample.fixes: sample for sample in catalogue if sample.fixes}
+    fixed = {sample.fixes: sample for sample in catalogue if sample.fixes}
 
     def button(sample: samples.Sample, label: str) -> None:
         opens = partial(open_sample, session, sample.key)
@@ -108,8 +108,8 @@ def _draw_questions(session: Session) -> None:
                 for sample in (each for each in catalogue if not each.fixes and _question_of(each) is question):
                     with st.container(horizontal=True, gap="xsmall"):
                         button(sample, sample.title)
-                        if sample.key in twins:
-                            button(twins[sample.key], "✓ fixed twin")
+                        if sample.key in fixed:
+                            button(fixed[sample.key], "✓ fixed version")
 
 
 def _question_of(sample: samples.Sample) -> _Question:
@@ -131,7 +131,7 @@ def draw_uploader(session: Session, accept: Literal[True, "directory"] = True) -
         st.file_uploader(label, accept_multiple_files=accept, key=key, on_change=receive, label_visibility="collapsed")
 
 
-def draw_other_ways(session: Session) -> None:
+def draw_paste_and_folder(session: Session) -> None:
     def receive() -> None:
         if (text := st.session_state["pasted"]).strip():
             _open(session, [("pasted text", io.BytesIO(text.encode(errors="replace")))])

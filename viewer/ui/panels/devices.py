@@ -8,7 +8,7 @@ from fxlens.model.sizes import format_bytes
 from fxlens.wording import counted
 from planners.devices import DeviceResults, Transfer
 from viewer.charts.devices import device_figure
-from viewer.charts.style import PLAIN_CHART
+from viewer.ui.kit.components import draw_chart
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.tree import Tree, draw_tree, jump, table, tag
 
@@ -24,7 +24,7 @@ def draw(context: Context) -> None:
     with plot:
         if memory := context.analysis.memory:
             figure = context.cached(("device plot", context.dark), lambda: device_figure(memory, context.dark))
-            st.plotly_chart(figure, key="devices_plot", theme=None, config=PLAIN_CHART)
+            draw_chart(figure, "devices_plot")
         else:
             st.text("The sizes are unknown, so there is no plot of memory by device.")
     with transfers:
@@ -40,7 +40,7 @@ def _transfers(context: Context, details: DeviceResults) -> Tree:
         tag(
             "tr",
             tag("td", transfer.node),
-            tag("td", _way(transfer)),
+            tag("td", _route(transfer)),
             tag("td", "unknown" if transfer.size is None else format_bytes(transfer.size)),
             tag("td", {True: "non-blocking", False: "blocking", None: ""}[transfer.non_blocking]),
             click=jump(transfer.node, context.view.graph),
@@ -53,7 +53,7 @@ def _transfers(context: Context, details: DeviceResults) -> Tree:
     return tag("div.fx-listing", listing, tag("div.links", footer, colour))
 
 
-def _way(transfer: Transfer) -> str:
+def _route(transfer: Transfer) -> str:
     return f"{transfer.source} → {transfer.target}"
 
 
@@ -61,12 +61,12 @@ def _totals(transfers: list[Transfer]) -> str:
     """Sums up the bytes sent between each of the busiest pairs of devices."""
     sizes = defaultdict(list)
     for transfer in transfers:
-        sizes[_way(transfer)].append(transfer.size)
-    known = {way: sum(filter(None, sent)) for way, sent in sizes.items()}
+        sizes[_route(transfer)].append(transfer.size)
+    known = {route: sum(filter(None, sent)) for route, sent in sizes.items()}
 
-    def total(way: str) -> str:
-        if None not in sizes[way]:
-            return format_bytes(known[way])
-        return f"at least {format_bytes(known[way])}" if known[way] else "unknown"
+    def total(route: str) -> str:
+        if None not in sizes[route]:
+            return format_bytes(known[route])
+        return f"at least {format_bytes(known[route])}" if known[route] else "unknown"
 
-    return ", ".join(f"{way} {total(way)}" for way in sorted(known, key=lambda way: -known[way])[:4])
+    return ", ".join(f"{route} {total(route)}" for route in sorted(known, key=lambda route: -known[route])[:4])

@@ -7,8 +7,8 @@ from fxlens.model.sizes import format_bytes, format_type
 from viewer.text import shorten
 from viewer.text.node_facts import file_and_line, node_bytes, placement_text, results
 from viewer.ui.kit.context import Context
-from viewer.ui.kit.paging import page_of
-from viewer.ui.kit.tree import Tree, draw_tree, jump, option_link, table, tag
+from viewer.ui.kit.paging import chosen_sort, page_of, sort_heads
+from viewer.ui.kit.tree import Tree, draw_tree, jump, listing, tag
 from viewer.ui.kit.viewport import search_hits
 
 _COLUMNS: dict[str, Callable[[Context, Node], int | str | None]] = {
@@ -29,15 +29,13 @@ def applies(context: Context) -> bool:
 
 def draw(context: Context) -> None:
     view = context.view
-    sort = view.options.get("nodes.sort", "#")
-    column, descending = sort.removeprefix("-"), sort.startswith("-")
-    column = column if column in _COLUMNS else "#"
+    column, descending = sort = chosen_sort(context, "nodes.sort", _COLUMNS, "#")
     key = ("node table", view.subgraph, column, descending, view.search)
     positions = context.cached(key, lambda: _sorted(context, column, descending))
     page, pager = page_of(context, "nodes", positions, listing=f"{sort} {view.search}", follow=column == "#")
-    heads = [_head(name, column, descending) for name in _COLUMNS]
+    heads = sort_heads("nodes.sort", _COLUMNS, sort, ["Bytes"])
     rows = (_row(context, at) for at in page)
-    draw_tree(context, tag("div.fx-listing", tag("div.scroll", table(heads, rows)), pager), "nodes_table")
+    draw_tree(context, listing(heads, rows, pager), "nodes_table")
 
 
 def _sorted(context: Context, column: str, descending: bool) -> Sequence[int]:
@@ -46,12 +44,6 @@ def _sorted(context: Context, column: str, descending: bool) -> Sequence[int]:
     cells = {at: _COLUMNS[column](context, graph.nodes[at]) for at in positions}
     known = {at: cell for at, cell in cells.items() if cell is not None and cell != ""}
     return [*sorted(known, key=known.__getitem__, reverse=descending), *(at for at in cells if at not in known)]
-
-
-def _head(name: str, column: str, descending: bool) -> Tree:
-    arrow = "" if name != column else " ↓" if descending else " ↑"
-    then_descending = not descending if name == column else name == "Bytes"
-    return option_link(f"{name}{arrow}", "nodes.sort", f"-{name}" if then_descending else name)
 
 
 def _row(context: Context, position: int) -> Tree:

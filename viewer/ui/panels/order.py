@@ -10,12 +10,13 @@ from planners.tools.ordering import DEFAULT_SECONDS, search_orders
 from planners.tools.ordering.export import export_order, why_not_exportable
 from planners.tools.ordering.result import Model, Ordering
 from viewer.charts.orders import orders_figure
-from viewer.charts.style import PLAIN_CHART
 from viewer.report.order import MODEL_NAMES, method_rows, progress_line, summary
 from viewer.service import worker
 from viewer.text import plain
-from viewer.ui.kit.context import Context, keep_option
+from viewer.ui.kit.components import draw_chart
+from viewer.ui.kit.context import Context
 from viewer.ui.kit.downloads import download_button
+from viewer.ui.kit.options import draw_choice
 from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.kit.tree import draw_tree, table, tag
 
@@ -46,7 +47,7 @@ def draw(context: Context) -> None:
         if (ordering := found.get(model)) and not ordering.obstacle:
             _offer_export(context, ordering, beside)
     if ordering is None:
-        st.text("Looks for the order of the nodes with the lowest peak, and stops as soon as that is proven.")
+        st.text("Search looks for the node order with the lowest peak. It stops as soon as an order is proven optimal.")
     elif ordering.obstacle:
         st.info(plain(ordering.obstacle))
     else:
@@ -56,16 +57,8 @@ def draw(context: Context) -> None:
 def _choose_model(context: Context) -> Model:
     if context.graph.kind != "scheduler":
         return "real"
-    model: Model = "inductor" if context.view.options.get("order.model") == "inductor" else "real"
-    st.segmented_control(
-        "Score by",
-        list(MODEL_NAMES),
-        format_func=MODEL_NAMES.__getitem__,
-        required=True,
-        label_visibility="collapsed",
-        **keep_option(context, "order.model", "order_model", model),
-    )
-    return model
+    titles: dict[str, str] = dict(MODEL_NAMES.items())
+    return "inductor" if draw_choice(context, "order.model", "order_model", titles) == "inductor" else "real"
 
 
 def _search(context: Context, model: Model, seconds: float, place: Container) -> Ordering:
@@ -114,4 +107,5 @@ def _draw_result(context: Context, ordering: Ordering) -> None:
             context.select_node(context.graph.nodes[point["customdata"][0]].name)
 
     figure = orders_figure(context.graph, ordering, context.dark)
-    chart.plotly_chart(figure, key="order_chart", on_select=select, selection_mode="points", config=PLAIN_CHART)
+    with chart:
+        draw_chart(figure, "order_chart", select)

@@ -9,6 +9,7 @@ from planners.ranks.lanes import Lane, Lanes, RankResults
 from planners.ranks.recorded.overview import Overview
 from viewer.text import shorten
 from viewer.text.graph_titles import SIGNS
+from viewer.text.parsing import whole_number
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.tree import Tree, choice, draw_tree, jump, option_link, table, tag
 from viewer.ui.panels import recorded_ranks
@@ -65,7 +66,7 @@ def _verdict(context: Context, stage: Lanes) -> Tree:
 
 def _tab(stage: Lanes, chosen: bool) -> Tree:
     text = f"{_sign(stage)} {stage.title}" if stage.fault or stage.doubt else stage.title
-    return tag("strong", text) if chosen else option_link(text, "ranks.stage", stage.title)
+    return choice(text, "ranks.stage", stage.title, chosen)
 
 
 def _table(context: Context, stage: Lanes) -> Tree:
@@ -77,7 +78,8 @@ def _table(context: Context, stage: Lanes) -> Tree:
     last_start = max(0, width - _WINDOW)
     home = min(max(0, (marked or 0) - _LEAD_IN), last_start)
     number, _, title = context.view.options.get("ranks.start", "").partition(" ")
-    start = min(int(number), last_start) if title == stage.title and number.isascii() and number.isdigit() else home
+    asked = whole_number(number) if title == stage.title else None
+    start = home if asked is None else min(asked, last_start)
     columns = range(start, min(start + _WINDOW, width))
 
     def turn(text: str, to: int) -> Tree:

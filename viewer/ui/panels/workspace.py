@@ -5,9 +5,10 @@ import streamlit as st
 from fxlens.model.sizes import format_bytes
 from fxlens.wording import counted
 from planners.workspace import Demand
-from viewer.charts.style import PLAIN_CHART
 from viewer.charts.workspace import workspace_figure
-from viewer.ui.kit.context import Context, keep_option
+from viewer.ui.kit.components import draw_chart
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.options import keep_option
 from viewer.ui.panels.memory.budget import draw_budget, recorded_need
 
 _MOST_SIZES = 12
@@ -22,7 +23,10 @@ def draw(context: Context) -> None:
     held = f"{counted(demand.contexts, 'context')} × {format_bytes(demand.size)}"
     need = recorded_need(context)
     if not demand.needs:
-        st.text(f"{held} is a band in the memory plot. Under Declare, say which ops need workspace to see what waits.")
+        st.text(
+            f"The workspace, {held}, is a band in the memory plot. "
+            "To see which nodes wait for it, say in the Declare tab how much each op needs."
+        )
         draw_budget(context, "workspace_budget", need)
         return
     workspace = context.outer_graph.declarations.workspace
@@ -42,7 +46,7 @@ def draw(context: Context) -> None:
         )
     with plot:
         figure = workspace_figure(demand, sizes, chosen, context.dark)
-        st.plotly_chart(figure, key="workspace_plot", theme=None, config=PLAIN_CHART)
+        draw_chart(figure, "workspace_plot")
     changed = need.with_workspace(chosen * demand.contexts) if need and chosen != demand.size else None
     draw_budget(context, "workspace_budget", need, "At this size", changed)
 

@@ -11,7 +11,7 @@ from viewer.service.document import Document
 from viewer.service.opening import open_bundle
 from viewer.service.sharing import library
 from viewer.service.sharing.links import expiry_time, link, link_status
-from viewer.service.sharing.packing import as_it_is, title_of
+from viewer.service.sharing.packing import pack, title_of
 from viewer.service.sharing.privacy import settings_without_source, view_without_source, without_source
 from viewer.service.store.records import LONGEST_LABEL, Revision, Share, Snapshot
 from viewer.text import plain
@@ -167,11 +167,11 @@ def _store(earlier: Share | None) -> None:
     if earlier:
         new = prepare_revision(earlier.id, document.original, document.settings, leave_out)
     else:
-        new = as_it_is(document.original, document.settings, leave_out)
+        new = pack(document.original, document.settings, leave_out)
     view = view_without_source(session.view) if leave_out else session.view
     snapshot = Snapshot(new.data, new.settings, view, leave_out, visitor.name("share_name"))
     if baseline := compared_file(document):
-        snapshot.baseline = as_it_is(baseline.original, baseline.settings, leave_out).data
+        snapshot.baseline = pack(baseline.original, baseline.settings, leave_out).data
     if earlier and earlier.token:
         snapshot.note = state["share_note"]
         token, number = earlier.token, store.revise(earlier.id, visitor.identity(), snapshot)

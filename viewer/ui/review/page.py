@@ -22,7 +22,6 @@ from viewer.ui.review.owner import draw_my_shares
 from viewer.ui.review.targets import finding_target
 
 __all__ = [
-    "close_link",
     "comment_counts",
     "draw_banner",
     "draw_comments",
@@ -72,11 +71,6 @@ def shows_revision_in_url() -> bool:
     """Whether the open share, if there is one, is at the revision that the URL names."""
     opened = visit.open_visit()
     return not opened or st.query_params.get(visit.REVISION_IN_URL, str(opened.number)) == str(opened.number)
-
-
-def close_link() -> None:
-    """Leaves the open share, because the visitor opened something else."""
-    visit.leave()
 
 
 def share_button(context: Context) -> None:

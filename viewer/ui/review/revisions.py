@@ -7,14 +7,15 @@ from fxlens.model import Bundle
 from fxlens.settings import Settings
 from viewer.service import worker
 from viewer.service.opening import Opening
-from viewer.service.opening_jobs import Packed
 from viewer.service.sharing import library
 from viewer.service.sharing.links import moment
 from viewer.service.sharing.packing import Prepared, prepare
 from viewer.service.sharing.progress import Progress
 from viewer.service.store.records import LONGEST_LABEL, Snapshot
+from viewer.service.transport import Packed
 from viewer.service.view_state import ViewState
 from viewer.text import plain
+from viewer.text.parsing import parse_dims
 from viewer.text.phrases import first_lines, source_notice
 from viewer.ui.kit.context import Context
 from viewer.ui.review import source_choice, visitor
@@ -125,7 +126,7 @@ def _draw_uploader(visit: Visit) -> None:
                 label_visibility="collapsed",
             )
             st.form_submit_button("Add revision", on_click=add)
-        st.caption(f"It takes the shapes and declarations of the newest. {source_notice(leave_out)}")
+        st.caption(f"The new revision keeps the shapes and declarations of the newest. {source_notice(leave_out)}")
         with st.expander("Other shapes and declarations"):
             earlier = newest.settings
             sizes = ", ".join(f"{name}={size}" for name, size in earlier.dims.items())
@@ -137,10 +138,5 @@ def _draw_uploader(visit: Visit) -> None:
 
 def _typed_settings(key: str) -> Settings:
     inputs, sizes, mesh, declare = (st.session_state[f"{key}_{name}"].strip() for name in _FIELDS)
-    dims = {}
-    for pair in filter(str.strip, sizes.split(",")):
-        name, _, size = map(str.strip, pair.partition("="))
-        if not (name and size.isascii() and size.isdigit() and len(size) < 19):
-            raise Unreadable("The symbolic sizes", f"{pair.strip()[:50]!r} is not of the form s0=128.")
-        dims[name] = int(size)
+    dims = parse_dims(filter(str.strip, sizes.split(",")), "The symbolic sizes")
     return Settings(inputs=inputs or None, dims=dims, mesh=mesh or None, declare=declare or None)

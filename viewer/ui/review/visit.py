@@ -110,7 +110,7 @@ def _read(token: str, known: Review | None = None) -> Review:
     return library.store().review(token, visitor.identity(), known)
 
 
-def _read_somehow(token: str) -> tuple[str, Review]:
+def _read_by_link_or_as_owner(token: str) -> tuple[str, Review]:
     """Reads a share through its link, or else as its owner. Returns the token that did it, too."""
     try:
         review = _read(token)
@@ -155,7 +155,7 @@ def _begin(token: str, review: Review, number: int, stored: Bundle | None = None
 
 def enter(token: str, number: int | None = None) -> tuple[Document, ViewState]:
     """Opens a revision of a share, and makes it the tab's address: by default the one in the URL, or the newest."""
-    token, review = _read_somehow(token)
+    token, review = _read_by_link_or_as_owner(token)
     numbers = {str(revision.number): revision.number for revision in review.revisions}
     visit = _begin(token, review, number or numbers.get(st.query_params.get(REVISION_IN_URL, ""), len(numbers)))
     document = visit.document_of(visit.number)
@@ -184,6 +184,7 @@ def attach(token: str, number: int, stored: Bundle) -> None:
 
 
 def leave() -> None:
+    """Leaves the open share, because it was deleted or the visitor opened something else."""
     st.session_state.pop(_VISIT, None)
     st.query_params.pop(REVISION_IN_URL, None)
 
@@ -193,7 +194,7 @@ def recheck() -> None:
         return
     session = sessions.current()
     try:
-        _refresh_somehow(visit)
+        _refresh_by_link_or_as_owner(visit)
     except NoAccess as error:
         library.forget(visit.review.share.id)
         if visit.review.share.owned:  # They deleted it, and keep what is on screen.
@@ -207,7 +208,7 @@ def recheck() -> None:
         _share_document(visit)
 
 
-def _refresh_somehow(visit: Visit) -> None:
+def _refresh_by_link_or_as_owner(visit: Visit) -> None:
     """Refreshes a visit. An owner stays on the share when its link ends, and gets the link back when it works again."""
     try:
         visit.refresh()
@@ -218,7 +219,7 @@ def _refresh_somehow(visit: Visit) -> None:
         if not visit.review.share.owned:
             raise
         try:
-            visit.token, visit.review = _read_somehow(visit.review.share.id)
+            visit.token, visit.review = _read_by_link_or_as_owner(visit.review.share.id)
         except StoreUnavailable:
             return
     sessions.current().address = {"share": visit.token}

@@ -6,18 +6,20 @@ import streamlit as st
 
 from planners.tools.diff import compare
 from viewer.charts.comparisons import curves_figure
-from viewer.charts.style import PLAIN_CHART
 from viewer.report.diff import change_names, peak_change, side_of
 from viewer.service import worker
 from viewer.service.document import Document
 from viewer.text import shorten
 from viewer.text.graph_titles import graph_title
-from viewer.ui.kit.context import Context, chosen_option
+from viewer.ui.kit.components import draw_chart
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.options import chosen_option
 from viewer.ui.kit.tree import Tree, capped, choice, draw_tree, mount_tree, tag
 from viewer.ui.panels.diff.baseline import choose_baseline, is_swapped
 from viewer.ui.panels.diff.panes import Panes
 from viewer.ui.panels.diff.runs import draw_runs
 
+_PER_KIND = 40
 _ASPECT = "diff.of"
 _ASPECTS = {"memory": "Memory at the peak", "ops": "Ops"}
 """What can be compared between two runs."""
@@ -46,7 +48,7 @@ def draw_diff(context: Context, other: Document, position: int, swapped: bool = 
     places = [(other, position), (context.document, context.view.graph)][:: -1 if swapped else 1]
     before, after = (side_of(*place) for place in places)
     key = ("diff", position, context.document, context.view.graph, swapped)
-    with st.spinner("Comparing"):
+    with st.spinner("Comparing…"):
         diff = other.cached(key, lambda: worker.call(compare, before, after))
     panes = Panes(context, other, other.bundle.graphs[position], diff, key, swapped)
     changes, left, right = st.columns([4, 3, 3], gap="small")
@@ -60,9 +62,8 @@ def draw_diff(context: Context, other: Document, position: int, swapped: bool = 
     if before.analysis and before.analysis.memory and after.analysis and after.analysis.memory:
         sides = [("Before", before.graph, before.analysis.memory), ("After", after.graph, after.analysis.memory)]
         figure = other.cached((key, "curves", context.dark), lambda: curves_figure(sides, context.dark))
-        changes.plotly_chart(
-            figure, key="diff_curves", on_select=panes.on_plot, selection_mode="points", theme=None, config=PLAIN_CHART
-        )
+        with changes:
+            draw_chart(figure, "diff_curves", panes.on_plot)
 
 
 def _label(document: Document, position: int) -> str:
@@ -75,9 +76,6 @@ def _label(document: Document, position: int) -> str:
     )
     is_alone = sum(graph.file == file for graph in graphs) == 1
     return name if is_alone and name else " · ".join(filter(None, (name, title.removeprefix(f"{name} · "))))
-
-
-_PER_KIND = 40
 
 
 def change_rows(panes: Panes, heading: str) -> Iterator[Tree]:

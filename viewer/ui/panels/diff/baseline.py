@@ -15,8 +15,9 @@ from viewer.service.document import Document
 from viewer.service.opening import Opening, open_bundle
 from viewer.text import plain, shorten
 from viewer.text.graph_titles import graph_titles
-from viewer.ui.kit.context import Context, set_option
+from viewer.ui.kit.context import Context
 from viewer.ui.kit.downloads import copies_forbidden
+from viewer.ui.kit.options import set_option
 from viewer.ui.kit.session import current
 
 _FILE = "diff.file"
@@ -47,8 +48,8 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
     def title(choice: str) -> str:
         other, at = choices[choice]
         prefix = "" if other is document else f"{shorten(other.opened_as or other.bundle.name, 30)} · "
-        lead = "On to" if is_swapped(context) else "Back from" if other is document and at in later else "Since"
-        return f"{lead} {prefix}{titles[id(other)][at]} (#{at + 1})"
+        lead = "up to" if is_swapped(context) else "back from" if other is document and at in later else "since"
+        return f"Changes {lead} {prefix}{titles[id(other)][at]} (#{at + 1})"
 
     def choose() -> None:
         view.options[option] = st.session_state["diff_with"]

@@ -18,7 +18,7 @@ from viewer.ui.kit.viewport import draw_canvas
 
 _CANVAS_HEIGHT = 440
 _SCALE = 0.75
-"""Both drawings open at it, so that they can be compared."""
+"""Both drawings open at this zoom, so that they can be compared."""
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Panes:
 
     context: Context
     holder: Document
-    """The other graph's. It caches what is derived from the diff, under `key`."""
+    """The document of the other graph. It caches what is derived from the diff, under `key`."""
     other: Graph
     diff: Diff
     key: tuple[object, ...]

@@ -10,10 +10,11 @@ from planners.memory.runs.difference import Row, peak_difference
 from planners.memory.runs.profile import RunMemory
 from planners.memory.runs.usage import CATEGORY_NAMES
 from viewer.charts.run import add_compared, run_plot
-from viewer.report.diff import signed_bytes
+from viewer.report.diff import run_peak_change
 from viewer.service.document import Document
 from viewer.text import shorten
 from viewer.text.graph_titles import graph_title
+from viewer.text.phrases import signed_bytes, with_code
 from viewer.text.runs import run_headline
 from viewer.ui.kit.components import mount
 from viewer.ui.kit.context import Context
@@ -24,7 +25,7 @@ _MOST_ROWS = 100
 
 
 def draw_runs(context: Context, other: Document, position: int, swapped: bool) -> None:
-    """Both runs must have sizes. The other one is the earlier unless `swapped`."""
+    """Draws two runs, which must both have sizes. The other one counts as the earlier unless `swapped`."""
     file = "" if other is context.document else f"{other.opened_as or other.bundle.name} · "
     label = (file.rpartition("/")[2] + graph_title(other.bundle, position)).removesuffix(" · run")
     graph, memory = context.outer_graph, context.analysis.run_memory
@@ -35,13 +36,10 @@ def draw_runs(context: Context, other: Document, position: int, swapped: bool) -
     plot = replace(run_plot(graph, memory, span=context.view.plot_range, selected=selected), headline=None)
     plot.peak.text = plot.peak.text.replace("peak", "this run:", 1)
     is_aligned = add_compared(plot, graph, other_graph, other_memory, shorten(label, 40))
-    change = (
-        signed_bytes(difference.after - difference.before) if difference.after != difference.before else "unchanged"
-    )
-    heading = f"Peak of the run: {format_bytes(difference.before)} → {format_bytes(difference.after)} ({change})"
+    heading = run_peak_change(difference)
     notes = [
-        f"This run, as the stack: {run_headline(graph, memory)}.",
-        f"{label}, as the line: {run_headline(other_graph, other_memory)}. It is stretched "
+        f"This run is the coloured stack: {run_headline(graph, memory)}.",
+        f"{label} is the line: {run_headline(other_graph, other_memory)}. It is stretched to this run's length "
         + ("phase by phase." if is_aligned else "as a whole, since the runs do not have the same phases."),
     ]
     names: dict[str | None, str] = dict(CATEGORY_NAMES.items())
@@ -52,17 +50,17 @@ def draw_runs(context: Context, other: Document, position: int, swapped: bool) -
         _table("module", difference.by_module, _makers(context, memory, by_line=False)),
         _table("line", difference.by_line, _makers(context, memory, by_line=True)),
     )
-    same = tag("div", "The same is alive at both peaks.")
+    same = tag("div", "Both peaks hold the same memory by category, module and line.")
     draw_tree(context, tag("div", tag("b", heading), *(tag("div.soft", note) for note in notes)), "run_heading")
     mount("fxlensRunPlot", plot, "run_comparison", partial(handle, context))
     draw_tree(context, same if difference.is_empty else tables, "run_differences")
 
 
 def _makers(context: Context, memory: RunMemory, by_line: bool) -> dict[str, str]:
-    """For the rows of the open run, by their names, the node that made the largest block."""
+    """Maps the name of each row of the open run to the node that allocated its largest block."""
     nodes = context.outer_graph.nodes
     if by_line:
-        named = [(each.key and f"{each.key}  {each.key.code or ''}".rstrip(), each.node) for each in memory.lines]
+        named = [(with_code(each.key) or None, each.node) for each in memory.lines]
     else:
         named = [(each.key, each.node) for each in memory.modules]
     return {name: nodes[at].name for name, at in named if name and at is not None}

@@ -9,10 +9,11 @@ from fxlens.wording import counted
 from planners.memory.alive import Tensor, describe
 from planners.memory.difference import differences
 from viewer.charts.alive import lifetimes_figure, treemap_figure
-from viewer.charts.style import LABELS, PLAIN_CHART
+from viewer.charts.style import LABELS
 from viewer.text import to_csv
-from viewer.ui.kit.context import chosen_option, keep_option
+from viewer.ui.kit.components import draw_chart
 from viewer.ui.kit.downloads import download_button
+from viewer.ui.kit.options import draw_choice
 from viewer.ui.kit.tree import Tree, node_link
 from viewer.ui.panels.memory.scope import Scope, draw_table, forward_position
 
@@ -26,17 +27,9 @@ def draw_alive(scope: Scope) -> None:
     context, timeline = scope.context, scope.timeline
     at = timeline.peak_position if scope.selected is None else scope.selected
     tensors = [describe(timeline, block) for block in timeline.alive_at(at)]
-    offered = [name for name in _TITLES if name != "estimate" or timeline.inductor_curve]
-    chosen = chosen_option(context, _VIEW, offered)
+    offered = {name: title for name, title in _TITLES.items() if name != "estimate" or timeline.inductor_curve}
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.segmented_control(
-            "Show",
-            offered,
-            format_func=_TITLES.__getitem__,
-            required=True,
-            label_visibility="collapsed",
-            **keep_option(context, _VIEW, "memory_view", chosen),
-        )
+        chosen = draw_choice(context, _VIEW, "memory_view", offered)
         place = f"{scope.name(at)}{' (the peak)' if timeline.curve[at] == timeline.peak_bytes else ''}"
         known = " of known size" if timeline.is_lower_bound else ""
         st.text(f"Alive at {place}: {counted(len(tensors), 'tensor')}{known}, {format_bytes(timeline.curve[at])}")
@@ -51,10 +44,10 @@ def draw_alive(scope: Scope) -> None:
     elif chosen == "modules":
         if not any(tensor.module for tensor in tensors):
             st.text("The file does not say which modules made these tensors; a capture does.")
-        st.plotly_chart(treemap_figure(tensors, context.dark), key="memory_modules", theme=None, config=PLAIN_CHART)
+        draw_chart(treemap_figure(tensors, context.dark), "memory_modules")
     else:
         figure = lifetimes_figure(timeline, [tensor.block for tensor in tensors[:_MOST_BARS]], at, context.dark)
-        st.plotly_chart(figure, key="memory_lifetimes", theme=None, config=PLAIN_CHART)
+        draw_chart(figure, "memory_lifetimes")
 
 
 def alive_csv(scope: Scope, tensors: list[Tensor]) -> str:

@@ -7,7 +7,8 @@ from fxlens.model.sizes import parse_size
 from planners.memory.budget import NO_PROFILE, Need, Verdict, judge, upload_caveats
 from viewer.text import plain
 from viewer.text.graph_titles import graph_title
-from viewer.ui.kit.context import Context, keep_option
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.options import keep_option
 from viewer.ui.panels.memory.scope import forward_position
 
 _BUDGET = "memory.budget"
@@ -15,7 +16,7 @@ _SIGNS = {"within": "✓", "over": "✗", "unknown": "?"}
 
 
 def budget_of(context: Context) -> int | None:
-    """None if none is typed in, or if the text is no size. `draw_budget_input` then says so."""
+    """Returns the budget that was typed in. It is None if the text is not a size, which `draw_budget_input` reports."""
     try:
         return _parsed(context)
     except Unreadable:
@@ -42,7 +43,7 @@ def recorded_need(context: Context) -> Need | None:
 
 
 def draw_verdicts(context: Context, recorded: Need | None, change: str = "", changed: Need | None = None) -> None:
-    """The verdict that `fxlens check` gives, and under it the one after `change`, such as "In the new order"."""
+    """Draws the verdict of `fxlens check`, and under it the one after `change`, such as "At this size"."""
     if (budget := budget_of(context)) is None:
         return
     document, at = context.document, context.view.graph

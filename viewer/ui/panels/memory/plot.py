@@ -7,7 +7,7 @@ from pathlib import Path
 import streamlit as st
 
 from viewer.charts.memory import timeline_figure
-from viewer.charts.style import PLAIN_CHART
+from viewer.ui.kit.components import draw_chart
 from viewer.ui.panels.memory.scope import Scope
 
 _FEWEST_NODES = 3
@@ -28,7 +28,7 @@ def draw_plot(scope: Scope, budget: int | None) -> None:
         span=context.view.plot_range,
         budget=budget,
     )
-    st.plotly_chart(figure, key="memory_plot", theme=None, config=PLAIN_CHART)
+    draw_chart(figure, "memory_plot")
 
 
 def listen_to_plot(scope: Scope) -> None:

@@ -10,10 +10,13 @@ from fxlens.model.saved_tensors import training_pairs
 from planners.memory.profile import Block
 from planners.memory.timeline import Part, Timeline
 from viewer.text import shorten
-from viewer.ui.kit.context import Context, set_option
-from viewer.ui.kit.tree import Tree, draw_tree, node_link, table, tag
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.options import set_option
+from viewer.ui.kit.tree import Tree, draw_tree, listing, node_link, tag
 
+_Item = TypeVar("_Item")
 _STEP = "memory.step"
+_MOST_ROWS = 200
 
 
 @dataclass
@@ -102,10 +105,6 @@ def _timeline(context: Context, graphs: tuple[int, ...]) -> Timeline:
     return Timeline.of(parts[0].graph, parts[0].profile, None if forward is None else bundle.graphs[forward])
 
 
-_Item = TypeVar("_Item")
-_MOST_ROWS = 200
-
-
 def draw_table(
     scope: Scope,
     key: str,
@@ -123,4 +122,4 @@ def draw_table(
 
     rows = (tag("tr", *map(cell, row(item))) for item in items[:_MOST_ROWS])
     rest = tag("span.soft", f"The largest {_MOST_ROWS} of {len(items):,}.") if len(items) > _MOST_ROWS else None
-    draw_tree(scope.context, tag("div.fx-listing", tag("div.scroll", table(columns, rows)), rest), key)
+    draw_tree(scope.context, listing(columns, rows, rest), key)

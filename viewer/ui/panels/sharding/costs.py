@@ -11,7 +11,8 @@ from planners.sharding.results import ShardingResults, Transfer, totals_by_modul
 from viewer.text import shorten, to_csv
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.downloads import download_button
-from viewer.ui.kit.tree import Tree, capped, cells, choice, draw_tree, jump, listing, node_link, tag
+from viewer.ui.kit.paging import chosen_sort, sort_heads
+from viewer.ui.kit.tree import Tree, capped, cells, draw_tree, jump, listing, node_link, tag
 
 _MOST_ROWS = 300
 _COLUMNS: dict[str, Callable[[Transfer], Any]] = {
@@ -33,11 +34,9 @@ def draw_transfers(context: Context, details: ShardingResults) -> None:
     if not details.transfers:
         st.text("No op that was checked communicates.")
         return
-    sort = context.view.options.get("sharding.sort", "-Sent per rank")
-    column, descending = sort.removeprefix("-"), sort.startswith("-")
-    column = column if column in _COLUMNS else "Sent per rank"
+    column, descending = sort = chosen_sort(context, "sharding.sort", _COLUMNS, "-Sent per rank")
     ordered = context.cached(("transfers", column, descending), lambda: _sorted(details.transfers, column, descending))
-    heads = [_head(name, column, descending) for name in _COLUMNS]
+    heads = sort_heads("sharding.sort", _COLUMNS, sort, _BYTES)
     rows = [_row(context, transfer) for transfer in ordered[:_MOST_ROWS]]
     draw_tree(context, listing(heads, rows, _rest(len(ordered))), "sharding_transfers")
     download_button(
@@ -54,12 +53,6 @@ def _sorted(transfers: list[Transfer], column: str, descending: bool) -> list[Tr
     cell = _COLUMNS[column]
     known = sorted((transfer for transfer in transfers if cell(transfer) is not None), key=cell, reverse=descending)
     return known + [transfer for transfer in transfers if cell(transfer) is None]
-
-
-def _head(name: str, column: str, descending: bool) -> Tree:
-    if name == column:
-        return choice(f"{name} {'↓' if descending else '↑'}", "sharding.sort", name if descending else f"-{name}")
-    return choice(name, "sharding.sort", f"-{name}" if name in _BYTES else name)
 
 
 def _row(context: Context, transfer: Transfer) -> Tree:

@@ -2,7 +2,8 @@
 
 import streamlit as st
 
-from viewer.ui.kit.context import Context, chosen_option, keep_option
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.options import draw_choice
 from viewer.ui.kit.settings_form import symbols_of
 from viewer.ui.panels.what_if.changes import draw_dtype, draw_move, draw_size
 from viewer.ui.panels.what_if.recompute import draw_recompute
@@ -28,15 +29,8 @@ def draw(context: Context) -> None:
 
         draw_run(context)
         return
-    offered = [name for name in _QUESTIONS if name != "size" or symbols_of(context)]
-    chosen = chosen_option(context, "what_if.question", offered)
+    offered = {name: title for name, (title, _) in _QUESTIONS.items() if name != "size" or symbols_of(context)}
     controls = st.container(horizontal=True, vertical_alignment="center")
-    controls.segmented_control(
-        "What if",
-        offered,
-        format_func=lambda name: _QUESTIONS[name][0],
-        required=True,
-        label_visibility="collapsed",
-        **keep_option(context, "what_if.question", "what_if_question", chosen),
-    )
+    with controls:
+        chosen = draw_choice(context, "what_if.question", "what_if_question", offered)
     _QUESTIONS[chosen][1](context, controls)

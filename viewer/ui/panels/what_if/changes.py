@@ -16,9 +16,11 @@ from planners.memory.profile import MemoryProfile
 from planners.memory.timeline import Part, Timeline
 from planners.tools.what_if import changes as what_if
 from viewer.charts.comparisons import comparison_figure, size_figure
-from viewer.charts.style import PLAIN_CHART
 from viewer.text import plain
-from viewer.ui.kit.context import Context, chosen_option, keep_option, whole_number
+from viewer.text.parsing import whole_number
+from viewer.ui.kit.components import draw_chart
+from viewer.ui.kit.context import Context
+from viewer.ui.kit.options import chosen_option, keep_option
 from viewer.ui.kit.settings_form import meaning_of, symbols_of
 from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.panels.memory.budget import draw_budget, recorded_need
@@ -50,7 +52,8 @@ def draw_size(context: Context, controls: Container) -> None:
         peaks = {value: (max(need.curve), need.resident_bytes) for value, need in needs.items() if need}
         left, right = st.columns(2)
         figure = size_figure(symbol, peaks, size, context.dark)
-        left.plotly_chart(figure, key="what_if_sizes", theme=None, config=PLAIN_CHART)
+        with left:
+            draw_chart(figure, "what_if_sizes")
         with right:
             draw_curves(context, before.curve, after.curve)
         meaning = f"{symbol} is {found}. " if (found := meaning_of(context, symbol)) else ""
@@ -226,6 +229,4 @@ def peak_in_words(context: Context, before: Sequence[int], after: Sequence[int])
 
 
 def draw_curves(context: Context, before: Sequence[int], after: Sequence[int]) -> None:
-    st.plotly_chart(
-        comparison_figure(before, after, context.dark), key="what_if_curves", theme=None, config=PLAIN_CHART
-    )
+    draw_chart(comparison_figure(before, after, context.dark), "what_if_curves")

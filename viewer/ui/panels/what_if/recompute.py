@@ -6,7 +6,8 @@ from fxlens.model.sizes import format_bytes
 from planners.memory.alive import describe
 from planners.memory.profile import Block
 from planners.tools.what_if.recompute import Recomputation, Recomputer
-from viewer.ui.kit.context import Context, whole_number
+from viewer.text.parsing import whole_number
+from viewer.ui.kit.context import Context
 from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.kit.tree import Tree, tag
 from viewer.ui.panels.memory.scope import Scope, current_scope, draw_step_toggle, draw_table
@@ -44,7 +45,7 @@ def draw_recompute(context: Context, controls: Container) -> None:
         draw_curves(context, timeline.curve, after)
     with right:
         if listed:
-            columns = ("Recompute", "Size", "Saves alone", "Shape", "Op", "Again before", "Source", "Module")
+            columns = ("Recompute", "Size", "Lowers peak by", "Shape", "Op", "Redone before", "Source", "Module")
             draw_table(scope, "what_if_best", columns, list(listed.items()), lambda item: _row(scope, *item, chosen))
             st.text(remark or "The tensors whose recomputation lowers the peak most, and that of the selected node.")
         else:

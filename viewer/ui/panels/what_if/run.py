@@ -17,12 +17,12 @@ from planners.tools.plan.pricing import Changes, Plan, module_globs, priced
 from planners.tools.plan.step import CannotPredict, Step
 from viewer.api.planning import validate
 from viewer.charts.plans import frontier_figure, plan_plot
-from viewer.charts.style import PLAIN_CHART
 from viewer.text import plain, shorten
 from viewer.text import plans as words
-from viewer.ui.kit.components import mount
-from viewer.ui.kit.context import Context, chosen_option, keep_option, set_option
+from viewer.ui.kit.components import draw_chart, mount
+from viewer.ui.kit.context import Context
 from viewer.ui.kit.events import handle
+from viewer.ui.kit.options import draw_choice, keep_option, set_option
 from viewer.ui.kit.tree import Tree, cells, draw_tree, listing, tag
 from viewer.ui.panels.memory.budget import budget_of, draw_budget_input
 
@@ -48,8 +48,7 @@ def draw_run(context: Context) -> None:
     except CannotPredict as error:
         st.text(str(error))
         return
-    chart = chosen_option(context, _CHART, list(_CHARTS))
-    _draw_controls(context, chart)
+    chart = _draw_controls(context)
     budget = budget_of(context)
     is_over = budget is not None and advice.status_of(_priced(context, step, Changes()), budget) == "over"
     with st.spinner("Pricing changes…"):
@@ -58,18 +57,18 @@ def draw_run(context: Context) -> None:
         if budget is not None and is_over:
             best = context.cached(("plan best", budget), lambda: advice.best_changes(step, budget, _SECONDS))
         rows = [(replace(plan.changes, checkpoint=plan.changes.checkpoint and (_FIT,)), plan) for plan in best]
-        rows += [(_wish(plan), plan) for plan in offers if all(plan.changes != one.changes for one in best)]
+        rows += [(_as_in_link(plan), plan) for plan in offers if all(plan.changes != one.changes for one in best)]
         try:
-            wish = _wished(context, rows[0][0] if rows else Changes())
-            plan, fitting = _plan(context, step, wish, budget, offers)
+            ticked = _ticked_changes(context, rows[0][0] if rows else Changes())
+            plan, fitting = _plan(context, step, ticked, budget, offers)
         except (CannotPredict, Unreadable) as error:
             st.error(plain(str(error)))
-            wish, plan, fitting = Changes(), _priced(context, step, Changes()), None
+            ticked, plan, fitting = Changes(), _priced(context, step, Changes()), None
     verdict = [] if budget is None else words.budget_lines(plan, budget, fitting)
     outcome = [f"{words.heading(plan)}.", *words.outcome_lines(plan)] if plan.changes else [words.peak_now(step)]
     left, right = st.columns(2)
     with left:
-        draw_tree(context, _table(step, rows, len(best), wish, budget), "what_if_offers")
+        draw_tree(context, _table(step, rows, len(best), ticked, budget), "what_if_offers")
         st.text("\n".join([*outcome, *verdict]))
     with right:
         if chart == "curve":
@@ -81,7 +80,8 @@ def draw_run(context: Context) -> None:
         st.code("\n".join(["# After the model is built:", *plan.lines]), language="python", wrap_lines=True)
 
 
-def _draw_controls(context: Context, chart: str) -> None:
+def _draw_controls(context: Context) -> str:
+    """Draws the fields above the table, and returns the chosen chart."""
     with st.container(horizontal=True, vertical_alignment="center"):
         draw_budget_input(context, "what_if_budget")
         st.text_input(
@@ -92,51 +92,44 @@ def _draw_controls(context: Context, chart: str) -> None:
             **keep_option(context, _GLOBS, "what_if_modules", context.view.options.get(_GLOBS, "")),
         )
         st.space("stretch")
-        st.segmented_control(
-            "Chart",
-            list(_CHARTS),
-            format_func=_CHARTS.__getitem__,
-            required=True,
-            label_visibility="collapsed",
-            **keep_option(context, _CHART, "what_if_chart", chart),
-        )
+        return draw_choice(context, _CHART, "what_if_chart", _CHARTS)
 
 
-def _wish(plan: Plan) -> Changes:
-    """An offer as the link holds it. It knows a long list of modules by the first and their number."""
+def _as_in_link(plan: Plan) -> Changes:
+    """Returns a plan's changes as the link holds them, with a long list of modules cut to the first and a count."""
     globs = module_globs(plan.step, plan.changes.checkpoint)
     return replace(plan.changes, checkpoint=tuple(globs) if len(globs) < 3 else (globs[0], f"({len(globs)})"))
 
 
-def _wished(context: Context, default: Changes) -> Changes:
+def _ticked_changes(context: Context, default: Changes) -> Changes:
     options = context.view.options
     typed = tuple(options.get(_GLOBS, "").replace(",", " ").split())
-    wish = Changes() if typed else default
+    ticked = Changes() if typed else default
     if text := options.get(_CHOSEN):
         try:
             pairs = (word.split("=", 1) for word in shlex.split(text) if word != "none")
-            wish = Changes(**{name: _TYPES[name](setting) for name, setting in pairs})
+            ticked = Changes(**{name: _TYPES[name](setting) for name, setting in pairs})
         except (KeyError, ValueError) as error:
             raise Unreadable("The link", "it names a change that fxlens does not know.") from error
-    validate(wish)
-    return replace(wish, checkpoint=typed) if typed else wish
+    validate(ticked)
+    return replace(ticked, checkpoint=typed) if typed else ticked
 
 
-def _as_text(wish: Changes) -> str:
-    given = {name: ",".join(one) if isinstance(one, tuple) else one for name, one in wish.given.items()}
+def _as_text(ticked: Changes) -> str:
+    given = {name: ",".join(one) if isinstance(one, tuple) else one for name, one in ticked.given.items()}
     return shlex.join(f"{name}={setting}" for name, setting in given.items()) or "none"
 
 
 def _plan(
-    context: Context, step: Step, wish: Changes, budget: int | None, offers: list[Plan]
+    context: Context, step: Step, ticked: Changes, budget: int | None, offers: list[Plan]
 ) -> tuple[Plan, Fitting | None]:
-    if offered := next((plan for plan in offers if _wish(plan).checkpoint == wish.checkpoint), None):
-        return _priced(context, step, replace(wish, checkpoint=offered.changes.checkpoint)), None
-    if wish.checkpoint != (_FIT,):
-        return _priced(context, step, replace(wish, checkpoint=tuple(matching(step, wish.checkpoint)[0]))), None
+    if offered := next((plan for plan in offers if _as_in_link(plan).checkpoint == ticked.checkpoint), None):
+        return _priced(context, step, replace(ticked, checkpoint=offered.changes.checkpoint)), None
+    if ticked.checkpoint != (_FIT,):
+        return _priced(context, step, replace(ticked, checkpoint=tuple(matching(step, ticked.checkpoint)[0]))), None
     if budget is None:
-        return _priced(context, step, replace(wish, checkpoint=())), None
-    fitting = context.cached(("plan fit", wish, budget), lambda: Fitter(step, wish).fit(budget, _SECONDS))
+        return _priced(context, step, replace(ticked, checkpoint=())), None
+    fitting = context.cached(("plan fit", ticked, budget), lambda: Fitter(step, ticked).fit(budget, _SECONDS))
     return fitting.plan, fitting
 
 
@@ -144,12 +137,12 @@ def _priced(context: Context, step: Step, changes: Changes) -> Plan:
     return context.cached(("plan", changes), lambda: priced(step, changes))
 
 
-def _table(step: Step, rows: list[tuple[Changes, Plan]], best: int, wish: Changes, budget: int | None) -> Tree:
+def _table(step: Step, rows: list[tuple[Changes, Plan]], best: int, ticked: Changes, budget: int | None) -> Tree:
     def row(at: int, own: Changes, plan: Plan) -> Tree:
-        is_ticked = own.given.items() <= wish.given.items()
+        is_ticked = own.given.items() <= ticked.given.items()
         toggled = {name: getattr(Changes(), name) for name in own.given} if is_ticked else own.given
         # A row for the budget is a whole answer, so it replaces what is ticked.
-        after = own if at < best and not is_ticked else replace(wish, **toggled)
+        after = own if at < best and not is_ticked else replace(ticked, **toggled)
         fits = budget is not None and advice.status_of(plan, budget) == "within"
         first, *rest = plan.parts
         name = tag(
@@ -167,7 +160,8 @@ def _table(step: Step, rows: list[tuple[Changes, Plan]], best: int, wish: Change
         )
 
     now = f"Now {'at least ' if step.memory.caveat else ''}{format_bytes(step.memory.accelerator_peak.bytes)}. "
-    hint = "Tick several to combine them. “About” marks an estimate." if rows else "No usual change lowers that by 1%."
+    hint = "Tick several to combine them. “About” marks an estimate."
+    hint = hint if rows else "None of the usual changes lowers that by as much as 1%."
     heads = ("Change", "Peak with it alone", "Extra FLOPs", "Peak in")
     return listing(heads, (row(at, *one) for at, one in enumerate(rows)), tag("span.soft", now + hint))
 
@@ -176,14 +170,8 @@ def _draw_frontier(context: Context, plan: Plan, budget: int | None) -> None:
     others = replace(plan.changes, checkpoint=())
     with st.spinner("Searching…"):
         points = context.cached(("plan frontier", others), lambda: Fitter(plan.step, others).frontier(2 * _SECONDS))
-    st.plotly_chart(
-        frontier_figure(plan, points, budget, context.dark),
-        key="what_if_frontier",
-        theme=None,
-        config=PLAIN_CHART,
-        on_select=partial(_take_point, context, others),
-        selection_mode="points",
-    )
+    figure = frontier_figure(plan, points, budget, context.dark)
+    draw_chart(figure, "what_if_frontier", partial(_take_point, context, others))
 
 
 def _take_point(context: Context, others: Changes) -> None:

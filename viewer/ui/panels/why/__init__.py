@@ -45,9 +45,9 @@ def draw(context: Context) -> None:
         draw_tree(context, tag("div", *explanation_rows(context, position, finding, why, onset)), "why_text")
     if onset and onset.before is not None:
         with pictures[0].container(gap="xxsmall"):
-            draw_stage(context, onset, onset.before, "Without it")
+            draw_stage(context, onset, onset.before, "Before the fault")
         with pictures[1].container(gap="xxsmall"):
-            draw_stage(context, onset, onset.first, "First with it")
+            draw_stage(context, onset, onset.first, "First with the fault")
 
 
 def _history(context: Context) -> History:
@@ -66,7 +66,7 @@ def _draw_repro(context: Context, position: int, finding: Finding) -> None:
         return
     job = partial(worker.call, make_repro, document.bundle, document.analysis, position, finding, anonymous)
     try:
-        with st.spinner("Cutting"):
+        with st.spinner("Cutting the graph down…"):
             files: ReproFiles = context.cached(("repro", *wanted[1:]), job)
     except FxlensError as error:
         del st.session_state["why_wanted"]

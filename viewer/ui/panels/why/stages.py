@@ -37,7 +37,7 @@ def draw_stage(context: Context, onset: Onset, position: int, title: str) -> Non
             focus_scene(graph, finding.nodes, finding=finding) if is_faulty else focus_scene(graph, earlier_names())
         ),
     )
-    st.caption(plain(shorten(f"{title}: {Stages(bundle).words(position)}", 58)))
+    st.caption(plain(shorten(f"{title}: {Stages(bundle).words(position)}", 64)))
     key = "why_after" if is_faulty else "why_before"
     draw_canvas(context, scene, key, view.node, partial(_select, context, position, path), _CANVAS_HEIGHT)
 

@@ -45,7 +45,7 @@ class Moment:
         return self.peak.bytes if self.is_peak else self.memory.curves[self.peak.device].total[self.selected or 0]
 
     def alive(self) -> list[Allocation]:
-        """The largest first."""
+        """Returns the blocks that are alive at this moment, the largest first."""
 
         def find() -> list[Allocation]:
             assert self.graph.run
