@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fxlens.model import Bundle, Graph
-from fxlens.model.notes import Note, NoteKind, typed
+from fxlens.model.notes import Note, NoteFacts, NoteKind, typed
 from fxlens.model.scheduler import rank_and_buffers
 from fxlens.model.walks import missing_bodies, with_subgraphs
 from fxlens.wording import listed
 from planners.analysis import Analysis
 from planners.findings import Gap
 
+_ENDINGS = (NoteKind.CRASH, NoteKind.STOPPED)
 _SHORTFALLS: dict[NoteKind | Gap, str] = {
     Gap.FAILED: "a pass did not finish",
     Gap.CAP: "a limit was hit",
@@ -42,9 +43,9 @@ def omissions(bundle: Bundle, analysis: Analysis) -> list[Omission]:
 
 
 def other_notes(notes: Iterable[str], omitted: Iterable[Omission]) -> list[Note]:
-    """Returns the notes that the list of omissions does not already give. It gives every crash."""
+    """Returns the notes that the list of omissions does not already give. It gives every crash and early stop."""
     reasons = {each.reason for each in omitted}
-    return [note for note in typed(notes) if note not in reasons and note.kind is not NoteKind.CRASH]
+    return [note for note in typed(notes) if note not in reasons and note.kind not in _ENDINGS]
 
 
 def shortfall(omitted: Iterable[Omission]) -> str:
@@ -56,10 +57,9 @@ def _each(bundle: Bundle, analysis: Analysis) -> Iterator[Omission]:
     if analysis.unfinished or analysis.stopped:
         lead = f"These passes did not finish: {listed(analysis.unfinished, 9)}." if analysis.unfinished else ""
         yield Omission(Gap.FAILED, f"{lead or 'The analysis did not finish.'} {analysis.stopped or ''}".strip())
-    # A capture notes one exception twice: on the graph that crashed, and as the end of the program.
-    blamed = {_crash_in(note) for graph in bundle.graphs for note in typed(graph.notes)} - {None}
+    crashes = {note.facts for graph in bundle.graphs for note in typed(graph.notes) if note.kind is NoteKind.CRASH}
     for note in typed(bundle.notes):
-        if note.kind.can_hide_fault and _crash_in(note) not in blamed:
+        if note.kind.can_hide_fault and not _repeats(note, crashes):
             yield Omission(note.kind, note)
     covered = _covered(bundle.graphs)
     for at, (graph, part) in enumerate(zip(bundle.graphs, analysis.graphs, strict=True)):
@@ -75,9 +75,15 @@ def _each(bundle: Bundle, analysis: Analysis) -> Iterator[Omission]:
             yield Omission(gap.kind, gap.reason, (), gap.pass_name)
 
 
-def _crash_in(note: Note) -> tuple[str, str | None] | None:
+def _repeats(note: Note, crashes: Iterable[NoteFacts]) -> bool:
+    """Whether a note on the whole upload only says that the crash of one of its graphs also ended the program."""
     facts = note.facts
-    return (facts.exception, facts.detail) if note.kind is NoteKind.CRASH and facts.exception else None
+    if note.kind not in _ENDINGS or not facts.exception:
+        return False
+    # Earlier captures kept Inductor's wrapper, whose message starts with the type of the exception inside it.
+    inner = (facts.detail or "").partition(":")[0] if facts.exception == "InductorError" else None
+    same = (facts.exception, facts.detail)
+    return any(same == (crash.exception, crash.detail) or (inner and inner == crash.exception) for crash in crashes)
 
 
 def _notes(graph: Graph) -> list[Note]:

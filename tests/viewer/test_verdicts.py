@@ -283,7 +283,8 @@ def test_what_pytorch_wrote_whole_is_complete(mark):
     assert fxlens.check(read_sources(sources)).incomplete() == []
 
 
-def test_a_crash_that_also_ended_the_program_is_said_once():
-    outcome = fxlens.check(next(sample.path for sample in samples.catalogue() if sample.key == "self_loop"))
-    [exception] = {note.facts.exception for note in outcome.document.bundle.notes if note.kind is NoteKind.CRASH}
-    assert sum(exception in line for line in (*outcome.incomplete(), *outcome.notes())) == 1
+@pytest.mark.parametrize(("key", "message"), [("fusion_cycle", "Cycle detected"), ("partition_cycle", "Invalid part")])
+def test_a_crash_that_also_ended_the_program_is_said_once(key, message):
+    outcome = fxlens.check(next(sample.path for sample in samples.catalogue() if sample.key == key))
+    assert any(message in note for note in outcome.document.bundle.notes)
+    assert sum(message in line for line in (*outcome.incomplete(), *outcome.notes())) == 1

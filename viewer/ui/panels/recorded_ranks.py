@@ -19,7 +19,7 @@ _WIDTH, _HEIGHT, _ACROSS, _DOWN, _TOP = 232, 56, 276, 66, 20
 _LETTERS = 32
 _BEFORE, _AFTER = 3, 2
 """How many entries a lane shows on either side of the one at which its ranks stopped."""
-_HEADINGS = ("The cause", "Wait for the cause", "Wait for those", "Wait for those", "Further behind")
+_HEADINGS = ("The cause", "Waiting for the cause", "Waiting for those", "Waiting for those", "Further behind")
 
 
 def verdict(context: Context, overview: Overview) -> Tree:
