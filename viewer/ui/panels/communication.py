@@ -8,8 +8,7 @@ from planners.facts.communication import Traffic, merged, traffic_of, traffic_wi
 from planners.memory.runs.profile import span_at
 from viewer.text import shorten
 from viewer.text.runs import layers_as_one
-from viewer.ui.kit.context import Context
-from viewer.ui.kit.options import chosen_option
+from viewer.ui.kit.context import Context, chosen_option
 from viewer.ui.kit.tree import Tree, cells, choice, draw_tree, jump, listing, node_link, tag
 
 _GROUPING, _STEP = "communication.by", "communication.step"

@@ -14,9 +14,8 @@ from viewer.report.order import MODEL_NAMES, method_rows, progress_line, summary
 from viewer.service import worker
 from viewer.text import plain
 from viewer.ui.kit.components import draw_chart
-from viewer.ui.kit.context import Context
+from viewer.ui.kit.context import Context, draw_choice
 from viewer.ui.kit.downloads import download_button
-from viewer.ui.kit.options import draw_choice
 from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.kit.tree import draw_tree, table, tag
 

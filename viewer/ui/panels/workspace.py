@@ -7,8 +7,7 @@ from fxlens.wording import counted
 from planners.workspace import Demand
 from viewer.charts.workspace import workspace_figure
 from viewer.ui.kit.components import draw_chart
-from viewer.ui.kit.context import Context
-from viewer.ui.kit.options import keep_option
+from viewer.ui.kit.context import Context, keep_option
 from viewer.ui.panels.memory.budget import draw_budget, recorded_need
 
 _MOST_SIZES = 12

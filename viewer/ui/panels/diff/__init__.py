@@ -12,8 +12,7 @@ from viewer.service.document import Document
 from viewer.text import shorten
 from viewer.text.graph_titles import graph_title
 from viewer.ui.kit.components import draw_chart
-from viewer.ui.kit.context import Context
-from viewer.ui.kit.options import chosen_option
+from viewer.ui.kit.context import Context, chosen_option
 from viewer.ui.kit.tree import Tree, capped, choice, draw_tree, mount_tree, tag
 from viewer.ui.panels.diff.baseline import choose_baseline, is_swapped
 from viewer.ui.panels.diff.panes import Panes

@@ -15,9 +15,8 @@ from viewer.service.document import Document
 from viewer.service.opening import Opening, open_bundle
 from viewer.text import plain, shorten
 from viewer.text.graph_titles import graph_titles
-from viewer.ui.kit.context import Context
+from viewer.ui.kit.context import Context, set_option
 from viewer.ui.kit.downloads import copies_forbidden
-from viewer.ui.kit.options import set_option
 from viewer.ui.kit.session import current
 
 _FILE = "diff.file"

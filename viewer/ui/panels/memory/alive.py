@@ -12,8 +12,8 @@ from viewer.charts.alive import lifetimes_figure, treemap_figure
 from viewer.charts.style import LABELS
 from viewer.text import to_csv
 from viewer.ui.kit.components import draw_chart
+from viewer.ui.kit.context import draw_choice
 from viewer.ui.kit.downloads import download_button
-from viewer.ui.kit.options import draw_choice
 from viewer.ui.kit.tree import Tree, node_link
 from viewer.ui.panels.memory.scope import Scope, draw_table, forward_position
 

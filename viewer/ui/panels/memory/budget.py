@@ -7,8 +7,7 @@ from fxlens.model.sizes import parse_size
 from planners.memory.budget import NO_PROFILE, Need, Verdict, judge, upload_caveats
 from viewer.text import plain
 from viewer.text.graph_titles import graph_title
-from viewer.ui.kit.context import Context
-from viewer.ui.kit.options import keep_option
+from viewer.ui.kit.context import Context, keep_option
 from viewer.ui.panels.memory.scope import forward_position
 
 _BUDGET = "memory.budget"

@@ -10,8 +10,7 @@ from fxlens.model.saved_tensors import training_pairs
 from planners.memory.profile import Block
 from planners.memory.timeline import Part, Timeline
 from viewer.text import shorten
-from viewer.ui.kit.context import Context
-from viewer.ui.kit.options import set_option
+from viewer.ui.kit.context import Context, set_option
 from viewer.ui.kit.tree import Tree, draw_tree, listing, node_link, tag
 
 _Item = TypeVar("_Item")

@@ -2,8 +2,7 @@
 
 import streamlit as st
 
-from viewer.ui.kit.context import Context
-from viewer.ui.kit.options import draw_choice
+from viewer.ui.kit.context import Context, draw_choice
 from viewer.ui.kit.settings_form import symbols_of
 from viewer.ui.panels.what_if.changes import draw_dtype, draw_move, draw_size
 from viewer.ui.panels.what_if.recompute import draw_recompute

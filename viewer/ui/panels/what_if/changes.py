@@ -19,8 +19,7 @@ from viewer.charts.comparisons import comparison_figure, size_figure
 from viewer.text import plain
 from viewer.text.parsing import whole_number
 from viewer.ui.kit.components import draw_chart
-from viewer.ui.kit.context import Context
-from viewer.ui.kit.options import chosen_option, keep_option
+from viewer.ui.kit.context import Context, chosen_option, keep_option
 from viewer.ui.kit.settings_form import meaning_of, symbols_of
 from viewer.ui.kit.streamlit_internals import Container
 from viewer.ui.panels.memory.budget import draw_budget, recorded_need

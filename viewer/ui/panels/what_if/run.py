@@ -20,9 +20,8 @@ from viewer.charts.plans import frontier_figure, plan_plot
 from viewer.text import plain, shorten
 from viewer.text import plans as words
 from viewer.ui.kit.components import draw_chart, mount
-from viewer.ui.kit.context import Context
+from viewer.ui.kit.context import Context, draw_choice, keep_option, set_option
 from viewer.ui.kit.events import handle
-from viewer.ui.kit.options import draw_choice, keep_option, set_option
 from viewer.ui.kit.tree import Tree, cells, draw_tree, listing, tag
 from viewer.ui.panels.memory.budget import budget_of, draw_budget_input
 

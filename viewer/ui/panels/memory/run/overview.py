@@ -20,9 +20,8 @@ from viewer.text.node_facts import file_and_line
 from viewer.text.phrases import with_code
 from viewer.text.runs import swap_lines
 from viewer.ui.kit.components import mount
-from viewer.ui.kit.context import RUN_DEVICE, Context
+from viewer.ui.kit.context import RUN_DEVICE, Context, chosen_option
 from viewer.ui.kit.events import handle
-from viewer.ui.kit.options import chosen_option
 from viewer.ui.kit.tree import Tree, choice, draw_tree, jump, tag
 from viewer.ui.panels.memory.budget import budget_of
 from viewer.ui.panels.memory.run.moment import Moment, category_bar
