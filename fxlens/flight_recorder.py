@@ -29,7 +29,7 @@ _OPS = {
     "recv": "receive",
     **{name: name for name in ("broadcast", "barrier", "gather", "scatter", "reduce", "send", "coalesced")},
 }
-"""By a part of the name without underscores. The first that fits applies."""
+"""Maps a part of PyTorch's name for an op, without underscores, to our name. The first that matches applies."""
 _PEER = re.compile(r" \d+(?:->|<-)(\d{1,7})$")
 _COMPILED = re.compile(r"torch/(?:_inductor/(?:output_code|cudagraph_trees)|_functorch/_aot_autograd/)|^<eval_with_key")
 
@@ -94,7 +94,7 @@ def op_named(name: str) -> str:
 
 
 def recorder_of(dump: Dump, now_ns: int | None = None) -> Recorder:
-    """`now_ns` is when the dump was taken, which it does not say itself."""
+    """Converts a dump. `now_ns` is the time at which it was taken, which the dump itself does not record."""
     entries = dump.entries
     backend = entries[0].profiling_name.partition(":")[0] if entries else "gloo" if "" in dump.pg_config else "nccl"
     recorder = Recorder(backend, _groups(dump))
@@ -152,9 +152,10 @@ def _counter(status: _Status) -> int:
 
 
 def _add_counters(dump: Dump, groups: dict[str, ProcessGroup]) -> None:
-    """The counters are keyed by an id that is local to the process, and only entries tie that to a group's name.
+    """Gives each group the count of the work issued in it.
 
-    Ids and names both count up as groups are made, which places the groups that have no entry.
+    The counters are keyed by an id that is local to the process, and only entries tie that to a group's name. Ids and
+    names both count up as groups are made, so a group with no entry is matched by its place in that order.
     """
     names = {str(pg_id): group[0] for pg_id, group in set(map(attrgetter("pg_id", "process_group"), dump.entries))}
     keys = (*dump.pg_status, *dump.pg_config)
@@ -270,7 +271,7 @@ def run_of(recorder: Recorder, rank: int | None, source: RunSource = "flight_rec
     run = Run(source, world_size, recorder=recorder)
     graph = Graph(name, "fx", _nodes(recorder, shown), rank=rank, run=run)
     if len(shown) < total:
-        wording = "The graph shows only the entries around the last ones to finish. All were compared."
+        wording = "The graph shows only the entries around the last ones to finish, but all entries were checked."
         graph.notes.append(Note.of(NoteKind.REMARK, wording))
     return graph
 

@@ -25,7 +25,7 @@ class Scope:
     compile_id: str | None
     trace: PassTrace | None = None
     recorded: list[Graph] = field(default_factory=list)
-    """While it ran, its inner steps included."""
+    """The graphs that were recorded while it ran, including those of its inner steps."""
 
 
 class _Stack(threading.local):

@@ -123,7 +123,7 @@ class Note(str):
         return type(self)(replace(self.facts, **changes))
 
     def without_source(self) -> Self:
-        """The same kind of note, without what may quote the user's code and without the folders of its file."""
+        """Returns the note without anything that may quote the user's code, and without the folders of its file."""
         if self.kind in _FOREIGN_WORDING:
             return self.of(self.kind, "A note was left out, because it may quote the source.")
         facts = self.facts
@@ -134,7 +134,7 @@ class Note(str):
 
 
 def typed(notes: Iterable[str]) -> list[Note]:
-    """The notes with their facts, also where a program has put plain strings among them."""
+    """Converts any plain strings that a program has put among the notes to `Note`s."""
     return [note if isinstance(note, Note) else Note.of(NoteKind.FREE_TEXT, note) for note in notes]
 
 

@@ -19,7 +19,7 @@ Ending = Literal["exited", "raised", "terminated", "running"]
 
 class ProcessGroup(Struct, omit_defaults=True):
     description: str = ""
-    """Such as `mesh_tp`. The groups along one dimension of a mesh have the same."""
+    """PyTorch's description, such as `mesh_tp`. All groups along one dimension of a mesh have the same one."""
     ranks: tuple[int, ...] | None = None
     """The global ranks of its members. Gloo does not record them."""
     own_rank: int | None = None
@@ -32,7 +32,7 @@ class Operation(Struct, omit_defaults=True, frozen=True, gc=False):
     group: str
     """The name of the process group, which is the same on all its members."""
     op: str
-    """`all-reduce`, `barrier`, `send`, `receive`, and so on."""
+    """The kind of op: `all-reduce`, `barrier`, `send`, `receive`, and so on."""
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
     """The shape of the first input."""
@@ -43,7 +43,7 @@ class Operation(Struct, omit_defaults=True, frozen=True, gc=False):
     stack: tuple[SourceLine, ...] = ()
     """The frames outside PyTorch that issued it, the innermost first."""
     compiled: Literal["forward", "backward"] | None = None
-    """Set if compiled code issued it."""
+    """The phase of the compiled graph that issued it, or None for eager code."""
 
 
 class Unfinished(Struct, omit_defaults=True, gc=False):
@@ -66,10 +66,10 @@ class Thread(Struct, omit_defaults=True):
 
 class Recorder(Struct, omit_defaults=True):
     backend: str
-    """Such as `nccl` or `gloo`. Each backend of a group numbers its collectives by itself."""
+    """The backend, such as `nccl` or `gloo`. Each backend of a group numbers its collectives separately."""
     groups: dict[str, ProcessGroup] = {}
     operations: list[Operation] = []
-    """The distinct ones."""
+    """The distinct operations, to which `entries` refer."""
     entries: list[int] = []
     """The place in `operations` of each entry, oldest first."""
     numbers: list[int] = []
@@ -83,15 +83,15 @@ class Recorder(Struct, omit_defaults=True):
     ending: Ending | None = None
     """What had become of the program when this was saved."""
     exception: str | None = None
-    """The name of the type that it raised."""
+    """The name of the exception's type, if the program raised."""
     threads: list[Thread] = []
-    """The main thread first. If the program raised, its stack is that of the exception."""
+    """The threads' stacks, the main thread first. If the program raised, the first is that of the exception."""
     inside: Operation | None = None
     """A call of `torch.distributed` that the rank is in and that leaves no entry, such as `new_group`."""
     quiet_seconds: float | None = None
-    """How long before it was saved the rank issued its last entry."""
+    """The time from the rank's last entry to the moment when this was saved."""
     saved_at: float | None = None
-    """In seconds since the epoch."""
+    """When this was saved, in seconds since the epoch."""
     signalled_at: float | None = None
     """When the program first got SIGTERM or SIGINT, whatever it did about that."""
 
@@ -109,7 +109,7 @@ class Recorder(Struct, omit_defaults=True):
         return next((each.entry for each in self.unfinished if not each.overtaken), len(self.entries))
 
     def is_consistent(self) -> bool:
-        """Whether every index leads somewhere, which a file from elsewhere does not promise."""
+        """Whether all of its indices are in range, which an uploaded file does not guarantee."""
         count = len(self.entries)
         return (
             len(self.numbers) == count

@@ -50,8 +50,8 @@ _SENTENCES = {
     " they are sent; the last stage, which holds the logits, may need more",
     SwapKind.ROUTING: "the indices from a top-k, a sort or an argmax were made up, and spread evenly",
     SwapKind.VALUE: "the script read a made-up value",
-    SwapKind.DEVICE: "the CPU stood in for the GPU, with its kernels except as said here; what the script moves back"
-    " to the host still counts",
+    SwapKind.DEVICE: "the CPU and its kernels stood in for the GPU, so what the script moves back to the host still"
+    " counts as GPU memory",
     SwapKind.BACKEND: "a fake process group stood in for the other ranks",
     SwapKind.ATTENTION: "attention ran as a fused kernel, as on a GPU",
     SwapKind.DROPOUT: "dropout kept a mask of one byte an element, as on a GPU",

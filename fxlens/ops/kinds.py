@@ -21,7 +21,7 @@ DTENSOR_CALLS = {
     **dict.fromkeys(["to_local", "prim_to_local", "to_local_fn_with_prim_types"], "to_local"),
     "full_tensor": "full_tensor",
 }
-"""By the last part of a target: the DTensor method that it stands for."""
+"""Maps the last part of a target to the DTensor method that it stands for."""
 
 
 class Kind(Enum):
@@ -47,7 +47,7 @@ class OpKind(Struct, frozen=True):
     awaited_by: Literal["wait_tensor", "work"] | None = None
     """What completes it: `wait_tensor` on its result, or the Work that it returns. None if it needs no wait."""
     parameters: tuple[str, ...] = ()
-    """The names in its schema."""
+    """The names of the parameters in its schema."""
     payload: int | None = None
     """The position of the tensors that every rank hands in, or that every rank receives from a scatter."""
     is_uneven: bool = False
@@ -113,7 +113,7 @@ _TABLE = {
     "symm_mem": _SYMMETRIC_MEMORY,
     "streams": _STREAMS,
 }
-"""By namespace and name. A string is a collective's kind. It lists every op of these namespaces."""
+"""Every op of these namespaces, by namespace and name. A string in place of a `Kind` names a collective."""
 _UNEVEN = {"allgather_", "alltoall_", "multi_root_tile_reduce"}
 _OTHER = OpKind(Kind.OTHER)
 

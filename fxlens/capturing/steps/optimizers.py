@@ -19,7 +19,8 @@ _PATIENCE = 10
 """A training step ends once an optimizer has stepped this often, although another has not."""
 _NEVER_STEPPED = Note.of(
     NoteKind.REMARK,
-    "The first step holds {count} steps of one optimizer. The peak leaves out another that had yet to step{detail}.",
+    "One optimizer stepped {count} times, which is counted as the first training step. The peak leaves out another"
+    " optimizer, which had yet to step{detail}.",
     count=_PATIENCE,
 )
 
