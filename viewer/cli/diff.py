@@ -15,9 +15,10 @@ from planners.tools.diff import Diff
 from viewer import api
 from viewer.cli.options import add_settings, settings_from
 from viewer.report.diff import change_names, peak_change, run_peak_lines, side_of
+from viewer.report.outcome import Outcome
 from viewer.service.document import Document
 from viewer.text import printable
-from viewer.text.phrases import graph_labels
+from viewer.text.phrases import first_lines, graph_labels
 
 _PER_KIND = 10
 
@@ -62,6 +63,14 @@ def _lines(found: api.Comparison, arguments: argparse.Namespace) -> Iterator[str
         yield ""
     yield from (f"Only in {arguments.first}: {label}" for label in found.only_before)
     yield from (f"Only in {arguments.second}: {label}" for label in found.only_after)
+    for file, lines in zip(files, _incomplete(found), strict=True):
+        yield from (f"Incomplete: {file}{line}" for line in first_lines(lines, None if arguments.all else _PER_KIND))
+
+
+def _incomplete(found: api.Comparison) -> tuple[list[str], list[str]]:
+    """Says what was not read or checked in each file, since a node or a finding there may only seem to be gone."""
+    before, after = (Outcome(side, side.analysis).incomplete() for side in (found.before, found.after))
+    return before, [] if found.after is found.before else after
 
 
 def _diff_lines(diff: Diff, everything: bool) -> Iterator[str]:
@@ -88,6 +97,7 @@ def _as_json(found: api.Comparison) -> dict[str, Any]:
         ],
         "only_before": found.only_before,
         "only_after": found.only_after,
+        "incomplete": dict(zip(("before", "after"), _incomplete(found), strict=True)),
     }
 
 

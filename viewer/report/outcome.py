@@ -293,7 +293,9 @@ class Outcome:
         verdicts = self.budget.placed()
         failing = [(at, verdict) for at, verdict in verdicts if verdict.status != "within"]
         shown = failing or sorted(verdicts, key=lambda placed: -(placed[1].needed_bytes or 0))[:1]
-        lines = [f"{verdict.word}: {self.labels[at]}: {verdict.message}" for at, verdict in shown]
+        # The message of the only run already starts with "the run".
+        places = ["" if label == "run" else f"{label}: " for label in self.labels]
+        lines = [f"{verdict.word}: {places[at]}{verdict.message}" for at, verdict in shown]
         return f"Budget of {format_bytes(self.budget.bytes)}", lines
 
     @cached_property

@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 @cache
 def start() -> None:
     _tell_glibc("mallopt", _MMAP_THRESHOLD, 1 << 20)  # Left to itself, it comes to keep freed blocks of up to 32 MiB.
-    threading.Thread(target=_keep_house, name="housekeeping", daemon=True).start()
+    threading.Thread(target=_release_memory_forever, name="housekeeping", daemon=True).start()
 
 
 def after_drawing() -> None:
@@ -33,26 +33,26 @@ def after_drawing() -> None:
         forget_earlier_widgets()
 
 
-def _keep_house() -> None:
+def _release_memory_forever() -> None:
     in_use: set[int] = set()
     while True:
         time.sleep(limits.IDLE_SECONDS.value / 4)
         try:
-            before, (in_use, moved) = in_use, _round()
+            before, (in_use, moved) = in_use, _move_idle_uploads()
             if moved or before - in_use:
-                _give_back()
+                _return_freed_memory()
         except Exception:
-            _log.exception("Putting uploads away failed")
+            _log.exception("Moving idle uploads to disk failed")
 
 
-def _round() -> tuple[set[int], bool]:
+def _move_idle_uploads() -> tuple[set[int], bool]:
     """Returns the identities of the documents in use, and whether others moved to disk."""
     sessions: list[Session] = state_of_tabs("session")
     shown: set[Document] = {session.document for session in sessions if session.document}
-    return set(map(id, shown)), held.put_away(shown)
+    return set(map(id, shown)), held.move_idle_to_disk(shown)
 
 
-def _give_back() -> None:
+def _return_freed_memory() -> None:
     gc.collect()  # A document holds cycles, and the collector seldom runs by itself.
     _tell_glibc("malloc_trim", 0)  # It keeps what is freed in the middle of its heaps.
 

@@ -26,11 +26,11 @@ from viewer.service.opening_jobs import node_count
 from viewer.service.transport import Packed
 
 _IDLE_NODES = 20_000
-"""So many nodes stay in memory though no tab shows them, with all that was worked out for them."""
+"""Up to this many nodes stay in memory, with their cached results, although no tab shows them."""
 
 
 class _File:
-    """An upload on disk, which goes with the last token that needs it."""
+    """An upload on disk. The file is deleted when no token needs it any longer."""
 
     def __init__(self, bundle: Bundle) -> None:
         self.path = scratch.folder() / f"upload-{secrets.token_hex(8)}"
@@ -57,7 +57,7 @@ class _Entry:
 
 
 _entries: OrderedDict[str, _Entry] = OrderedDict()
-"""The one that was used last comes last."""
+"""The most recently used upload comes last."""
 _lock = threading.Lock()
 
 
@@ -81,7 +81,7 @@ def published(token: str) -> Opening | None:
         return entry.opening
 
 
-def put_away(shown: Container[Document]) -> bool:
+def move_idle_to_disk(shown: Container[Document]) -> bool:
     """Moves to disk the uploads that no tab has shown for a while, and returns whether there were any."""
     files: dict[int, _File] = {}
     idle = list(_idle(shown))

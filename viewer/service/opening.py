@@ -16,10 +16,10 @@ from fxlens.model import Bundle, Node
 from fxlens.settings import Settings
 from fxlens.wording import and_more
 from planners.analysis import PASSES, Analysis, PassOutcome
-from viewer.service import opening_jobs, resettling, scratch, worker
+from viewer.service import opening_jobs, reanalysis, scratch, worker
 from viewer.service.document import Document
-from viewer.service.opening_jobs import Applied, Batch, Finished, Packed, Step, Uploaded
-from viewer.service.transport import holding, nodes_in
+from viewer.service.opening_jobs import Applied, Batch, Finished, Step, Uploaded
+from viewer.service.transport import Packed, holding, nodes_in
 
 Steps = Generator[Step | Document, None, None]
 
@@ -87,7 +87,7 @@ class Opening:
         subject = document.opened_as or document.original.name or "the graph"
 
         def steps() -> Steps:
-            if changed := resettling.resettled(document, settings, subject):
+            if changed := reanalysis.reanalysed(document, settings, subject):
                 yield changed
             else:
                 yield from _analysing(Packed.of(document.original), settings, subject)

@@ -9,11 +9,10 @@ import msgspec
 from fxlens.model import Arg, Bundle
 from fxlens.settings import Settings, apply_settings
 from planners.analysis import PassOutcome, run_passes
-from viewer.service.transport import Packed as Packed
-from viewer.service.transport import batches_of, holding
+from viewer.service.transport import Packed, batches_of, holding
 
 _LARGE = 50_000
-"""Nodes. After more, the worker holds so much that it would be replaced anyway."""
+"""An upload with more nodes than this leaves the worker holding so much that it would be replaced anyway."""
 
 
 class Batch(msgspec.Struct):

@@ -18,7 +18,7 @@ from fxlens.model import Bundle, Edge, Graph, Node, Ref, Value
 from fxlens.model.notes import decode_note, encode_note
 
 _BATCH = 4096
-"""Nodes at a time. They fit the processor's cache, and other threads get their turn between two batches."""
+"""This many nodes are packed at a time. They fit the processor's cache, and other threads run between batches."""
 _NESTED: dict[str, Any] = {"reads": Edge, "outputs": Value}
 _NAMES = {"name", "value", "storage"}
 _REPEATING = {"op", "target", "module", "source", "kind", "dtype", "shape", "stride", "device", "placements", "role"}
@@ -104,7 +104,7 @@ def nodes_in(batch: bytes) -> list[Node]:
 
 
 def holding(nodes: Sequence[list[Node]]) -> Bundle:
-    """What the other side knows of a bundle once it has the nodes of each graph."""
+    """Returns what the other side knows of a bundle once it has the nodes of each graph."""
     return Bundle([Graph("", "fx", each) for each in nodes])
 
 

@@ -89,3 +89,12 @@ def test_a_bug_report_keeps_names_as_text():
     assert "someone" not in re.sub(r"(?ms)^(`{3,})\w+\n.*?^\1$", "", report)
     drawing = report.split("```mermaid\n")[1].split("```")[0]
     assert drawing.count("==>") == 2 and "<img" not in drawing
+
+
+def test_a_finding_that_is_gone_from_a_cut_file_does_not_pass_for_fixed(capsys, tmp_path):
+    whole, cut = SCHEDULER / "fusion_cycle" / "ir_post_fusion.txt", tmp_path / "cut.txt"
+    cut.write_text(whole.read_text().partition("op1.unmet_dependencies")[0])
+    _, text = run(capsys, "diff", whole, cut)
+    assert "Gone: error [cycle]" in text and f"Incomplete: {cut}: " in text
+    incomplete = json.loads(run(capsys, "diff", whole, cut, "--json")[1])["incomplete"]
+    assert incomplete["after"] and not incomplete["before"]

@@ -17,13 +17,13 @@ def later(monkeypatch):
     monkeypatch.setattr(held, "_entries", OrderedDict())
     monkeypatch.setattr(held, "_IDLE_NODES", 20)
 
-    def put_away(*shown):
+    def move_idle_to_disk(*shown):
         for entry in held._entries.values():
             entry.used -= 3600
-        held.put_away(shown)
+        held.move_idle_to_disk(shown)
         gc.collect()
 
-    return put_away
+    return move_idle_to_disk
 
 
 def opened(text, **options):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import streamlit as st
 
+from planners.completeness import shortfall
 from planners.tools.diff import compare
 from viewer.charts.comparisons import curves_figure
 from viewer.report.diff import change_names, peak_change, side_of
@@ -80,6 +81,8 @@ def _label(document: Document, position: int) -> str:
 def change_rows(panes: Panes, heading: str) -> Iterator[Tree]:
     diff, is_selected = panes.diff, panes.is_selected
     yield tag("div.row", tag("b", heading))
+    if panes.holder is not panes.context.document and (omitted := panes.holder.omissions()):
+        yield tag("div.row.warning", f"The other file is incomplete: {shortfall(omitted)}.")
     yield from (tag("div.row.soft", note) for note in diff.notes)
     for word, style, findings in (("New", "error", diff.appeared), ("Gone", "clean", diff.vanished)):
         lines = (tag("div.row", tag(f"span.{style}", f"{word}: {found.rule}. "), found.message) for found in findings)

@@ -20,7 +20,7 @@ from viewer.service.document import Document
 from viewer.service.transport import Packed
 
 
-def resettled(document: Document, settings: Settings, subject: str) -> Document | None:
+def reanalysed(document: Document, settings: Settings, subject: str) -> Document | None:
     """Returns the document under `settings`, or None if all of it must be analysed again."""
     if (places := _concerned(document, settings)) is None:
         return None
