@@ -10,7 +10,6 @@ layers that fit. All of the peaks and FLOPs in it are measured. Sharding is run 
 import argparse
 import contextlib
 import gc
-import itertools
 import multiprocessing
 import statistics
 import tempfile
@@ -22,10 +21,10 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
-from torch.profiler import ProfilerActivity, profile
 
 import fxlens
 from benchmarks import zoo
+from benchmarks.training import allocator_peak
 from fxlens.model import Graph
 from planners.tools.plan.checkpointing import Checkpointer
 from planners.tools.plan.pricing import Changes, Plan, priced
@@ -89,18 +88,13 @@ def _recorded(name: str, lines: Sequence[str] = ()) -> Graph:
 
 
 def _profiled(name: str, plan: Plan) -> int:
-    gc.collect()
     with contextlib.ExitStack() as stack:
         if plan.changes.shard:
             from torch.testing._internal.distributed.fake_pg import FakeStore
 
             dist.init_process_group("fake", rank=0, world_size=plan.changes.shard, store=FakeStore())
             stack.callback(dist.destroy_process_group)
-        with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-            _train(name, plan.lines)
-    results: Any = profiler.profiler
-    events = sorted(results.kineto_results.events(), key=lambda event: event.start_ns())
-    return int(max(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]")))
+        return allocator_peak(lambda: _train(name, plan.lines))
 
 
 def _recomputed(name: str, plan: Plan) -> int:

@@ -1,4 +1,4 @@
-"""Holds the peak of two recorded AdamW steps against the profiler's, beside PyTorch's MemTracker, and times both.
+"""Sets the recorder beside PyTorch's MemTracker: the time of each, and its peak against the profiler's.
 
     python -m benchmarks.step_peaks [--how eager,blocks,whole] [NAME...]
     python -m benchmarks.step_peaks --ops 500000 [--keep FILE]
@@ -21,53 +21,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.profiler import ProfilerActivity, profile
 
 import fxlens
 from benchmarks import zoo
+from benchmarks.training import WAYS, allocator_peak, train
 from planners.memory.runs.usage import peaks
-
-_WAYS = ("eager", "blocks", "whole")
-
-
-def _blocks(module: Any) -> list[Any]:
-    """The members of the outermost lists of layers, and of sequences that hold more than single layers."""
-    is_stack = isinstance(module, torch.nn.Sequential) and any(list(child.children()) for child in module)
-    if is_stack or isinstance(module, torch.nn.ModuleList):
-        return list(module)
-    return [block for child in module.children() for block in _blocks(child)]
-
-
-def _train(name: str, how: str, watch: Callable[..., Any] = lambda *_: contextlib.nullcontext()) -> float:
-    """Returns the seconds of the second step."""
-    specimen = zoo.build(name)
-    for part in {"blocks": _blocks(specimen.model), "whole": [specimen.model]}.get(how, ()):
-        part.compile()
-    optimizer = torch.optim.AdamW(specimen.model.parameters())
-    with watch(specimen, optimizer) as tracker:
-        for _ in range(2):
-            started = time.perf_counter()
-            specimen.loss(specimen.inputs).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            seconds = time.perf_counter() - started
-            if tracker:
-                tracker.reset_mod_stats()
-    return seconds
-
-
-def _profiled(name: str, how: str) -> int:
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-        _train(name, how)
-    results: Any = profiler.profiler
-    events = sorted(results.kineto_results.events(), key=lambda event: event.start_ns())
-    return int(max(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]")))
 
 
 def _recorded(name: str, how: str) -> tuple[int, float]:
     with tempfile.TemporaryDirectory() as folder:
         with fxlens.capture(path := Path(folder, "run.fxl"), steps=3):
-            seconds = _train(name, how)
+            seconds = train(name, how)
             ended = time.perf_counter()
         writing = time.perf_counter() - ended
         (graph,) = fxlens.load(path).runs
@@ -85,7 +49,7 @@ def _mem_tracked(name: str, how: str) -> tuple[int, float]:
         tracker.track_external(specimen.model, optimizer, *filter(torch.is_tensor, specimen.inputs.values()))
         return tracker
 
-    seconds = _train(name, how, watch)
+    seconds = train(name, how, watch=watch)
     return tracker.get_tracker_snapshot("peak")[torch.device("cpu")]["Total"], seconds
 
 
@@ -100,9 +64,8 @@ def _measure(name: str, how: str) -> dict[str, Any]:
             results.append(watcher(name, how))
         return results[0][0], min(seconds for _, seconds in results)
 
-    row: dict[str, Any] = {"fxlens": best(_recorded), "bare": best(lambda *case: (0, _train(*case)))[1]}
-    gc.collect()
-    row["truth"] = _profiled(name, how)
+    row: dict[str, Any] = {"fxlens": best(_recorded), "bare": best(lambda *case: (0, train(*case)))[1]}
+    row["truth"] = allocator_peak(lambda: train(name, how))
     with contextlib.suppress(Exception):  # It raises on some compiled models, and on a module that is called twice.
         row["MemTracker"] = best(_mem_tracked)
     return row
@@ -155,7 +118,7 @@ def _long_step(ops: int, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", default=list(zoo.ZOO))
-    parser.add_argument("--how", default=",".join(_WAYS))
+    parser.add_argument("--how", default=",".join(WAYS))
     parser.add_argument("--ops", type=int, help="record one long step instead")
     parser.add_argument("--keep", type=Path, metavar="FILE", help="where to leave that recording")
     arguments = parser.parse_args()

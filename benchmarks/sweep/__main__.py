@@ -1,4 +1,4 @@
-"""Takes real architectures through capture and each format, as docs/internals/sweep.md describes.
+"""Takes real architectures through capture, each format and whole steps, as docs/internals/sweep.md describes.
 
     python -m benchmarks.sweep [--installed] [--again] [--jobs N] [--folder FOLDER] [WORD...]
 
@@ -37,16 +37,17 @@ def _compile(cases: list[Case], folder: Path, jobs: int) -> None:
     for case in cases:
         shutil.rmtree(folder / case.name, ignore_errors=True)
     os.environ.update(
-        TORCH_COMPILE_DEBUG="1",
         TORCHINDUCTOR_CACHE_DIR=str(folder / "inductor"),
         TORCHINDUCTOR_FX_GRAPH_CACHE="0",
         TORCHINDUCTOR_AUTOGRAD_CACHE="0",
         TORCHINDUCTOR_COMPILE_THREADS="1",
         OMP_NUM_THREADS="1",
     )
-    from benchmarks.sweep.compiling import compile_all
+    if not cases[0].is_steps:
+        os.environ["TORCH_COMPILE_DEBUG"] = "1"
+    from benchmarks.sweep.compiling import compile_all, record_all
 
-    compile_all(cases, folder, jobs)
+    (record_all if cases[0].is_steps else compile_all)(cases, folder, jobs)
 
 
 def main() -> int:
@@ -67,10 +68,11 @@ def main() -> int:
     if not cases:
         parser.error(f"no case has such a name. The first is {CASES[0].name}.")
     missing = [case for case in cases if options.again or not (folder / case.name / truth.FILE).exists()]
-    if missing and options.only != "check":
-        compiler = multiprocessing.get_context("fork").Process(target=_compile, args=(missing, folder, options.jobs))
-        compiler.start()
-        compiler.join()
+    for is_steps in (True, False) if options.only != "check" else ():  # They set PyTorch up differently.
+        if group := [case for case in missing if case.is_steps == is_steps]:
+            compiler = multiprocessing.get_context("fork").Process(target=_compile, args=(group, folder, options.jobs))
+            compiler.start()
+            compiler.join()
     if options.only == "compile":
         return int(not all((folder / case.name / truth.FILE).exists() for case in cases))
     from benchmarks.sweep.agreement import GUESSED

@@ -1,4 +1,4 @@
-"""Holds what fxlens makes of each file against the live graph, and against the other formats."""
+"""Holds what fxlens makes of each file against the live graph, the other formats and the allocator."""
 
 import importlib
 from collections import Counter, defaultdict
@@ -14,14 +14,18 @@ from benchmarks.sweep.cases import Case
 from benchmarks.sweep.forks import Crash, in_forks
 from benchmarks.sweep.truth import Fault, LiveGraph, Truth
 from fxlens.model import Bundle, Graph
+from fxlens.model.calls import called_graph
 from fxlens.model.notes import NoteKind
 from fxlens.model.sizes import evaluate
 from fxlens.settings import Settings, apply_settings
 from planners.analysis import Analysis, analyse
 from planners.findings import Finding, Severity
+from planners.memory.runs.profile import run_memory
 
 # A lossy format always has its note, and crashes are planted on purpose.
 _ALARMING_NOTES = {kind for kind in NoteKind if kind.can_hide_fault} - {NoteKind.LOSSY_FORMAT, NoteKind.CRASH}
+STEP_PEAK = "step peak"
+_STEP_TOLERANCE = 0.03
 
 
 class Failure(NamedTuple):
@@ -40,6 +44,7 @@ class Outcome:
     failures: list[Failure] = field(default_factory=list)
     warnings: Counter[str] = field(default_factory=Counter)
     """On the healthy graphs of the capture, by rule."""
+    step_peak: int | None = None
 
     def judge(self, check: str, format: str, graph: str, complaint: str | None) -> None:
         self.tried[check, format] += 1
@@ -72,6 +77,9 @@ def _check(case: Case, folder: Path) -> Outcome:
     if not (folder / truth.FILE).exists():
         return _unfinished(case, "the case was not compiled")
     outcome = Outcome(case, Truth.load(folder))
+    if case.is_steps or case.is_mutating:
+        _check_capture(fxlens.load(folder / truth.CAPTURE_FILE), outcome)
+        return outcome
     readings: dict[str, list[Reading]] = defaultdict(list)
     for upload in reading.uploads(outcome.live, folder):
         for each in _read(upload, outcome):
@@ -87,6 +95,40 @@ def _check(case: Case, folder: Path) -> Outcome:
     return outcome
 
 
+def _check_capture(bundle: Bundle, outcome: Outcome) -> None:
+    analysis = analyse(bundle)
+    format = "recorded steps" if outcome.case.is_steps else "capture"
+    _judge_whole(bundle, analysis, format, "", outcome)
+    if (wanted := outcome.live.allocator_peak) is not None:
+        [run] = bundle.runs
+        memory = run_memory(run)
+        assert memory is not None
+        outcome.step_peak = found = memory.peak.bytes
+        is_off = abs(found / wanted - 1) > _STEP_TOLERANCE
+        complaint = f"{found:,}, but the allocator's is {wanted:,}" if is_off else memory.caveat
+        outcome.judge(STEP_PEAK, format, "", complaint)
+        if "eager" not in outcome.case.words:
+            outcome.judge("nodes", format, "", _unopened_call(bundle, run))
+
+
+def _unopened_call(bundle: Bundle, run: Graph) -> str | None:
+    calls = [node for node in run.nodes if node.execution and node.execution.compiled]
+    lost = (f"{node.name} leads to no graph" for node in calls if called_graph(bundle.graphs, run, node) is None)
+    return next(lost, None) if calls else "no call of a compiled graph was recorded"
+
+
+def _judge_whole(bundle: Bundle, analysis: Analysis, format: str, title: str, outcome: Outcome) -> None:
+    """A tensor-parallel graph may earn a warning about its traffic. A recorded step has earned none."""
+    warnings = [each for each in analysis.all_findings() if each.severity is Severity.WARNING]
+    unearned = (f"{each.rule}: {each.message}" for each in warnings if outcome.case.is_steps or "stale" in each.rule)
+    outcome.judge("opens", format, title, _alarming_note(bundle))
+    outcome.judge("healthy", format, title, _false_alarm(analysis) or next(unearned, None))
+    if format == "capture":
+        outcome.warnings.update(each.rule for each in warnings)
+        gaps = (gap for each in analysis.graphs for gap in each.not_checked if gap.pass_name == "dependency")
+        outcome.judge("traced", format, title, next((gap.reason for gap in gaps), None))
+
+
 def _read(upload: reading.Upload, outcome: Outcome) -> Iterator[Reading]:
     title = "" if upload.is_whole_run else upload.holds[0].title
     try:
@@ -95,10 +137,7 @@ def _read(upload: reading.Upload, outcome: Outcome) -> Iterator[Reading]:
         outcome.judge("opens", upload.format, title, str(error))
         return
     analysis = analyse(bundle)
-    outcome.judge("opens", upload.format, title, _alarming_note(bundle))
-    outcome.judge("healthy", upload.format, title, _false_alarm(analysis))
-    if upload.format == "capture":
-        outcome.warnings.update(each.rule for each in analysis.all_findings() if each.severity is Severity.WARNING)
+    _judge_whole(bundle, analysis, upload.format, title, outcome)
     for live in upload.holds:
         if (at := reading.position_of(live, upload, bundle)) is None:
             outcome.judge("nodes", upload.format, live.title, "the graph is missing")

@@ -1,4 +1,4 @@
-"""Compiles each case once, with capture, TORCH_LOGS, TORCH_TRACE and TORCH_COMPILE_DEBUG all on.
+"""Compiles each case once, with capture, its tracing of passes, TORCH_LOGS, TORCH_TRACE and TORCH_COMPILE_DEBUG all on.
 
 Kernels are generated but neither built nor run: the files are the same, at a fraction of the time.
 """
@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,12 @@ from torch.utils._pytree import tree_map
 
 import fxlens
 from benchmarks import zoo
-from benchmarks.sweep import files, truth
+from benchmarks.sweep import files, steps, truth
 from benchmarks.sweep.cases import Case
 from benchmarks.sweep.forks import Crash, in_forks
 from benchmarks.sweep.live import example_of, hint, hints
 from benchmarks.sweep.models import specimen_of, varying_dims
+from benchmarks.sweep.mutating import PROGRAMS
 from benchmarks.sweep.recording import Recorder
 
 _LOGS = (
@@ -35,21 +37,36 @@ _LOGS = (
 def compile_all(cases: list[Case], cache: Path, jobs: int) -> None:
     """Each case gets a fork of this process, which has done the slow imports and a first compile."""
     print("compile: warming up", file=sys.stderr)
-    skip_kernels()
+    _skip_kernels()
     torch._dynamo.config.debug_dir_root = str(cache / "inductor" / "warm-up")
-    torch.compile(lambda x: (x @ x).softmax(0).sum())(torch.ones(4, 4, requires_grad=True)).backward()
+    _warm_up("inductor")
+    _run_all("compile", _compile, cases, cache, jobs)
+
+
+def record_all(cases: list[Case], cache: Path, jobs: int) -> None:
+    """Does the same for whole steps, whose kernels do run."""
+    config.cpp.vec_isa_ok = False  # Scalar kernels are built sooner.
+    _warm_up("aot_eager")
+    _run_all("record", steps.record, cases, cache, jobs)
+
+
+def _warm_up(backend: str) -> None:
+    torch.compile(lambda x: (x @ x).softmax(0).sum(), backend=backend)(torch.ones(4, 4, requires_grad=True)).backward()
     torch.compiler.reset()
-    for model in dict.fromkeys(case.model for case in cases):
+
+
+def _run_all(task: str, work: Callable[[Case, Path], None], cases: list[Case], cache: Path, jobs: int) -> None:
+    for model in dict.fromkeys(case.model for case in cases if not case.is_mutating):
         with contextlib.suppress(Exception):  # Its cases meet the same error, and report it.
             zoo.build(model)
     gc.freeze()
-    for case, result in in_forks("compile", lambda case: _compile(case, cache / case.name), cases, jobs):
+    for case, result in in_forks(task, lambda case: work(case, cache / case.name), cases, jobs):
         if isinstance(result, Crash):
             (cache / case.name).mkdir(exist_ok=True)
             (cache / case.name / truth.CRASH_FILE).write_text(result.reason)
 
 
-def skip_kernels() -> None:
+def _skip_kernels() -> None:
     torch._dynamo.config.skip_fwd_side_effects_in_bwd_under_checkpoint = True  # Some layers of transformers have them.
     config.cpp.vec_isa_ok = False
     config.cpp.threads = 1
@@ -74,12 +91,19 @@ def _stand_in(example: Any) -> Any:
 
 def _compile(case: Case, folder: Path) -> None:
     folder.mkdir(parents=True)
+    capturing = fxlens.capture(folder / truth.CAPTURE_FILE, trace_passes=True)
+    if case.is_mutating:
+        _log_to(folder)
+        with capturing:
+            PROGRAMS[case.words[0]]()
+        truth.Truth().save(folder)
+        return
     recorder = Recorder(case, folder)
     with specimen_of(case) as specimen:
         _log_to(folder)
-        with fxlens.capture(folder / "capture.fxl"):
+        with capturing:
             with recorder.watching():
-                run_step(case, specimen, recorder.backend)
+                _run_step(case, specimen, recorder.backend)
             _export(case, specimen, recorder)
     if tlparse := shutil.which("tlparse"):
         [trace] = (folder / "trace").iterdir()
@@ -97,7 +121,7 @@ def _log_to(folder: Path) -> None:
     torch._dynamo.config.debug_dir_root = str(folder / "torch_compile_debug")
 
 
-def run_step(case: Case, specimen: zoo.Specimen, backend: Any) -> None:
+def _run_step(case: Case, specimen: zoo.Specimen, backend: Any) -> None:
     for name, dims in varying_dims(specimen).items() if "dynamic" in case.words and not case.is_all_symbolic else ():
         torch._dynamo.maybe_mark_dynamic(specimen.inputs[name], dims)
     if "inference" in case.words:

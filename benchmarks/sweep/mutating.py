@@ -75,11 +75,11 @@ def _training(make: Callable[..., torch.optim.Optimizer]) -> None:
 
 
 PROGRAMS: dict[str, Callable[[], None]] = {
-    "mutating-custom-op": _custom_op,
-    "mutating-cache-static": partial(_cache, False),
-    "mutating-cache-dynamic": partial(_cache, True),
-    "mutating-scatters": _scatters,
-    "mutating-swap": _swap,
-    "mutating-adamw-foreach": partial(_training, partial(torch.optim.AdamW, foreach=True)),
-    "mutating-sgd": partial(_training, partial(torch.optim.SGD, momentum=0.9, foreach=False)),
+    "custom-op": _custom_op,
+    "cache-static": partial(_cache, False),
+    "cache-dynamic": partial(_cache, True),
+    "scatters": _scatters,
+    "swap": _swap,
+    "adamw-foreach": partial(_training, partial(torch.optim.AdamW, foreach=True)),
+    "sgd": partial(_training, partial(torch.optim.SGD, momentum=0.9, foreach=False)),
 }

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 import fxlens
 from benchmarks.sweep.cases import RANKS, Case
-from benchmarks.sweep.truth import LiveGraph, Truth
+from benchmarks.sweep.truth import CAPTURE_FILE, LiveGraph, Truth
 from fxlens.model import Bundle
 from fxlens.settings import Settings, apply_settings
 
@@ -20,7 +20,7 @@ _RNG_STATE_BYTES = 5056
 _FX = ("dynamo", "aot", "post_grad")
 _SCHEDULER = ("pre_fusion", "post_fusion")
 WHOLE_RUNS = {
-    "capture": ("capture.fxl", ("export", *_FX, *_SCHEDULER)),
+    "capture": (CAPTURE_FILE, ("export", *_FX, *_SCHEDULER)),
     "TORCH_LOGS": ("stderr.log", (*_FX, *_SCHEDULER)),
     "TORCH_TRACE": ("trace", (*_FX, "before_post_grad", "simulator")),
     "tlparse": ("tlparse", (*_FX, "before_post_grad", "simulator")),
@@ -91,6 +91,7 @@ def position_of(live: LiveGraph, upload: Upload, bundle: Bundle) -> int | None:
     fitting = [
         at
         for at, graph in enumerate(bundle.graphs)
-        if not upload.is_whole_run or (graph.stage == stage and live.phase in (None, graph.phase))
+        if not upload.is_whole_run
+        or (graph.stage == stage and live.phase in (None, graph.phase) and not graph.after_pass)
     ]
     return fitting[-1] if fitting else None

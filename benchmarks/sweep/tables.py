@@ -1,18 +1,20 @@
 """The outcomes of the sweep, as Markdown."""
 
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from benchmarks.sweep.agreement import GUESSED
-from benchmarks.sweep.checking import Failure, Outcome
+from benchmarks.sweep.checking import STEP_PEAK, Failure, Outcome
 
-_CHECKS = ("opens", "healthy", "nodes", "findings", "peak", GUESSED, "faults")
+_CHECKS = ("opens", "healthy", "traced", "nodes", "findings", "peak", GUESSED, "faults", STEP_PEAK)
 
 
 def tables(outcomes: list[Outcome]) -> str:
     parts = [
         _table(["architecture", "run", "FX nodes", "fused nodes", *_CHECKS], map(_case_row, outcomes)),
         _table(["format", *_CHECKS], _format_rows(outcomes)),
+        _table(["whole steps", "compiled", "allocator, bytes", "recorded, bytes", "error"], _step_rows(outcomes)),
         _table(["PyTorch could not write", "graphs", "because"], _refusal_rows(outcomes)),
         _table(["warning on a healthy capture", "count", "runs"], _warning_rows(outcomes)),
         _table(["failure in", "graph", "check", "formats", "detail"], _failure_rows(outcomes)),
@@ -44,6 +46,17 @@ def _format_rows(outcomes: list[Outcome]) -> Iterator[list[str]]:
     for format in dict.fromkeys(format for outcome in outcomes for _, format in outcome.tried):
         yield [format, *_scores(outcomes, format)]
     yield ["all", *_scores(outcomes)]
+
+
+def _step_rows(outcomes: list[Outcome]) -> Iterator[list[str]]:
+    errors: dict[str, list[float]] = defaultdict(list)
+    for outcome in outcomes:
+        if (found := outcome.step_peak) and (wanted := outcome.live.allocator_peak):
+            way = ", ".join(outcome.case.words[1:])
+            errors[way].append(abs(error := found / wanted - 1))
+            yield [outcome.case.model, way, f"{wanted:,}", f"{found:,}", f"{error:+.2%}"]
+    for way, sizes in errors.items():
+        yield [f"all {len(sizes)}", way, "", "", f"median {statistics.median(sizes):.2%}, worst {max(sizes):.2%}"]
 
 
 def _refusal_rows(outcomes: list[Outcome]) -> Iterator[list[str]]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+CAPTURE_FILE = "capture.fxl"
 FILE = "truth.json"
 CRASH_FILE = "crash.txt"
 """Stands in its place if the compile crashed, and says why."""
@@ -45,6 +46,8 @@ class Truth(Struct):
     graphs: list[LiveGraph] = []
     faults: list[Fault] = []
     export_refused: str | None = None
+    allocator_peak: int | None = None
+    """Of whole steps, by the profiler."""
 
     def save(self, folder: Path) -> None:
         (folder / FILE).write_bytes(msgspec.json.encode(self))
