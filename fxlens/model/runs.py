@@ -46,6 +46,8 @@ class Allocation(Struct, omit_defaults=True, gc=False):
     """The line inside a compiled call."""
     generated: SourceLine | None = None
     """The line of Inductor's generated code that made it, where a stack shows that."""
+    is_scratch: bool = False
+    """It is no tensor, but what the node's kernel needed beyond its results while it ran."""
 
 
 class Span(Struct, omit_defaults=True, gc=False):
@@ -161,6 +163,8 @@ class Run(Struct, omit_defaults=True):
     """Set for a flight recorder and for a watchdog's log."""
     has_unseen_syncs: bool = False
     """The program uses `torch.Stream` or `torch.Event`, whose methods cannot be watched."""
+    counts_cpu_scratch: bool = False
+    """The scratch memory of the CPU's convolutions, products, attention and norms is among the allocations."""
     is_fake: bool = False
     """It ran on fake tensors, so its figures are predictions."""
     swaps: list[Swap] = []

@@ -165,7 +165,8 @@ def judge_run(graph: Graph, memory: RunMemory, budget: int) -> Verdict:
     if figures and figures.reserved > budget:
         text += f" The allocator reserved {format_bytes(figures.reserved)}, so it would have to free its cache."
     if peak.device != "cpu":
-        text += " The CUDA context and NCCL's own buffers come on top."
+        lacks_scratch = graph.run and graph.run.source == "steps" and not figures
+        text += f" {'Kernel scratch, the' if lacks_scratch else 'The'} CUDA context and NCCL's own buffers come on top."
     return Verdict("within", needed, text)
 
 

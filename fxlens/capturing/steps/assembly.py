@@ -60,7 +60,7 @@ def _module_paths(named: dict[int, ev.ModuleNamed], trained: Iterable[int], call
 
 class _Assembly:
     def __init__(self, origin: str) -> None:
-        self._run = Run("steps")
+        self._run = Run("steps", counts_cpu_scratch=True)
         self._graph = Graph("run", "fx", [], run=self._run, origin=origin)
         self._nodes = self._graph.nodes
         self._positions: dict[str, int] = {}
@@ -104,6 +104,8 @@ class _Assembly:
                 made = Allocation(event.bytes, event.device, node, storage=event.storage, inner=event.inner)
                 run.allocations.append(self._live.setdefault(event.storage, made))
             self._free(earlier, latest)
+        elif kind is ev.ScratchTaken:
+            self._add_scratch(event)
         elif kind is ev.Freed:
             self._free(freed := self._live.pop(event.storage, None), latest)
             if freed is not None and self._was_added_to(freed, latest):
@@ -139,7 +141,7 @@ class _Assembly:
         elif kind is ev.SyncsUnseen:
             run.has_unseen_syncs = True
         elif kind is ev.Faked:
-            run.is_fake = True
+            run.is_fake, run.counts_cpu_scratch = True, False
         elif kind is ev.Swapped:
             run.swaps.append(event.swap)
         elif kind is ev.Noted:
@@ -147,6 +149,15 @@ class _Assembly:
         elif kind is ev.Declared:
             self._graph.declarations, self._graph.rank = event.declarations, event.declarations.rank
             run.world_size = event.world_size
+
+    def _add_scratch(self, taken: ev.ScratchTaken) -> None:
+        if taken.bytes is None:
+            self._run.counts_cpu_scratch = False
+            return
+        made = Allocation(taken.bytes, "cpu", node := self._positions[taken.node], category="temporaries")
+        made.is_scratch = True
+        self._run.allocations.append(made)
+        self._free(made, node)
 
     def _was_added_to(self, freed: Allocation, node: int) -> bool:
         """Whether the unrecorded program would have kept the latest sum in this gradient's memory.
@@ -245,7 +256,7 @@ class _Assembly:
                 allocation.module = paths[used.owner] or None
             if used and used.use in _CATEGORIES:
                 allocation.category = _CATEGORIES[used.use]
-            elif allocation.node is not None:
+            elif allocation.node is not None and not allocation.is_scratch:
                 at = bisect.bisect_right(starts, allocation.node) - 1
                 category = self._by_life(allocation, allocation.node, spans[at], spans[at + 1 : at + 2])
                 allocation.category = "communication" if used and category == "temporaries" else category

@@ -67,6 +67,14 @@ class Allocated(_Event):
     inner: str | None = None
 
 
+class ScratchTaken(_Event):
+    """A CPU kernel needed this much beyond its results while it ran."""
+
+    node: str
+    bytes: int | None
+    """None if it could not be measured."""
+
+
 class Freed(_Event):
     storage: str
 
@@ -153,6 +161,7 @@ Event = (
     | Finished
     | Communicated
     | Allocated
+    | ScratchTaken
     | Freed
     | Used
     | ModuleNamed

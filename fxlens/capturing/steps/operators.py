@@ -8,6 +8,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from fxlens.capturing.arguments import target_name
 from fxlens.capturing.steps.flops import flop_counter
 from fxlens.capturing.steps.ledger import tensors_in
+from fxlens.capturing.steps.scratch import KERNELS
 from fxlens.ops import op_key
 from fxlens.ops.groups import FETCH
 from fxlens.ops.kinds import Kind, kind_of
@@ -32,6 +33,7 @@ class OpFacts:
         self.communicates = self.kind.kind in (Kind.COLLECTIVE, Kind.POINT_TO_POINT)
         self.may_sync = self.stem in FETCH or self.stem in ("copy_", "_to_copy")
         self.flops = flop_counter(op)
+        self.takes_scratch = self.target in KERNELS
         parameters = op._schema.arguments if self.is_operator else []
         self.writes = [
             (at, one.name) for at, one in enumerate(parameters) if one.alias_info and one.alias_info.is_write

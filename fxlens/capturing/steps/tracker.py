@@ -15,10 +15,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fxlens.capturing.arguments import inert
 from fxlens.capturing.environment import declare_op
 from fxlens.capturing.steps.communication import Groups, script_object
-from fxlens.capturing.steps.events import Communicated, Event, Finished, RequestFailed, Started, Summed, Use
+from fxlens.capturing.steps.events import (
+    Communicated,
+    Event,
+    Finished,
+    RequestFailed,
+    ScratchTaken,
+    Started,
+    Summed,
+    Use,
+)
 from fxlens.capturing.steps.intercepting import never_compiled
 from fxlens.capturing.steps.ledger import Ledger, tensors_in
 from fxlens.capturing.steps.operators import OpFacts, leaves_or_enters_host, runs_ops_itself
+from fxlens.capturing.steps.scratch import Scratch
 from fxlens.capturing.steps.stack import Stack
 from fxlens.capturing.values import Symbols
 from fxlens.model import Arg, Edge, EdgeKind, Name, Node, Ref, Seq, Value, ValueKind
@@ -85,7 +95,7 @@ class Listener(Protocol):
 class Tracker(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, events: list[Event], limit: int, listener: Listener) -> None:
+    def __init__(self, events: list[Event], limit: int, listener: Listener, is_fake: bool) -> None:
         super().__init__()
         self.is_active = True
         self.add = events.append
@@ -99,6 +109,7 @@ class Tracker(TorchDispatchMode):
         self.follow_steps: Callable[[bool], None] = lambda in_backward: None
         self._listener = listener
         self._room = limit
+        self._scratch = None if is_fake else Scratch()
         self._ops: dict[int, OpFacts] = {}
         self._numbers: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
         self._symbols = Symbols()
@@ -139,6 +150,9 @@ class Tracker(TorchDispatchMode):
         call, started = self.thread.call, None
         if call is None and not facts.is_detach:
             started = self.guarded(self._start_op, facts, args, kwargs)
+        scratch = 0
+        if facts.takes_scratch and self._scratch and (started or call):
+            scratch = self.guarded(self._scratch.of, op, args, kwargs)
         try:
             result = op(*args, **kwargs)
         except BaseException as error:
@@ -150,6 +164,8 @@ class Tracker(TorchDispatchMode):
             self.guarded(self._inner_op, call, facts, args, kwargs, result)
         elif facts.is_detach:
             self.guarded(self._detached, args[0], result)
+        if scratch != 0 and self.is_active:
+            self.add(ScratchTaken((started.node if started else call).name, scratch))
         return result
 
     def guarded(self, step: Callable[..., Any], *args: Any) -> Any:

@@ -22,7 +22,7 @@ class Tracking:
     def __init__(
         self, events: list[Event], limit: int, listener: Listener, on_step: Callable[[int], None], is_fake: bool
     ) -> None:
-        self.tracker = Tracker(events, limit, listener)
+        self.tracker = Tracker(events, limit, listener, is_fake)
         self._cuda = Cuda(self.tracker) if torch.backends.cuda.is_built() and not is_fake else None
         self.departure = Departure(self.tracker)
         self._replacements = Replacements()

@@ -15,7 +15,7 @@ from planners.memory.runs.holders import Holder, by_line, by_module
 from planners.memory.runs.usage import Curve, Peak
 
 _METHODS = {
-    "steps": "measured as the tensor storage alive",
+    "steps": "measured as the tensor storage alive, without kernel scratch",
     "memory_snapshot": "replayed from the allocator's snapshot, in requested bytes",
     "profiler_trace": "replayed from the profiler's memory events",
 }
@@ -70,7 +70,7 @@ def run_memory(graph: Graph) -> RunMemory | None:
         by_line(graph, alive),
         by_module(graph, alive),
         _covers(graph, run),
-        _method(run),
+        _method(run, peaks),
         _caveat(graph, run, peaks[0].device),
     )
 
@@ -141,7 +141,9 @@ def finished_steps(run: Run) -> int:
     return len({span.step for span in run.spans if span.phase == "optimizer"})
 
 
-def _method(run: Run) -> str:
+def _method(run: Run, peaks: Sequence[Peak]) -> str:
+    if run.counts_cpu_scratch and all(peak.device == "cpu" for peak in peaks):
+        return "measured as tensor storage and kernel scratch"
     if not run.is_fake:
         return _METHODS.get(run.source, "replayed from the file's allocations")
     method = "predicted from a run on fake tensors"

@@ -35,6 +35,11 @@ def accumulated(step: Step, blocks: list[Block], parts: int) -> Effect:
     changed = list(blocks)
     for at in _of_the_batch(step):
         changed[at] = replace(blocks[at], bytes=-(-blocks[at].bytes // parts))
+    for node, scratch in step.scratch.items():  # A kernel's scratch is mostly copies of its operands and results.
+        around = {*step.reads[node], *step.made_by.get(node, ())}
+        now, before = (sum(sizes[at].bytes for at in around) for sizes in (changed, blocks))
+        for at in scratch if before else ():
+            changed[at] = replace(blocks[at], bytes=blocks[at].bytes * now // before)
     # The recorded passes now stand for a later micro-batch, which finds the gradients there and adds its own to them.
     for span in step.spans("backward"):
         start = max((one.start for one in step.spans("forward") if one.start < span.start), default=span.start)

@@ -29,7 +29,7 @@ NEEDS_A_STEP = (
 _LEAST_GAIN = 0.01
 _HEADROOM = 0.0025
 _HEADROOM_FOR_SCRATCH = 0.03
-"""A convolution on the CPU takes scratch memory that the record does not see."""
+"""A convolution on the CPU takes scratch memory, which some records lack."""
 _FRONTIER_POINTS = 7
 
 
@@ -120,7 +120,8 @@ class Fitter:
         self._step, self._others = step, replace(others, checkpoint=())
         self._base = priced(step, self._others)
         self._solver = Solver(Checkpointer(step, self._base.blocks))
-        has_scratch = step.device == "cpu" and any(op_key(one.target) == "aten.convolution" for one in step.graph.nodes)
+        has_scratch = step.device == "cpu" and not step.run.counts_cpu_scratch
+        has_scratch = has_scratch and any(op_key(one.target) == "aten.convolution" for one in step.graph.nodes)
         self._headroom = _HEADROOM_FOR_SCRATCH if has_scratch else _HEADROOM
 
     def fit(self, budget: int, seconds: float = DEFAULT_SECONDS) -> Fitting:
@@ -138,7 +139,7 @@ class Fitter:
         plan = priced(step, replace(self._others, checkpoint=tuple(choice.modules)))
         status = status_of(plan, budget)
         if is_tight and status == "within":
-            plan.notes.append("This leaves no room for the scratch memory of kernels, which the record does not see.")
+            plan.notes.append("This leaves no room for memory that the record does not see.")
         return Fitting(plan, status, choice.proven, 0 if is_tight else self._headroom)
 
     def frontier(self, seconds: float = DEFAULT_SECONDS) -> list[Point]:

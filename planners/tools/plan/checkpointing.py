@@ -131,7 +131,8 @@ class Checkpointer:
         found.kept_until |= {at: max(released, found.kept_until.get(at, 0)) for at in given}
         # An op saves its arguments before it runs, and its results after.
         stop = max([savers[-1], *(blocks[at].node + 1 for at in saved)])
-        found.added += self._second_run(call.start, stop, needed, made, saved)
+        scratch = [block for at in inside for block in step.scratch.get(at, ())]
+        found.added += self._second_run(call.start, stop, needed, made + scratch, saved)
         if step.device == "cpu":
             found.added.append(Block(RNG_STATE_BYTES, call.start, released, "other", call.module))
             found.added.append(Block(RNG_STATE_BYTES, needed, needed + OWN, "other", call.module))

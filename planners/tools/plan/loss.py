@@ -74,6 +74,9 @@ def _chunk(step: Step, blocks: list[Block], loss: _Loss, chunks: int) -> None:
     hidden = [at for at in step.reads[loss.product] if step.blocks[at].category == "activations"]
     for at in hidden:  # Whatever held the logits now holds the hidden states.
         blocks[at] = replace(blocks[at], dies=max(blocks[at].dies, blocks[loss.logits[0]].dies))
+    for node in (*range(loss.product, loss.last + 1), *range(first, last + 1)):
+        for at in step.scratch.get(node, ()):
+            blocks[at] = replace(blocks[at], bytes=blocks[at].bytes // chunks)
     for at in gone:
         blocks[at] = replace(blocks[at], bytes=0)
     weight = sum(blocks[at].bytes for at in results if _reads_any(step, blocks[at].node, hidden))

@@ -71,10 +71,13 @@ class Step:
         self._lives: dict[str | None, list[int]] = defaultdict(list)
         self.blocks: list[Block] = []
         self.made_by: dict[int, list[int]] = defaultdict(list)
+        """For each node, the blocks of its tensors."""
+        self.scratch: dict[int, list[int]] = defaultdict(list)
+        """For each node, the blocks that its kernels took while they ran."""
         for made, born, dies in _timed(self.run.allocations):
             if made.device == self.device:
                 self._lives[made.storage].append(len(self.blocks))
-                self.made_by[math.floor(born)].append(len(self.blocks))
+                (self.scratch if made.is_scratch else self.made_by)[math.floor(born)].append(len(self.blocks))
                 value = self.values.get(made.storage or "")
                 self.blocks.append(Block(made.bytes, born, dies, made.category, module_of(graph, made), value))
 

@@ -86,6 +86,8 @@ def _name(graph: Graph, at: int | None) -> str:
 
 
 def _shape(graph: Graph, made: Allocation) -> str:
+    if made.is_scratch:
+        return "kernel scratch"
     values = () if made.node is None or made.storage is None else results(graph.nodes[made.node])
     return next((format_type(value) for value in values if value.storage == made.storage), "")
 
