@@ -12,6 +12,7 @@ import fxlens
 from benchmarks.sweep.cases import RANKS, Case
 from benchmarks.sweep.truth import CAPTURE_FILE, LiveGraph, Truth
 from fxlens.model import Bundle
+from fxlens.model.notes import decode_note, encode_note
 from fxlens.settings import Settings, apply_settings
 
 WITHOUT_SUBGRAPHS = ("str(graph)", "gm.code")
@@ -65,13 +66,14 @@ def opened(upload: Upload, case: Case) -> Bundle:
     if not inputs:
         return apply_settings(bundle, settings)
     nameless = replace(bundle, name="", graphs=[replace(graph, name="", file=None) for graph in bundle.graphs])
-    return _inferred(msgpack.encode(nameless), msgpack.encode(settings))
+    return _inferred(msgpack.encode(nameless, enc_hook=encode_note), msgpack.encode(settings))
 
 
 @lru_cache(maxsize=1)
 def _inferred(bundle: bytes, settings: bytes) -> Bundle:
     """Inference is the slowest step, and several formats are read into the very same graph."""
-    return apply_settings(msgpack.decode(bundle, type=Bundle), msgpack.decode(settings, type=Settings))
+    decoded = msgpack.decode(bundle, type=Bundle, dec_hook=decode_note)
+    return apply_settings(decoded, msgpack.decode(settings, type=Settings))
 
 
 def _unrecorded_dims(upload: Upload) -> dict[str, int]:
