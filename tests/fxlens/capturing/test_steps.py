@@ -113,6 +113,34 @@ def made(graph, category):
     return [one for one in graph.run.allocations if one.category == category and one.node is not None]
 
 
+def train_convolutions():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(128, 64, 3), nn.BatchNorm2d(64), nn.Dropout(0.1), nn.Conv2d(64, 8, 3))
+    optimizer = torch.optim.SGD(model.parameters())
+    for _ in range(2):
+        model(torch.randn(2, 128, 12, 12)).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return [tensor.sum().item() for tensor in model.state_dict().values()]
+
+
+def test_the_scratch_memory_of_kernels_counts_and_changes_no_result(record):
+    graph, _, state = record(train_convolutions)
+    peak, _, unrecorded = profiled(train_convolutions)
+    assert state == unrecorded
+    assert peak_of(graph) == pytest.approx(peak, rel=0.002)
+    assert "and kernel scratch" in run_memory(graph).method
+    for one in graph.run.allocations:
+        one.bytes *= not one.is_scratch
+    assert peak_of(graph) < 0.95 * peak
+
+
+def test_a_program_that_profiles_itself_keeps_its_profile_and_is_told_what_is_missing(record):
+    graph, _, (_, ops, _) = record(lambda: profiled(train_convolutions))
+    assert ops["aten::_convolution"] == 4
+    assert "without kernel scratch" in run_memory(graph).method
+
+
 def test_an_eager_step(record):
     graph, bundle, losses = record(train)
     peak, ops, unrecorded = profiled(train)
