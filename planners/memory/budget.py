@@ -39,6 +39,9 @@ class Verdict(Struct, frozen=True):
 
 
 NO_PROFILE = Verdict("unknown", None, "its peak is unknown. Give the shapes with --inputs or --dim.")
+_NO_SIZES = Verdict(
+    "unknown", None, "it records no memory. Add a memory snapshot, or record with `fxlens run --steps 2`."
+)
 
 
 @dataclass(frozen=True)
@@ -223,4 +226,6 @@ def judge(
         for forward, backward in training_pairs(graphs)
         if forward in parts and backward in parts
     }
-    return Budget(budget, {at: alone.get(at, NO_PROFILE) for at in final}, steps, of_runs)
+    return Budget(
+        budget, {at: alone.get(at, _NO_SIZES if graphs[at].run else NO_PROFILE) for at in final}, steps, of_runs
+    )

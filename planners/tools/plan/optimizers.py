@@ -65,7 +65,9 @@ def uses_adamw(step: Step) -> bool:
 
 def other_optimizer(step: Step, blocks: list[Block], name: str) -> Effect:
     optimizer, spans = OPTIMIZERS[name], step.spans("optimizer")
-    if len(step.run.optimizers) != 1 or not spans:
+    if not step.run.optimizers or not spans:
+        raise CannotPredict("The run has no optimizer step. Record a whole step with `fxlens run --steps 2`.")
+    if len(step.run.optimizers) > 1:
         raise CannotPredict(f"The run has {len(step.run.optimizers)} optimizers, and only a single one can be swapped.")
     if not (parameters := _trained(step, blocks, spans[-1])):
         raise CannotPredict("The run does not show which parameters its optimizer updates.")

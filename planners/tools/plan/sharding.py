@@ -25,7 +25,8 @@ def ranks_now(step: Step) -> int:
 def sharded(step: Step, blocks: list[Block], ranks: int) -> Effect:
     now = ranks_now(step)
     if ranks <= now:
-        raise CannotPredict(f"The weights are sharded over {now:,} ranks already, so name more than that.")
+        state = f"are sharded over {now:,} ranks already" if now > 1 else "are on one rank now"
+        raise CannotPredict(f"The weights {state}, so name more ranks than that.")
     built = max((span.stop for span in step.spans("setup")), default=0)
 
     def shard(block: Block) -> Block:
