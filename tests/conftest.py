@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,9 +7,25 @@ from hypothesis import settings
 # Tests run side by side, and small tensors gain nothing from threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+# Scalar C++ is the quickest to compile, and spares each process Inductor's probing of the CPU.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Many tests collect garbage before they measure, and need not walk all that has been imported."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.browser.driver import chromium
+
+    with chromium() as running:
+        yield running
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -28,12 +28,12 @@ from playwright.sync_api import expect
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import fxlens
-import samples
 from docs.scripts import rules
 from fxlens.readers.source import Source
 from fxlens.settings.declare import parse_declarations
 from planners.findings import RULES
-from tests.browser.driver import DRAWN, PATIENCE_MS, chromium, dashboard, free_port, new_page
+from tests.browser.driver import DRAWN, dashboard, free_port, new_page
+from tests.corpus import SAMPLES
 from tests.viewer.service.store.examples import ADA, snapshot
 from tests.viewer.service.store.postgres import running_postgres
 from viewer.cli import main
@@ -126,7 +126,7 @@ def needs(*programs):
 
 
 def sample(key):
-    return next(sample.path for sample in samples.catalogue() if sample.key == key)
+    return SAMPLES[key].path
 
 
 class Network(torch.nn.Module):
@@ -173,16 +173,8 @@ def recorded(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
 def tab(browser):
-    opened = new_page(browser)
-    yield opened
-    opened.context.close()
+    return new_page(browser)
 
 
 def assert_draws_a_graph(tab, url):
@@ -253,7 +245,7 @@ def test_a_share_lives_through_its_commands(workspace, tab, capsys):
         assert_draws_a_graph(tab, link)
         share(revoke.replace("LINK", link))
         tab.reload()
-        expect(tab.get_by_text("it was revoked or deleted")).to_be_visible(timeout=PATIENCE_MS)
+        expect(tab.get_by_text("it was revoked or deleted")).to_be_visible()
     assert "revoked" in share(listing)
     share(delete.replace("LINK", link))
     assert share(listing) == ""

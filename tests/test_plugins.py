@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from fxlens import fxl
 from fxlens.model import Bundle, Graph
 from fxlens.model.runs import Run
-from tests.browser.driver import FXLENS, PATIENCE_MS, chromium, new_page
+from tests.browser.driver import FXLENS, new_page
 from tests.browser.review_steps import create_link, upload
 from tests.plugin_package import EDGE_LIST, HEARTBEAT, PRINTED, install, variables_with
 from tests.viewer.sharing.team import team_server
@@ -129,10 +129,9 @@ def test_a_broken_plugin_is_named_and_costs_no_other_result(folder):
         assert sentence in done.stderr
 
 
-def test_a_team_server_reads_checks_and_shares_with_them(folder, installed):
-    expect.set_options(timeout=PATIENCE_MS)
+def test_a_team_server_reads_checks_and_shares_with_them(browser, folder, installed):
     variables = {"PYTHONPATH": installed["PYTHONPATH"]}
-    with chromium() as browser, team_server(folder / "shares.db", env=variables) as server:
+    with team_server(folder / "shares.db", env=variables) as server:
         page = new_page(browser)
         upload(page, server.url, folder / "heartbeat.txt")
         page.goto(create_link(page))

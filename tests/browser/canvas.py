@@ -1,4 +1,4 @@
-"""Does to the canvas and the plot what a user's mouse would."""
+"""Does to the canvas, the tabs and the plot what a user's mouse would."""
 
 from playwright.sync_api import expect
 
@@ -47,6 +47,24 @@ def click(page, item):
 
 def upload(page, *paths):
     page.locator('.st-key-upload_files input[type="file"]').set_input_files(paths)
+
+
+def open_tab(page, title):
+    """Returns the tab's panel."""
+    page.locator(".st-key-panel_tabs").get_by_text(title, exact=True).click()
+    return page.locator(f".st-key-panel_{title.lower().replace(' ', '_')}")
+
+
+def open_panel(page, url, title):
+    page.goto(url)
+    page.wait_for_selector(DRAWN)
+    return open_tab(page, title)
+
+
+def open_files(page, url, *paths):
+    page.goto(url)
+    upload(page, *paths)
+    page.wait_for_selector(DRAWN)
 
 
 def expect_selected(page, name):

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 import fxlens
 import samples
 from tests.browser.canvas import click, expect_readable, expect_selected, item_of, items, scale_of
-from tests.browser.driver import DRAWN, dashboard, new_page
+from tests.browser.driver import DRAWN, dashboard
 from tests.viewer.graphs import LAYERS, decoder
 
 MARKUP = '<img src=x onerror="document.title=1"> [a](http://127.0.0.1:1) **b**'
@@ -26,22 +26,19 @@ def url(tmp_path_factory):
 
 
 @pytest.fixture
-def folded(browser, url):
-    page = new_page(browser)
+def folded(page, url):
     page.goto(url)
     page.wait_for_selector(DRAWN)
     page.wait_for_selector(".st-key-panel_tabs")
     yield page
     expect(page.get_by_role("alert")).to_have_count(0)
-    page.context.close()
 
 
 @pytest.fixture
-def page(folded):
-    """The page, unfolded down to the peak."""
+def unfolded(folded):
+    """Unfolds the page down to the peak."""
     folded.keyboard.press("m")
     expect(folded.locator(DRAWN)).not_to_have_attribute("data-selected", "")
-    return folded
 
 
 def test_a_healthy_model_opens_whole_and_its_badge_leads_to_the_peak(folded):
@@ -56,6 +53,7 @@ def test_a_healthy_model_opens_whole_and_its_badge_leads_to_the_peak(folded):
     expect_readable(folded, canvas.get_attribute("data-selected"))
 
 
+@pytest.mark.usefixtures("unfolded")
 def test_search_keys_table_and_reload_share_one_selection(page):
     page.keyboard.press("/")
     page.keyboard.type("op:softmax\n")
@@ -76,6 +74,7 @@ def test_search_keys_table_and_reload_share_one_selection(page):
     expect_selected(page, "softmax_2")
 
 
+@pytest.mark.usefixtures("unfolded")
 def test_keys_still_work_after_a_choice_in_the_toolbar(page):
     page.get_by_label("Colour by").focus()
     page.get_by_label("Colour by").select_option("bytes")
@@ -84,6 +83,7 @@ def test_keys_still_work_after_a_choice_in_the_toolbar(page):
     expect(page).to_have_url(re.compile("mode=ancestors"))
 
 
+@pytest.mark.usefixtures("unfolded")
 def test_a_group_opens_and_folds_where_it_is(page):
     page.locator(".fx-crumbs button").first.click()
     expect(page.locator(".fx-crumbs button")).to_have_count(1)
@@ -97,6 +97,7 @@ def test_a_group_opens_and_folds_where_it_is(page):
         assert (after["x"], after["y"]) == pytest.approx((before["x"], before["y"]), abs=2)
 
 
+@pytest.mark.usefixtures("unfolded")
 def test_pan_zoom_click_and_export(page):
     before = item_of(page, "softmax")
     page.mouse.move(before["x"], before["y"])
@@ -122,6 +123,7 @@ def test_pan_zoom_click_and_export(page):
     assert saved["PNG"].startswith(b"\x89PNG")
 
 
+@pytest.mark.usefixtures("unfolded")
 def test_leaving_max_gives_the_view_back(page):
     before = item_of(page, "softmax")
     for leave in ("z", "Escape"):
@@ -136,6 +138,7 @@ def test_leaving_max_gives_the_view_back(page):
     expect_readable(page, page.locator(DRAWN).get_attribute("data-selected"))
 
 
+@pytest.mark.usefixtures("unfolded")
 def test_asking_for_the_selected_node_shows_it_and_a_click_moves_nothing(page):
     canvas = page.locator(DRAWN)
     peak = canvas.get_attribute("data-selected")
@@ -153,6 +156,7 @@ def test_asking_for_the_selected_node_shows_it_and_a_click_moves_nothing(page):
     expect_readable(page, "softmax")
 
 
+@pytest.mark.usefixtures("unfolded")
 def test_a_far_edge_goes_around_the_boxes_and_names_its_other_end(page):
     # With these layers open, the mask has enough readers in the picture to be a hub.
     for name in ("softmax_5", "triu"):
@@ -172,6 +176,7 @@ def test_a_far_edge_goes_around_the_boxes_and_names_its_other_end(page):
             assert not (across and top < box["y"] + box["height"] and bottom > box["y"]), box["title"]
 
 
+@pytest.mark.usefixtures("unfolded")
 def test_the_legend_is_whole_and_a_shortcut_frames_nothing(page):
     page.set_viewport_size({"width": 900, "height": 768})
     assert page.locator(".fx-legend").evaluate(
@@ -182,19 +187,19 @@ def test_the_legend_is_whole_and_a_shortcut_frames_nothing(page):
     assert page.locator(":focus-visible").evaluate("(main) => getComputedStyle(main, '::before').content") == "none"
 
 
-def test_every_sample_opens_with_one_click(page):
+def test_every_sample_opens_with_one_click(page, home):
+    page.goto(home)
     for sample in samples.catalogue():
-        page.get_by_role("button", name="fxlens").first.click()
         page.locator(f".st-key-sample_{sample.key} button:visible").click()
         expect(page).to_have_url(re.compile(f"sample={sample.key}"))
         expect(page.locator(DRAWN)).to_be_visible()
         expect(page.locator(".st-key-panel_tabs")).to_be_visible()
         expect(page.get_by_test_id("stException")).to_have_count(0)
+        page.get_by_role("button", name="fxlens").first.click()
 
 
-def test_badges_stay_inside_their_box_and_so_off_the_arrows(page):
-    page.get_by_role("button", name="fxlens").first.click()
-    page.locator(".st-key-sample_fusion_cycle button:visible").click()
+def test_badges_stay_inside_their_box_and_so_off_the_arrows(page, home):
+    page.goto(f"{home}?sample=fusion_cycle")
     expect(page.locator(".fx-findings")).to_contain_text("cycle")
     expect(page.locator(DRAWN)).not_to_have_attribute("data-highlighted", "")
     pills = page.locator(DRAWN).evaluate("""({ canvas }) => canvas.scene.boxes.flatMap((box) =>
@@ -205,9 +210,8 @@ def test_badges_stay_inside_their_box_and_so_off_the_arrows(page):
         assert box["y"] < pill["y"] < box["y"] + box["height"] - pill["height"]
 
 
-def test_a_diff_opens_both_sides_at_one_scale_with_nothing_on_top(page):
-    page.get_by_role("button", name="fxlens").first.click()
-    page.locator(".st-key-sample_fusion_cycle button:visible").click()
+def test_a_diff_opens_both_sides_at_one_scale_with_nothing_on_top(page, home):
+    page.goto(f"{home}?sample=fusion_cycle")
     page.locator(".st-key-panel_tabs").get_by_text("Diff").click()
     sides = page.locator('.st-key-panel_diff [data-state="drawn"]')
     expect(sides).to_have_count(2)

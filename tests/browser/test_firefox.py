@@ -1,14 +1,12 @@
 """The main job in Firefox: upload a graph, see its fault and its memory, share the link."""
 
 import pytest
-import torch
 
 from tests.browser.canvas import BOXES, PLOT
 from tests.browser.driver import DRAWN, dashboard
 from tests.browser.firefox import ENTER, FIREFOX, firefox
-from tests.browser.test_main_job import pickle_with_a_cycle
-
-pytestmark = pytest.mark.skipif(not FIREFOX, reason="Firefox is not installed")
+from tests.browser.uploads import pickle_with_a_cycle, printed_transformer
+from tests.viewer.service.store.postgres import missing
 
 UPLOAD = '.st-key-upload_files input[type="file"]'
 CANVAS = f"document.querySelector('{DRAWN}')"
@@ -20,10 +18,10 @@ def point_in(tab, selector, across, down):
 
 
 def test_from_upload_to_a_link(tmp_path):
+    if not FIREFOX:
+        missing("Firefox")
     cycle = pickle_with_a_cycle(tmp_path / "broken.pkl")
-    block = torch.nn.TransformerEncoderLayer(32, 4, 64, dropout=0, batch_first=True)
-    program = torch.export.export(block, (torch.randn(2, 16, 32),))
-    (tmp_path / "transformer.txt").write_text(program.graph_module.print_readable(print_output=False))
+    nodes = printed_transformer(tmp_path / "transformer.txt")
 
     with dashboard(env={"FXLENS_DATA_DIR": str(tmp_path / "data")}) as url, firefox(tmp_path / "profile") as tab:
         tab.send("Navigate", url=url)
@@ -49,7 +47,7 @@ def test_from_upload_to_a_link(tmp_path):
         tab.drag(point_in(tab, f"{PLOT} .nsewdrag", 0.9, 0.3))
         tab.wait_for(f"!{CANVAS}?.dataset.selected.startsWith('scaled')")
         chosen = tab.wait_for(f"{CANVAS}?.dataset.selected")
-        assert chosen in {node.name for node in program.graph.nodes}
+        assert chosen in nodes
 
         tab.wait_for("location.search.includes(`node=${arguments[0]}`)", chosen)
         tab.click('[aria-label="Zoom out"]')

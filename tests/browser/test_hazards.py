@@ -1,5 +1,6 @@
 from playwright.sync_api import expect
 
+from tests.browser.canvas import open_tab
 from tests.browser.driver import new_page
 from tests.browser.review_steps import create_link, upload
 from tests.planners.streams.texts import text_of
@@ -12,11 +13,6 @@ class update(torch.nn.Module):
         total: "f32[][]cpu" = torch.ops.aten.sum.default(table);  table = None
         return total
 """
-
-
-def open_tab(page, title):
-    page.locator(".st-key-panel_tabs").get_by_text(title, exact=True).click()
-    return page.locator(f".st-key-panel_{title.lower()}")
 
 
 def test_a_declared_write_shows_in_the_lanes_and_travels_with_the_link(browser, tmp_path):

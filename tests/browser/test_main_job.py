@@ -1,37 +1,19 @@
 """Upload a graph, see its faults and its memory, share the link."""
 
-import pickle
 import re
 
-import networkx as nx
 import torch
 from playwright.sync_api import expect
 
 from benchmarks.viewer_drivers import drop
 from tests.browser.canvas import click_plot, expect_selected, upload
 from tests.browser.driver import DRAWN, dashboard, free_port, new_page
-
-
-def pickle_with_a_cycle(path):
-    """Returns the nodes of the cycle, as networkx finds them in the live graph."""
-    module = torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2)))
-    hidden = list(module.graph.nodes)[1]
-    with module.graph.inserting_after(hidden):
-        lowered = module.graph.call_method("half", (hidden,))
-    with module.graph.inserting_after(lowered):
-        raised = module.graph.call_method("float", (lowered,))
-    hidden.replace_all_uses_with(raised)
-    module.recompile()
-    path.write_bytes(pickle.dumps(module))
-    edges = nx.DiGraph((source.name, node.name) for node in module.graph.nodes for source in node.all_input_nodes)
-    return max(nx.strongly_connected_components(edges), key=len)
+from tests.browser.uploads import pickle_with_a_cycle, printed_transformer
 
 
 def test_from_upload_to_a_link_that_survives_a_restart(browser, tmp_path):
     cycle = pickle_with_a_cycle(tmp_path / "broken.pkl")
-    block = torch.nn.TransformerEncoderLayer(32, 4, 64, dropout=0, batch_first=True)
-    program = torch.export.export(block, (torch.randn(2, 16, 32),))
-    (tmp_path / "transformer.txt").write_text(program.graph_module.print_readable(print_output=False))
+    nodes = printed_transformer(tmp_path / "transformer.txt")
     (tmp_path / "cut.pkl").write_bytes((tmp_path / "broken.pkl").read_bytes()[:300])
     port, env = free_port(), {"FXLENS_DATA_DIR": str(tmp_path / "data")}
 
@@ -63,7 +45,7 @@ def test_from_upload_to_a_link_that_survives_a_restart(browser, tmp_path):
         click_plot(page, 0.5)
         expect(canvas).not_to_have_attribute("data-selected", peak)
         chosen = canvas.get_attribute("data-selected")
-        assert chosen in {node.name for node in program.graph.nodes}
+        assert chosen in nodes
         expect_selected(page, chosen)
         expect(page).to_have_url(re.compile(f"node={chosen}"))
 
@@ -79,16 +61,14 @@ def test_from_upload_to_a_link_that_survives_a_restart(browser, tmp_path):
         expect_selected(reviewer, chosen)
 
 
-def test_a_folder_dropped_anywhere_on_the_page_opens(browser, tmp_path):
+def test_a_folder_dropped_anywhere_on_the_page_opens(page, home, tmp_path):
     (tmp_path / "run" / "step").mkdir(parents=True)
     cycle = pickle_with_a_cycle(tmp_path / "run" / "step" / "broken.pkl")
-    with dashboard() as url:
-        page = new_page(browser)
-        page.goto(url)
-        page.wait_for_selector(".st-key-samples button")
-        page.wait_for_function("globalThis.fxlensLoaded")
-        drop(page, tmp_path / "run")
-        assert set(page.locator(DRAWN).get_attribute("data-highlighted").split()) == cycle
+    page.goto(home)
+    page.wait_for_selector(".st-key-samples button")
+    page.wait_for_function("globalThis.fxlensLoaded")
+    drop(page, tmp_path / "run")
+    assert set(page.locator(DRAWN).get_attribute("data-highlighted").split()) == cycle
 
 
 def test_a_pickle_asks_for_its_input_shapes(browser, tmp_path):

@@ -4,9 +4,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-import samples
 from fxlens.model.sizes import format_bytes
-from tests.browser.driver import dashboard, new_page
+from tests.browser.driver import dashboard
 from tests.corpus import SCHEDULER, measured_peak
 
 PLOT = ".st-key-memory_plot .js-plotly-plot"
@@ -27,8 +26,7 @@ def point_of(page, position):
     return box["x"] + box["width"] * (position - first) / (last - first), box["y"] + box["height"] / 2
 
 
-def test_the_plot_selects_zooms_and_holds_a_budget(browser, url):
-    page = new_page(browser)
+def test_the_plot_selects_zooms_and_holds_a_budget(page, url):
     page.goto(url)
     panel = page.locator(".st-key-panel_memory")
     expect(page.locator(PLOT)).to_contain_text(f"peak {format_bytes(PEAK)}")
@@ -64,8 +62,7 @@ def test_the_plot_selects_zooms_and_holds_a_budget(browser, url):
     expect(panel).to_contain_text("overwrites it in place")
 
 
-def test_what_if_the_size_or_the_dtype_changes(browser, url):
-    page = new_page(browser)
+def test_what_if_the_size_or_the_dtype_changes(page, url):
     page.goto(f"{url}&panel=what_if")
     panel = page.locator(".st-key-panel_what_if")
     panel.get_by_role("radio", name="Size").click()
@@ -77,19 +74,17 @@ def test_what_if_the_size_or_the_dtype_changes(browser, url):
     expect(panel).to_contain_text(f"The peak falls from {format_bytes(PEAK)} to {format_bytes(PEAK // 2)}")
 
 
-def test_what_if_for_a_run_meets_a_budget_and_gives_the_lines(browser):
-    with dashboard(next(sample.path for sample in samples.catalogue() if sample.key == "whole_step")) as address:
-        page = new_page(browser)
-        page.goto(f"{address}&o.memory.budget=1MiB")
-        expect(page.locator(".st-key-panel_memory")).to_contain_text("still over: checkpoint")
-        page.locator(".st-key-panel_tabs").get_by_text("What if", exact=True).click()
-        panel = page.locator(".st-key-panel_what_if")
-        expect(panel).to_contain_text("No choice of modules to checkpoint fits")
-        panel.get_by_label("Modules to checkpoint").fill("layers.1")
-        page.keyboard.press("Enter")
-        expect(panel.locator("code")).to_contain_text("for name in ['layers.1']:")
-        panel.get_by_role("button", name="☐ accumulate 2 micro-batches").click()
-        expect(panel).to_contain_text("Checkpoint layers.1 + accumulate 2 micro-batches.")
-        expect(panel.locator(".fx-run")).to_contain_text("estimated peak")
-        panel.get_by_role("radio", name="Peak against recomputation").click()
-        expect(panel).to_contain_text("Cheapest checkpointing")
+def test_what_if_for_a_run_meets_a_budget_and_gives_the_lines(page, home):
+    page.goto(f"{home}?sample=whole_step&o.memory.budget=1MiB")
+    expect(page.locator(".st-key-panel_memory")).to_contain_text("still over: checkpoint")
+    page.locator(".st-key-panel_tabs").get_by_text("What if", exact=True).click()
+    panel = page.locator(".st-key-panel_what_if")
+    expect(panel).to_contain_text("No choice of modules to checkpoint fits")
+    panel.get_by_label("Modules to checkpoint").fill("layers.1")
+    page.keyboard.press("Enter")
+    expect(panel.locator("code")).to_contain_text("for name in ['layers.1']:")
+    panel.get_by_role("button", name="☐ accumulate 2 micro-batches").click()
+    expect(panel).to_contain_text("Checkpoint layers.1 + accumulate 2 micro-batches.")
+    expect(panel.locator(".fx-run")).to_contain_text("estimated peak")
+    panel.get_by_role("radio", name="Peak against recomputation").click()
+    expect(panel).to_contain_text("Cheapest checkpointing")

@@ -28,12 +28,10 @@ def url(tmp_path_factory):
         yield address
 
 
-def visit(browser, address, **options):
-    page = new_page(browser, **options)
+def visit(page, address):
     page.goto(address)
     page.wait_for_selector(DRAWN)
     page.wait_for_selector(".st-key-panel_tabs")
-    return page
 
 
 def sample(url, key):
@@ -54,29 +52,27 @@ def drag(page, name, dx, dy):
     page.mouse.up()
 
 
-def test_nine_nodes_fit_a_laptop_and_no_findings_take_no_column(browser, url):
-    page = visit(browser, f"{url}&graph=0&node=_1")
+def test_nine_nodes_fit_a_laptop_and_no_findings_take_no_column(page, url):
+    visit(page, f"{url}&graph=0&node=_1")
     assert [item["onScreen"] for item in items(page)] == [True] * 9
     assert scale_of(page.locator(DRAWN)) > 0.7
     assert size_of(page)[0] > 1000
     expect(page.locator(".fx-findings .clean")).to_be_in_viewport(ratio=1)
     expect(page.locator(".st-key-panel_tabs")).to_be_in_viewport(ratio=1)
-    page.context.close()
 
 
-def test_the_rest_of_a_list_opens(browser, url):
-    page = visit(browser, f"{url}&graph=1&node=x")
+def test_the_rest_of_a_list_opens(page, url):
+    visit(page, f"{url}&graph=1&node=x")
     users = page.get_by_test_id("node-details").locator(".links button[title]")
     expect(users).to_have_count(12)
     page.get_by_role("button", name=f"and {READERS - 12} more").click()
     expect(users).to_have_count(READERS)
     users.last.click()
     expect(page.locator(DRAWN)).to_have_attribute("data-selected", f"add_{READERS - 1}")
-    page.context.close()
 
 
-def test_panes_are_resized_and_folded_and_a_reload_keeps_that(browser, url):
-    page = visit(browser, sample(url, "fusion_cycle"))
+def test_panes_are_resized_and_folded_and_a_reload_keeps_that(page, url):
+    visit(page, sample(url, "fusion_cycle"))
     width, height = size_of(page)
     for name, dx, dy in (("findings", 60, 0), ("details", -40, 0), ("tabs", 0, 50)):
         drag(page, name, dx, dy)
@@ -93,16 +89,15 @@ def test_panes_are_resized_and_folded_and_a_reload_keeps_that(browser, url):
     assert size_of(page) == resized
     page.get_by_label("Resize the findings").dblclick(position={"x": 4, "y": 4})
     assert size_of(page)[0] == pytest.approx(width - 40, abs=2)
-    page.context.close()
 
 
-def test_a_link_is_one_column_on_a_phone(browser, url):
-    page = visit(browser, sample(url, "fusion_cycle"))
+def test_a_link_is_one_column_on_a_phone(browser, page, url):
+    visit(page, sample(url, "fusion_cycle"))
     page.get_by_role("button", name="Share", exact=True).click()
     page.get_by_role("button", name="Create link").click()
     link = page.locator(".st-key-share_link code").inner_text().strip()
-    page.context.close()
-    phone = visit(browser, link, width=390, height=844, is_mobile=True, has_touch=True)
+    phone = new_page(browser, width=390, height=844, is_mobile=True, has_touch=True)
+    visit(phone, link)
     bottom = 0
     for part in (
         ".fx-summary",

@@ -8,7 +8,6 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-import samples
 from tests.browser.driver import DRAWN, dashboard, free_port, new_page
 from tests.browser.review_steps import (
     add_revision,
@@ -21,12 +20,12 @@ from tests.browser.review_steps import (
     shown_comments,
     upload,
 )
+from tests.corpus import SAMPLES
 from tests.viewer.sharing.graphs import HEALTHY, MARKUP, SELF_LOOP, SOURCE, chain, marked_up, saved
 from tests.viewer.sharing.team import TOKEN, team_server
 from viewer.cli import main
 
 FUSED = "op1_op2_op3_op4"
-DEVICE_SAMPLES = ("wrong_device", "wrong_device_fixed")
 
 
 @pytest.fixture(scope="module")
@@ -111,8 +110,8 @@ def test_comments_from_the_draft_to_the_revoked_share(browser, server):
         page.context.close()
 
 
-def test_fixed_means_fixed(browser, server):
-    faulty, fixed = (next(one for one in samples.catalogue() if one.key == key) for key in DEVICE_SAMPLES)
+def test_a_revision_says_whether_its_finding_went_away(browser, server):
+    faulty, fixed = SAMPLES["wrong_device"], SAMPLES["wrong_device_fixed"]
     author, reviewer = new_page(browser), new_page(browser)
     author.goto(f"{server}/?sample=wrong_device")
     link = create_link(author)

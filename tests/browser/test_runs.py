@@ -2,7 +2,6 @@ import csv
 import pickle
 from pathlib import Path
 
-import pytest
 from playwright.sync_api import expect
 
 import fxlens
@@ -10,19 +9,11 @@ import samples
 from benchmarks.snapshot_files import stack, training
 from fxlens.model.sizes import format_bytes
 from tests.browser.canvas import expect_selected, items, upload
-from tests.browser.driver import dashboard, new_page
 
 
-@pytest.fixture(scope="module")
-def url():
-    with dashboard() as address:
-        yield address
-
-
-def test_a_whole_step_opens_on_its_peak_and_leads_into_a_compiled_graph(browser, url):
+def test_a_whole_step_opens_on_its_peak_and_leads_into_a_compiled_graph(page, home):
     run = fxlens.load(samples.GRAPHS / "whole_step.fxl").runs[0]
-    page = new_page(browser)
-    page.goto(f"{url}?sample=whole_step")
+    page.goto(f"{home}?sample=whole_step")
     plot, holders = page.locator(".fx-run"), page.locator(".fx-holders")
     expect(plot.locator(".heading")).to_contain_text("in backward of step 2")
     expect(holders).to_contain_text("Alive at the peak")
@@ -50,15 +41,14 @@ def test_a_whole_step_opens_on_its_peak_and_leads_into_a_compiled_graph(browser,
     expect(holders).to_contain_text("Alive at the peak")
 
 
-def test_snapshots_open_on_the_rank_that_ran_out_of_memory(browser, url, tmp_path):
+def test_snapshots_open_on_the_rank_that_ran_out_of_memory(page, home, tmp_path):
     ranks = [training(100, layers=4) for _ in range(3)]
     ranks[1].capacity = 200 << 20
     while ranks[1].allocate(9 << 20, stack(77)):
         pass
     for rank, allocator in enumerate(ranks):
         (tmp_path / f"rank{rank}.pickle").write_bytes(pickle.dumps(allocator.snapshot()))
-    page = new_page(browser)
-    page.goto(url)
+    page.goto(home)
     upload(page, *sorted(tmp_path.iterdir()))
     plot = page.locator(".st-key-run_plot")
     expect(plot.locator(".figure")).to_have_text(f"≥ {format_bytes(ranks[1].peak_requested)}")

@@ -3,9 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
-import samples
 from tests.browser.canvas import PLOT, upload
-from tests.browser.driver import DRAWN, dashboard, new_page
+from tests.browser.driver import DRAWN, new_page
+from tests.corpus import SAMPLES
 from viewer.ui.kit.streamlit_internals import page_style
 
 # Keeps in `unmatched` the selectors that have not yet matched anything, not even for a moment.
@@ -22,24 +22,23 @@ WATCH = r"""(style) => {
 
 
 @pytest.fixture(scope="module")
-def page(browser):
+def page(browser, home):
     """A page that has gone from the start page to a graph with its plot and a selected node."""
-    with dashboard() as url:
-        page = new_page(browser)
-        page.goto(url)
-        page.wait_for_selector(".st-key-samples button")
-        page.wait_for_selector(".st-key-upload_folder input", state="attached")
-        page.evaluate(WATCH, page_style())
-        upload(page, next(sample.path for sample in samples.catalogue() if sample.key == "transformer"))
-        page.wait_for_selector(DRAWN)
-        page.wait_for_selector(f"{PLOT} .nsewdrag")
-        page.get_by_role("button", name="Close overview").click()
-        page.wait_for_selector(".fx-findings")
-        yield page
+    page = new_page(browser)
+    page.goto(home)
+    page.wait_for_selector(".st-key-samples button")
+    page.wait_for_selector(".st-key-upload_folder input", state="attached")
+    page.evaluate(WATCH, page_style())
+    upload(page, SAMPLES["transformer"].path)
+    page.wait_for_selector(DRAWN)
+    page.wait_for_selector(f"{PLOT} .nsewdrag")
+    page.get_by_role("button", name="Close overview").click()
+    page.wait_for_selector(".fx-findings")
+    return page
 
 
 def test_every_selector_of_the_style_matches_an_element(page):
-    # That one is for an error under Max, which test_place.py tries. test_panes.py tries the style of the panes.
+    # That one is for an error under Max, which test_navigation.py tries. test_panes.py tries the style of the panes.
     assert [one for one in page.evaluate("[...unmatched]") if "fx-maximised" not in one] == []
     expect(page.locator(".st-key-details_pane > .st-key-details")).to_be_visible()
 

@@ -1,28 +1,14 @@
-import pytest
 from playwright.sync_api import expect
 
 import fxlens
-from tests.browser.driver import DRAWN, dashboard, new_page
+from tests.browser.canvas import open_files, open_tab
 from tests.corpus import SCHEDULER
 from tests.planners.dependency.graphs import fx_graph
 
 
-def open_panel(browser, url, title):
-    page = new_page(browser)
-    page.goto(url)
-    page.wait_for_selector(DRAWN)
-    page.locator(".st-key-panel_tabs").get_by_text(title, exact=True).click()
-    return page, page.locator(f".st-key-panel_{title.lower()}")
-
-
-@pytest.fixture(scope="module")
-def url():
-    with dashboard(SCHEDULER / "self_loop") as address:
-        yield address
-
-
-def test_why_explains_the_self_loop_and_gives_a_repro(browser, url, tmp_path):
-    page, panel = open_panel(browser, url, "Why")
+def test_why_explains_the_self_loop_and_gives_a_repro(page, home, tmp_path):
+    open_files(page, home, *(SCHEDULER / "self_loop").glob("ir_*"))
+    panel = open_tab(page, "Why")
     expect(panel).to_contain_text("the graph before fusion is acyclic")
     expect(panel.locator("table")).to_contain_text("weak ordering buf2")
     expect(panel.locator('[data-state="drawn"]')).to_have_count(2)
@@ -33,37 +19,34 @@ def test_why_explains_the_self_loop_and_gives_a_repro(browser, url, tmp_path):
         page.get_by_role("button", name="repro.fxl").click()
     download.value.save_as(tmp_path / "repro.fxl")
     assert [node.name for node in fxlens.load(tmp_path / "repro.fxl").graphs[0].nodes] == ["op1_op2_op3_op4"]
-    page.context.close()
 
 
-def test_diff_with_a_second_upload_follows_a_click(browser, tmp_path):
+def test_diff_with_a_second_upload_follows_a_click(page, home, tmp_path):
     fxlens.save(fx_graph("x; a:aten.sin.default x; b:aten.cos.default a; output b"), tmp_path / "old.fxl")
     fxlens.save(
         fx_graph("x; p:aten.sin.default x; q:aten.neg.default p; r:aten.cos.default q; output r"), tmp_path / "new.fxl"
     )
     (tmp_path / "empty.txt").touch()
-    with dashboard(tmp_path / "new.fxl") as address:
-        page, panel = open_panel(browser, address, "Diff")
-        panel.get_by_role("button", name="Compare with a file").click()
-        field = page.get_by_test_id("stPopoverBody").locator("input[type=file]")
-        field.set_input_files(tmp_path / "empty.txt")
-        expect(panel).to_contain_text("empty.txt: ")
-        field.set_input_files(tmp_path / "old.fxl")
-        expect(panel).to_contain_text("1 added, 1 rewired")
-        page.keyboard.press("Escape")
-        expect(panel.locator('[data-state="drawn"]')).to_have_count(2)
-        expect(panel.locator(".scatterlayer .trace")).to_have_count(2)
-        panel.get_by_text("r (was b)").click()
-        expect(page.get_by_test_id("node-details")).to_contain_text("aten.cos.default(q)")
-        page.context.close()
+    open_files(page, home, tmp_path / "new.fxl")
+    panel = open_tab(page, "Diff")
+    panel.get_by_role("button", name="Compare with a file").click()
+    field = page.get_by_test_id("stPopoverBody").locator("input[type=file]")
+    field.set_input_files(tmp_path / "empty.txt")
+    expect(panel).to_contain_text("empty.txt: ")
+    field.set_input_files(tmp_path / "old.fxl")
+    expect(panel).to_contain_text("1 added, 1 rewired")
+    page.keyboard.press("Escape")
+    expect(panel.locator('[data-state="drawn"]')).to_have_count(2)
+    expect(panel.locator(".scatterlayer .trace")).to_have_count(2)
+    panel.get_by_text("r (was b)").click()
+    expect(page.get_by_test_id("node-details")).to_contain_text("aten.cos.default(q)")
 
 
-def test_the_first_of_two_files_offers_what_changed_in_the_second(browser, tmp_path):
+def test_the_first_of_two_files_offers_what_changed_in_the_second(page, home, tmp_path):
     """The page opens on the first, because that has the fault."""
     fxlens.save(fx_graph("x; a:aten.sin.default x; b:aten.cos.default b; output a"), tmp_path / "old.fxl")
     fxlens.save(fx_graph("x; a:aten.sin.default x; output a"), tmp_path / "new.fxl")
-    with dashboard(tmp_path / "old.fxl", tmp_path / "new.fxl") as address:
-        page, panel = open_panel(browser, address, "Diff")
-        panel.get_by_role("button", name="Show what changed in new.fxl").click()
-        expect(panel).to_contain_text("1 removed")
-        page.context.close()
+    open_files(page, home, tmp_path / "old.fxl", tmp_path / "new.fxl")
+    panel = open_tab(page, "Diff")
+    panel.get_by_role("button", name="Show what changed in new.fxl").click()
+    expect(panel).to_contain_text("1 removed")

@@ -60,7 +60,7 @@ def test_a_debug_folder_without_its_code_knows_that_a_saved_transpose_is_the_wei
     x, *weights = (torch.randn(rows, 64, requires_grad=True) for rows in (8, 64, 64))
     torch.compiler.reset()
     settings = {"trace.enabled": True, "trace.debug_dir": str(tmp_path), "force_disable_caches": True}
-    with torch._inductor.config.patch(settings | {"cpp.vec_isa_ok": False}):  # Products alone need no C++.
+    with torch._inductor.config.patch(settings):  # Products alone need no C++.
         torch.compile(lambda x, one, two: x @ one.t() @ two.t())(x, *weights).backward(torch.ones(8, 64))
 
     def saved_bytes():

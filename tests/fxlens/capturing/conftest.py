@@ -2,7 +2,6 @@ import contextlib
 
 import pytest
 import torch
-import torch._inductor.config
 
 import fxlens
 from fxlens.capturing.session import capture
@@ -32,8 +31,7 @@ def capturing(tmp_path_factory):
         path, captured = tmp_path_factory.mktemp("capture") / "out.fxl", Captured()
         torch.compiler.reset()
         try:
-            # Scalar C++ is the quickest to compile, and needs no probing of the CPU.
-            with capture(path, **options), torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
+            with capture(path, **options):
                 yield captured
         finally:
             captured.bundle = fxlens.fxl.loads(path.read_bytes())

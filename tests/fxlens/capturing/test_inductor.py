@@ -57,8 +57,7 @@ def training_step():
 def step(capturing):
     """The step runs once without capture, which fills PyTorch's caches."""
     torch.compiler.reset()
-    with config.patch({"cpp.vec_isa_ok": False}):
-        plain = training_step()
+    plain = training_step()
     dumps, estimates, reorder = [], [], memory.reorder_for_peak_memory
 
     def estimating(nodes, *rest):
@@ -96,8 +95,7 @@ def test_results_are_the_same_to_the_bit(step):
 def test_the_caches_work_again_afterwards(step):
     torch.compiler.reset()
     counters.clear()
-    with config.patch({"cpp.vec_isa_ok": False}):
-        training_step()
+    training_step()
     assert counters["aot_autograd"]["autograd_cache_hit"] == 1
 
 
@@ -255,7 +253,6 @@ def test_a_custom_pass_can_save_the_nodes_that_it_is_given():
     torch.compiler.reset()
     with (
         config.patch(_pre_fusion_custom_pass=lambda nodes: saved.append((len(nodes), bundle_of(nodes))) or nodes),
-        config.patch({"cpp.vec_isa_ok": False}),
         up_to_the_cpp_compiler(),
     ):
         torch.compile(lambda x: x.softmax(-1))(torch.randn(8, 64))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from torch import nn
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.debug import CommDebugMode
-from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, loss_parallel, parallelize_module
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, loss_parallel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fxlens
@@ -19,16 +19,7 @@ from fxlens.settings.sharding import with_sharding
 from planners.analysis import run_pass
 from planners.memory import memory_profile
 from planners.sharding.undone_redistribution import is_elementwise
-
-
-class Block(nn.Module):
-    def __init__(self, mesh, activation, up, down):
-        super().__init__()
-        self.up, self.down, self.activation = nn.Linear(8, 16), nn.Linear(16, 8), activation
-        parallelize_module(self, mesh, {"up": up, "down": down})
-
-    def forward(self, x):
-        return self.down(self.activation(self.up(x)))
+from tests.planners.sharding.blocks import Block
 
 
 class RingTraffic(TorchDispatchMode):

@@ -6,9 +6,9 @@ import pytest
 import torch
 from playwright.sync_api import expect
 
-import samples
-from tests.browser.canvas import click, expect_selected, items, scale_of, upload
-from tests.browser.driver import DRAWN, dashboard, new_page
+from tests.browser.canvas import click, expect_selected, items, open_tab, scale_of, upload
+from tests.browser.driver import DRAWN
+from tests.corpus import SAMPLES
 
 PASTE = """(text) => {
   const clipboardData = new DataTransfer();
@@ -17,24 +17,12 @@ PASTE = """(text) => {
 }"""
 
 
-@pytest.fixture(scope="module")
-def url():
-    with dashboard() as running:
-        yield running
-
-
 @pytest.fixture
-def page(browser, url):
-    page = new_page(browser)
-    page.goto(url)
+def page(page, home):
+    page.goto(home)
     page.wait_for_selector(".st-key-samples button")
     page.wait_for_function("globalThis.fxlensLoaded")
-    yield page
-    page.context.close()
-
-
-def tab(page, name):
-    page.locator(".st-key-panel_tabs").get_by_text(name, exact=True).click()
+    return page
 
 
 def test_back_and_forward_restore_the_node_the_graph_and_the_upload(page):
@@ -72,18 +60,17 @@ def test_back_and_forward_restore_the_node_the_graph_and_the_upload(page):
 
 
 def test_a_reload_keeps_the_budget_the_order_the_zoom_and_the_compared_file(page):
-    paths = {sample.key: sample.path for sample in samples.catalogue()}
-    upload(page, paths["transformer"])
+    upload(page, SAMPLES["transformer"].path)
     page.get_by_test_id("overview").get_by_title("Go to the peak").first.click()
-    tab(page, "Diff")
+    open_tab(page, "Diff")
     page.get_by_role("button", name="Compare with a file").click()
-    page.get_by_test_id("stPopoverBody").locator("input[type=file]").set_input_files(paths["self_loop"])
+    page.get_by_test_id("stPopoverBody").locator("input[type=file]").set_input_files(SAMPLES["self_loop"].path)
     expect(page.get_by_role("button", name="Add to this upload")).to_be_visible()
     page.keyboard.press("Escape")
-    tab(page, "Order")
+    open_tab(page, "Order")
     page.locator(".st-key-order_search button").click()
     expect(page.locator(".st-key-order_methods")).to_be_visible()
-    tab(page, "Memory")
+    open_tab(page, "Memory")
     page.get_by_label("Budget").fill("3KiB")
     page.keyboard.press("Enter")
     expect(page.get_by_text("✗ Over").first).to_be_visible()
@@ -102,9 +89,9 @@ def test_a_reload_keeps_the_budget_the_order_the_zoom_and_the_compared_file(page
         f"(scale) => document.querySelector('{DRAWN}')?.canvas.network.getScale() === scale", arg=scale
     )
     assert {item["id"] for item in items(page)} == unfolded
-    tab(page, "Order")
+    open_tab(page, "Order")
     expect(page.locator(".st-key-order_methods")).to_be_visible()
-    tab(page, "Diff")
+    open_tab(page, "Diff")
     expect(page.get_by_role("button", name="Add to this upload")).to_be_visible()
 
 
@@ -158,8 +145,7 @@ def test_shapes_belong_to_their_graph_and_a_mistake_stands_beside_its_field(page
         ("Sharding", "Placements of inputs", "input_1 = S(0)", "Propagate", "Give one, such as tp=4."),
         ("Declare", "All of it", "rank = ", "Apply the text", "not valid TOML"),
     ):
-        tab(page, name)
-        form = page.locator(f".st-key-panel_{name.lower()}")
+        form = open_tab(page, name)
         form.get_by_role("textbox", name=label).fill(typed)
         form.get_by_role("button", name=button).click()
         expect(form.get_by_role("alert").filter(has_text=answer)).to_be_in_viewport()
