@@ -62,7 +62,7 @@ def test_unknown_fields_are_passed_over():
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_refusals(content, cause):
+def test_a_damaged_or_newer_file_is_refused_with_its_cause(content, cause):
     with pytest.raises(Unreadable, match=rf"^my\.fxl: .*{cause}"):
         fxl.loads(content, "my.fxl")
 

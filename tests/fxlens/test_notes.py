@@ -10,7 +10,7 @@ import pytest
 from fxlens import Bundle, Graph, fxl
 from fxlens.model import Note, NoteKind
 from fxlens.readers import read_paths
-from tests.fxlens.readers.test_decoding import SAMPLES, dump
+from tests.fxlens.readers.dumps import dump
 
 CRASH = Note.of(NoteKind.CRASH, "It stopped with {exception}{detail}", exception="KeyError", detail="{file}")
 
@@ -91,6 +91,6 @@ def test_a_crash_outlasts_the_cap_on_notes(tmp_path):
 
 
 def test_a_reader_records_the_kind_and_the_line(tmp_path):
-    (tmp_path / "ir_post_fusion.txt").write_text("what is this\n" + dump(*SAMPLES["scheduler"]))
+    (tmp_path / "ir_post_fusion.txt").write_text("what is this\n" + dump("backward_2.1", "ir_post_fusion"))
     [note] = read_paths([tmp_path / "ir_post_fusion.txt"]).graphs[0].notes
     assert (note.kind, note.facts.line, note.facts.count) == (NoteKind.LINES_SKIPPED, 1, 1)

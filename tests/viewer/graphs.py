@@ -1,4 +1,4 @@
-"""Real transformer graphs for the canvas's tests, and large ones made of copies of their nodes."""
+"""Real transformer graphs for the canvas's tests, large ones made of copies of their nodes, and their folds."""
 
 from functools import cache
 
@@ -8,6 +8,9 @@ from msgspec.structs import replace
 from benchmarks.transformer_files import Decoder
 from fxlens.capturing.live import bundle_of
 from fxlens.model import Edge, Graph, Node, Value
+from viewer.canvas import scope
+from viewer.canvas.folding import Group
+from viewer.canvas.picture import folded_inputs
 
 LAYERS = 14
 
@@ -33,3 +36,14 @@ def chain(length, closed=False):
         )
 
     return Graph("chain", "fx", [node(at) for at in range(length)])
+
+
+def fold(graph):
+    return scope.whole(graph, folded_inputs(graph))
+
+
+def groups(group):
+    for part in group.parts:
+        if isinstance(part, Group):
+            yield part
+            yield from groups(part)

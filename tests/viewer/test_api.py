@@ -10,15 +10,15 @@ from streamlit.testing.v1 import AppTest
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import fxlens
-import samples
 from fxlens.settings import Settings
+from tests.corpus import SAMPLES
 from viewer.cli import main
 from viewer.service.view_state import ViewState
 from viewer.ui.kit.session import Session
 
 
 def sample(key):
-    return next(str(sample.path) for sample in samples.catalogue() if sample.key == key)
+    return str(SAMPLES[key].path)
 
 
 def rules(outcome):
@@ -136,10 +136,12 @@ def panel(name):
 @pytest.mark.parametrize("name", ["memory", "workspace"])
 def test_the_function_the_command_and_the_page_give_one_budget_verdict(name, tmp_path, capsys):
     """The tensors fit this budget, but not together with the declared workspace."""
-    (starved,) = [sample for sample in samples.catalogue() if sample.key == "starved_workspace_fixed"]
-    path, budget, declared = str(starved.path), 122_361_217, tmp_path / "declared.toml"
+    starved = SAMPLES["starved_workspace_fixed"]
+    # The images and the weights stay, and the first convolution's result is alive beside its relu's.
+    tensors = 4 * (32 * 3 * 224 * 224 + 32 * 3 * 3 * 3 + 64 * 32 * 3 * 3 + 64 * 1000 + 2 * 32 * 32 * 112 * 112)
+    path, budget, declared = str(starved.path), tensors, tmp_path / "declared.toml"
     declared.write_text(starved.settings.declare)
-    assert fxlens.check(path, max_peak=budget).budget.status == "within"
+    assert [fxlens.check(path, max_peak=size).budget.status for size in (budget - 1, budget)] == ["over", "within"]
     outcome = fxlens.check(path, settings=starved.settings, max_peak=budget)
     ((position, verdict),) = outcome.budget.placed()
     assert verdict.status == "over" and "96 MiB too much" in verdict.message

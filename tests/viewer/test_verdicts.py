@@ -22,6 +22,7 @@ from fxlens.readers.source import Source
 from fxlens.settings import Settings
 from planners import analysis
 from planners.dependency import structure
+from tests.corpus import post_fusion_dump, simulator_file
 from tests.fxlens.readers import dumps
 from viewer.cli import main
 from viewer.report.html import as_html
@@ -29,8 +30,6 @@ from viewer.report.outcome import Outcome
 from viewer.service import opening_jobs
 from viewer.service.opening import Opening
 
-DATA = Path(__file__).parents[1] / "fxlens" / "readers" / "scheduler_data"
-SELF_LOOP = DATA / "self_loop_after_fusion"
 STEP = """\
 class GraphModule(torch.nn.Module):
     def forward(self, arg0_1: "f32[8]"):
@@ -152,9 +151,10 @@ def test_nesting_past_the_limit_is_refused(write):
         fxlens.load(*write({"a.txt": nested(60)}))
 
 
-def test_a_lossy_file_counts_only_without_the_dump_of_the_same_graph():
-    assert kinds(fxlens.check(SELF_LOOP / "simulator.json")) == ["lossy_format"]
-    assert fxlens.check(SELF_LOOP).complete
+def test_a_lossy_file_counts_only_without_the_dump_of_the_same_graph(write):
+    assert kinds(fxlens.check(simulator_file("self_loop"))) == ["lossy_format"]
+    both = {path.name: path.read_text() for path in (simulator_file("self_loop"), post_fusion_dump("self_loop"))}
+    assert fxlens.check(write(both)).complete
 
 
 @pytest.mark.parametrize(

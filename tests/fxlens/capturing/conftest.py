@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import fxlens
+from benchmarks.fake_mesh import fake_group
 from fxlens.capturing.session import capture
 
 
@@ -43,9 +44,5 @@ def capturing(tmp_path_factory):
 @pytest.fixture
 def fake_ranks():
     """This process as rank 1 of 4."""
-    import torch.distributed as dist
-    from torch.testing._internal.distributed.fake_pg import FakeStore
-
-    dist.init_process_group("fake", store=FakeStore(), rank=1, world_size=4)
-    yield
-    dist.destroy_process_group()
+    with fake_group(4, rank=1):
+        yield

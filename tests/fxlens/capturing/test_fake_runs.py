@@ -1,4 +1,4 @@
-"""Runs on fake tensors. Their peaks are held against real runs of the same script, and against arithmetic."""
+"""Runs on fake tensors. Their peaks are held against the profiler on a real run, and against arithmetic."""
 
 import json
 import os
@@ -121,10 +121,11 @@ def line_of(script: str, text: str) -> int:
 
 
 def test_a_fake_run_has_the_peak_of_the_real_one_and_warns_of_math_attention(tmp_path, capsys):
-    (_, real), (done, fake) = record(tmp_path, ON_CPU), record(tmp_path, ON_CPU, "--fake")
+    profiling = f"from tests.meters import profiled\nprint(profiled(lambda: exec({ON_CPU!r}, {{}})).peak)"
+    (profiler, real), (done, fake) = record(tmp_path, profiling), record(tmp_path, ON_CPU, "--fake")
     assert done.returncode == 0, done.stderr
     measured, predicted = run_memory(real).peak, run_memory(fake).peak
-    assert predicted.bytes == pytest.approx(measured.bytes, rel=0.02)
+    assert predicted.bytes == pytest.approx(int(profiler.stdout), rel=0.02)
     assert predicted.by_category == pytest.approx(measured.by_category, rel=0.02)
     assert not real.run.is_fake
 

@@ -16,6 +16,7 @@ from fxlens.readers.fx import text as fx_text
 from fxlens.readers.source import Source
 from planners.analysis import analyse
 from planners.facts.aliasing import storages
+from tests.planners.memory.traced import dynamo_graph
 
 aten = torch.ops.aten
 
@@ -40,15 +41,6 @@ def graph_of(live):
 
 def errors(graph):
     return {(finding.rule, frozenset(finding.nodes)) for finding in analyse(graph).all_findings()}
-
-
-def dynamo_graph(function, *inputs, **options):
-    graphs = []
-    torch.compiler.reset()
-    torch.compile(function, backend=lambda module, _: graphs.append(module) or module, fullgraph=True, **options)(
-        *inputs
-    )
-    return graphs[0]
 
 
 TRACERS = {
@@ -179,7 +171,7 @@ def test_streams_come_from_annotations():
         "layers.0.attn",
     ],
 )
-def test_module_paths(expression):
+def test_every_spelling_of_a_module_gives_its_dotted_path(expression):
     assert module_path(expression) == "layers.0.attn"
 
 
@@ -198,7 +190,7 @@ def test_a_sharding_plan_names_modules_as_a_capture_does(tmp_path):
     assert [node.module for node in plan.nodes if node.op == "call_function"] == ["0", "1"]
 
 
-def test_a_networkx_graph():
+def test_a_networkx_graph_keeps_its_cycle():
     assert errors(graph_of(networkx.DiGraph([("a", "b"), ("b", "a")]))) == {("cycle", frozenset("ab"))}
 
 

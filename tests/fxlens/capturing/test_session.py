@@ -101,7 +101,7 @@ def test_a_compile_that_dynamo_restarts_is_recorded_once(capturing):
 
 
 @pytest.mark.parametrize("strict", [False, True])
-def test_export(capturing, strict):
+def test_an_export_and_its_decomposition_are_both_recorded(capturing, strict):
     with capturing() as captured:
         program = torch.export.export(nn.Linear(4, 4), (torch.ones(2, 4),), strict=strict)
         decomposed = program.run_decompositions()
@@ -126,7 +126,7 @@ def test_placements_meshes_and_rank(capturing, fake_ranks):
     assert (graph.rank, graph.declarations.rank, graph.declarations.ranks) == (1, 1, {})
 
 
-def test_declarations(capturing, monkeypatch):
+def test_custom_ops_and_the_workspace_are_declared_and_no_other_variable_is_kept(capturing, monkeypatch):
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:2:16:8")
     monkeypatch.setenv("UNRELATED_TOKEN", "hunter2")
     with capturing() as captured:

@@ -15,7 +15,7 @@ from torch.nn.attention.flex_attention import BlockMask, flex_attention
 import fxlens
 from fxlens.inference import with_input_shapes
 from fxlens.model import Bundle
-from tests.fxlens.inference.test_inference import code, flag, inferred
+from tests.fxlens.inference.graphs import code, flag, inferred
 from tests.fxlens.readers.fx.graphs import read, recorded_tensors, tensor_facts, value_facts
 
 

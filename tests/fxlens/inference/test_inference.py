@@ -10,9 +10,9 @@ from torch.fx import Interpreter, symbolic_trace
 from torch.utils.checkpoint import checkpoint
 
 from fxlens.errors import Unreadable
-from fxlens.inference import RECORDED, can_infer_without_inputs, missing_inputs, with_input_shapes
-from fxlens.model import Bundle, Name, ValueKind
-from fxlens.model.sizes import dtype_abbreviation
+from fxlens.inference import RECORDED, can_infer_without_inputs, missing_inputs
+from fxlens.model import Name, ValueKind
+from tests.fxlens.inference.graphs import code, flag, inferred
 from tests.fxlens.readers.fx.graphs import dynamo_graph, example, read, tensor_facts, value_facts
 
 
@@ -36,21 +36,6 @@ def regions(x):
         z = y @ y
     _, looped = torch.while_loop(lambda i, t: i < 2, lambda i, t: (i + 1, t * 2), (torch.tensor(0), y.detach()))
     return z, y @ y, looped
-
-
-def flag(inputs):
-    spelled = (f"{dtype_abbreviation(str(x.dtype))}{list(x.shape)}" if torch.is_tensor(x) else str(x) for x in inputs)
-    return ",".join(spelled)
-
-
-def inferred(graph, text):
-    return with_input_shapes(Bundle([graph]), text).graphs[0]
-
-
-def code(*lines, inputs="x"):
-    return read(
-        f"def forward(self, {inputs}):\n" + "".join(f"    {line};  _ = None\n" for line in lines) + "    return x"
-    )
 
 
 def assert_as_really_run(graph, gm, inputs):

@@ -36,7 +36,7 @@ def test_a_shard_without_a_mesh_is_unknown():
     assert shapes == [None, (8,)]
 
 
-def test_meshes():
+def test_a_mesh_is_read_with_or_without_names():
     assert parse_mesh(" dp = 2, tp=4 ") == Mesh((2, 4), ("dp", "tp"))
     assert parse_mesh("2x4") == parse_mesh("(2, 4)") == Mesh((2, 4))
 

@@ -5,7 +5,7 @@ from torch._inductor.codegen.common import PythonPrinter
 from torch.utils._dtype_abbrs import dtype_abbrs
 from torch.utils._sympy.functions import CeilDiv, CeilToInt, FloorDiv, IntTrueDiv, Max, Min, ModularIndexing, PythonMod
 
-from fxlens.model.sizes import ITEM_BYTES, TORCH_DTYPES, evaluate, symbols
+from fxlens.model.sizes import ITEM_BYTES, TORCH_DTYPES, evaluate, parse_size, symbols
 
 a, b = sympy.symbols("s0 u1", integer=True, positive=True)
 
@@ -42,3 +42,8 @@ def test_the_module_of_a_function_in_generated_code_is_no_symbol():
     size = PythonPrinter().doprint(CeilToInt(IntTrueDiv(a, 8)))
     assert "math." in size
     assert symbols(size) == {"s0"}
+
+
+def test_a_typed_size_is_binary_unless_its_unit_is_decimal():
+    sizes = [parse_size(text, "") for text in ("20GiB", "20 GB", "20g", "1.5KiB", "7", "7B")]
+    assert sizes == [20 << 30, 20 * 10**9, 20 << 30, 1536, 7, 7]

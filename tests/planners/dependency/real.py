@@ -18,11 +18,14 @@ def read(module, **settings):
     return apply_settings(read_sources([Source.from_text("graph.txt", text)]), Settings(**settings)).graphs[0]
 
 
-def transformer(layers=3, batch=2, dtype=torch.float32):
-    traced = _transformer(layers, batch, dtype)
+def copy_of(module):
     graph = torch.fx.Graph()
-    graph.output(graph.graph_copy(traced.graph, {}))
-    return torch.fx.GraphModule(traced, graph)
+    graph.output(graph.graph_copy(module.graph, {}))
+    return torch.fx.GraphModule(module, graph)
+
+
+def transformer(layers=3, batch=2, dtype=torch.float32):
+    return copy_of(_transformer(layers, batch, dtype))
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from fxlens.capturing.fx_graphs import fx_graph
 from fxlens.capturing.live import bundle_of, with_partitions
 from planners import dependency
 from planners.dependency.regrouping import regroup
+from tests.planners.dependency.real import calls, copy_of
 
 aten = torch.ops.aten
 # None of these hides a change of its input, as relu or a product with zero would.
@@ -47,16 +48,6 @@ def traced(seed, writes=False):
         return values[-1], *chance.sample(values[2:], 2)
 
     return make_fx(program)(*inputs())
-
-
-def copy_of(module):
-    graph = torch.fx.Graph()
-    graph.output(graph.graph_copy(module.graph, {}))
-    return torch.fx.GraphModule(module, graph)
-
-
-def calls(module):
-    return [node for node in module.graph.nodes if node.op == "call_function"]
 
 
 def is_refused(module, labels, splitter):

@@ -5,13 +5,11 @@ import torch
 from torch._dynamo.repro.after_aot import generate_compiler_repro_string
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.split_module import split_module
-from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from fxlens.settings import Settings, apply_settings
 from planners.memory import memory_profile
 from tests.fxlens.readers.dumps import read
+from tests.meters import StorageMeter
 
 
 def program(x, up, down):
@@ -25,24 +23,8 @@ def program(x, up, down):
 INPUTS = torch.ones(32, 16), torch.ones(16, 128), torch.ones(128, 8)
 
 
-class Peak(TorchDispatchMode):
-    """Measures the most storage that is alive after any op, apart from that of the inputs."""
-
-    def __init__(self):
-        super().__init__()
-        self.sizes = {StorageWeakRef(tensor.untyped_storage()): 0 for tensor in INPUTS}
-        self.peak = 0
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        result = op(*args, **kwargs or {})
-        for tensor in tree_leaves(result):
-            self.sizes.setdefault(StorageWeakRef(tensor.untyped_storage()), tensor.untyped_storage().nbytes())
-        self.peak = max(self.peak, sum(size for storage, size in self.sizes.items() if not storage.expired()))
-        return result
-
-
 def measured(gm) -> int:
-    with Peak() as mode:
+    with StorageMeter(*INPUTS) as mode:
         gm(*INPUTS)
     return mode.peak
 

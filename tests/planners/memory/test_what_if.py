@@ -46,7 +46,7 @@ def recomputer(function):
     return Recomputer(timeline), {block.name: block for block in timeline.blocks}
 
 
-def test_another_size():
+def test_another_size_gives_the_measured_peak():
     graph = printed(traced(scores, mode="symbolic"))
     rows, columns = graph.nodes[0].outputs[0].shape
     for size in (8, 100):
@@ -55,7 +55,7 @@ def test_another_size():
     assert what_if.symbol_meaning([graph], columns).startswith("dimension 1 of x_1")
 
 
-def test_another_dtype():
+def test_another_dtype_gives_the_measured_peak():
     graph = what_if.with_dtype(printed(traced(scores)), "f32", "bf16")
     assert memory_profile(graph).peak_bytes == measured(scores, X.bfloat16())
 

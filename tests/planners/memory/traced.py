@@ -9,9 +9,8 @@ def printed(module, strides=True):
     return read_sources([Source.from_text("graph.txt", text)]).graphs[0]
 
 
-def dynamo_graph(function, *inputs):
+def dynamo_graph(function, *inputs, dynamic=False):
     seen = []
-    torch.compile(function, backend=lambda module, _: seen.append(module) or module, fullgraph=True, dynamic=False)(
-        *inputs
-    )
+    torch.compiler.reset()
+    torch.compile(function, backend=lambda gm, _: seen.append(gm) or gm, fullgraph=True, dynamic=dynamic)(*inputs)
     return seen[0]

@@ -5,11 +5,11 @@ import random
 import msgspec
 
 import fxlens
-import samples
 from fxlens.flight_recorder import Dump, recorder_of, run_of
 from planners.analysis import analyse
 from planners.facts.collectives import collectives_of
 from planners.ranks import ranks_compared
+from tests.corpus import SAMPLES
 from tests.planners.ranks.simulated import Call, Job
 
 COMPILED = {"name": "call", "filename": "site-packages/torch/_inductor/output_code.py", "line": 1}
@@ -17,7 +17,7 @@ NAMES = {"all-reduce": "all_reduce", "all-gather": "_all_gather_base", "reduce-s
 
 
 def test_one_fault_in_both_is_one_finding_at_the_compiled_node():
-    bundle = fxlens.load(next(sample.path for sample in samples.catalogue() if sample.key == "hanging_ranks"))
+    bundle = fxlens.load(SAMPLES["hanging_ranks"].path)
     alone = analyse(bundle)
     [compiled] = alone.spanning.findings
     assert compiled.ranks == [0] and "Only compiled" in ranks_compared(alone.spanning.details)

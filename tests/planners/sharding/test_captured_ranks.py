@@ -8,10 +8,9 @@ import torch.distributed as dist
 from msgspec.structs import replace
 from torch.distributed._functional_collectives import all_reduce
 from torch.distributed.tensor.debug import CommDebugMode
-from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import fxlens
-from benchmarks.fake_mesh import fake_mesh
+from benchmarks.fake_mesh import fake_group, fake_mesh
 from fxlens.model import Bundle
 from fxlens.readers import read_paths
 from planners.analysis import run_pass
@@ -49,9 +48,8 @@ def captured(folder, *programs):
     """A program is a list of (function, arguments after the tensor). Gives the graphs, and each rank's count."""
     counts = []
     for rank, program in enumerate(programs):
-        dist.init_process_group("fake", store=FakeStore(), rank=rank, world_size=len(programs))
         torch.compiler.reset()
-        try:
+        with fake_group(len(programs), rank):
             with CommDebugMode() as probe:
                 for function, *arguments in program:
                     function(torch.ones(4), *arguments)
@@ -59,9 +57,6 @@ def captured(folder, *programs):
             with fxlens.capture(folder / f"rank{rank}"):
                 for function, *arguments in program:
                     torch.compile(function, backend="aot_eager")(torch.ones(4), *arguments)
-        finally:
-            torch.compiler.reset()
-            dist.destroy_process_group()
     return fxlens.load(folder).graphs, counts
 
 

@@ -3,15 +3,15 @@ import json
 import pytest
 
 import fxlens
-import samples
 from fxlens.capturing.sharding_plan import save_sharding_plan
 from planners import sharding
+from tests.corpus import SAMPLES
 from tests.planners.sharding.dumps import found, graph_of
 
 
 @pytest.fixture
 def plan():
-    return json.loads(next(sample for sample in samples.catalogue() if sample.key == "wrong_cluster").path.read_text())
+    return json.loads(SAMPLES["wrong_cluster"].path.read_text())
 
 
 def node(plan, name):
@@ -113,5 +113,11 @@ def test_autoparallels_solution():
     assert (graph.nodes[0].module, graph.nodes[2].target) == ("up", "operator.getitem")
     result = sharding.check(graph)
     assert found(result) == []
-    assert [(t.collective, t.sent_bytes) for t in result.details.transfers] == [("all-to-all", 48), ("all-gather", 192)]
+    shard = (
+        8 * 8 * 4 // 4
+    )  # A rank keeps a quarter of it in an all-to-all, and sends it to the three others in a gather.
+    assert [(t.collective, t.sent_bytes) for t in result.details.transfers] == [
+        ("all-to-all", shard * 3 // 4),
+        ("all-gather", shard * 3),
+    ]
     assert found(check(solution("S(1)"))) == [("placement-mismatch", "part")]

@@ -23,7 +23,7 @@ def module():
         ),
     ],
 )
-def test_findings(module, workspace, expected):
+def test_kernels_are_starved_by_the_size_in_effect_and_an_override_is_reported(module, workspace, expected):
     assert found(module, f"{NEEDS}[workspace]\n{workspace}") == expected
 
 

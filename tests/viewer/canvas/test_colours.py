@@ -3,8 +3,7 @@ import pytest
 from fxlens.model import Graph, Node, Value, ValueKind
 from fxlens.model.scheduler import BufferFacts
 from planners.analysis import analyse
-from tests.viewer.canvas.test_folding import fold
-from tests.viewer.graphs import chain
+from tests.viewer.graphs import chain, fold
 from viewer.canvas import scope
 from viewer.canvas.colours import device_colour
 from viewer.canvas.picture import Picture

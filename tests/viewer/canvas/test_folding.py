@@ -2,21 +2,8 @@ import random
 
 import pytest
 
-from tests.viewer.graphs import LAYERS, chain, decoder, without_module_paths
-from viewer.canvas import scope
+from tests.viewer.graphs import LAYERS, chain, decoder, fold, groups, without_module_paths
 from viewer.canvas.folding import MOST_PARTS, Group, longest_repeat
-from viewer.canvas.picture import folded_inputs
-
-
-def fold(graph):
-    return scope.whole(graph, folded_inputs(graph))
-
-
-def groups(group):
-    for part in group.parts:
-        if isinstance(part, Group):
-            yield part
-            yield from groups(part)
 
 
 def slots(group):

@@ -9,8 +9,7 @@ import pytest
 
 from fxlens.model import Edge, Value, ValueKind
 from planners.analysis import analyse
-from tests.viewer.canvas.test_folding import fold, groups
-from tests.viewer.graphs import chain, decoder, exported
+from tests.viewer.graphs import chain, decoder, exported, fold, groups
 from viewer.canvas import dot, layout, scope
 from viewer.canvas.boxes import SMALL_FONT, text_width
 from viewer.canvas.labels import separate_labels

@@ -7,11 +7,9 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from fxlens.model import Bundle
-from fxlens.model.sizes import parse_size
 from fxlens.model.stages import final_stages
 from tests.viewer.sharing.graphs import HEALTHY, MARKUP, SELF_LOOP, SOURCE, chain, marked_up, node, saved
 from viewer.cli import main
-from viewer.text.graph_titles import graph_title
 from viewer.text.phrases import graph_labels
 
 
@@ -100,7 +98,7 @@ def test_sarif_makes_no_link_or_tag_of_a_name(check, tmp_path):
         (["--baseline", "absent.json"], 2, "No such file"),
     ],
 )
-def test_flags(check, flags, status, words):
+def test_flags_choose_the_rules_and_a_wrong_one_is_named(check, flags, status, words):
     found, text = check(SELF_LOOP, *flags)
     assert found == status
     assert words in text
@@ -147,10 +145,13 @@ def test_sarif_points_at_a_file_that_exists(check, tmp_path, monkeypatch):
         assert result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == uri
 
 
-@pytest.mark.parametrize("compiles", [[None], ["0/0", "0/0"], ["0/0", None, "0/0", "1/0", "2/0"]])
-def test_graphs_are_named_as_on_the_page(compiles):
-    bundle = Bundle([chain(compile_id=one, rank=at, stage="post_grad") for at, one in enumerate(compiles)])
-    assert graph_labels(bundle) == [graph_title(bundle, at) for at in range(len(compiles))]
+def test_graphs_that_share_a_title_are_numbered():
+    graphs = [chain(compile_id=one, rank=1, stage="post_grad") for one in ("0/0", "0/0", "1/0")]
+    assert graph_labels(Bundle(graphs)) == [
+        "rank 1 · 0/0 · chain · post-grad #1",
+        "rank 1 · 0/0 · chain · post-grad #2",
+        "rank 1 · 1/0 · post-grad",
+    ]
 
 
 def test_the_budget_covers_resident_inputs_and_peak(check, tmp_path):
@@ -188,8 +189,3 @@ def test_the_budget_judges_the_last_stage_of_each_compile():
         chain(file="other.txt", stage="post_grad"),
     ]
     assert final_stages(Bundle(graphs)) == [2, 3, 4, 5, 6]
-
-
-def test_sizes():
-    sizes = [parse_size(text, "") for text in ("20GiB", "20 GB", "20g", "1.5KiB", "7", "7B")]
-    assert sizes == [20 << 30, 20 * 10**9, 20 << 30, 1536, 7, 7]

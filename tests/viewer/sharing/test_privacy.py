@@ -8,7 +8,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 import fxlens
-import samples
 import viewer
 from fxlens import fxl
 from fxlens.model import Bundle, Run
@@ -16,6 +15,7 @@ from fxlens.model.arguments import Call
 from fxlens.model.graph import ModuleRecord
 from fxlens.model.notes import Note, NoteKind
 from planners.analysis import analyse
+from tests.corpus import SAMPLES
 from tests.viewer.sharing.graphs import SOURCE, chain, node, saved
 from tests.viewer.sharing.planting import MARKER, model_classes, planted
 from viewer.cli import main
@@ -122,7 +122,7 @@ def test_source_goes_from_every_place_and_the_original_keeps_it():
 
 @pytest.mark.parametrize("key", ["pass_cycle", "self_loop", "transformer", "chatty_tensor_parallel", "hanging_ranks"])
 def test_real_graphs_lose_their_source_and_keep_their_findings(key):
-    bundle = fxlens.load(next(sample.path for sample in samples.catalogue() if sample.key == key))
+    bundle = fxlens.load(SAMPLES[key].path)
     bare = fxl.loads(fxl.dumps(without_source(bundle)))
     assert not re.search(r'"source":{|\.py:\d', text_of(bare))
     assert '"source"' in text_of(bundle)

@@ -3,26 +3,19 @@ import torch
 from msgspec.structs import replace
 
 import fxlens
-import samples
+from benchmarks.node_by_node import measured_curve
 from fxlens.capturing.live import bundle_of
-from fxlens.model import Bundle, Edge, Node, Value
+from fxlens.model import Edge, Node, Value
 from planners.findings import NotChecked
-from tests.viewer.graphs import LAYERS, chain, decoder
+from tests.corpus import SAMPLES
+from tests.viewer.graphs import LAYERS, chain, decoder, exported
+from tests.viewer.ui.contexts import opened
 from viewer.canvas.colours import colour_label
 from viewer.canvas.scene import Peak
-from viewer.service.document import Document
-from viewer.service.view_state import ViewState
-from viewer.ui.kit.context import Context
 from viewer.ui.kit.events import handle
 from viewer.ui.kit.viewport import Viewport
 from viewer.ui.page.findings_pane import _coverage
 from viewer.ui.page.graph_pane import _hits
-
-
-def opened(graph):
-    context = Context(Document.analysed(Bundle([graph])), ViewState(), change_settings=None)
-    context.select_worst()
-    return context
 
 
 def boxes_after(context, *events):
@@ -120,8 +113,9 @@ def test_only_a_small_graph_opens_unfolded():
 def test_folded_groups_account_for_the_peak():
     context = opened(decoder())
     stack = next(box for box in boxes_after(context, {"type": "fold-to", "depth": 0}) if box.stacked)
-    # Of 304 KiB, the embedding and the mask hold 16 KiB each, and the first layer the rest.
-    assert stack.rows[0][1] == f"{272 / 304:.0%} of peak"
+    peak = max(measured_curve(exported().module(), exported().example_inputs[0]))
+    outside = 2 * 64 * 32 * 4 + 64 * 64 * 4  # The embedded tokens and the mask. The first layer holds the rest.
+    assert stack.rows[0][1] == f"{1 - outside / peak:.0%} of peak"
 
 
 def test_a_neighbour_keeps_the_finding_and_a_far_node_leaves_it():
@@ -136,7 +130,7 @@ def test_a_neighbour_keeps_the_finding_and_a_far_node_leaves_it():
     assert context.finding.rule == "cycle"
 
 
-def test_depth_and_path():
+def test_a_focus_shows_the_nodes_within_its_depth_and_a_path_those_between_its_ends():
     context = opened(chain(300))
     events = [{"type": "node", "name": "n50"}, {"type": "mode", "mode": "focus"}, {"type": "depth", "depth": 3}]
     assert names(boxes_after(context, *events)) == {f"n{at}" for at in range(47, 54)}
@@ -154,7 +148,7 @@ def test_an_event_that_makes_no_sense_changes_no_picture(event):
 
 
 def training_step():
-    return fxlens.load(next(sample.path for sample in samples.catalogue() if sample.key == "transformer")).graphs
+    return fxlens.load(SAMPLES["transformer"].path).graphs
 
 
 def test_all_of_the_peak_is_charged_to_ops_also_in_a_backward():
@@ -184,7 +178,7 @@ def test_a_fallback_kernel_is_coloured_by_its_op_and_not_its_overload():
 
 def test_a_pass_that_found_a_fault_is_not_called_unchecked():
     assert "Not checked: sharding" in str(_coverage(opened(chain(3)), is_complete=True))
-    plan = fxlens.load(next(sample.path for sample in samples.catalogue() if sample.key == "wrong_cluster"))
+    plan = fxlens.load(SAMPLES["wrong_cluster"].path)
     context = opened(plan.graphs[0])
     context.analysis.not_checked.append(NotChecked("sharding", "One op has no strategy."))
     assert "Partly checked: sharding" in str(_coverage(context, is_complete=True))

@@ -8,7 +8,7 @@ from fxlens.model import Bundle
 from planners.devices import DeviceResults, Transfer
 from tests.viewer.graphs import chain
 from tests.viewer.sharing import graphs
-from tests.viewer.ui.test_events import opened
+from tests.viewer.ui.contexts import opened
 from viewer.service.document import Document
 from viewer.service.view_state import ViewState
 from viewer.ui.kit import tree

@@ -47,7 +47,7 @@ def test_nodes_and_parameters_are_pytorchs(name, writer):
         assert value_facts(graph.index.values[node.name], {}) == tensor_facts(getattr(gm, node.target))
 
 
-def test_module_records():
+def test_a_module_keeps_its_class_its_attributes_and_the_shapes_of_its_tensors():
     modules = read(saved(example("traced")[0])).modules
     assert modules["stem.0"].tensors == {"weight": "f32[4, 3, 3, 3]", "bias": "f32[4]"}
     assert (modules["stem.2"].type, modules["stem.2"].attributes["inplace"]) == (

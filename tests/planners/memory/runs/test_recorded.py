@@ -1,14 +1,14 @@
 """The rules and summaries on steps that `fxlens.capture` records."""
 
+import gc
 import inspect
 
 import pytest
 import torch
 import torch.distributed as dist
-from torch.distributed.device_mesh import init_device_mesh
-from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import fxlens
+from benchmarks.fake_mesh import fake_mesh
 from viewer.api import check, diff
 from viewer.cli import main
 from viewer.report.json_report import report_json
@@ -19,6 +19,7 @@ RESULT_BYTES = ROWS * WIDTH * 4
 
 
 def record(path, steps=2, kept=None, micro_batches=1, after_backward=lambda model: None):
+    gc.collect()  # Or the run would count what an earlier one left behind.
     with fxlens.capture(path, steps=steps):
         model = torch.nn.Sequential(torch.nn.Linear(WIDTH, WIDTH), torch.nn.ReLU())
         optimizer = torch.optim.AdamW(model.parameters())
@@ -45,7 +46,10 @@ def test_a_leak_is_named_by_the_rule_and_by_the_diff(tmp_path, capsys):
     assert f"grows by {RESULT_BYTES // 1024} KiB" in finding.message
     [changes] = diff(healthy, leaking).diffs.values()
     assert f":{line}" in changes.peak.by_line[0].name
-    assert sum(row.change for row in changes.peak.by_line) == changes.peak.after - changes.peak.before > 0
+    # Both peaks lie in the third backward pass, by when two results have been kept.
+    assert (
+        sum(row.change for row in changes.peak.by_line) == changes.peak.after - changes.peak.before == 2 * RESULT_BYTES
+    )
     assert main(["diff", str(healthy), str(leaking), "--json"]) == 0
     assert "kept.append" in capsys.readouterr().out
 
@@ -58,9 +62,8 @@ def test_accumulated_gradients_are_no_growth_and_one_step_confirms_no_budget(tmp
 
 @pytest.fixture
 def mesh():
-    dist.init_process_group("fake", rank=0, world_size=4, store=FakeStore())
-    yield init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
-    dist.destroy_process_group()
+    with fake_mesh(dp=2, tp=2) as made:
+        yield made
 
 
 def test_communication_is_summed_by_mesh_dimension(tmp_path, mesh):

@@ -63,7 +63,7 @@ def test_a_residual_wired_to_the_wrong_layer(original):
     assert [(change.kind, change.after) for change in diff.changes] == [("rewired", [sums[3].name])]
 
 
-def test_one_moved_node(original):
+def test_a_moved_node_is_only_reordered(original):
     module = real.transformer()
     moved = real.calls(module, aten.t.default)[-1]
     real.calls(module)[0].append(moved.args[0])
@@ -94,7 +94,7 @@ def test_placements_count_but_unknowns_and_the_names_of_symbols_do_not():
     assert diff_of(graph(), graph(shape=None, dtype=None)).is_empty
 
 
-def test_swapped_operands():
+def test_swapped_operands_are_rewired():
     assert diff_of(fx_graph("x; y; a x y; output a"), fx_graph("x; y; a y x; output a")).counts == {"rewired": 1}
 
 

@@ -6,6 +6,7 @@ from unittest import mock
 
 from fxlens.readers.inductor import scheduler_ir
 from fxlens.readers.source import Source
+from tests.planners.dependency.real import copy_of
 
 
 @dataclass
@@ -80,15 +81,10 @@ def schedule(function, *arguments, backward=False, dynamic=False, options=None):
         raise _Stop
 
     def inner(module, inputs, **keywords):
-        untouched = torch.fx.GraphModule(module, _copy(module.graph))
+        untouched = copy_of(module)
         with mock.patch.object(memory, "reorder_for_peak_memory", on_reorder), suppress(_Stop):
             compile_fx.compile_fx_inner(module, inputs, **keywords)
         return make_boxed_func(untouched)
-
-    def _copy(graph):
-        copied = torch.fx.Graph()
-        copied.output(copied.graph_copy(graph, {}))
-        return copied
 
     def backend(module, inputs):
         return compile_fx.compile_fx(module, inputs, inner_compile=inner)

@@ -1,13 +1,11 @@
 """An exported order, applied to a real model, gives the same outputs and the predicted peak."""
 
 import sys
-import weakref
 
 import pytest
 import torch
 from torch._inductor import config, memory
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import fxlens
 from fxlens.capturing.live import bundle_of
@@ -15,6 +13,7 @@ from fxlens.capturing.session import capture
 from fxlens.model import Graph, Node
 from planners.tools.ordering import best_order
 from planners.tools.ordering.export import export_order
+from tests.meters import StorageMeter
 
 
 class Towers(torch.nn.Module):
@@ -30,24 +29,6 @@ class Towers(torch.nn.Module):
     def forward(self, x):
         first, second, third = (tower(x) for tower in self.towers)
         return first.T @ third, second.T @ third
-
-
-class PeakMeter(TorchDispatchMode):
-    """The most storage that the ops' results hold at once."""
-
-    def __init__(self, *resident):
-        super().__init__()
-        self.sizes = {tensor.untyped_storage().data_ptr(): 0 for tensor in resident}
-        self.peak = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **(kwargs or {}))
-        storage = result.untyped_storage()
-        if storage.data_ptr() not in self.sizes:
-            self.sizes[storage.data_ptr()] = storage.nbytes()
-            weakref.finalize(storage, self.sizes.pop, storage.data_ptr())
-        self.peak = max(self.peak, sum(self.sizes.values()))
-        return result
 
 
 def script_of(graph, order):
@@ -67,10 +48,10 @@ def test_an_order_applied_to_an_fx_graph(model):
     traced = make_fx(module)(x)
     (graph,) = bundle_of(traced).graphs
     found = best_order(graph)
-    with PeakMeter(x, *module.parameters()) as before:
+    with StorageMeter(x, *module.parameters()) as before:
         expected = traced(x)
     script_of(graph, found.order)["apply_order"](traced)
-    with PeakMeter(x, *module.parameters()) as after:
+    with StorageMeter(x, *module.parameters()) as after:
         results = traced(x)
     torch.testing.assert_close(results, expected, rtol=0, atol=0)
     assert (before.peak, after.peak) == (found.before(), found.after())

@@ -4,15 +4,15 @@ import itertools
 import json
 
 import pytest
-import torch.distributed as dist
 
 import fxlens
+from benchmarks.fake_mesh import fake_group
 from fxlens.errors import Unreadable
 from fxlens.fxl import write
 from fxlens.model import Bundle
 from planners.tools.plan.advice import Fitter
 from planners.tools.plan.pricing import Changes, priced
-from tests.planners.tools.plan.training import DEPTH, profiled, recomputed_flops, recorded, train
+from tests.planners.tools.plan.training import DEPTH, flops_of_a_step, profiled, recorded, train
 from viewer.cli import main
 
 AUTOCAST = ["autocast = torch.autocast('cpu', dtype=torch.bfloat16)"]
@@ -58,7 +58,7 @@ def test_the_predicted_recomputation_is_what_runs_again(run, tmp_path):
     planned = fxlens.plan(run, checkpoint=["layers.0", "layers.*.mlp"], loss_chunks=4)
     assert planned.checkpoint == ["layers.0", "layers.1.mlp", "layers.2.mlp"]
     again = recorded(tmp_path / "again.fxl", planned.plan.lines)
-    assert planned.extra_flops == recomputed_flops(again) > 0
+    assert planned.extra_flops == flops_of_a_step(planned.plan.lines) - flops_of_a_step() > 0
     assert train(planned.plan.lines) == pytest.approx(train(), rel=1e-4)
     with pytest.raises(Unreadable, match=r"layers\.0 is checkpointed already"):
         fxlens.plan(again, checkpoint="layers.*")
@@ -79,14 +79,9 @@ def test_another_optimizer_moves_the_peak_out_of_the_optimizer(tmp_path):
 
 
 def test_sharding_and_then_sharding_further(run, tmp_path):
-    from torch.testing._internal.distributed.fake_pg import FakeStore
-
     def as_rank_of(ranks, function, *arguments, **options):
-        dist.init_process_group("fake", rank=0, world_size=ranks, store=FakeStore())
-        try:
+        with fake_group(ranks):
             return function(*arguments, **options)
-        finally:
-            dist.destroy_process_group()
 
     planned = fxlens.plan(run, shard=2)
     lines = planned.plan.lines
@@ -104,7 +99,7 @@ def test_the_activation_memory_budget_of_compiled_layers(tmp_path):
     planned = fxlens.plan(recorded(tmp_path / "run.fxl", compiling), activation_memory_budget=0.2)
     # The pasted lines set the budget. monkeypatch would undo that by deleting the setting, which breaks later compiles.
     with torch._functorch.config.patch(activation_memory_budget=1.0):
-        measured = fxlens.plan(recorded(tmp_path / "again.fxl", [*planned.plan.lines, *compiling])).peak_bytes_before
+        measured = profiled([*planned.plan.lines, *compiling])
     assert planned.plan.estimates and planned.extra_flops is None
     assert measured < 0.9 * planned.peak_bytes_before and planned.peak_bytes == pytest.approx(measured, rel=0.05)
 

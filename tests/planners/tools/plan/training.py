@@ -2,14 +2,14 @@
 
 import contextlib
 import gc
-import itertools
 
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.profiler import ProfilerActivity, profile
+from torch.utils.flop_counter import FlopCounterMode
 
 import fxlens
+from tests import meters
 
 VOCAB, WIDTH, DEPTH, BATCH, LENGTH = 512, 32, 3, 8, 64
 
@@ -83,12 +83,10 @@ def recorded(path, lines=(), **options):
 
 
 def profiled(lines=(), **options):
-    gc.collect()
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-        train(lines, **options)
-    events = sorted(profiler.profiler.kineto_results.events(), key=lambda event: event.start_ns())
-    return max(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+    return meters.profiled(lambda: train(lines, **options)).peak
 
 
-def recomputed_flops(graph):
-    return sum(node.execution.flops or 0 for node in graph.nodes if node.execution.recomputed) // 2
+def flops_of_a_step(lines=()):
+    with FlopCounterMode(display=False) as counter:
+        train(lines, steps=1)
+    return counter.get_total_flops()

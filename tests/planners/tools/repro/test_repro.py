@@ -84,7 +84,7 @@ def test_the_test_fails_on_the_fault_and_passes_once_it_is_fixed(rule, text):
 
 
 @pytest.mark.parametrize(("folder", "rule"), [("self_loop", "self-loop"), ("fusion_cycle", "cycle")])
-def test_scheduler_faults(folder, rule):
+def test_the_repro_of_a_scheduler_fault_names_the_fusion_and_fails(folder, rule):
     repro = repro_of(fxlens.load(SCHEDULER / folder), rule, anonymous=True)
     assert "fusion" in " ".join(repro.finding.evidence)
     with pytest.raises(AssertionError, match=f"^{rule}: "):
