@@ -1,7 +1,6 @@
 """Recorded steps. Sizes are held against the profiler, and counts against PyTorch's own counters."""
 
 import gc
-import itertools
 import signal
 import subprocess
 import sys
@@ -13,7 +12,6 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch.profiler import ProfilerActivity, profile
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -23,6 +21,7 @@ from fxlens.model.calls import called_graph
 from planners.analysis import analyse
 from planners.memory.runs.profile import run_memory
 from planners.memory.runs.usage import totals
+from tests.meters import profiled
 
 WIDTH = 64
 
@@ -72,15 +71,6 @@ def by_block(backend):
         return model
 
     return prepare
-
-
-def profiled(program):
-    gc.collect()
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
-        result = program()
-    events = sorted(profiler.profiler.kineto_results.events(), key=lambda event: event.start_ns())
-    peak = max(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
-    return peak, Counter(event.name() for event in events), result
 
 
 def peak_of(graph):
@@ -185,7 +175,7 @@ def test_an_eager_step(record):
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_recomputation_is_marked(record, reentrant):
     graph, _, _ = record(lambda: train(reentrant=reentrant))
-    assert peak_of(graph) == pytest.approx(profiled(lambda: train(reentrant=reentrant))[0], rel=0.005)
+    assert peak_of(graph) == pytest.approx(profiled(lambda: train(reentrant=reentrant)).peak, rel=0.005)
     backward = nodes_in(graph, "backward", 2)
     again = [node.module for node in backward if node.execution.recomputed and "addmm" in node.target]
     assert [name for name in again if name.endswith("up")] == ["layers.1.up", "layers.0.up"]
@@ -265,7 +255,7 @@ def test_inference_is_recorded_to_its_end_or_the_limit(record, monkeypatch):
         Model().forward(torch.randint(32, (2048,)))
 
     graph, _, _ = record(program)
-    assert peak_of(graph) == pytest.approx(profiled(program)[0], rel=0.002)
+    assert peak_of(graph) == pytest.approx(profiled(program).peak, rel=0.002)
     assert [node.module for node in graph.nodes if node.execution.flops][-1] == "layers.1.down"
     monkeypatch.setenv("FXLENS_MAX_RECORDED_NODES", "20")
     for cut in (program, program.__wrapped__):
@@ -492,4 +482,4 @@ def test_gradients_are_summed_as_without_the_recorder(record, loss):
     def program():
         loss(torch.ones(4096, WIDTH, requires_grad=True)).backward()
 
-    assert peak_of(record(program)[0]) == pytest.approx(profiled(program)[0], rel=0.002)
+    assert peak_of(record(program)[0]) == pytest.approx(profiled(program).peak, rel=0.002)

@@ -46,7 +46,7 @@ def test_what_no_tab_shows_leaves_memory_and_comes_back_the_same(later):
     assert [document() is not None for document in documents] == [True, True, False, False]
     assert held.published(refused) is None and len(files()) == 1
     back = held.published(typed).result()
-    assert back.analysis == analysis and analysis.graphs[0].memory.peak_bytes == 800
+    assert back.analysis == analysis and analysis.graphs[0].memory.peak_bytes == 2 * 100 * 4
     assert back.opened_as == "graph.txt" and held.published(large).result().analysis.graphs[0].memory is None
 
 
