@@ -164,8 +164,8 @@ class Tracker(TorchDispatchMode):
             self.guarded(self._inner_op, call, facts, args, kwargs, result)
         elif facts.is_detach:
             self.guarded(self._detached, args[0], result)
-        if scratch != 0 and self.is_active:
-            self.add(ScratchTaken((started.node if started else call).name, scratch))
+        if scratch != 0 and self.is_active and (taker := started.node if started else call):
+            self.add(ScratchTaken(taker.name, scratch))
         return result
 
     def guarded(self, step: Callable[..., Any], *args: Any) -> Any:
