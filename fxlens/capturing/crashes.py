@@ -43,11 +43,14 @@ def note_on(error: BaseException, lead: str, kind: NoteKind = NoteKind.CRASH) ->
     return Note.of(kind, lead + " with {exception}{detail}", exception=type(error).__name__, detail=first_line or None)
 
 
-def note_on_stop(error: BaseException) -> Note:
-    """Returns the note on an exception that ended the program, which is a crash only if a compiler raised it."""
+def note_on_stop(error: BaseException, has_crash_note: bool = False) -> Note:
+    """Returns the note on an exception that ended the program.
+
+    It is a crash only if a compiler raised it, and no graph has a note on that already.
+    """
     modules = (base.__module__ for cause in causes(error) for base in type(cause).__mro__)
-    is_compile = any(module in ("torch._dynamo.exc", "torch._inductor.exc") for module in modules)
-    return note_on(error, "The program stopped", NoteKind.CRASH if is_compile else NoteKind.STOPPED)
+    is_crash = not has_crash_note and any(module in ("torch._dynamo.exc", "torch._inductor.exc") for module in modules)
+    return note_on(error, "The program stopped", NoteKind.CRASH if is_crash else NoteKind.STOPPED)
 
 
 def is_restart(error: BaseException) -> bool:

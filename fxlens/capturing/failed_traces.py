@@ -3,6 +3,7 @@
 Such a graph reaches no backend, so no other hook sees it.
 """
 
+import itertools
 import sys
 import traceback
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from fxlens.capturing.patching import Call, Hook, Steps
 from fxlens.capturing.scopes import Scopes
 from fxlens.model import Edge, Graph, Node, Ref, Seq
 from fxlens.model.notes import Note, NoteKind
-from fxlens.model.stacks import innermost_user_line
+from fxlens.model.stacks import TORCH, innermost_user_line
 
 _MARK = "_fxlens_trace"
 _CUT_OFF = Note.of(NoteKind.CUT_OFF, "The graph ends where tracing failed, so it lacks the rest of the function.")
@@ -30,20 +31,23 @@ class FailedTraces:
     def hooks(self) -> list[Hook]:
         return [Hook(["torch._dynamo.output_graph:OutputGraph.cleanup"], self._cleaning_up)]
 
-    def record(self, error: BaseException) -> None:
-        if self._scopes.is_explained(error) or not (graph := self._dynamo_graph(error) or _fx_tracer_graph(error)):
-            return
+    def record(self, error: BaseException) -> bool:
+        """Returns whether a failed trace led to `error`."""
+        if self._scopes.is_explained(error) or not (found := self._dynamo_graph(error) or _fx_tracer_graph(error)):
+            return False
+        graph, cause = found
         place = graph.nodes[-1].source
         assert place
-        note = crashes.note_on(error, "Tracing failed at {file}:{line}").with_facts(file=place.file, line=place.line)
-        graph.notes += [note, _CUT_OFF]
+        note = crashes.note_on(_as_the_program_got_it(cause, error), "Tracing failed at {file}:{line}")
+        graph.notes += [note.with_facts(file=place.file, line=place.line), _CUT_OFF]
         self._scopes.add(graph)
+        return True
 
-    def _dynamo_graph(self, error: BaseException) -> Graph | None:
+    def _dynamo_graph(self, error: BaseException) -> tuple[Graph, BaseException] | None:
         if self._from_dynamo is None:
             return None
         mark, graph = self._from_dynamo
-        return graph if any(vars(cause).get(_MARK) is mark for cause in crashes.causes(error)) else None
+        return next(((graph, cause) for cause in crashes.causes(error) if vars(cause).get(_MARK) is mark), None)
 
     def _cleaning_up(self, call: Call) -> Steps:
         """Dynamo empties its graph as the exception leaves the tracer, so the copy is made just before."""
@@ -58,15 +62,25 @@ class FailedTraces:
         yield
 
 
-def _fx_tracer_graph(error: BaseException) -> Graph | None:
+def _as_the_program_got_it(cause: BaseException, error: BaseException) -> BaseException:
+    """Returns the exception in which PyTorch handed `cause` to the program, whose handler may have raised another."""
+    outwards = itertools.dropwhile(lambda each: each is not cause, reversed(crashes.causes(error)))
+    for each in outwards:  # A traceback starts at the frame that caught its exception.
+        if each.__traceback__ and not TORCH.search(each.__traceback__.tb_frame.f_code.co_filename):
+            return each
+    return error
+
+
+def _fx_tracer_graph(error: BaseException) -> tuple[Graph, BaseException] | None:
     """Finds the unfinished graph of `symbolic_trace`, `make_fx` or a non-strict export, which the traceback holds."""
     if (fx := sys.modules.get("torch.fx")) is None:
         return None
     for cause in crashes.causes(error):
         for frame, _ in traceback.walk_tb(cause.__traceback__):
             if frame.f_code.co_name == "trace" and issubclass(type(tracer := frame.f_locals.get("self")), fx.Tracer):
-                live = getattr(tracer, "graph", None)
-                return None if live is None else _ended_at(traceback.extract_tb(cause.__traceback__), live, "traced")
+                if (live := getattr(tracer, "graph", None)) is None:
+                    return None
+                return _ended_at(traceback.extract_tb(cause.__traceback__), live, "traced"), cause
     return None
 
 

@@ -123,8 +123,7 @@ class Session:
             if isinstance(error, Exception):
                 self._has_raised = True
                 self._scopes.record_crash(error)
-                self._failed_traces.record(error)
-                self._recording.note(crashes.note_on_stop(error))
+                self._recording.note(crashes.note_on_stop(error, has_crash_note=self._failed_traces.record(error)))
         except Exception as fault:
             self._fault(fault)
 

@@ -68,3 +68,15 @@ def test_a_trace_that_the_program_survives_is_not_blamed_for_a_later_exception(c
             raise
     assert len(captured.graphs) == 1
     assert analyse(captured.bundle).all_findings() == []
+
+
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_what_a_handler_raises_is_not_put_on_the_traced_line(capturing, tracer):
+    with pytest.raises(KeyError) as raised, capturing() as captured:
+        try:
+            TRACERS[tracer](Branching(), torch.ones(4))
+        except Exception:
+            {}["fallback"]
+    (finding,) = analyse(captured.bundle).all_findings()
+    assert f":{failing_line(Branching)} with {type(raised.value.__context__).__name__}" in finding.message
+    assert "The program stopped with KeyError: 'fallback'" in captured.bundle.notes
