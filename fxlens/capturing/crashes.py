@@ -12,7 +12,7 @@ from fxlens.model.notes import Note, NoteKind
 _LONGEST_MESSAGE = 300
 _EXPLANATION = re.compile(r"\n +Explanation: ")
 """Dynamo's first line only names the kind of failure. The cause stands in the second."""
-_FAKE_CALL = re.compile(r".*with fake tensors: call_.*\): got \w+\(['\"](.*)['\"]\)$")
+_FAKE_CALL = re.compile(r".*with fake tensors: call_(?s:.*?)\): got \w+\(['\"](.*)['\"]\)$", re.MULTILINE)
 """Dynamo puts the repr of every operand before the op's own message. The graph shows the operands better."""
 
 
@@ -38,8 +38,9 @@ def failure_behind(error: BaseException) -> BaseException | None:
 def note_on(error: BaseException, lead: str, kind: NoteKind = NoteKind.CRASH) -> Note:
     """Returns a note such as `The program stopped with KeyError: 3`, whose words before `with` are `lead`."""
     error = getattr(error, "inner_exception", None) or error  # Dynamo's wrapper says only that the backend raised.
-    first_line = _EXPLANATION.sub(". ", str(error).strip(), 1).partition("\n")[0]
-    first_line = (found[1] if (found := _FAKE_CALL.match(first_line)) else first_line)[:_LONGEST_MESSAGE].rstrip(": ")
+    message = _EXPLANATION.sub(". ", str(error).strip(), 1)
+    first_line = found[1] if (found := _FAKE_CALL.match(message)) else message.partition("\n")[0]
+    first_line = first_line[:_LONGEST_MESSAGE].rstrip(": ")
     return Note.of(kind, lead + " with {exception}{detail}", exception=type(error).__name__, detail=first_line or None)
 
 

@@ -80,3 +80,11 @@ def test_what_a_handler_raises_is_not_put_on_the_traced_line(capturing, tracer):
     (finding,) = analyse(captured.bundle).all_findings()
     assert f":{failing_line(Branching)} with {type(raised.value.__context__).__name__}" in finding.message
     assert "The program stopped with KeyError: 'fallback'" in captured.bundle.notes
+
+
+def test_the_cause_is_found_behind_operands_that_print_on_several_lines(capturing):
+    product = torch.vmap(lambda row: torch.mm(row, torch.ones(4, 4)))
+    with pytest.raises(torch._dynamo.exc.TorchRuntimeError), capturing() as captured:
+        TRACERS["compile"](product, torch.ones(2, 3, 3))
+    (finding,) = analyse(captured.bundle).all_findings()
+    assert "[6, 3] X [4, 4]" in finding.message
