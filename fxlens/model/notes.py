@@ -129,6 +129,8 @@ class Note(str):
         facts = self.facts
         if self.kind.can_quote_source:
             facts = replace(facts, wording=facts.wording.replace("{detail}", "."), detail=None)
+        if self.kind is NoteKind.CRASH and facts.line is not None:  # Its file is the program's, not the upload's.
+            facts = replace(facts, wording=facts.wording.replace(" at {file}:{line}", ""), file=None)
         # A Windows path knows both kinds of slash.
         return type(self)(replace(facts, file=facts.file and (PureWindowsPath(facts.file).name or ".")))
 

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from planners.analysis import analyse
+from viewer.service.sharing.privacy import without_source
 
 
 class Mismatched(nn.Module):
@@ -88,3 +89,11 @@ def test_the_cause_is_found_behind_operands_that_print_on_several_lines(capturin
         TRACERS["compile"](product, torch.ones(2, 3, 3))
     (finding,) = analyse(captured.bundle).all_findings()
     assert "[6, 3] X [4, 4]" in finding.message
+
+
+def test_a_share_without_source_does_not_name_the_traced_file(capturing):
+    with pytest.raises(torch.fx.proxy.TraceError), capturing() as captured:
+        TRACERS["symbolic_trace"](Branching(), None)
+    shared = without_source(captured.bundle)
+    assert "test_failed_traces" not in repr([note.facts for note in shared.graphs[0].notes])
+    assert [finding.message for finding in analyse(shared).all_findings()] == ["Tracing failed with TraceError."]
