@@ -32,7 +32,9 @@ def failure_behind(error: BaseException) -> BaseException | None:
     """
     if not isinstance(error, SystemExit):
         return error
-    return (error.__context__ or error) if error.code else None
+    # Python prints any other object and exits with 1. Asking for its truth would raise if it is a tensor.
+    is_success = error.code is None or (isinstance(error.code, int) and error.code == 0)
+    return None if is_success else error.__context__ or error
 
 
 def note_on(error: BaseException, lead: str, kind: NoteKind = NoteKind.CRASH) -> Note:

@@ -115,7 +115,7 @@ class StepRecorder:
         if self._fake is not None and not self._is_over:
             say(note := self._fake.note_on_stop(error))
             self._events.append(Noted(note.facts))
-        elif not self._is_over and not (isinstance(error, SystemExit) and not error.code):
+        elif not self._is_over:
             # With this note, the peak is a lower bound.
             self._events.append(Noted(note_on(error, "The program stopped", NoteKind.STOPPED).facts))
         self._end()

@@ -270,3 +270,9 @@ def test_a_module_under_torch_func_is_recorded(capturing):
     with capturing(steps=1) as captured:
         torch.func.vmap(nn.Linear(4, 4))(torch.ones(3, 4)).cos()
     assert captured.bundle.runs[0].nodes[-1].target == "aten.cos.default"
+
+
+def test_an_exit_with_a_tensor_stays_an_exit(capturing):
+    with pytest.raises(SystemExit), capturing(steps=1) as captured:
+        sys.exit(torch.ones(2))  # As `sys.exit(main())` does if `main` returns its result.
+    assert any("stopped with SystemExit" in note for note in captured.graphs[0].notes)
