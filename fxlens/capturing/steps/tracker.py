@@ -38,6 +38,7 @@ from fxlens.ops.kinds import is_stream_op
 
 _Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
+_TRACER = torch._C._parse_dispatch_key("Tracer")
 _AS_THEY_ARE = {int, bool, str, type(None)}
 _HOST_REFUSAL = re.compile(r"DefaultCPUAllocator: .* you tried to allocate (\d+) bytes")
 _ACCUMULATES = (1 << 64) - 1
@@ -131,6 +132,11 @@ class Tracker(TorchDispatchMode):
     @never_compiled
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or _NO_KEYWORDS
+        if torch._C._is_tracing():
+            # torch.jit.trace leaves such an op, as a convolution, to the op inside it. Under a mode it would miss
+            # that one, and take the result for a constant. Its sizes are tensors here, so it is not recorded.
+            with torch._C._SetExcludeDispatchKeyGuard(_TRACER, False):
+                return op(*args, **kwargs)
         if not self.is_active or torch._C._get_dispatch_mode(_FAKE) is not None:
             return op(*args, **kwargs)
         facts = self._ops.get(id(op)) or self._learn(op)

@@ -131,6 +131,13 @@ def test_a_program_that_profiles_itself_keeps_its_profile_and_is_told_what_is_mi
     assert "without kernel scratch" in run_memory(graph).method
 
 
+def test_a_model_that_torchscript_traces_during_the_record_computes_the_same(record):
+    model, x = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(144, 2)), torch.randn(2, 3, 8, 8)
+    graph, _, (traced, _) = record(lambda: (torch.jit.trace(model, x), train()))
+    assert torch.equal(traced(x + 1), model(x + 1))
+    assert run_memory(graph).covers == "the start and 2 whole steps"
+
+
 def test_an_eager_step(record):
     graph, bundle, losses = record(train)
     peak, ops, unrecorded = profiled(train)
