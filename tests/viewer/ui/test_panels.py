@@ -5,6 +5,7 @@ import streamlit as st
 from msgspec.structs import replace
 
 from fxlens.model import Bundle
+from planners.analysis import all_rules
 from planners.devices import DeviceResults, Transfer
 from tests.viewer.graphs import chain
 from tests.viewer.sharing import graphs
@@ -16,6 +17,7 @@ from viewer.ui.kit.context import Context
 from viewer.ui.kit.events import handle
 from viewer.ui.kit.paging import page_of
 from viewer.ui.page.overview import draw_overview
+from viewer.ui.page.start import _QUESTIONS
 from viewer.ui.panels.devices import _transfers
 from viewer.ui.panels.memory.budget import draw_verdicts, recorded_need
 
@@ -57,3 +59,7 @@ def test_a_rank_that_fits_the_budget_does_not_hide_one_that_does_not(monkeypatch
     draw_verdicts(context, recorded_need(context))
     own, other = texts[0].splitlines()
     assert own.startswith("✓ Within") and other.startswith("✗ In rank 1")
+
+
+def test_the_start_page_sorts_samples_by_rules_that_exist():
+    assert {rule for question in _QUESTIONS for rule in question.rules} <= set(all_rules())

@@ -62,7 +62,7 @@ _QUESTIONS = (
     _Question(
         "Why does it communicate so much?",
         "torchrun --no-python fxlens run --steps 2 -o ranks train.py",
-        ("implicit-redistribution", "unlike-fixed", "undone-redistribution", "cluster-mismatch"),
+        ("implicit-redistribution", "unlike-twins", "undone-redistribution", "cluster-mismatch"),
     ),
     _Question(
         "Did my pass break anything?",
