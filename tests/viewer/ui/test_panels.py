@@ -4,7 +4,8 @@ import pytest
 import streamlit as st
 from msgspec.structs import replace
 
-from fxlens.model import Bundle
+from fxlens.model import Bundle, Run
+from fxlens.model.runs import Allocation
 from planners.analysis import all_rules
 from planners.devices import DeviceResults, Transfer
 from tests.viewer.graphs import chain
@@ -20,6 +21,7 @@ from viewer.ui.page.overview import draw_overview
 from viewer.ui.page.start import _QUESTIONS
 from viewer.ui.panels.devices import _transfers
 from viewer.ui.panels.memory.budget import draw_verdicts, recorded_need
+from viewer.ui.panels.memory.run import tab
 
 
 @pytest.mark.parametrize(
@@ -57,6 +59,18 @@ def test_a_rank_that_fits_the_budget_does_not_hide_one_that_does_not(monkeypatch
     document = Document.analysed(Bundle([graphs.chain(rank=0), graphs.chain(rank=1, shape=(4096,))]))
     context = Context(document, ViewState(options={"memory.budget": "8KiB"}), change_settings=None)
     draw_verdicts(context, recorded_need(context))
+    own, other = texts[0].splitlines()
+    assert own.startswith("✓ Within") and other.startswith("✗ In rank 1")
+
+
+def test_a_run_that_fits_the_budget_does_not_hide_one_that_does_not(monkeypatch):
+    texts = []
+    monkeypatch.setattr(st, "text", texts.append)
+    monkeypatch.setattr(tab, "draw_tree", lambda *_: None)
+    runs = [Run("steps", allocations=[Allocation(size, "cpu", 0)]) for size in (1024, 16384)]
+    document = Document.analysed(Bundle([replace(chain(3), rank=rank, run=run) for rank, run in enumerate(runs)]))
+    context = Context(document, ViewState(options={"memory.budget": "8KiB"}), change_settings=None)
+    tab.draw_run_tab(context, context.analysis.run_memory)
     own, other = texts[0].splitlines()
     assert own.startswith("✓ Within") and other.startswith("✗ In rank 1")
 

@@ -15,10 +15,10 @@ from viewer.text import shorten, to_csv
 from viewer.text.graph_titles import graph_titles
 from viewer.text.node_facts import file_and_line, results
 from viewer.text.runs import peak_place
-from viewer.ui.kit.context import Context, chosen_option, keep_option
+from viewer.ui.kit.context import Context, draw_choice
 from viewer.ui.kit.downloads import download_button
 from viewer.ui.kit.tree import Tree, cells, draw_tree, listing, node_link, tag
-from viewer.ui.panels.memory.budget import budget_of, draw_budget_input, verdict_line
+from viewer.ui.panels.memory.budget import budget_of, draw_budget_input, failure_elsewhere, verdict_line
 from viewer.ui.panels.memory.run.moment import Moment, category_bar
 
 _VIEW = "memory.view"
@@ -30,22 +30,15 @@ def draw_run_tab(context: Context, memory: RunMemory) -> None:
     moment = Moment.of(context, memory)
     has_ranks = len({graph.rank for graph in context.document.bundle.runs}) > 1
     differs = has_ranks and any(finding.rule == "uneven-memory" for finding in context.findings.values())
-    chosen = chosen_option(context, _VIEW, list(_TITLES)[:: -1 if differs else 1])
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.segmented_control(
-            "Show",
-            list(_TITLES),
-            format_func=_TITLES.__getitem__,
-            required=True,
-            label_visibility="collapsed",
-            **keep_option(context, _VIEW, "run_view", chosen),
-        )
+        chosen = draw_choice(context, _VIEW, "run_view", _TITLES, "peaks" if differs else None)
         draw_budget_input(context, "memory_budget")
         download_button("CSV of these", lambda: alive_csv(moment), "alive.csv", "text/csv", key="run_alive_csv")
         download_button("CSV of the curve", lambda: curve_csv(moment), "curve.csv", "text/csv", key="run_curve_csv")
     if (budget := budget_of(context)) is not None:
         verdict = context.cached(("run budget", budget), lambda: judge_run(moment.graph, memory, budget))
-        st.text(verdict_line(verdict))
+        others = failure_elsewhere(context, budget) if verdict.status == "within" else []
+        st.text("\n".join([verdict_line(verdict), *others]))
         if verdict.status == "over":
             _draw_advice(context, memory, budget)
     draw_tree(context, _tensors(moment) if chosen == "tensors" else _peaks(context), "run_table")
