@@ -164,7 +164,7 @@ class Run(Struct, omit_defaults=True):
     has_unseen_syncs: bool = False
     """The program uses `torch.Stream` or `torch.Event`, whose methods cannot be watched."""
     counts_cpu_scratch: bool = False
-    """The scratch memory of the CPU's convolutions, products, attention and norms is among the allocations."""
+    """The scratch memory of the CPU's convolutions, products, attention, norms and LSTMs is among the allocations."""
     is_fake: bool = False
     """It ran on fake tensors, so its figures are predictions."""
     swaps: list[Swap] = []

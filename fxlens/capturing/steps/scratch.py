@@ -17,7 +17,7 @@ KERNELS = frozenset(
         *("_scaled_dot_product_flash_attention_for_cpu", "_scaled_dot_product_flash_attention_for_cpu_backward"),
         *("_safe_softmax", "_softmax", "_softmax_backward_data", "_log_softmax", "_log_softmax_backward_data"),
         *("native_layer_norm", "native_layer_norm_backward", "native_group_norm", "native_group_norm_backward"),
-        "native_batch_norm_backward",
+        *("native_batch_norm_backward", "mkldnn_rnn_layer", "mkldnn_rnn_layer_backward"),
     )
 )
 """They write to no argument and draw no random number, so the program cannot tell that they ran twice."""

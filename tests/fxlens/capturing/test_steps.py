@@ -125,6 +125,19 @@ def test_the_scratch_memory_of_kernels_counts_and_changes_no_result(record):
     assert peak_of(graph) < 0.95 * peak
 
 
+def test_the_scratch_memory_of_an_lstm_counts_and_changes_no_gradient(record):
+    def step():
+        torch.manual_seed(0)
+        model = nn.LSTM(128, 256)
+        model(torch.randn(32, 16, 128))[0].square().mean().backward()
+        return [weight.grad.sum().item() for weight in model.parameters()]
+
+    graph, _, gradients = record(step)
+    peak, _, unrecorded = profiled(step)
+    assert gradients == unrecorded
+    assert peak_of(graph) == pytest.approx(peak, rel=0.002)
+
+
 def test_a_program_that_profiles_itself_keeps_its_profile_and_is_told_what_is_missing(record):
     graph, _, (_, ops, _) = record(lambda: profiled(train_convolutions))
     assert ops["aten::_convolution"] == 4
