@@ -1,8 +1,10 @@
+import re
+
 from playwright.sync_api import expect
 
 import fxlens
 from tests.browser.canvas import open_files, open_tab
-from tests.corpus import SCHEDULER
+from tests.corpus import SAMPLES, SCHEDULER
 from tests.planners.dependency.graphs import fx_graph
 
 
@@ -50,3 +52,10 @@ def test_the_first_of_two_files_offers_what_changed_in_the_second(page, home, tm
     panel = open_tab(page, "Diff")
     panel.get_by_role("button", name="Show what changed in new.fxl").click()
     expect(panel).to_contain_text("1 removed")
+
+
+def test_the_diff_of_a_healthy_compile_leads_to_its_fx_passes(page, home):
+    open_files(page, home, SAMPLES["transformer"].path)
+    panel = open_tab(page, "Diff")
+    panel.get_by_role("button", name="Show what the FX passes changed").click()
+    expect(panel).to_contain_text(re.compile("Before: .*AOT.*After: .*post-grad", re.DOTALL))

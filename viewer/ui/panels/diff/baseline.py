@@ -55,8 +55,7 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
 
     def go_on() -> None:
         view.options[f"diff.with.{later[0]}"] = str(view.graph)
-        context.select_graph(later[0])
-        context.select_worst()
+        _go_to(context, later[0])
 
     with st.container(horizontal=True, gap="xsmall", vertical_alignment="center"):
         if choices:
@@ -77,6 +76,8 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
         if later and not chosen:
             label = plain(f"Show what changed in {shorten(titles[id(document)][later[0]], 50)}")
             st.button(label, key="diff_next", type="primary", on_click=go_on)
+        if (lowered := _lowered_fx_graph(context)) is not None:
+            st.button("Show what the FX passes changed", key="diff_fx", on_click=_go_to, args=(context, lowered))
         with st.popover("Compare with a file", key="diff_file"):
             _draw_uploader(context, option)
         if uploaded and not copies_forbidden():  # The new upload would be the visitor's own, to share and download.
@@ -155,6 +156,23 @@ def _later(context: Context) -> list[int]:
         for at in later
         if graphs[at].kind == graphs[position].kind and not context.document.analysis.graphs[at].run_memory
     ]
+
+
+def _lowered_fx_graph(context: Context) -> int | None:
+    """Returns the FX graph that the open scheduler graph came from, if that has an earlier stage to compare with.
+
+    A healthy compile opens on its last stage, whose diff shows only fusion and nothing of a user's FX pass.
+    """
+    if context.outer_graph.kind != "scheduler":
+        return None
+    bundle = context.document.bundle
+    earlier = [at for at in Stages(bundle).earlier(context.view.graph) if bundle.graphs[at].kind == "fx"]
+    return earlier[0] if len(earlier) > 1 else None
+
+
+def _go_to(context: Context, position: int) -> None:
+    context.select_graph(position)
+    context.select_worst()
 
 
 def _draw_uploader(context: Context, option: str) -> None:
