@@ -12,6 +12,7 @@ def test_why_explains_the_self_loop_and_gives_a_repro(page, home, tmp_path):
     open_files(page, home, *(SCHEDULER / "self_loop").glob("ir_*"))
     panel = open_tab(page, "Why")
     expect(panel).to_contain_text("the graph before fusion is acyclic")
+    expect(panel).to_contain_text("To name the pass, record it with fxlens run --trace-passes.")
     expect(panel.locator("table")).to_contain_text("weak ordering buf2")
     expect(panel.locator('[data-state="drawn"]')).to_have_count(2)
 

@@ -21,7 +21,8 @@ def explanation_rows(
     context: Context, position: int, finding: Finding, why: Why | None, onset: Onset | None
 ) -> Iterator[Tree]:
     if onset:
-        yield _line("When", onset.text)
+        hint = tag("span.soft", " To name the pass, record it with fxlens run --trace-passes.")
+        yield _line("When", onset.text, hint if _hides_the_pass(context, onset) else None)
     if why:
         yield _line("Why", why.fusion.text) if why.fusion else None
         yield _line("Regroup", why.remedy) if why.remedy else None
@@ -38,6 +39,12 @@ def explanation_rows(
     if not (onset or finding.graphs or (why and why.of_partitions)):
         hint = "To learn when it began, add an earlier stage, or record it with fxlens run --trace-passes."
         yield tag("div.row.soft", hint)
+
+
+def _hides_the_pass(context: Context, onset: Onset) -> bool:
+    """Whether the fault came with a whole stage of Inductor's passes, and not with one that has a name."""
+    first = context.document.bundle.graphs[onset.first]
+    return onset.before is not None and not first.after_pass and first.stage in ("post_grad", "post_fusion")
 
 
 def _line(title: str, *content: Tree) -> Tree:
