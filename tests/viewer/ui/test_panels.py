@@ -4,7 +4,7 @@ import pytest
 import streamlit as st
 from msgspec.structs import replace
 
-from fxlens.model import Bundle, Run
+from fxlens.model import Bundle, Graph, Node, Run, SourceLine
 from fxlens.model.runs import Allocation
 from planners.analysis import all_rules
 from planners.devices import DeviceResults, Transfer
@@ -19,6 +19,7 @@ from viewer.ui.kit.events import handle
 from viewer.ui.kit.paging import page_of
 from viewer.ui.page.overview import draw_overview
 from viewer.ui.page.start import _QUESTIONS
+from viewer.ui.panels import communication
 from viewer.ui.panels.devices import _transfers
 from viewer.ui.panels.memory.budget import draw_verdicts, recorded_need
 from viewer.ui.panels.memory.run import tab
@@ -77,3 +78,18 @@ def test_a_run_that_fits_the_budget_does_not_hide_one_that_does_not(monkeypatch)
 
 def test_the_start_page_sorts_samples_by_rules_that_exist():
     assert {rule for question in _QUESTIONS for rule in question.rules} <= set(all_rules())
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The trees that were drawn, as text."""
+    trees = []
+    monkeypatch.setattr(st, "session_state", {})
+    monkeypatch.setattr(tree, "mount", lambda library, data, key, on_event: trees.append(str(data)))
+    return trees
+
+
+def test_a_row_of_communication_has_its_source_line(drawn):
+    call = Node("all_reduce", "call_function", "c10d.allreduce_.default", source=SourceLine("/job/train.py", 12))
+    communication.draw(opened(Graph("run", "fx", [call], run=Run("steps"))))
+    assert "'train.py:12'" in drawn[0]

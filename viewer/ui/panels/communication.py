@@ -7,6 +7,7 @@ from fxlens.wording import counted
 from planners.facts.communication import Traffic, merged, traffic_of, traffic_within
 from planners.memory.runs.profile import span_at
 from viewer.text import shorten
+from viewer.text.node_facts import file_and_line
 from viewer.text.runs import layers_as_one
 from viewer.ui.kit.context import Context, chosen_option
 from viewer.ui.kit.tree import Tree, cells, choice, draw_tree, jump, listing, node_link, tag
@@ -48,7 +49,7 @@ def draw(context: Context) -> None:
         tag("span.soft", "by"),
         *(choice(title, _GROUPING, name, name == grouping) for name, (title, _) in _GROUPINGS.items()),
     )
-    heads = ("Mesh dimension", "Module", "Collective", "Calls", "Bytes", "", "First call")
+    heads = ("Mesh dimension", "Module", "Collective", "Calls", "Bytes", "", "First call", "Its source")
     table = listing(heads, (_row(context, row, rows[0].bytes, grouping) for row in rows[:_MOST_ROWS]), _footer(rows))
     draw_tree(context, tag("div", tag("div", tag("b", _totals(traffic, stretch))), controls, table), "communication")
 
@@ -74,6 +75,7 @@ def _row(context: Context, row: Traffic, most: int | None, grouping: str) -> Tre
         *cells(row.dimension or "not recorded", module, row.collective, f"{row.calls:,}"),
         *cells("not recorded" if row.bytes is None else format_bytes(row.bytes), tag("span.bar", bar)),
         tag("td", node_link(name), tag("span.soft", f" in {span.phase}") if span else None),
+        tag("td", file_and_line(graph.nodes[row.node].source)),
         click=jump(name),
         current=row.node == context.position,
     )
