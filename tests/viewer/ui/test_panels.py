@@ -1,9 +1,12 @@
+import pickle
 import re
 
 import pytest
 import streamlit as st
 from msgspec.structs import replace
 
+import fxlens
+from benchmarks.snapshot_files import Allocator, stack
 from fxlens.model import Bundle, Graph, Node, Run, SourceLine
 from fxlens.model.runs import Allocation
 from planners.analysis import all_rules
@@ -17,6 +20,7 @@ from viewer.ui.kit import tree
 from viewer.ui.kit.context import Context
 from viewer.ui.kit.events import handle
 from viewer.ui.kit.paging import page_of
+from viewer.ui.page import findings_pane
 from viewer.ui.page.overview import draw_overview
 from viewer.ui.page.start import _QUESTIONS
 from viewer.ui.panels import communication
@@ -93,3 +97,14 @@ def test_a_row_of_communication_has_its_source_line(drawn):
     call = Node("all_reduce", "call_function", "c10d.allreduce_.default", source=SourceLine("/job/train.py", 12))
     communication.draw(opened(Graph("run", "fx", [call], run=Run("steps"))))
     assert "'train.py:12'" in drawn[0]
+
+
+@pytest.mark.parametrize("ran_out", [False, True])
+def test_a_snapshot_says_if_it_did_not_run_out_of_memory(ran_out, drawn, tmp_path, monkeypatch):
+    monkeypatch.setattr(findings_pane, "expected_findings", lambda context: set())
+    allocator = Allocator(capacity=20 << 20)
+    for _ in range(1 + ran_out):
+        allocator.allocate(15 << 20, stack(7))
+    (tmp_path / "snapshot.pickle").write_bytes(pickle.dumps(allocator.snapshot()))
+    findings_pane.draw_findings_pane(opened(*fxlens.load(tmp_path / "snapshot.pickle").graphs), complete=True)
+    assert ("does not end in an out-of-memory error" in drawn[0]) != ran_out

@@ -95,6 +95,8 @@ def _coverage(context: Context, is_complete: bool) -> list[Tree]:
     passes = [name for name in context.document.analysis.passes if name not in context.analysis.skipped]
     if not passes:
         rows.append(tag("p.soft", "No rule applies to this run."))
+    if run and run.source == "memory_snapshot" and not run.failed_request:
+        rows.append(tag("p", "This snapshot does not end in an out-of-memory error."))
     if checked := [name for name in passes if all(name != gap.pass_name for gap in gaps)]:
         faults = not is_complete or any(finding.severity is not Severity.INFO for finding in context.findings.values())
         absent = [_FAULTS[name] for name in checked if name in _FAULTS]
