@@ -1,5 +1,7 @@
 """Does the jobs of the how-to pages in Chromium, with pictures: `python -m docs.scripts.screenshots`."""
 
+import os
+import shutil
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -28,13 +30,13 @@ class Job(NamedTuple):
 JOBS = (
     Job("fault-top", "self_loop", None, "which it produces itself", top=476),
     Job("step-top", "whole_step", None, "Alive at the peak", top=327),
-    Job("cycle", "fusion_cycle", "Why", "merge_equal_loops", 900),
+    Job("cycle", "fusion_cycle", "Why", "merge_equal_loops", 940),
     Job("step", "whole_step", None, "Alive at the peak"),
     Job("plan", "whole_step", "What if", "The new peak"),
     Job("peak", "transformer", None, "Saved activations", 1100),
     Job("lower-peak", "transformer", "What if", "Recompute"),
     Job("communication", "chatty_tensor_parallel", None, "all-gather"),
-    Job("hang", "stalled_rank", None, "stopped here", 940),
+    Job("hang", "stalled_rank", None, "stopped here", 970),
     Job("pass", "pass_cycle", "Diff", "rewired", 1000),
 )
 
@@ -50,6 +52,8 @@ def do(job: Job, page: Page, url: str) -> None:
 
 
 def main() -> None:
+    # The headless shell that the tests prefer spaces letters unevenly.
+    os.environ.setdefault("CHROMIUM", shutil.which("chromium") or "")
     with dashboard() as url, chromium() as browser:
         for job in JOBS:
             page = new_page(browser)
