@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fxlens.model import EdgeKind, Graph, Node
 from fxlens.model.walks import unfused, with_members
 from fxlens.ops import effects
+from fxlens.ops.groups import TRITON_MUTATION
 from fxlens.ops.kinds import CONTROL_DEPS
 from fxlens.wording import listed
 from planners.dependency.assumed_views import least_assumed, qualified
@@ -66,7 +67,7 @@ def crossed_writes(
     findings = []
     capped: dict[str, None] = {}
     overlaps = Overlaps(new)
-    for storage, accesses in _accesses(old, new, pairs, overlaps).items():
+    for storage, accesses in _accesses(new, pairs, _kept_writes(old, new, pairs), overlaps).items():
         for swap in _swaps(accesses, overlaps):
             if swap is None:
                 capped[storage] = None
@@ -82,7 +83,28 @@ def crossed_writes(
             f"Each moved access to {listed(capped)} was compared with only {_MOST_COMPARED} of those that it passed."
         )
         gaps.append(NotChecked("dependency", reason, kind=Gap.CAP))
+    if gaps is not None and (names := _crossed_launch(new, pairs, overlaps, reported)):
+        reason = (
+            f"{listed(names)} have changed places, which is wrong if the Triton kernel writes to the tensor that they "
+            "share. These graphs do not say which arguments a kernel writes, so check that yourself."
+        )
+        gaps.append(NotChecked("dependency", reason, kind=Gap.UNKNOWN_OP))
     return findings
+
+
+def _crossed_launch(new: Graph, pairs: list[tuple[int, int]], overlaps: Overlaps, reported: set[str]) -> list[str]:
+    """Names the first two nodes whose swap would be a fault if Triton kernels wrote to all of their arguments."""
+    of = storages(new).of
+    writes = {
+        now: [of.get(name, name) for name in _values_touched(new, new.nodes[now])]
+        for _, now in pairs
+        if new.nodes[now].target == TRITON_MUTATION
+    }
+    for accesses in _accesses(new, pairs, writes, overlaps).values():
+        for swap in filter(None, _swaps(accesses, overlaps)):
+            if reported.isdisjoint(names := [new.nodes[access.now].name for access in swap]):
+                return names
+    return []
 
 
 def _finding(graph: Graph, storage: str, first: _Access, second: _Access, names: list[str]) -> Finding:
@@ -143,11 +165,18 @@ def _unchanged_nodes(old: Graph, new: Graph, same: Mapping[str, str] | None) -> 
     ]
 
 
-def _accesses(old: Graph, new: Graph, pairs: list[tuple[int, int]], overlaps: Overlaps) -> dict[str, list[_Access]]:
-    """Maps each storage that is written in place to its accesses, in their earlier order."""
-    earlier, found = storages(old), storages(new)
+def _kept_writes(old: Graph, new: Graph, pairs: list[tuple[int, int]]) -> dict[int, list[str]]:
+    """Maps each node of `new` that writes in place in both graphs to the storages that it writes."""
+    earlier, found = storages(old).writes, storages(new).writes
     # A write that the later stage introduced, as Inductor's reinplacing does, had no order to keep.
-    writes = {now: found.writes[now] for was, now in pairs if earlier.writes.get(was) and found.writes.get(now)}
+    return {now: found[now] for was, now in pairs if earlier.get(was) and found.get(now)}
+
+
+def _accesses(
+    new: Graph, pairs: list[tuple[int, int]], writes: dict[int, list[str]], overlaps: Overlaps
+) -> dict[str, list[_Access]]:
+    """Maps each storage that is written in place to its accesses, in their earlier order."""
+    found = storages(new)
     accesses: dict[str, list[_Access]] = {storage: [] for written in writes.values() for storage in written}
     for was, now in pairs if accesses else ():
         node, written = new.nodes[now], writes.get(now, [])

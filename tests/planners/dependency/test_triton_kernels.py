@@ -139,3 +139,20 @@ def test_the_result_of_a_functional_launch_is_counted(read):
     x = torch.ones(2, 2)
     profile = memory_profile(read(make_fx(lambda x: added(x, x), tracing_mode="fake")(x)))
     assert (profile.peak_bytes, profile.unknown_sizes) == (added(x, x).nbytes, 0)
+
+
+@pytest.mark.parametrize("moved", [torch.ops.aten.sin.default, torch.ops.aten.cos.default])
+def test_a_read_that_moves_across_a_launch_is_not_called_fine(moved):
+    def program(x):
+        total, other = x * 2, x * 3
+        before = total.sin(), other.cos()
+        launch(triton_kernel_wrapper_mutation, x, total)
+        return total + before[0] + before[1]
+
+    module = make_fx(program, tracing_mode="fake")(torch.ones(2, 2))
+    before, expected = fx_graph(module), outcome(module)
+    real.calls(module, triton_kernel_wrapper_mutation)[0].append(real.calls(module, moved)[0])
+    is_changed = outcome(module) != expected
+    assert is_changed == (moved is torch.ops.aten.sin.default)
+    result = dependency.check_edit(before, fx_graph(module), ())
+    assert not result.findings and [gap.kind for gap in result.not_checked] == [Gap.UNKNOWN_OP] * is_changed
