@@ -70,8 +70,7 @@ def test_a_hung_job_is_dumped_goes_on_and_is_dumped_again_by_sigterm(tmp_path):
             rank.kill()
             rank.communicate()
     assert stall.message == (
-        "Rank 2 never reached all-reduce 1 of pair (job.py:17); it is at job.py:15. "
-        "Rank 1 waits for it, and rank 0 waits for rank 1."
+        "Rank 2 never reached all-reduce 1 of pair (job.py:17); it is at job.py:15. Ranks 0 and 1 wait for it."
     )
     [circle] = analyse(fxlens.load(tmp_path / "out")).all_findings()
     assert (circle.ranks, circle.cause) == ([1, 2], "circle") and "job.py:21" in circle.message

@@ -1,5 +1,7 @@
 """Tensor-parallel programs under a fake process group, against what PyTorch runs for them."""
 
+import inspect
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -198,7 +200,8 @@ def test_text_gives_the_user_s_line_and_prices_a_lost_reduction(tmp_path):
         torch.compile(model, backend=backend, fullgraph=True)(torch.ones(4, 8))
     sound, wrong = (with_sharding(fxlens.load(tmp_path / name), "tp=4", {}) for name in ("sound.py", "wrong.py"))
     (transfer,) = run_pass("sharding", sound).graphs[0].details.transfers
-    assert "style.py" in sound.graphs[0].index.node(transfer.node).source.file and transfer.source.file == __file__
+    assert "style.py" in sound.graphs[0].index.node(transfer.node).source.file
+    assert transfer.source.file == inspect.getfile(Block)
     (mismatch,) = run_pass("sharding", wrong).graphs[0].findings
     assert "lacks the all-reduce" in mismatch.evidence[-1] and format_bytes(int(*truth.sent)) in mismatch.evidence[-1]
     without_mesh, with_mesh = (memory_profile(one.graphs[0]) for one in (fxlens.load(tmp_path / "sound.py"), sound))

@@ -150,7 +150,7 @@ def test_graphs_that_share_a_title_are_numbered():
     assert graph_labels(Bundle(graphs)) == [
         "rank 1 · 0/0 · chain · post-grad #1",
         "rank 1 · 0/0 · chain · post-grad #2",
-        "rank 1 · 1/0 · post-grad",
+        "rank 1 · 1/0 · chain · post-grad",
     ]
 
 
