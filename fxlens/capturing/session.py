@@ -34,6 +34,10 @@ _NOTHING_RECORDED = (
     "nothing was compiled or exported. To record an eager program, give --steps, or steps= to fxlens.capture. Code"
     " that was compiled before capture began is not compiled again until torch.compiler.reset() is called."
 )
+_NO_OP_RAN = (
+    "the program ran no PyTorch op in this process. If it starts workers, as torchrun does, put fxlens in the command"
+    " of each worker."
+)
 _NOTHING_BEFORE_THE_EXCEPTION = "the program raised before it had made a graph, so only its traceback shows why."
 _UNFINISHED = Note.of(
     NoteKind.NOT_RECORDED, "The program was killed or is still running, so its last graphs may be missing."
@@ -165,7 +169,9 @@ class Session:
         contents += [counted(len(recorders), "flight recorder")] * bool(recorders)
         if contents:
             return f"wrote {listed(contents)} to {self._writer.path}"
-        return _NOTHING_BEFORE_THE_EXCEPTION if self._has_raised else _NOTHING_RECORDED
+        if self._has_raised:
+            return _NOTHING_BEFORE_THE_EXCEPTION
+        return _NO_OP_RAN if self._run else _NOTHING_RECORDED
 
     def _bundle(self) -> Bundle:
         """Returns what to write. Until the session closes it has a note that says so, in case the process is killed."""

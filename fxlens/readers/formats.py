@@ -32,7 +32,7 @@ def read_fxl(source: Source) -> Iterator[Bundle]:
         saved = fxl.loads(stream.read(), source.name)
     if not saved.graphs:
         causes = [*map(str, saved.notes[:3])] or [
-            "To record a program that compiles nothing, use `fxlens run --steps 1`."
+            "If the program compiles nothing, record it with `fxlens run --steps 1`. If you did, it ran no PyTorch op."
         ]
         raise Unreadable(source.name, " ".join(["this .fxl file holds no graph.", *causes]))
     yield saved
