@@ -28,6 +28,8 @@ class Planned:
     """Set if the solver chose the modules."""
     others: list[Plan] = field(default_factory=list)
     """If no change was asked for: the usual ones, or with a budget the best other ways to meet it."""
+    not_predicted: dict[str, str] = field(default_factory=dict)
+    """Without a change or a budget: why each of the usual changes that could not be priced is missing."""
 
     @property
     def peak_bytes_before(self) -> int:
@@ -82,8 +84,10 @@ def plan(
         step = _step(bundle_of(upload), rank)
         modules, inner = matching(step, globs)
         changes = replace(changes, checkpoint=tuple(modules))
-        if budget is None or globs:
-            result = Planned(priced(step, changes), budget, None, [] if changes else advice.offers(step))
+        if budget is None and not changes:
+            result = Planned(priced(step, changes), None, None, *advice.usual_changes(step))
+        elif budget is None or globs:
+            result = Planned(priced(step, changes), budget)
         else:
             fitting = Fitter(step, changes).fit(budget, time_limit)
             result = Planned(fitting.plan, budget, fitting)

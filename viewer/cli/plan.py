@@ -81,6 +81,7 @@ def _lines(result: Planned) -> Iterator[str]:
         yield from ("", "Add a row's flags to this command to get its lines to paste.")
     elif not chosen.changes and budget is None:
         yield "None of the usual changes lowers it by as much as 1%."
+    yield from words.not_predicted_lines(result.not_predicted)
 
 
 def _table(plans: list[Plan], budget: int | None) -> list[str]:
@@ -104,4 +105,5 @@ def _as_json(result: Planned) -> dict[str, Any]:
         "covers": step.memory.covers,
         "lower_bound": step.memory.caveat,
         "others": [words.plan_json(other, result.budget) for other in result.others],
+        "not_predicted": result.not_predicted,
     }

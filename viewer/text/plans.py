@@ -107,11 +107,19 @@ def budget_lines(plan: Plan, budget: int, fitting: Fitting | None = None) -> lis
     return lines
 
 
+def not_predicted_lines(reasons: dict[str, str]) -> list[str]:
+    return [f"Not predicted, {_flag(name)}: {reason}" for name, reason in reasons.items()]
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
 def flags(plan: Plan, budget: int | None) -> str:
     """Returns the flags of `fxlens plan` that give a plan. With a budget, the command chooses the modules itself."""
     settings = plan.changes.given
     modules = settings.pop("checkpoint", ())
-    given = [f"--{name.replace('_', '-')} {value}" for name, value in settings.items()]
+    given = [f"{_flag(name)} {value}" for name, value in settings.items()]
     globs = module_globs(plan.step, modules) if budget is None else []
     return " ".join([*(f"--checkpoint {shlex.quote(glob)}" for glob in globs), *given])
 

@@ -40,8 +40,9 @@ def step_of(graph: Graph, memory: RunMemory | None) -> Step:
     step = Step(graph, memory)
     if not step.backward_of:
         raise CannotPredict(
-            "The run ended before any backward pass, so it does not show what autograd saved. If it ran out of memory, "
-            "record it again with `fxlens run --steps 2 --fake`."
+            "The run has no backward pass, and plans are for training. If it ran out of memory before that pass, "
+            "record it again with `fxlens run --steps 2 --fake`. If it is inference, make sure that it runs under "
+            "`torch.no_grad()`."
         )
     return step
 
@@ -58,15 +59,28 @@ def status_of(plan: Plan, budget: int) -> Status:
     return "unknown" if plan.step.memory.caveat else "within"
 
 
-def offers(step: Step) -> list[Plan]:
-    """Prices each usual change alone. Those that lower the peak come back, the lowest peak first."""
-    plans = []
+class UsualChanges(NamedTuple):
+    offers: list[Plan]
+    """Those that lower the peak, the lowest peak first."""
+    not_predicted: dict[str, str]
+    """Why a change could not be priced, by its field of `Changes`. It may still lower the peak."""
+
+
+def usual_changes(step: Step) -> UsualChanges:
+    """Prices each usual change alone."""
+    plans, not_predicted = [], {}
     for changes in _usual(step):
-        with suppress(CannotPredict):
+        try:
             plans.append(priced(step, changes))
+        except CannotPredict as error:
+            not_predicted.setdefault(next(iter(changes.given)), str(error))
     before = step.memory.accelerator_peak.bytes
     lower = [plan for plan in plans if plan.peak.bytes <= before * (1 - _LEAST_GAIN)]
-    return sorted(lower, key=lambda plan: (plan.peak.bytes, plan.extra_flops or 0))
+    return UsualChanges(sorted(lower, key=lambda plan: (plan.peak.bytes, plan.extra_flops or 0)), not_predicted)
+
+
+def offers(step: Step) -> list[Plan]:
+    return usual_changes(step).offers
 
 
 def _usual(step: Step) -> Iterator[Changes]:
@@ -82,7 +96,8 @@ def _usual(step: Step) -> Iterator[Changes]:
     yield from (Changes(activation_memory_budget=share) for share in (0.5, 0.2) if step.is_compiled)
     yield Changes(loss_chunks=8)
     size = batch_size(step) or 1
-    yield from [Changes(accumulate=parts) for parts in range(2, 17) if size % parts == 0][:2]
+    divisors = [parts for parts in range(2, 17) if size % parts == 0]
+    yield from (Changes(accumulate=parts) for parts in divisors[:2] or [2])
     yield from (Changes(precision=name) for name in ("autocast", "bf16"))
     yield from (Changes(optimizer=name) for name in ("adamw-fused" if uses_adamw(step) else "", "adafactor") if name)
     yield Changes(shard=max(8, 2 * ranks_now(step)))

@@ -150,6 +150,16 @@ def test_a_loss_with_label_smoothing_is_not_chunked(tmp_path):
         fxlens.plan(recorded(tmp_path / "run.fxl", smoothed), loss_chunks=4)
 
 
+def test_the_list_of_changes_says_which_are_missing_and_why(tmp_path, capsys):
+    smoothed = ["chunked_loss = torch.nn.CrossEntropyLoss(label_smoothing=0.1)"]
+    write(Bundle([recorded(tmp_path / "run.fxl", smoothed, batch=(1, 64))]), tmp_path / "run.fxl")
+    assert main(["plan", str(tmp_path / "run.fxl")]) == 0
+    missing = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Not predicted")]
+    assert len(missing) == 2
+    assert "--loss-chunks: The run has no plain cross entropy" in missing[0]
+    assert "--accumulate: A batch of 1 cannot be cut" in missing[1]
+
+
 def test_one_step_is_not_confirmed_to_fit(tmp_path):
     planned = fxlens.plan(recorded(tmp_path / "run.fxl", steps=1), max_peak="1GiB")
     assert planned.fits is False and planned.fitting.status == "unknown"

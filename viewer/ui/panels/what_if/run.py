@@ -51,7 +51,7 @@ def draw_run(context: Context) -> None:
     budget = budget_of(context)
     is_over = budget is not None and advice.status_of(_priced(context, step, Changes()), budget) == "over"
     with st.spinner("Pricing changes…"):
-        offers = context.cached("plan offers", lambda: advice.offers(step))
+        offers, not_predicted = context.cached("plan offers", lambda: advice.usual_changes(step))
         best = []
         if budget is not None and is_over:
             best = context.cached(("plan best", budget), lambda: advice.best_changes(step, budget, _SECONDS))
@@ -69,6 +69,8 @@ def draw_run(context: Context) -> None:
     with left:
         draw_tree(context, _table(step, rows, len(best), ticked, budget), "what_if_offers")
         st.text("\n".join([*outcome, *verdict]))
+        if not_predicted:
+            st.caption(plain(" ".join(words.not_predicted_lines(not_predicted))))
     with right:
         if chart == "curve":
             plot = plan_plot(plan, budget, context.view.plot_range)
