@@ -67,8 +67,8 @@ class FxPasses(threading.local):
     def _left(self, call: Call) -> Steps:
         name = " > ".join(dict.fromkeys(each.name for each in self._running))
         by_user = any(each.by_user for each in self._running)
-        self._running.pop()
-        self._check(call.args[0]._fxlens_pass.module, name, by_user)
+        left = self._running.pop()
+        self._check(call.args[0]._fxlens_pass.module, name, by_user, keep=left.by_user)
         yield
 
     def _finished_by_hand(self, call: Call) -> Steps:
@@ -81,11 +81,11 @@ class FxPasses(threading.local):
                 self._check(scope.module, name, by_user=True)
         yield
 
-    def _check(self, module: Any, name: str, by_user: bool) -> None:
+    def _check(self, module: Any, name: str, by_user: bool, keep: bool = False) -> None:
         scope = self._scopes.innermost
         if scope and scope.trace and _follows(scope, module):
             copy = partial(self._scopes.copy, scope)
-            scope.trace.check(name, fx_wiring(scope.module), copy, fx_details(scope.module), by_user)
+            scope.trace.check(name, fx_wiring(scope.module), copy, fx_details(scope.module), by_user, keep)
 
 
 def _follows(scope: Scope, module: Any) -> bool:

@@ -1,4 +1,4 @@
-"""For `--trace-passes`: finds the pass that broke a graph, and keeps only the graphs around it."""
+"""For `--trace-passes`: keeps only the graphs around a pass that broke the graph, or that is the user's."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -75,7 +75,7 @@ class PassTrace:
         self._faults = faults(wiring)
         self._onsets: dict[str, _Change] = {}
         self._suspects: list[_Change] = []
-        """The passes that may have changed the result, although the graph is sound."""
+        """The passes that left the graph sound, but may have changed the result or are of interest to the user."""
         self._details = details
         self._turn = 0
 
@@ -86,11 +86,12 @@ class PassTrace:
         copy: Callable[[], Graph],
         details: Sequence[object] = (),
         by_user: bool = False,
+        keep: bool = False,
     ) -> None:
         """Compares the graph after a pass with the graph before it.
 
         Recorded types are checked only after a user's pass, since Inductor's own leave some for a later pass to
-        refresh.
+        refresh. `keep` keeps the graphs around any change, for a diff.
         """
         if wiring == self._wiring and all(map(operator.is_, details, self._details)):
             return
@@ -98,7 +99,7 @@ class PassTrace:
         graph.after_pass = pass_name
         self._turn += 1
         marked = _with_stale_types_marked(self.latest, graph) if by_user else graph
-        if marked is not graph or writes_differ(self.latest, graph):
+        if keep or marked is not graph or writes_differ(self.latest, graph):
             self._suspects.append(_Change(self._turn, self.latest, graph := marked))
         for kind in present - self._faults:
             self._onsets[kind] = _Change(self._turn, self.latest, graph)

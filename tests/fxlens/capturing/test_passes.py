@@ -14,6 +14,7 @@ from torch.fx.passes.split_utils import split_by_tags
 from torch.fx.passes.utils.fuser_utils import fuse_as_graphmodule, fuse_by_partitions
 
 import fxlens
+from fxlens.model.stages import Stages
 from planners.analysis import analyse
 from planners.findings import Severity
 
@@ -235,21 +236,37 @@ def test_a_backend_that_sets_inplace(capturing, trace_passes):
     assert f"{'set_inplace' if trace_passes else 'the backend'} introduced it" in finding.evidence[-1]
 
 
-@pytest.mark.parametrize("rule", ["unsafe-mutation", "stale-metadata"])
-def test_the_pass_inside_inductor_is_named(capturing, rule):
-    function, shapes, broken = BROKEN[rule]
-
+def through_inductor(capturing, function, shapes, custom_pass):
     def stop(*_):
         raise KeyboardInterrupt  # Before the slow part, which builds kernels.
 
     with (
         pytest.raises(KeyboardInterrupt),
-        torch._inductor.config.patch(post_grad_custom_post_pass=broken, _pre_fusion_custom_pass=stop),
+        torch._inductor.config.patch(post_grad_custom_post_pass=custom_pass, _pre_fusion_custom_pass=stop),
         capturing(trace_passes=True) as captured,
     ):
         torch.compile(function)(*map(torch.ones, shapes))
-    (finding,) = (finding for finding in faults(captured.bundle) if finding.rule == rule)
+    return captured.bundle
+
+
+@pytest.mark.parametrize("rule", ["unsafe-mutation", "stale-metadata"])
+def test_the_pass_inside_inductor_is_named(capturing, rule):
+    function, shapes, broken = BROKEN[rule]
+    bundle = through_inductor(capturing, function, shapes, broken)
+    (finding,) = (finding for finding in faults(bundle) if finding.rule == rule)
     assert f"({broken.__name__}) introduced it" in finding.evidence[-1]
+
+
+def test_the_graphs_around_a_healthy_custom_pass_are_kept(capturing):
+    def cosine_for_sine(graph):
+        for node in graph.find_nodes(op="call_function", target=torch.ops.aten.sin.default):
+            node.target = torch.ops.aten.cos.default
+
+    bundle = through_inductor(capturing, lambda x: x.sin() + 1, [(4,)], cosine_for_sine)
+    [after] = (at for at, graph in enumerate(bundle.graphs) if "cosine_for_sine" in (graph.after_pass or ""))
+    targets = [bundle.graphs[at].index.node("sin").target for at in (Stages(bundle).previous(after), after)]
+    assert targets == ["aten.sin.default", "aten.cos.default"]
+    assert [finding.rule for finding in faults(bundle)] == ["unexplained-crash"]  # That is the interrupt.
 
 
 def test_check_pass_does_not_let_through_what_it_could_not_check(monkeypatch):

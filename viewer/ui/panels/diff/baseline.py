@@ -76,8 +76,9 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
         if later and not chosen:
             label = plain(f"Show what changed in {shorten(titles[id(document)][later[0]], 50)}")
             st.button(label, key="diff_next", type="primary", on_click=go_on)
-        if (lowered := _lowered_fx_graph(context)) is not None:
-            st.button("Show what the FX passes changed", key="diff_fx", on_click=_go_to, args=(context, lowered))
+        if (edited := _edited_fx_graph(context)) is not None:
+            passes = shorten(document.bundle.graphs[edited].after_pass or "the FX passes", 60)
+            st.button(plain(f"Show what {passes} changed"), key="diff_fx", on_click=_go_to, args=(context, edited))
         with st.popover("Compare with a file", key="diff_file"):
             _draw_uploader(context, option)
         if uploaded and not copies_forbidden():  # The new upload would be the visitor's own, to share and download.
@@ -158,8 +159,8 @@ def _later(context: Context) -> list[int]:
     ]
 
 
-def _lowered_fx_graph(context: Context) -> int | None:
-    """Returns the FX graph that the open scheduler graph came from, if that has an earlier stage to compare with.
+def _edited_fx_graph(context: Context) -> int | None:
+    """Returns the latest FX graph behind the open scheduler graph that follows a traced pass, or else the latest.
 
     A healthy compile opens on its last stage, whose diff shows only fusion and nothing of a user's FX pass.
     """
@@ -167,7 +168,7 @@ def _lowered_fx_graph(context: Context) -> int | None:
         return None
     bundle = context.document.bundle
     earlier = [at for at in Stages(bundle).earlier(context.view.graph) if bundle.graphs[at].kind == "fx"]
-    return earlier[0] if len(earlier) > 1 else None
+    return min(earlier[:-1], key=lambda at: not bundle.graphs[at].after_pass, default=None)
 
 
 def _go_to(context: Context, position: int) -> None:
