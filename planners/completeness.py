@@ -19,6 +19,7 @@ _SHORTFALLS: dict[NoteKind | Gap, str] = {
     Gap.NOT_COMPARED: "ranks were not compared",
     NoteKind.CRASH: "a compile crashed",
     NoteKind.STOPPED: "the program stopped early",
+    NoteKind.CUT_OFF: "the input is cut off",
     NoteKind.CAPTURE_FAILED: "not everything was recorded",
     NoteKind.NOT_RECORDED: "not everything was recorded",
     NoteKind.LOSSY_FORMAT: "the format leaves out some edges",

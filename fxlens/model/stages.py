@@ -11,7 +11,11 @@ from fxlens.model.walks import unfused
 AFTER_AOT = frozenset({"aot", "before_post_grad", "post_grad"})
 _EDITED_IN_PLACE = ({"dynamo", "pre_grad"}, AFTER_AOT, {"pre_fusion", "post_fusion"})
 _RANKS = {stage: rank for rank, stage in enumerate(STAGES)}
-_WORDS = {"pre_fusion": "the graph before fusion", "post_fusion": "the graph after fusion"}
+_WORDS = {
+    "before_post_grad": "the graph before the post-grad passes",
+    "pre_fusion": "the graph before fusion",
+    "post_fusion": "the graph after fusion",
+}
 
 
 class Stages:

@@ -68,7 +68,7 @@ class History:
 
     def _state(self, position: int, finding: Finding) -> str:
         if finding.rule not in _LOOPS:
-            return f"has no such {finding.rule}"
+            return "does not have this fault"
         looped = any(other.rule in _LOOPS for other in self._findings[position])
         return "does not have this loop" if looped else "is acyclic"
 

@@ -38,7 +38,7 @@ def implicit_redistribution(propagation: Propagation) -> Iterator[Finding]:
         yield Finding.at(
             [name],
             f"{name} forces {kinds} of {tensors} that nobody wrote{cost}.",
-            [f"{move.op} takes {spelled(move.tensor.placements)} only as {spelled(move.target)}." for move in moves]
+            [f"{move.op} needs {spelled(move.target)}, but gets {spelled(move.tensor.placements)}." for move in moves]
             + [f"It runs {with_article(described(one))}." for one in transfers]
             + ([_LOSS_PARALLEL] if op_name(verdict.node) in _LOSSES else []),
             f"Shard {tensors} so that {name} can take it as it is, or write the redistribution and reuse its result.",

@@ -37,5 +37,5 @@ def test_a_second_upload_is_swapped_and_added_and_gives_why_its_earlier_stage(pa
 
     panel.get_by_role("button", name="Add to this upload").click()
     why = page.locator(".st-key-panel_why")
-    expect(why).to_contain_text("It first appears in new.fxl: old.fxl has no such unsafe-mutation.")
+    expect(why).to_contain_text("It first appears in new.fxl: old.fxl does not have this fault.")
     expect(why.locator('[data-state="drawn"]')).to_have_count(2)

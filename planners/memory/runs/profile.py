@@ -143,7 +143,7 @@ def finished_steps(run: Run) -> int:
 
 def _method(run: Run, peaks: Sequence[Peak]) -> str:
     if run.counts_cpu_scratch and all(peak.device == "cpu" for peak in peaks):
-        return "measured as tensor storage and kernel scratch"
+        return "measured as tensor storage and the main kernels' scratch"
     if not run.is_fake:
         return _METHODS.get(run.source, "replayed from the file's allocations")
     method = "predicted from a run on fake tensors"

@@ -119,7 +119,7 @@ def test_the_scratch_memory_of_kernels_counts_and_changes_no_result(record):
     peak, _, unrecorded = profiled(train_convolutions)
     assert state == unrecorded
     assert peak_of(graph) == pytest.approx(peak, rel=0.002)
-    assert "and kernel scratch" in run_memory(graph).method
+    assert "and the main kernels' scratch" in run_memory(graph).method
     for one in graph.run.allocations:
         one.bytes *= not one.is_scratch
     assert peak_of(graph) < 0.95 * peak

@@ -7,7 +7,7 @@ function legendOf(scene) {
   if (scene.links.some((link) => link.hidden)) kinds.add("far");
   return [
     ...(coloured ? scene.legend : []).map(([colour, meaning]) => ({ colour, meaning })),
-    ...[...kinds].map((kind) => ({ kind, meaning: kind === "implied" ? "not in the graph" : `${kind} edge` })),
+    ...[...kinds].map((kind) => ({ kind, meaning: kind === "implied" ? "not a data edge" : `${kind} edge` })),
   ];
 }
 

@@ -59,7 +59,10 @@ globalThis.fxlensRunPlot = (() => {
       const isFree = ([left, base]) => this.labels.every((old) => Math.abs(old.base - base) > 13 || left > old.left + old.width + 6 || left + width + 6 < old.left);
       const [left, base] = places.find(isFree) ?? places[0];
       this.labels.push({ left, base, width });
-      this.add("text", { class: `label ${style}`, x: left > x ? left : left + width, y: base, "text-anchor": left > x ? "start" : "end" }, text);
+      const label = this.add("text", { class: `label ${style}`, x: left > x ? left : left + width, y: base, "text-anchor": left > x ? "start" : "end" }, text);
+      // A jagged curve would show between the letters.
+      const box = label.getBBox();
+      label.before(svgElement("rect", { class: "backing", x: box.x - 2, y: box.y + 1, width: box.width + 4, height: Math.max(box.height - 2, 0), rx: 3 }));
     }
   }
 
@@ -207,7 +210,8 @@ globalThis.fxlensRunPlot = (() => {
   function legend(plot, zoom) {
     const at = plot.positions.includes(plot.selected) ? plot.selected : plot.peak.position;
     const index = plot.positions.indexOf(at);
-    const entry = (sign, name, bytes) => element("span", {}, sign, name, index >= 0 && element("b", {}, ` ${bytesText(bytes)}`));
+    // A zero is left out: what is older than the record counts as "other", so an empty category proves nothing.
+    const entry = (sign, name, bytes) => element("span", {}, sign, name, index >= 0 && bytes > 0 && element("b", {}, ` ${bytesText(bytes)}`));
     const isWhole = plot.first === 0 && plot.last === plot.nodes - 1;
     return element(
       "div",

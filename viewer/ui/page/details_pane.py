@@ -136,14 +136,14 @@ def _subgraph_link(key: str) -> Tree:
 
 
 def _value(context: Context, node: Node, value: Value) -> Tree:
-    size = value_bytes(value, context.graph.dims)
+    size, run = value_bytes(value, context.graph.dims), context.outer_graph.run
     described = format_type(value) or (value.scalar is not None and f"= {value.scalar}")
     words = [
         None if value.name == node.name else value.name,
         described or ("size unknown" if value.kind == "unknown" else value.kind.value),
         placement_text(value, context.placements),
         None if size is None else format_bytes(size),
-        value.device,
+        None if run and run.is_fake else value.device,  # A fake run's tensors say "cpu" wherever they count.
     ]
     stride = value.stride and tag("div.soft", f"stride {', '.join(map(str, value.stride))}")
     return tag("div", "  ".join(word for word in words if word), stride or None)

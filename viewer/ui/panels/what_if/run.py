@@ -69,8 +69,8 @@ def draw_run(context: Context) -> None:
     with left:
         draw_tree(context, _table(step, rows, len(best), ticked, budget), "what_if_offers")
         st.text("\n".join([*outcome, *verdict]))
-        if not_predicted:
-            st.caption(plain(" ".join(words.not_predicted_lines(not_predicted))))
+        if missing := words.not_predicted_lines(not_predicted):
+            st.caption("  \n".join(map(plain, missing)))
     with right:
         if chart == "curve":
             plot = plan_plot(plan, budget, context.view.plot_range)
