@@ -12,7 +12,7 @@ class Job:
     """The flags of `fxlens plan`."""
     ranks: int = 1
     sized: tuple[int, ...] = (0,)
-    """The ranks that are profiled and faked: one of each pipeline stage."""
+    """The ranks that are profiled: one of each pipeline stage. A fake run is always rank 0."""
     stalled: int | None = None
     """The rank that is made to hang."""
     prepare: str | None = None
@@ -21,6 +21,8 @@ class Job:
     """The arguments that it needs where there is no GPU. A fake run goes without them."""
     changed: str | None = None
     """The program's own arguments for the planned change. Without any, the plan's lines are pasted into it."""
+    root: str = "model"
+    """What the plan's lines mean by `model`."""
 
 
 _TITAN = (
@@ -33,7 +35,7 @@ _TITAN = (
 )
 JOBS = [
     Job("trainer", "trainer_llama.py", "--loss-chunks 4"),
-    Job("lightning", "lightning_transformer.py", "--checkpoint model.transformer.*.layers.*"),
+    Job("lightning", "lightning_transformer.py", "--checkpoint transformer.*.layers.*", root="model.model"),
     Job("accelerate", "accelerate_bert.py", "--checkpoint bert.encoder.layer.*"),
     Job("trainer-ddp", "trainer_llama.py", "--loss-chunks 4", ranks=2, stalled=0),
     Job("accelerate-ddp", "accelerate_bert.py", "--checkpoint module.bert.encoder.layer.*", ranks=2, stalled=1),

@@ -98,15 +98,15 @@ class Trial:
         error = answer / truth - 1
         self._add(check, f"{truth:,}", f"{answer:,} ({error:+.2%})", abs(error) <= TOLERANCE)
 
-    def _check_healthy(self, name: str) -> None:
+    def _check_healthy(self, name: str, ranks: tuple[int, ...]) -> None:
         report = self._json("check", name)
         alarms = [f"{one['rule']}: {one['message']}" for one in _findings(report) if one["severity"] != "info"]
         alarms += [] if report["complete"] else ["incomplete"]
         self._add(f"`check` of `--{name}`", "healthy", "; ".join(alarms) or "no error or warning", not alarms)
         self._peaks = self._peaks or self._profile(self._program, "profile")
         runs = {run["rank"] or 0: run for run in report["runs"]}
-        for rank, truth in self._peaks.items():
-            self._compare(f"`--{name}` peak{self._on(rank)}", truth, runs[rank]["peak_bytes"])
+        for rank in ranks:
+            self._compare(f"`--{name}` peak{self._on(rank)}", self._peaks[rank], runs[rank]["peak_bytes"])
 
     def _record(self) -> None:
         job = self._job
@@ -115,7 +115,7 @@ class Trial:
         steps = "2" if job.ranks == 1 else "100"
         command = self._launched("--steps", steps, "-o", "steps", *self._program)
         self._environment.run(command, self._folder / "steps.log")
-        self._check_healthy("steps")
+        self._check_healthy("steps", job.sized)
         if job.ranks > 1:
             self._compare_collectives()
         self._try_plan()
@@ -139,7 +139,7 @@ class Trial:
         else:
             lines = (self._folder / self._program[0]).read_text().splitlines()
             built = next(at for at, line in enumerate(lines) if line.startswith(_MODEL_IS_BUILT))
-            lines[built + 1 : built + 1] = plans[0]["lines"]
+            lines[built + 1 : built + 1] = [f"whole, model = model, {job.root}", *plans[0]["lines"], "model = whole"]
             (self._folder / "changed.py").write_text("\n".join(lines))
             program = ["changed.py", *self._program[1:]]
         for rank, truth in self._profile(program, "changed").items():
@@ -147,11 +147,10 @@ class Trial:
 
     def _fake(self) -> None:
         job = self._job
-        for rank in job.sized:
-            place = ["--world-size", str(job.ranks), "--rank", str(rank)] if job.ranks > 1 else []
-            command = [self._environment.fxlens, "run", "--steps", "2", "--fake", *place, "-o", f"fake/rank{rank}.fxl"]
-            self._environment.run([*command, *job.program.split()], self._folder / f"fake.{rank}.log")
-        self._check_healthy("fake")
+        size = ["--world-size", str(job.ranks)] if job.ranks > 1 else []
+        command = [self._environment.fxlens, "run", "--steps", "2", "--fake", *size, "-o", "fake/rank0.fxl"]
+        self._environment.run([*command, *job.program.split()], self._folder / "fake.log")
+        self._check_healthy("fake", (0,))
 
     def _hang(self) -> None:
         if (rank := self._job.stalled) is None:

@@ -15,17 +15,25 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
+from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 out, program, rank = Path(sys.argv[1]).resolve(), sys.argv[2:], int(os.environ.get("RANK", "0"))
-initialise = dist.init_process_group
+initialise, replicate = dist.init_process_group, DistributedDataParallel.__init__
 steps = itertools.count(1)
 messages: defaultdict[tuple[int, int], "itertools.count[int]"] = defaultdict(itertools.count)
 
 
 def initialise_fake(*_: Any, **__: Any) -> None:
     initialise("fake", store=FakeStore(), rank=rank, world_size=int(os.environ["WORLD_SIZE"]))
+
+
+def replicate_without_reducing(model: Any, *args: Any, **kwargs: Any) -> None:
+    """DDP cannot use the futures of a fake process group. Its buckets are the same with this hook."""
+    replicate(model, *args, **kwargs)
+    model.register_comm_hook(None, noop_hook)
 
 
 def message(source: int, destination: int) -> Path:
@@ -56,6 +64,7 @@ def stepped(optimizer: Any, *_: Any) -> None:
 
 
 dist.init_process_group, dist.send_object_list, dist.recv_object_list = initialise_fake, send, receive
+DistributedDataParallel.__init__ = replicate_without_reducing  # type: ignore[assignment]
 register_optimizer_step_post_hook(stepped)
 profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True)
 profiler.start()
