@@ -71,7 +71,7 @@ def _lines(result: Planned) -> Iterator[str]:
     if chosen.changes:
         yield from ("", words.heading(chosen))
         yield from (f"  {line}" for line in (*words.outcome_lines(chosen), *verdict))
-        yield from ("", "Paste this after the model is built:", "")
+        yield from ("", words.where_to_paste(chosen.step), "")
         yield from (f"    {line}" for line in chosen.lines)
     else:
         yield from verdict

@@ -33,6 +33,13 @@ def peak_now(step: Step) -> str:
     return text + (f" All figures are lower bounds: {memory.caveat}." if memory.caveat else "")
 
 
+def where_to_paste(step: Step) -> str:
+    """Names the class, since under Lightning or DDP the program has several candidates for `model`."""
+    text = "Paste this after the model is built" + (", and before DDP wraps it" if step.is_in_ddp else "")
+    name = step.model_type.rpartition(".")[2]
+    return f"{text}. `model` is your {name}." if name.isidentifier() else f"{text}."
+
+
 def new_peak(plan: Plan) -> str:
     """Formats the predicted peak and its change, as in `about 27.1 MiB (-53%)`."""
     before = plan.step.memory.accelerator_peak.bytes

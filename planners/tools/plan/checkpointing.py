@@ -79,7 +79,10 @@ class Checkpointer:
         lines = [
             "from functools import partial",
             "from torch.utils.checkpoint import checkpoint",
-            *for_each_module(modules, "module.forward = partial(checkpoint, module.forward, use_reentrant=False)"),
+            *for_each_module(
+                map(self.step.path_in_model, modules),
+                "module.forward = partial(checkpoint, module.forward, use_reentrant=False)",
+            ),
         ]
         if self.step.model_type.startswith("transformers."):
             lines.append("model.config.use_cache = False  # A second run would add to the cache again.")

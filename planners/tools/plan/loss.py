@@ -111,7 +111,7 @@ def _lines(step: Step, loss: _Loss, chunks: int) -> list[str]:
     lines = [
         "import torch.nn.functional as F",
         "from torch.utils.checkpoint import checkpoint",
-        f"head = model.get_submodule({loss.head!r})",
+        f"head = model.get_submodule({step.path_in_model(loss.head)!r})",
         "project, head.forward = head.forward, lambda hidden: hidden  # The model now returns hidden states.",
         "def chunked_loss(hidden, targets):  # Call this in place of cross_entropy.",
         "    def part(hidden, targets):",

@@ -51,7 +51,7 @@ def sharded(step: Step, blocks: list[Block], ranks: int) -> Effect:
     lines = [
         f"# Start {ranks} ranks with torchrun. This goes before the optimizer is made, and replaces DDP.",
         "from torch.distributed.fsdp import fully_shard",
-        *for_each_module(step.layers, "fully_shard(module)"),
+        *for_each_module(map(step.path_in_model, step.layers), "fully_shard(module)"),
         "fully_shard(model)",
     ]
     return Effect(changed, lines, 0, "FSDP's buffers follow its default schedule, and were not recorded", [note])

@@ -6,7 +6,7 @@ Time is a node's position plus a fraction, so that a change can put new blocks b
 import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -185,8 +185,16 @@ class Step:
         return any(one.compiled and one.compiled.phase == "backward" for one in self.executions)
 
     @cached_property
+    def is_in_ddp(self) -> bool:
+        return any(call.type.endswith("DataParallel") for call in self.calls.get("", ())[:1])
+
+    @cached_property
     def model_type(self) -> str:
-        return calls[0].type if (calls := self.calls.get("")) else ""
+        """The class of what the lines to paste call `model`. Trainers add DDP themselves, so it is the inner model."""
+        return calls[0].type if (calls := self.calls.get("module" if self.is_in_ddp else "")) else ""
+
+    def path_in_model(self, path: str) -> str:
+        return path.partition(".")[2] if self.is_in_ddp and path.partition(".")[0] == "module" else path
 
     def allocations(self, blocks: Sequence[Block]) -> list[Allocation]:
         """Gives blocks the form from which `planners.memory.runs.usage` computes peaks and curves."""
@@ -227,7 +235,7 @@ def parents(path: str) -> list[str]:
     return [".".join(words[:depth]) for depth in range(1, len(words))]
 
 
-def for_each_module(paths: Sequence[str], *body: str) -> list[str]:
+def for_each_module(paths: Iterable[str], *body: str) -> list[str]:
     """Writes a loop whose `body` sees each of those modules as `module`. The paths are always string literals."""
     rows = [""]
     for path in paths:

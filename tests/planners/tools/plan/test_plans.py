@@ -14,6 +14,7 @@ from planners.tools.plan.advice import Fitter
 from planners.tools.plan.pricing import Changes, priced
 from tests.planners.tools.plan.training import DEPTH, flops_of_a_step, profiled, recorded, train
 from viewer.cli import main
+from viewer.text.plans import where_to_paste
 
 AUTOCAST = ["autocast = torch.autocast('cpu', dtype=torch.bfloat16)"]
 TINY = (1, 2)
@@ -90,6 +91,13 @@ def test_sharding_and_then_sharding_further(run, tmp_path):
     further = fxlens.plan(sharded, shard=8, checkpoint="layers.*")
     measured = as_rank_of(8, profiled, [*lines, *further.plan.lines], batch=(2, 16))
     assert further.peak_bytes == pytest.approx(measured, rel=0.03)
+
+
+def test_the_lines_for_a_model_under_ddp_go_before_the_wrapper(tmp_path):
+    with fake_group(2):
+        planned = fxlens.plan(recorded(tmp_path / "run.fxl", ddp=True), checkpoint="module.layers.*", loss_chunks=4)
+        assert planned.peak_bytes == pytest.approx(profiled(planned.plan.lines, ddp=True), rel=0.02)
+    assert "before DDP wraps it. `model` is your Decoder." in where_to_paste(planned.plan.step)
 
 
 def test_the_activation_memory_budget_of_compiled_layers(tmp_path):

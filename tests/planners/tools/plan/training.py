@@ -6,6 +6,7 @@ import gc
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 from torch.utils.flop_counter import FlopCounterMode
 
 import fxlens
@@ -48,11 +49,14 @@ class Decoder(nn.Module):
         return self.head(x)
 
 
-def train(lines=(), batch=(BATCH, LENGTH), steps=2):
+def train(lines=(), batch=(BATCH, LENGTH), steps=2, ddp=False):
     """Returns the last loss."""
     torch.manual_seed(0)
     pasted = {"torch": torch, "model": (model := Decoder())}
     exec("\n".join(lines), pasted)
+    if ddp:
+        model = nn.parallel.DistributedDataParallel(model)
+        model.register_comm_hook(None, noop_hook)  # DDP cannot use the futures of a fake process group.
     optimizer = pasted.get("optimizer") or torch.optim.AdamW(model.parameters(), foreach=True)
     losses = []
 

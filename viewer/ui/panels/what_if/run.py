@@ -78,7 +78,7 @@ def draw_run(context: Context) -> None:
         else:
             _draw_frontier(context, plan, budget)
     if plan.changes:
-        st.code("\n".join(["# After the model is built:", *plan.lines]), language="python", wrap_lines=True)
+        st.code("\n".join([f"# {words.where_to_paste(step)}", *plan.lines]), language="python", wrap_lines=True)
 
 
 def _draw_controls(context: Context) -> str:
