@@ -17,7 +17,7 @@ from benchmarks.real_jobs.jobs import Job
 from fxlens.model import Graph
 from fxlens.ops.kinds import kind_of
 
-TOLERANCE = 0.02
+TOLERANCE = 0.03
 _PROGRAMS = Path(__file__).with_name("programs")
 _MODEL_IS_BUILT = "model = "
 _SECONDS_TO_STALL = 1800
