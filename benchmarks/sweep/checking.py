@@ -122,7 +122,7 @@ def _judge_whole(bundle: Bundle, analysis: Analysis, format: str, title: str, ou
     warnings = [each for each in analysis.all_findings() if each.severity is Severity.WARNING]
     unearned = (f"{each.rule}: {each.message}" for each in warnings if outcome.case.is_steps or "stale" in each.rule)
     outcome.judge("opens", format, title, _alarming_note(bundle))
-    outcome.judge("healthy", format, title, _false_alarm(analysis) or next(unearned, None))
+    outcome.judge("healthy", format, title, _false_alarm(analysis, outcome.live) or next(unearned, None))
     if format == "capture":
         outcome.warnings.update(each.rule for each in warnings)
         gaps = (gap for each in analysis.graphs for gap in each.not_checked if gap.pass_name == "dependency")
@@ -156,9 +156,14 @@ def _alarming_note(bundle: Bundle) -> str | None:
     return next((note for note in notes if note.kind in _ALARMING_NOTES), None)
 
 
-def _false_alarm(analysis: Analysis) -> str | None:
+def _false_alarm(analysis: Analysis, live: Truth) -> str | None:
+    """Where `torch.export` raised under capture, a report of that very crash is no false alarm."""
     reasons = (each.reason for part in (*analysis.graphs, analysis.spanning) for each in part.not_checked)
-    errors = (f"{each.rule}: {each.message}" for each in analysis.all_findings() if each.severity is Severity.ERROR)
+    errors = (
+        f"{each.rule}: {each.message}"
+        for each in analysis.all_findings()
+        if each.severity is Severity.ERROR and not (live.export_refused and live.export_refused[:80] in each.message)
+    )
     return next(errors, None) or next((reason for reason in reasons if "The pass failed" in reason), None)
 
 

@@ -11,8 +11,9 @@ _CHECKS = ("opens", "healthy", "traced", "nodes", "findings", "peak", GUESSED, "
 
 
 def tables(outcomes: list[Outcome]) -> str:
+    compiled = (outcome for outcome in outcomes if not (outcome.case.is_steps or outcome.case.is_mutating))
     parts = [
-        _table(["architecture", "run", "FX nodes", "fused nodes", *_CHECKS], map(_case_row, outcomes)),
+        _table(["architecture", "run", "FX nodes", "fused nodes", *_CHECKS], map(_case_row, compiled)),
         _table(["format", *_CHECKS], _format_rows(outcomes)),
         _table(["whole steps", "compiled", "allocator, bytes", "recorded, bytes", "error"], _step_rows(outcomes)),
         _table(["PyTorch could not write", "graphs", "because"], _refusal_rows(outcomes)),
