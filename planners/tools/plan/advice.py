@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from fxlens.model import Graph
 from fxlens.model.sizes import format_bytes
-from fxlens.ops import op_key
 from planners.memory.budget import Status
 from planners.memory.runs.holders import by_line, holder_in_words, pattern_of
 from planners.memory.runs.profile import RunMemory, span_in_words
@@ -135,8 +134,7 @@ class Fitter:
         self._step, self._others = step, replace(others, checkpoint=())
         self._base = priced(step, self._others)
         self._solver = Solver(Checkpointer(step, self._base.blocks))
-        has_scratch = step.device == "cpu" and not step.run.counts_cpu_scratch
-        has_scratch = has_scratch and any(op_key(one.target) == "aten.convolution" for one in step.graph.nodes)
+        has_scratch = step.device == "cpu" and not step.run.counts_cpu_scratch and step.has_convolutions
         self._headroom = _HEADROOM_FOR_SCRATCH if has_scratch else _HEADROOM
 
     def fit(self, budget: int, seconds: float = DEFAULT_SECONDS) -> Fitting:

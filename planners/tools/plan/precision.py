@@ -23,7 +23,11 @@ def other_precision(step: Step, blocks: list[Block], name: str) -> Effect:
             sizes[block.value.dtype] += block.bytes
     if not sizes["f32"] or sizes["bf16"] + sizes["f16"] > sizes["f32"] / 20:
         raise CannotPredict("The run does not compute in float32 alone, so another precision cannot be predicted.")
-    return _converted(step, blocks) if name == "bf16" else _autocast(step, blocks)
+    effect = _converted(step, blocks) if name == "bf16" else _autocast(step, blocks)
+    if step.device == "cpu" and step.has_convolutions:
+        doubt = "a CPU's bfloat16 convolutions may take far more scratch memory"
+        return effect._replace(estimate=f"{effect.estimate}; {doubt}")
+    return effect
 
 
 def _is_float32(block: Block) -> bool:

@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from fxlens.model import Graph, Value
 from fxlens.model.runs import RESIZE_STORAGE, Allocation, Category, Execution, ModuleCall, Span
-from fxlens.ops import effects
+from fxlens.ops import effects, op_key
 from planners.memory.runs.holders import module_of
 from planners.memory.runs.profile import RunMemory
 
@@ -179,6 +179,10 @@ class Step:
     @cached_property
     def is_fully_sharded(self) -> bool:
         return any(node.target == RESIZE_STORAGE for node in self.graph.nodes)
+
+    @cached_property
+    def has_convolutions(self) -> bool:
+        return any(op_key(node.target) == "aten.convolution" for node in self.graph.nodes)
 
     @cached_property
     def is_compiled(self) -> bool:
