@@ -82,7 +82,7 @@ def _clicks(page: Page) -> Iterator[float]:
         name, x, y = boxes[number % len(boxes)]
         start = time.perf_counter()
         page.mouse.click(x, y)
-        wait_until(page, f"document.querySelector('[data-testid=node-details] h4').firstChild.data === '{name}'")
+        wait_until(page, f"document.querySelector('[data-testid=node-details] h4')?.firstChild.data === '{name}'")
         yield time.perf_counter() - start
 
 
