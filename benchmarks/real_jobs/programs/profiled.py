@@ -64,7 +64,7 @@ def stepped(optimizer: Any, *_: Any) -> None:
 
 
 dist.init_process_group, dist.send_object_list, dist.recv_object_list = initialise_fake, send, receive
-DistributedDataParallel.__init__ = replicate_without_reducing  # type: ignore[assignment]
+DistributedDataParallel.__init__ = replicate_without_reducing
 register_optimizer_step_post_hook(stepped)
 profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True)
 profiler.start()

@@ -67,7 +67,8 @@ class UsualChanges(NamedTuple):
 
 def usual_changes(step: Step) -> UsualChanges:
     """Prices each usual change alone."""
-    plans, not_predicted = [], {}
+    plans = []
+    not_predicted: dict[str, str] = {}
     for changes in _usual(step):
         try:
             plans.append(priced(step, changes))
