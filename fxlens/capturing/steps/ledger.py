@@ -93,7 +93,10 @@ class Ledger:
     def count(self, tensor: Any, node: str | None, name: str | None = None, inner: str | None = None) -> Storage | None:
         """Counts a tensor's storage as made by `node`, unless it is counted already at its present size."""
         if type(tensor) in _PLAIN and tensor.layout is _STRIDED:
-            return self._count(tensor, node, name, inner)
+            try:
+                return self._count(tensor, node, name, inner)
+            except NotImplementedError:  # A wrapper of torch.func, which a list or a traceback has kept.
+                return None
         parts = enumerate(plain_tensors(tensor))
         found = [self._count(part, node, None if at else name, inner) for at, part in parts]
         return found[0] if found else None

@@ -272,6 +272,15 @@ def test_a_module_under_torch_func_is_recorded(capturing):
     assert captured.bundle.runs[0].nodes[-1].target == "aten.cos.default"
 
 
+@pytest.mark.parametrize("transform", [torch.func.vmap, torch.func.grad])
+def test_a_tensor_that_outlived_torch_func_does_not_stop_the_recording(capturing, transform):
+    escaped = []
+    transform(lambda x: escaped.append(x) or x.sum())(torch.ones(3, 4))
+    with capturing(steps=1) as captured:
+        torch.ones(4).cos()
+    assert captured.bundle.runs[0].nodes[-1].target == "aten.cos.default"
+
+
 def test_an_exit_with_a_tensor_stays_an_exit(capturing):
     with pytest.raises(SystemExit), capturing(steps=1) as captured:
         sys.exit(torch.ones(2))  # As `sys.exit(main())` does if `main` returns its result.
