@@ -119,6 +119,11 @@ class Context:
             view.node = view.finding = view.plot_range = None
             self.show("overview")
 
+    def open_graph(self, position: int) -> None:
+        """Goes to a graph as if it had just been uploaded."""
+        self.select_graph(position)
+        self.select_worst()
+
     def show(self, mode: str, anchor: str | None = None, path_end: str | None = None) -> None:
         """Chooses what the canvas holds."""
         view = self.view

@@ -28,8 +28,7 @@ def handle(context: Context, event: Event) -> None:
             _, path = deepest_subgraph(graphs[graph], map(str, keys) if isinstance(keys, list) else ())
             context.select_node(name, graph, path)
         case {"type": "graph", "graph": int(graph)} if 0 <= graph < len(graphs):
-            context.select_graph(graph)
-            context.select_worst()
+            context.open_graph(graph)
         case {"type": "subgraph", "key": str(key)} if key in context.graph.subgraphs:
             context.select_graph(view.graph, (*view.subgraph, key))
         case {"type": "leave-subgraph", "depth": int(depth)}:

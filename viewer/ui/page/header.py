@@ -38,8 +38,7 @@ def draw_header(session: Session, context: Context) -> None:
 
 def _draw_overview_button(context: Context) -> None:
     def close() -> None:
-        context.select_graph(context.view.graph)
-        context.select_worst()
+        context.open_graph(context.view.graph)
 
     if context.view.overview:
         st.button("Close overview", key="overview_toggle", on_click=close)
@@ -61,8 +60,7 @@ def _draw_picker(context: Context, upload: str) -> None:
         return " · ".join([f"{at + 1}. {' '.join(marks)}", titles[at]]) if marks else f"{at + 1}. {titles[at]}"
 
     def choose() -> None:
-        context.select_graph(st.session_state[key])
-        context.select_worst()
+        context.open_graph(st.session_state[key])
 
     places = range(len(document.bundle.graphs))
     titles = document.cached(("titles", len(document.analysis.all_findings())), lambda: list(map(title, places)))

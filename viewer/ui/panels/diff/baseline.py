@@ -55,7 +55,7 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
 
     def go_on() -> None:
         view.options[f"diff.with.{later[0]}"] = str(view.graph)
-        _go_to(context, later[0])
+        context.open_graph(later[0])
 
     with st.container(horizontal=True, gap="xsmall", vertical_alignment="center"):
         if choices:
@@ -78,7 +78,7 @@ def choose_baseline(context: Context) -> tuple[Document, int] | None:
             st.button(label, key="diff_next", type="primary", on_click=go_on)
         if (edited := _edited_fx_graph(context)) is not None:
             passes = shorten(document.bundle.graphs[edited].after_pass or "the FX passes", 60)
-            st.button(plain(f"Show what {passes} changed"), key="diff_fx", on_click=_go_to, args=(context, edited))
+            st.button(plain(f"Show what {passes} changed"), key="diff_fx", on_click=context.open_graph, args=(edited,))
         with st.popover("Compare with a file", key="diff_file"):
             _draw_uploader(context, option)
         if uploaded and not copies_forbidden():  # The new upload would be the visitor's own, to share and download.
@@ -169,11 +169,6 @@ def _edited_fx_graph(context: Context) -> int | None:
     bundle = context.document.bundle
     earlier = [at for at in Stages(bundle).earlier(context.view.graph) if bundle.graphs[at].kind == "fx"]
     return min(earlier[:-1], key=lambda at: not bundle.graphs[at].after_pass, default=None)
-
-
-def _go_to(context: Context, position: int) -> None:
-    context.select_graph(position)
-    context.select_worst()
 
 
 def _draw_uploader(context: Context, option: str) -> None:
