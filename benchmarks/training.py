@@ -16,7 +16,7 @@ WAYS = ("eager", "blocks", "whole")
 
 
 def train(
-    name: str, how: str, backend: str = "inductor", watch: Callable[..., Any] = lambda *_: contextlib.nullcontext()
+    name: str, how: str, backend: str = "inductor", *, watch: Callable[..., Any] = lambda *_: contextlib.nullcontext()
 ) -> float:
     """Returns the seconds of the second step. `how` is one of `WAYS`, and says what is compiled."""
     specimen = zoo.build(name)

@@ -15,8 +15,7 @@ def record(case: Case, folder: Path) -> None:
     folder.mkdir(parents=True)
     with (folder / "stderr.log").open("w") as log:
         os.dup2(log.fileno(), 2)
-    _, how, *backend = case.words
-    program = partial(train, case.model, how, backend[0]) if backend else partial(train, case.model, how)
+    program = partial(train, case.model, *case.words[1:])
     gc.collect()
     with fxlens.capture(folder / truth.CAPTURE_FILE, steps=2):
         program()

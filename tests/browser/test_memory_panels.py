@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from fxlens.model.sizes import format_bytes
+from tests.browser.canvas import open_tab
 from tests.browser.driver import dashboard
 from tests.corpus import SCHEDULER, measured_peak
 
@@ -77,8 +78,7 @@ def test_what_if_the_size_or_the_dtype_changes(page, url):
 def test_what_if_for_a_run_meets_a_budget_and_gives_the_lines(page, home):
     page.goto(f"{home}?sample=whole_step&o.memory.budget=1MiB")
     expect(page.locator(".st-key-panel_memory")).to_contain_text("still over: checkpoint")
-    page.locator(".st-key-panel_tabs").get_by_text("What if", exact=True).click()
-    panel = page.locator(".st-key-panel_what_if")
+    panel = open_tab(page, "What if")
     expect(panel).to_contain_text("No choice of modules to checkpoint fits")
     panel.get_by_label("Modules to checkpoint").fill("layers.1")
     page.keyboard.press("Enter")

@@ -8,7 +8,7 @@ import fxlens
 import samples
 from benchmarks.snapshot_files import stack, training
 from fxlens.model.sizes import format_bytes
-from tests.browser.canvas import expect_selected, items, upload
+from tests.browser.canvas import expect_selected, items, open_tab, upload
 
 
 def test_a_whole_step_opens_on_its_peak_and_leads_into_a_compiled_graph(page, home):
@@ -60,7 +60,7 @@ def test_snapshots_open_on_the_rank_that_ran_out_of_memory(page, home, tmp_path)
     rows = csv.DictReader(Path(download.value.path()).read_text().splitlines())
     assert sum(int(row["bytes"]) for row in rows) == ranks[1].requested
 
-    page.locator(".st-key-panel_tabs").get_by_text("Diff", exact=True).click()
+    open_tab(page, "Diff")
     expect(page.locator(".st-key-run_heading")).to_be_in_viewport()
     change = format_bytes(ranks[1].peak_requested - ranks[0].peak_requested)
     expect(page.locator(".st-key-run_heading")).to_contain_text(f"(+{change})")

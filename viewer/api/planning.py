@@ -85,7 +85,8 @@ def plan(
         modules, inner = matching(step, globs)
         changes = replace(changes, checkpoint=tuple(modules))
         if budget is None and not changes:
-            result = Planned(priced(step, changes), None, None, *advice.usual_changes(step))
+            usual = advice.usual_changes(step)
+            result = Planned(priced(step, changes), others=usual.offers, not_predicted=usual.not_predicted)
         elif budget is None or globs:
             result = Planned(priced(step, changes), budget)
         else:

@@ -198,7 +198,8 @@ class Step:
         return calls[0].type if (calls := self.calls.get("module" if self.is_in_ddp else "")) else ""
 
     def path_in_model(self, path: str) -> str:
-        return path.partition(".")[2] if self.is_in_ddp and path.partition(".")[0] == "module" else path
+        outermost, _, rest = path.partition(".")
+        return rest if self.is_in_ddp and outermost == "module" else path
 
     def allocations(self, blocks: Sequence[Block]) -> list[Allocation]:
         """Gives blocks the form from which `planners.memory.runs.usage` computes peaks and curves."""

@@ -113,9 +113,8 @@ def test_autoparallels_solution():
     assert (graph.nodes[0].module, graph.nodes[2].target) == ("up", "operator.getitem")
     result = sharding.check(graph)
     assert found(result) == []
-    shard = (
-        8 * 8 * 4 // 4
-    )  # A rank keeps a quarter of it in an all-to-all, and sends it to the three others in a gather.
+    # A rank keeps a quarter of its shard in an all-to-all, and sends all of it to the three others in a gather.
+    shard = 8 * 8 * 4 // 4
     assert [(t.collective, t.sent_bytes) for t in result.details.transfers] == [
         ("all-to-all", shard * 3 // 4),
         ("all-gather", shard * 3),
